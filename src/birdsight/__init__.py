@@ -1,0 +1,1 @@
+"""One bird's-eye map of people from any cameras."""

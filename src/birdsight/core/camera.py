@@ -1,0 +1,81 @@
+"""One camera: its lens, pose and clock, and how far they can be trusted."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from birdsight.core.arrays import Array
+from birdsight.core.lens import Lens
+
+
+@dataclass(frozen=True)
+class Mount:
+    """What is known of a camera that has no place yet."""
+
+    height_m: float
+    pitch_deg: float
+    roll_deg: float
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """From `time_s` on the reference clock, a knocked camera has this pose, or none that can be trusted."""
+
+    time_s: float
+    world_from_camera: Array | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["placed", "given", "not placed"]
+    position_m: float | None = None  # 95 % bounds of a placed camera's errors, with the map's frame and scale aside
+    heading_deg: float | None = None
+    reason: str = ""  # why it is not placed, or what happened to it
+    advice: str = ""  # what the user can do
+    group: tuple[str, ...] = ()  # cameras, itself included, that join each other but not the map
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    name: str
+    image_size: tuple[int, int]
+    lens: Lens | None = None
+    world_from_camera: Array | None = None  # (4, 4); the pose until the first of `moves`
+    time_offset_s: float = 0.0
+    clock_drift_ppm: float = 0.0
+    mount: Mount | None = None
+    moves: tuple[Move, ...] = ()
+    verdict: Verdict | None = None
+
+    @property
+    def placed(self) -> bool:
+        return self.lens is not None and self.world_from_camera is not None
+
+    def reference_time(self, own_time_s: Array) -> Array:
+        return own_time_s * (1 + self.clock_drift_ppm * 1e-6) + self.time_offset_s
+
+    def stays(self) -> list[tuple[float, float, Array]]:
+        """Start, end and pose of each stretch of the reference clock in which the camera is placed."""
+        starts = [-np.inf, *(move.time_s for move in self.moves)]
+        poses = [self.world_from_camera, *(move.world_from_camera for move in self.moves)]
+        stays = zip(starts, [*starts[1:], np.inf], poses, strict=True)
+        return [(start, end, pose) for start, end, pose in stays if pose is not None and self.lens is not None]
+
+    def project(self, points_m: Array) -> Array:
+        """(..., 3) world points → (..., 2) pixels, NaN where the lens cannot see."""
+        lens, pose = self._geometry()
+        return lens.project((points_m - pose[:3, 3]) @ pose[:3, :3])
+
+    def lift(self, pixels: Array, height_m: float = 0.0) -> Array:
+        """(..., 2) pixels → (..., 2) places where their rays reach that height, NaN where they never do."""
+        lens, pose = self._geometry()
+        rays = lens.rays(pixels) @ pose[:3, :3].T
+        with np.errstate(divide="ignore", invalid="ignore"):
+            reach = (height_m - pose[2, 3]) / rays[..., 2:]
+        return np.where(np.isfinite(reach) & (reach > 0), reach, np.nan) * rays[..., :2] + pose[:2, 3]
+
+    def _geometry(self) -> tuple[Lens, Array]:
+        if self.lens is None or self.world_from_camera is None:
+            raise ValueError(f"Camera {self.name} is not placed.")
+        return self.lens, self.world_from_camera

@@ -1,0 +1,135 @@
+"""What the cameras saw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from birdsight.core.arrays import Array, run_starts
+from birdsight.core.errors import InputError
+
+JOINT_NAMES = (
+    "nose",
+    *(
+        f"{side}_{part}"
+        for part in ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+        for side in ("left", "right")
+    ),
+)
+OPTIONAL_COLUMNS = {"joints": np.nan, "appearance": np.nan, "pose_features": np.nan, "person_id": -1}  # with blanks
+
+
+@dataclass(frozen=True, eq=False)
+class Sightings:
+    """N boxes in F frames of C cameras. A frame with nobody in it is still a frame: it says that nobody was there.
+
+    Cameras are sorted by name, frames by camera and then time, and boxes by frame. `from_rows` sees to that.
+    """
+
+    cameras: tuple[str, ...]
+    image_sizes: Array  # (C, 2) width, height
+    frame_camera: Array  # (F,) index into `cameras`
+    frame_time_s: Array  # (F,) on the camera's own clock
+    frame: Array  # (N,) index of each box's frame
+    boxes: Array  # (N, 4) x1, y1, x2, y2 in pixels
+    score: Array  # (N,)
+    joints: Array | None = None  # (N, 17, 3) x, y, score, by JOINT_NAMES; NaN place where not seen
+    appearance: Array | None = None  # (N, D) what tells people apart
+    pose_features: Array | None = None  # (N, P) what tells which way they face
+    person_id: Array | None = None  # (N,) labels, for training; -1 where unknown
+    # (C, H) guesses at each clock, NaN where there is none. Within a column, adding them gives one common clock.
+    clock_hints_s: Array | None = None
+
+    @classmethod
+    def from_rows(
+        cls, camera: Array, time_s: Array, boxes: Array, score: Array, image_size: Array, **optional: Array | None
+    ) -> "Sightings":
+        """From rows in any order, with names in `camera`. A NaN box only marks its frame."""
+        names, first_row, index = np.unique(np.asarray(camera), return_index=True, return_inverse=True)
+        time_s, boxes = np.asarray(time_s, float), np.asarray(boxes, float).reshape(-1, 4)
+        sizes = np.broadcast_to(np.asarray(image_size, np.int64), (len(index), 2))
+        resized = (sizes != sizes[first_row][index]).any(axis=1)
+        if resized.any():
+            raise InputError(f"Camera {names[index[resized][0]]} has pictures of more than one size.")
+        order = np.lexsort((time_s, index))
+        opens_frame = (np.diff(index[order], prepend=-1) != 0) | (np.diff(time_s[order], prepend=-np.inf) != 0)
+        has_box = ~np.isnan(boxes[order, 0])
+        rows = order[has_box]
+        return cls(
+            cameras=tuple(str(name) for name in names),
+            image_sizes=sizes[first_row],
+            frame_camera=index[order][opens_frame],
+            frame_time_s=time_s[order][opens_frame],
+            frame=(np.cumsum(opens_frame) - 1)[has_box],
+            boxes=boxes[rows],
+            score=np.asarray(score, float)[rows],
+            **{name: np.asarray(column)[rows] for name, column in optional.items() if column is not None},
+        )
+
+    def to_rows(self) -> dict[str, Array]:
+        """The arguments of `from_rows`, by camera and time, with one blank row for each empty frame."""
+        frame = np.concatenate([self.frame, np.flatnonzero(np.diff(self.frame_starts) == 0)])
+        order = np.argsort(frame, kind="stable")
+        camera = self.frame_camera[frame[order]]
+        rows = {
+            "camera": np.array(self.cameras, str)[camera],
+            "time_s": self.frame_time_s[frame[order]],
+            "image_size": self.image_sizes[camera],
+        }
+        for name, column in self._columns().items():
+            rows[name] = np.concatenate([column, _blanks(name, column, len(frame) - len(self))])[order]
+        return rows
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Sightings"]) -> "Sightings":
+        """Other cameras or other times together. A column that some parts lack is blank there."""
+        tables = [part.to_rows() for part in parts]
+        examples = {name: column for table in tables for name, column in table.items()}
+        joined = {}
+        for name, example in examples.items():
+            columns = [t[name] if name in t else _blanks(name, example, len(t["time_s"])) for t in tables]
+            if any(column.shape[1:] != example.shape[1:] for column in columns):
+                raise InputError(f"These sightings cannot be joined: their {name} comes from different models.")
+            joined[name] = np.concatenate(columns)
+        return cls.from_rows(**joined)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def camera(self) -> Array:
+        """(N,) index into `cameras`."""
+        return self.frame_camera.take(self.frame)
+
+    @property
+    def time_s(self) -> Array:
+        """(N,) on each camera's own clock."""
+        return self.frame_time_s.take(self.frame)
+
+    @property
+    def frame_starts(self) -> Array:
+        """(F + 1,) frame f holds boxes `frame_starts[f]:frame_starts[f + 1]`."""
+        return run_starts(self.frame, len(self.frame_time_s))
+
+    def keep_boxes(self, keep: Array) -> "Sightings":
+        """Only the boxes of an (N,) mask. All frames stay."""
+        columns = {name: column[keep] for name, column in self._columns().items()}
+        return replace(self, frame=self.frame[keep], **columns)  # type: ignore[arg-type]
+
+    def keep_frames(self, keep: Array) -> "Sightings":
+        """Only the frames of an (F,) mask. All cameras stay."""
+        kept = self.keep_boxes(keep[self.frame])
+        frame = (np.cumsum(keep) - 1)[kept.frame]
+        return replace(kept, frame=frame, frame_camera=self.frame_camera[keep], frame_time_s=self.frame_time_s[keep])
+
+    def between(self, start_s: float = -np.inf, end_s: float = np.inf) -> "Sightings":
+        """The frames with start_s <= time < end_s, on each camera's own clock."""
+        return self.keep_frames((self.frame_time_s >= start_s) & (self.frame_time_s < end_s))
+
+    def _columns(self) -> dict[str, Array]:
+        columns = {name: getattr(self, name) for name in ("boxes", "score", *OPTIONAL_COLUMNS)}
+        return {name: column for name, column in columns.items() if column is not None}
+
+
+def _blanks(name: str, like: Array, count: int) -> Array:
+    return np.full((count, *like.shape[1:]), OPTIONAL_COLUMNS.get(name, np.nan), like.dtype)
