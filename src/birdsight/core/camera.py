@@ -73,7 +73,8 @@ class Camera:
         rays = lens.rays(pixels) @ pose[:3, :3].T
         with np.errstate(divide="ignore", invalid="ignore"):
             reach = (height_m - pose[2, 3]) / rays[..., 2:]
-        return np.where(np.isfinite(reach) & (reach > 0), reach, np.nan) * rays[..., :2] + pose[:2, 3]
+        places: Array = np.where(np.isfinite(reach) & (reach > 0), reach, np.nan) * rays[..., :2] + pose[:2, 3]
+        return places
 
     def _geometry(self) -> tuple[Lens, Array]:
         if self.lens is None or self.world_from_camera is None:
