@@ -1,0 +1,93 @@
+"""Reading text, and writing files whole without harming anybody else's."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeAlias
+
+from birdsight._version import __version__
+from birdsight.core import InputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+SIGNATURE = f"made by birdsight {__version__}"
+# A CSV has no room for a signature, so birdsight's are known by headers that only it writes.
+OWN_FILE = re.compile(
+    rb"made by birdsight \d"
+    rb"|\Atime_s,id,x_m,y_m,heading_deg,speed_m_s\n"
+    rb"|\Atime_s,camera,x_m,y_m,heading_deg,z_m,pitch_deg,roll_deg\n"
+    rb"|\Acamera,time_s,x1,[^\n]*,appearance_0,"
+)
+SIGNATURE_REACH_BYTES = 1 << 16
+
+
+def existing_file(path: PathLike) -> Path:
+    path = Path(path)
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, where a file is needed.")
+    if not os.access(path, os.R_OK):
+        raise InputError(f"{path}: you have no permission to read it.")
+    if path.is_file() and path.stat().st_size == 0:
+        raise InputError(f"{path} is empty.")
+    return path
+
+
+def read_text(path: PathLike) -> str:
+    from bs4 import UnicodeDammit  # slow to import, and Parquet needs none
+
+    return UnicodeDammit(existing_file(path).read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
+def is_own(path: Path) -> bool:
+    """Whether birdsight wrote this file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(SIGNATURE_REACH_BYTES)
+        file.seek(max(file.tell(), path.stat().st_size - SIGNATURE_REACH_BYTES))
+        return OWN_FILE.search(head + file.read()) is not None
+
+
+def check_writable(paths: Iterable[Path]) -> None:
+    """Refuses, before any work is done, outputs that cannot be written or that would replace somebody else's file."""
+    for path in paths:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder, where a file is to be written.")
+        if path.exists() and not is_own(path):
+            raise InputError(f"{path} exists and birdsight did not write it. Move it, or choose another --out.")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir():
+            raise InputError(f"{folder} is a file, where a folder is needed.")
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"{folder}: you have no permission to write there.")
+
+
+@contextmanager
+def whole_files(folder: Path) -> Iterator[Path]:
+    """A folder to write in. Its files move to `folder` once all are written, and never if the block fails."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".birdsight-", dir=folder) as name:
+        staging = Path(name).absolute()
+        yield staging
+        for file in sorted(file for file in staging.rglob("*") if file.is_file()):
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+            target = folder / file.relative_to(staging)
+            target.parent.mkdir(exist_ok=True)
+            file.replace(target)
+
+
+@contextmanager
+def whole_file(path: PathLike) -> Iterator[Path]:
+    with whole_files(Path(path).parent) as staging:
+        yield staging / Path(path).name
+
+
+def write_text(text: str, path: PathLike) -> None:
+    with whole_file(path) as staged:
+        staged.write_text(text, encoding="utf-8", newline="\n")

@@ -1,0 +1,149 @@
+"""rig.json."""
+
+from dataclasses import asdict
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from birdsight.core import Array, Camera, Lens, Link, Mount, Move, Rig, Scale, Verdict
+from birdsight.io.documents import Document, read_document, write_document
+from birdsight.io.files import SIGNATURE, PathLike
+
+VERSION = 1
+DISTORTION_TERMS = {"pinhole": 5, "fisheye": 4}
+TYPED_ROTATION_ERROR = 0.02  # what rounding a rotation to two decimals leaves
+EXACT_ROTATION_ERROR = 1e-6
+
+
+def _checked_pose(rows: list[list[float]]) -> list[list[float]]:
+    if len(rows) not in (3, 4) or any(len(row) != 4 for row in rows):
+        raise ValueError("it must be 4 rows of 4 numbers")
+    if len(rows) == 4 and not np.allclose(rows[3], [0, 0, 0, 1], atol=1e-6):
+        raise ValueError("its last row must be 0, 0, 0, 1. If the matrix is written by columns, transpose it")
+    pose = np.array([*rows[:3], [0, 0, 0, 1]], float)
+    left, stretches, right = np.linalg.svd(pose[:3, :3])
+    if np.abs(stretches - 1).max() > TYPED_ROTATION_ERROR:
+        raise ValueError("its upper left 3×3 is not a rotation. It must hold no scale and no lens")
+    if np.linalg.det(pose[:3, :3]) < 0:
+        raise ValueError(
+            "its rotation is mirrored, as in a left-handed world. The world must be right-handed with z up, "
+            "and a camera has x right, y down and z forward: negate one world axis, such as the second row"
+        )
+    if np.abs(stretches - 1).max() > EXACT_ROTATION_ERROR:
+        pose[:3, :3] = left @ right
+    return [list(row) for row in pose.tolist()]
+
+
+Pose = Annotated[list[list[float]], AfterValidator(_checked_pose)]
+
+
+class LensEntry(Document):
+    model: Literal["pinhole", "fisheye"] = "pinhole"
+    fx: PositiveFloat
+    fy: PositiveFloat
+    cx: float
+    cy: float
+    distortion: tuple[float, ...] = ()
+
+    @model_validator(mode="after")
+    def _pad_distortion(self) -> Self:
+        terms = DISTORTION_TERMS[self.model]
+        if any(self.distortion[terms:]):
+            raise ValueError(f"a {self.model} lens has at most {terms} distortion terms")
+        self.distortion = (*self.distortion, *[0.0] * terms)[:terms]
+        return self
+
+
+class MountEntry(Document):
+    height_m: PositiveFloat
+    pitch_deg: float = Field(ge=-90, le=90)
+    roll_deg: float = 0.0
+
+
+class MoveEntry(Document):
+    time_s: float
+    world_from_camera: Pose | None
+
+
+class CameraEntry(Document):
+    name: str = Field(min_length=1)
+    image_size: tuple[PositiveInt, PositiveInt]
+    lens: LensEntry | None = None
+    world_from_camera: Pose | None = None
+    time_offset_s: float = 0.0
+    clock_drift_ppm: float = 0.0
+    mount: MountEntry | None = None
+    moves: list[MoveEntry] = Field(default_factory=list)
+    verdict: Verdict | None = None
+
+
+class RigFile(Document):
+    format: Literal["birdsight.rig"] = "birdsight.rig"
+    version: int = VERSION
+    origin: str = ""
+    scale: Scale = Scale()
+    cameras: list[CameraEntry] = Field(min_length=1)
+    links: tuple[Link, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.version > VERSION:
+            raise ValueError("it comes from a later birdsight. Upgrade to read it")
+        names = [camera.name for camera in self.cameras]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"more than one camera is named {', '.join(sorted(twice))}")
+        return self
+
+
+def read_rig(path: PathLike) -> Rig:
+    file = read_document(path, RigFile, "a rig")
+    return Rig(tuple(_camera(entry) for entry in file.cameras), file.links, file.scale)
+
+
+def write_rig(rig: Rig, path: PathLike) -> None:
+    heading = {"format": "birdsight.rig", "version": VERSION, "origin": SIGNATURE}
+    content = {"scale": rig.scale, "cameras": [_entry(camera) for camera in rig.cameras], "links": rig.links}
+    write_document(RigFile.model_validate(heading | content), path)
+
+
+def _camera(entry: CameraEntry) -> Camera:
+    return Camera(
+        name=entry.name,
+        image_size=entry.image_size,
+        lens=Lens(**dict(entry.lens)) if entry.lens else None,
+        world_from_camera=_matrix(entry.world_from_camera),
+        time_offset_s=entry.time_offset_s,
+        clock_drift_ppm=entry.clock_drift_ppm,
+        mount=Mount(**dict(entry.mount)) if entry.mount else None,
+        moves=tuple(
+            Move(move.time_s, _matrix(move.world_from_camera))
+            for move in sorted(entry.moves, key=lambda move: move.time_s)
+        ),
+        verdict=entry.verdict,
+    )
+
+
+def _entry(camera: Camera) -> dict[str, object]:
+    always = {
+        "name": camera.name,
+        "image_size": [int(side) for side in camera.image_size],
+        "lens": asdict(camera.lens) if camera.lens else None,
+        "world_from_camera": _rows(camera.world_from_camera),
+        "time_offset_s": camera.time_offset_s,
+    }
+    if_any = {
+        "clock_drift_ppm": camera.clock_drift_ppm,
+        "mount": asdict(camera.mount) if camera.mount else None,
+        "moves": [{"time_s": move.time_s, "world_from_camera": _rows(move.world_from_camera)} for move in camera.moves],
+        "verdict": asdict(camera.verdict) if camera.verdict else None,
+    }
+    return always | {key: value for key, value in if_any.items() if value}
+
+
+def _matrix(rows: list[list[float]] | None) -> Array | None:
+    return None if rows is None else np.array(rows)
+
+
+def _rows(pose: Array | None) -> object:
+    return None if pose is None else pose.tolist()

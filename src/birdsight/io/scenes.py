@@ -1,0 +1,79 @@
+"""A scene's folder: its truth, and what its cameras saw."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from birdsight.core import Array, InputError, Rig, Sightings, Tracks
+from birdsight.io.documents import Document, read_document, write_document
+from birdsight.io.files import SIGNATURE, PathLike, check_writable, is_own, whole_files
+from birdsight.io.rigs import read_rig, write_rig
+from birdsight.io.sightings import write_sightings
+from birdsight.io.tables import write_table
+from birdsight.io.tracks import read_points, read_tracks, write_camera_paths
+from birdsight.io.video_writer import write_video
+
+TABLES = ("rig.json", "truth.csv", "headings.csv", "detections.csv", "cameras.csv")
+
+
+class SceneFile(Document):
+    origin: str = ""
+    area_m: tuple[float, float, float, float]
+    score_from_s: float = 0.0
+    positions: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SceneTruth:
+    truth: Tracks
+    positions: tuple[Array, Array] | None  # denser times and places, for the detection scores
+    rig: Rig | None
+    area_m: tuple[float, float, float, float]
+    score_from_s: float
+
+
+def read_scene(folder: PathLike) -> SceneTruth:
+    folder = Path(folder)
+    about = read_document(folder / "scene.json", SceneFile, "a scene's description")
+    return SceneTruth(
+        truth=read_tracks(folder / "truth.csv"),
+        positions=read_points(folder / about.positions) if about.positions else None,
+        rig=read_rig(folder / "rig.json") if (folder / "rig.json").exists() else None,
+        area_m=about.area_m,
+        score_from_s=about.score_from_s,
+    )
+
+
+def write_scene(
+    folder: PathLike,
+    rig: Rig,
+    truth: Tracks,
+    sightings: Sightings,
+    area_m: Iterable[float],
+    videos: Mapping[str, Iterable[tuple[float, Array]]] | None = None,
+) -> None:
+    """`videos` gives each camera's times and RGB pictures. An earlier scene of birdsight's is replaced."""
+    folder, videos = Path(folder), videos or {}
+    earlier = is_own(folder / "scene.json")
+    check_writable([folder / "scene.json", *(folder / "videos" / f"{name}.mp4" for name in videos)])
+    if not earlier and (taken := [name for name in TABLES if (folder / name).exists()]):
+        raise InputError(f"{folder} holds a {taken[0]} that is no part of a simulated scene. Choose another --out.")
+    stale = [folder / "cameras.csv", *filter(is_own, folder.glob("videos/*.mp4"))] if earlier else []
+    with whole_files(folder) as staging:
+        about = {"origin": SIGNATURE, "area_m": tuple(area_m), "score_from_s": 0.0}
+        write_document(SceneFile.model_validate(about), staging / "scene.json")
+        write_rig(rig, staging / "rig.json")
+        people, places = {"time_s": truth.time_s, "id": truth.id}, truth.xy_m.round(4)
+        write_table(people | {"x_m": places[:, 0], "y_m": places[:, 1]}, staging / "truth.csv")
+        headings, known = people | {"heading_deg": truth.heading_deg.round(2)}, ~np.isnan(truth.heading_deg)
+        write_table({name: column[known] for name, column in headings.items()}, staging / "headings.csv")
+        unlabelled = replace(sightings, person_id=None, boxes=sightings.boxes.round(2), score=sightings.score.round(4))
+        write_sightings(unlabelled, staging / "detections.csv")
+        if any(camera.moves for camera in rig.cameras):
+            write_camera_paths(rig, np.unique(truth.time_s), staging / "cameras.csv")
+        for name, frames in videos.items():
+            write_video(staging / "videos" / f"{name}.mp4", frames)
+        for path in stale:
+            path.unlink(missing_ok=True)

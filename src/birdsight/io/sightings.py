@@ -1,0 +1,115 @@
+"""Sightings as CSV or Parquet."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+
+from birdsight.core import JOINT_NAMES, Array, InputError, Sightings
+from birdsight.io.files import SIGNATURE, PathLike
+from birdsight.io.tables import Table, open_table, write_table
+
+VERSION = 1
+CORNERS = ("x1", "y1", "x2", "y2")
+SIZE = ("image_width", "image_height")
+NEEDED = ("time_s", "camera", *CORNERS, *SIZE)
+JOINT_COLUMNS = tuple(f"{joint}_{part}" for joint in JOINT_NAMES for part in ("x", "y", "score"))
+VECTORS = ("appearance", "pose_features")
+LARGEST_FRACTION = 2.0  # if no corner is larger, the corners are fractions of the picture
+
+
+def read_sightings(path: PathLike) -> Sightings:
+    with open_table(path, NEEDED) as table:
+        about = json.loads(table.metadata().get("birdsight", "{}"))
+        if about.get("version", VERSION) > VERSION:
+            raise InputError(f"{path} comes from a later birdsight. Upgrade to read it.")
+        optional = [name for name in ("score", *JOINT_COLUMNS) if name in table.names]
+        columns = table.numbers(["time_s", *CORNERS, *SIZE, *optional], required=["time_s", *SIZE])
+        camera = table.text("camera")
+        if not len(camera):
+            raise InputError(f"{path} has no rows.")
+        table.refuse(camera == "", "camera is empty")
+        size = np.stack([columns[name] for name in SIZE], axis=1)
+        table.refuse(((size < 2) | (size % 1 != 0)).any(axis=1), "the picture's size is not a whole number of pixels")
+        boxes, joints = _boxes(table, columns), _joints(columns)
+        if np.nanmax(boxes, initial=0) <= LARGEST_FRACTION:
+            boxes *= np.tile(size, 2)
+            if joints is not None:
+                joints[..., :2] *= size[:, None]
+        score = columns.get("score", np.full(len(camera), np.nan))
+        score = np.ones(len(camera)) if np.isnan(score).all() else score
+        table.refuse(np.isnan(score) & ~np.isnan(boxes[:, 0]), "the box has no score, though others have")
+        vectors = {name: table.vectors(name) for name in VECTORS}
+        person_id = read_ids(table) if "id" in table.names else None
+    try:
+        rows = (camera, columns["time_s"], boxes, score, size)
+        sightings = Sightings.from_rows(*rows, joints=joints, person_id=person_id, **vectors)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    if hints := about.get("clock_hints_s"):
+        blank = [None] * len(next(iter(hints.values())))
+        hints_s = np.array([hints.get(name, blank) for name in sightings.cameras], float)
+        sightings = replace(sightings, clock_hints_s=hints_s)
+    return _without_repeats(sightings)
+
+
+def write_sightings(sightings: Sightings, path: PathLike) -> None:
+    """Parquet if the name ends so, else CSV, which has no room for the clock hints."""
+    rows = sightings.to_rows()
+    columns = {"camera": rows["camera"], "time_s": rows["time_s"]}
+    columns |= dict(zip(CORNERS, rows["boxes"].T, strict=True)) | {"score": rows["score"]}
+    columns |= dict(zip(SIZE, rows["image_size"].T, strict=True))
+    if "joints" in rows:
+        columns |= dict(zip(JOINT_COLUMNS, rows["joints"].reshape(-1, len(JOINT_COLUMNS)).T, strict=True))
+    if "person_id" in rows:
+        columns["id"] = np.where(rows["person_id"] < 0, np.nan, rows["person_id"])
+    columns |= {name: rows[name] for name in VECTORS if name in rows}
+    about = {"format": "birdsight.sightings", "version": VERSION, "origin": SIGNATURE}
+    if sightings.clock_hints_s is not None:
+        hints = [[None if np.isnan(hint) else hint for hint in row] for row in sightings.clock_hints_s.tolist()]
+        about["clock_hints_s"] = dict(zip(sightings.cameras, hints, strict=True))
+    write_table(columns, path, {"birdsight": json.dumps(about)})
+
+
+def read_ids(table: Table) -> Array:
+    """Whole numbers stay as they are, other labels are numbered, and a blank is -1."""
+    labels, index = np.unique(table.text("id"), return_inverse=True)
+    whole = [label.removesuffix(".0") for label in labels.tolist()]
+    if all(label in ("", "-1") or (label.isdecimal() and len(label) < 16) for label in whole):
+        return np.array([int(label or -1) for label in whole], np.int64)[index]
+    return np.where(labels == "", -1, np.arange(len(labels)))[index]
+
+
+def _boxes(table: Table, columns: dict[str, Array]) -> Array:
+    boxes = np.stack([columns[name] for name in CORNERS], axis=1)
+    blanks = np.isnan(boxes).sum(axis=1)
+    table.refuse((blanks > 0) & (blanks < 4), "the box lacks a corner")
+    table.refuse(
+        (boxes[:, 2:] < boxes[:, :2]).any(axis=1),
+        "x2 or y2 is less than x1 or y1. They are the lower right corner, not the width and height",
+    )
+    boxes[(boxes[:, 2:] == boxes[:, :2]).any(axis=1)] = np.nan  # detectors clip boxes to nothing at the edge
+    return boxes
+
+
+def _joints(columns: dict[str, Array]) -> Array | None:
+    if not any(name in columns for name in JOINT_COLUMNS):
+        return None
+    blank = np.full(len(columns["time_s"]), np.nan)
+    joints = np.stack([columns.get(name, blank) for name in JOINT_COLUMNS], axis=1).reshape(len(blank), -1, 3)
+    unseen = np.isnan(joints[..., :2]).any(axis=-1) | (joints[..., 2] == 0)
+    joints[unseen] = np.nan, np.nan, 0.0
+    joints[..., 2] = np.nan_to_num(joints[..., 2], nan=1.0)
+    return joints
+
+
+def _without_repeats(sightings: Sightings) -> Sightings:
+    """The same box twice in a frame is one box."""
+    mixed = sightings.boxes @ np.sqrt([2.0, 3.0, 5.0, 7.0])  # one sort key in place of four
+    order = np.lexsort((mixed, sightings.frame))
+    repeat = (np.diff(sightings.frame[order]) == 0) & (np.diff(sightings.boxes[order], axis=0) == 0).all(axis=1)
+    if sightings.person_id is not None:
+        repeat &= np.diff(sightings.person_id[order]) == 0
+    keep = np.ones(len(sightings), bool)
+    keep[order[1:][repeat]] = False
+    return sightings.keep_boxes(keep) if repeat.any() else sightings

@@ -1,0 +1,182 @@
+"""CSV and Parquet tables through DuckDB, with nothing left to its guesses."""
+
+import csv
+import glob
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import numpy as np
+
+from birdsight.core import Array, InputError
+from birdsight.io.files import PathLike, existing_file, read_text, whole_file
+from birdsight.io.header import Header, find_header, plain_name
+from birdsight.io.numbers import BLANK, number_expressions
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    return database.execute("SET enable_progress_bar = false")
+
+
+class Table:
+    """A file's rows. Every method gives them in the file's order, or an error that names the line."""
+
+    def __init__(self, path: Path, database: duckdb.DuckDBPyConnection, names: Sequence[str], header: Header | None):
+        self.path, self.names, self._database, self._header = path, tuple(names), database, header
+        self._types = [str(kind) for kind in database.table("cells").types]
+
+    def numbers(self, names: Sequence[str], required: Sequence[str] = ()) -> dict[str, Array]:
+        """Columns as floats, with NaN for a blank."""
+        cells = {name: self._cell(name) for name in names}
+        texts = [self._cell(name) for name in names if self._types[self.names.index(name)] == "VARCHAR"]
+        spelled = number_expressions(self._database, texts, self._header.delimiter if self._header else ",", self.path)
+        # Infinity stands for a cell that is neither blank nor a number.
+        selected = [
+            f"coalesce({spelled[cell]}, CASE WHEN {BLANK.format(cell)} THEN 'nan' ELSE 'inf' END::DOUBLE) AS {cell}"
+            if cell in spelled
+            else f"coalesce({cell}::DOUBLE, 'nan') AS {cell}"
+            for cell in cells.values()
+        ]
+        found = self._fetch(", ".join(selected))
+        for name, cell in cells.items():
+            self.refuse(np.isinf(found[cell]), f"{name} is not a number", name)
+            if name in required:
+                self.refuse(np.isnan(found[cell]), f"{name} is empty")
+        return {name: found[cell] for name, cell in cells.items()}
+
+    def text(self, name: str) -> Array:
+        cell = self._cell(name)
+        return np.char.strip(self._fetch(f"coalesce({cell}::VARCHAR, '') AS text")["text"].astype(str))
+
+    def vectors(self, name: str) -> Array | None:
+        """(N, D) from a column of lists, or from the columns name_0, name_1 and so on."""
+        if name not in self.names or self._header:
+            parts = [column for column in self.names if re.fullmatch(rf"{name}_\d+", column)]
+            parts.sort(key=lambda column: int(column.rpartition("_")[2]))
+            return np.stack(list(self.numbers(parts).values()), axis=1, dtype=np.float32) if parts else None
+        lengths = self._fetch(f"coalesce(len({self._cell(name)}), 0) AS n")["n"]
+        width = int(lengths.max(initial=0))
+        self.refuse((lengths != 0) & (lengths != width), f"{name} has fewer than {width} numbers")
+        flat = self._fetch(f"unnest({self._cell(name)}::FLOAT[]) AS flat")["flat"]
+        vectors = np.full((len(lengths), width), np.nan, np.float32)
+        vectors[lengths > 0] = np.ma.filled(flat, np.nan).reshape(-1, max(width, 1))
+        return vectors if width else None
+
+    def metadata(self) -> dict[str, str]:
+        if self._header:
+            return {}
+        query = "SELECT key, value FROM parquet_kv_metadata(?)"
+        pairs = self._database.execute(query, [_unglobbed(self.path)]).fetchall()
+        return {key.decode(errors="replace"): value.decode(errors="replace") for key, value in pairs}
+
+    def refuse(self, wrong: Array, cause: str, quoting: str | None = None) -> None:
+        """Raises for the first row of an (N,) mask, if there is one."""
+        if not wrong.any():
+            return
+        row, others = int(wrong.argmax()), int(wrong.sum()) - 1
+        place = f"line {self._line(self._header, row)}" if self._header else f"row {row + 1}"
+        value = f": {str(self.text(quoting)[row])[:40]!r}" if quoting else ""
+        raise InputError(f"{self.path}, {place}{f' and {others} more' if others else ''}: {cause}{value}.")
+
+    def _line(self, header: Header, row: int) -> int:
+        lines = csv.reader(read_text(self.path).splitlines()[header.line :], delimiter=header.delimiter)
+        numbers = (lines.line_num for cells in lines if header.is_data(cells))
+        return header.line + next(islice(numbers, row, None), lines.line_num)
+
+    def _cell(self, name: str) -> str:
+        if self.names.count(name) > 1:
+            raise InputError(f"{self.path} has more than one column named {name}.")
+        return f"c{self.names.index(name)}"
+
+    def _fetch(self, selection: str) -> dict[str, Array]:
+        return self._database.sql(f"SELECT {selection} FROM cells").fetchnumpy()  # type: ignore[return-value]
+
+
+@contextmanager
+def open_table(path: PathLike, needed: Sequence[str]) -> Iterator[Table]:
+    path = existing_file(path)
+    with connect() as database:
+        try:
+            table = _parquet_table(path, database) if is_parquet(path) else _text_table(path, database, needed)
+            if missing := [name for name in needed if name not in table.names]:
+                raise InputError(f"{path} has no column {', '.join(missing)}. It needs {', '.join(needed)}.")
+            yield table
+        except duckdb.Error as error:
+            raise InputError(f"{path} cannot be read as a table: {str(error).splitlines()[0]}") from error
+
+
+def column_names(path: PathLike, needed: Sequence[str]) -> tuple[str, ...]:
+    if not is_parquet(path):
+        return find_header(read_text(path), needed, Path(path))[0].names
+    with open_table(path, needed) as table:
+        return table.names
+
+
+def is_parquet(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".parquet"
+
+
+def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[str, str] | None = None) -> None:
+    """NaN becomes a blank. An (N, D) column becomes lists in Parquet, and name_0, name_1 and so on in CSV."""
+    flat: dict[str, Array] = {}
+    selected = []
+    for name, column in columns.items():
+        if column.ndim == 2:
+            parts = {f"{name}_{i}": part for i, part in enumerate(np.ascontiguousarray(column.T, np.float32))}
+            flat |= parts
+            selected += [f"[{', '.join(parts)}] AS {name}"] if is_parquet(path) else parts
+        elif column.dtype.kind == "U":
+            # As indices: DuckDB reads NumPy's strings only through pandas.
+            words, flat[name] = np.unique(column, return_inverse=True)
+            selected.append(f"[{', '.join(_literal(word) for word in words)}][{name} + 1] AS {name}")
+        else:
+            flat[name] = np.ascontiguousarray(column)
+            selected.append(f"{name}::BIGINT AS {name}" if name == "id" else name)
+    pairs = ", ".join(f"{_literal(key)}: {_literal(value)}" for key, value in (metadata or {}).items())
+    parquet = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 16384" + (f", KV_METADATA {{{pairs}}}" if pairs else "")
+    options = parquet if is_parquet(path) else r"FORMAT csv, HEADER, COMPRESSION none, NEW_LINE '\n'"
+    with connect() as database, whole_file(path) as staged:
+        database.register("flat", flat)
+        try:
+            database.execute(f"COPY (SELECT {', '.join(selected)} FROM flat) TO {_literal(str(staged))} ({options})")
+        except duckdb.IOException as error:
+            raise OSError(f"{path} could not be written: {str(error).rpartition(': ')[2]}") from error
+
+
+def _parquet_table(path: Path, database: duckdb.DuckDBPyConnection) -> Table:
+    source = f"read_parquet({_literal(_unglobbed(path))}, hive_partitioning = false)"
+    names = database.sql(f"FROM {source}").columns
+    database.execute(f"CREATE VIEW cells({', '.join(f'c{i}' for i in range(len(names)))}) AS FROM {source}")
+    return Table(path, database, [plain_name(name) for name in names], None)
+
+
+def _text_table(path: Path, database: duckdb.DuckDBPyConnection, needed: Sequence[str]) -> Table:
+    header, body = find_header(read_text(path), needed, path)
+    # One column more than the header has catches rows with too many cells.
+    cells = [f"c{i}" for i in range(len(header.names) + 1)]
+    with TemporaryDirectory() as folder:
+        plain = Path(folder, "rows.csv")
+        plain.write_text(body, encoding="utf-8", newline="\n")
+        database.execute(
+            f"""CREATE TABLE cells AS FROM read_csv(?, auto_detect = false, header = false, delim = ?, quote = '"',
+            escape = '"', columns = ?, null_padding = true, strict_mode = false, parallel = false)
+            WHERE {header.is_data_sql()}""",
+            [_unglobbed(plain), header.delimiter, dict.fromkeys(cells, "VARCHAR")],
+        )
+    table = Table(path, database, header.names, header)
+    spilled = table._fetch(f"NOT ({BLANK.format(cells[-1])}) AS spilled")["spilled"]
+    table.refuse(spilled, "there are more cells than the header names")
+    return table
+
+
+def _unglobbed(path: Path) -> str:
+    return glob.escape(str(path.absolute()))
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
