@@ -1,0 +1,7 @@
+"""Scenes with exact truth."""
+
+from birdsight.simulation.faults import DETECTORS
+from birdsight.simulation.presets import PRESETS
+from birdsight.simulation.scene import Scene, simulate
+
+__all__ = ["DETECTORS", "PRESETS", "Scene", "simulate"]

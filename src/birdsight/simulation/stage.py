@@ -1,0 +1,47 @@
+"""What a preset decides: the place, its cameras and how people behave there."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from birdsight.core import Array, Camera
+
+
+@dataclass(frozen=True)
+class Habits:
+    stops: float = 0.35  # chance of standing still on reaching a goal
+    stop_s: float = 4.0  # mean length of a stop
+    leaves: float = 0.1  # chance that the next goal is a door, where one can be reached
+    away_s: float = 6.0  # mean time until somebody comes in for one who left
+    returns: float = 0.5  # chance that this is the same person
+    reach_m: float = 12.0  # goals are no further than this along either axis
+    speed_m_s: float = 1.2
+    children: float = 0.0  # share of people
+    pairs: float = 0.2  # share of people who keep beside somebody
+
+
+@dataclass(frozen=True, eq=False)
+class Recorder:
+    """A true camera, and when it takes pictures."""
+
+    camera: Camera
+    rate_hz: float
+    early_s: float = 0.0  # how long it has been recording when the last camera starts
+    phase_s: float = 0.0  # its first timestamp
+
+    def own_times_s(self, duration_s: float) -> Array:
+        count = max(int(np.ceil((duration_s + self.early_s) * self.rate_hz - 1e-9)), 1)
+        return np.round(self.phase_s + np.arange(count) / self.rate_hz, 4)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    recorders: tuple[Recorder, ...]  # by name; the first one's clock is the scene's
+    area_m: tuple[float, float, float, float]  # the scored rectangle
+    paths_m: Array  # (R, 4) overlapping rectangles x0, y0, x1, y1 that people keep to
+    doors_m: Array  # (D, 2) places on the paths where people come and go
+    people: int
+    duration_s: float
+    walls_m: Array = field(default_factory=lambda: np.empty((0, 5)))  # (W, 5) x0, y0, x1, y1, height
+    habits: Habits = Habits()
+    truth_every: int = 1  # the truth is given at every so many frames of the first camera
