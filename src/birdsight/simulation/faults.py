@@ -1,4 +1,4 @@
-"""A detector's mistakes, laid over exact outlines."""
+"""A detector's mistakes, laid over exact outlines. `benchmarks/detector_faults.py` holds them beside real ones."""
 
 from dataclasses import dataclass
 
@@ -8,28 +8,70 @@ from numpy.random import Generator
 from birdsight.core import Array
 from birdsight.simulation.outlines import Outlines
 
-LASTING_S = 1.0  # how long the slow part of an error stays alike
 NOBODY = -1
+# Shares of an error's variance, and the seconds over which they change: posture, then clothes and background.
+# The rest is new in every frame.
+LASTING = ((0.2, 1.5), (0.55, 20.0))
+SMALLEST = 0.06  # of the picture's shorter side: half of the people of this size are missed
 
 
 @dataclass(frozen=True)
 class Detector:
-    jitter: tuple[float, float, float, float] = (0.025, 0.015, 0.025, 0.022)  # of each edge, in box heights
-    half_seen: float = 0.35  # the share of a body in view at which half are found
-    misses: float = 0.02  # of people in clear view
-    merges: float = 0.25  # chance that somebody half hidden and missed widens the box of who hides them
-    doubles: float = 0.1  # chance of a second box
-    fixtures: float = 1.5  # mean number of things per camera that look like a person
-    strays: float = 0.05  # passing false boxes per frame
-    sure: float = 5.0  # logit of a clear view's score; infinite if the detector gives no scores
-    doubt: float = 0.0  # mean logit of a false box's score
+    jitter: tuple[float, float, float, float]  # of the left, top, right and bottom edge, in box heights
+    margin: tuple[float, float, float, float]  # how far those edges lie outside the body
+    shrinks: float  # logit of how far a box shrinks from the whole body to its visible part
+    half_seen: float  # the share of a body in view at which half are found
+    slips: float  # chance of a box with four times the jitter
+    misses: float  # chance of missing anybody, however clear
+    doubles: float  # chance of a second box on somebody in clear view
+    fixtures: float  # mean number of things per camera that look like a person
+    strays: float  # passing false boxes per frame
+    # Logits of the scores of a clear view and of a false box, and their spread. None if every score is 1.
+    scores: tuple[float, float, float] | None
+    merges: float = 0.25  # chance that somebody who is missed widens the box of whoever hides them
     lowest_score: float = 0.3
 
 
 DETECTORS = {
-    "confident": Detector(),
-    "modest": Detector(sure=1.7, doubt=-0.6, doubles=0.03, fixtures=0.7, lowest_score=0.25),
-    "unscored": Detector(sure=np.inf, half_seen=0.45, doubles=0.02, fixtures=0.4, strays=0.02),
+    # As DETR: finds nearly everybody with a score near 1, and adds many weak boxes.
+    "confident": Detector(
+        jitter=(0.024, 0.018, 0.024, 0.016),
+        margin=(0.0, 0.0, 0.0, 0.014),
+        shrinks=2.0,
+        half_seen=0.15,
+        slips=0.0,
+        misses=0.002,
+        doubles=0.32,
+        fixtures=1.6,
+        strays=0.1,
+        scores=(7.0, -0.3, 1.7),
+    ),
+    # Between the other two, with scores that stay well below 1, as a pose model's do.
+    "modest": Detector(
+        jitter=(0.022, 0.016, 0.022, 0.016),
+        margin=(0.02, 0.0, 0.02, 0.015),
+        shrinks=0.0,
+        half_seen=0.22,
+        slips=0.02,
+        misses=0.01,
+        doubles=0.05,
+        fixtures=0.8,
+        strays=0.05,
+        scores=(1.5, -0.6, 0.45),
+    ),
+    # Trained on whole bodies, hidden parts included, and cut at a threshold.
+    "unscored": Detector(
+        jitter=(0.038, 0.016, 0.038, 0.014),
+        margin=(0.04, 0.0, 0.04, 0.018),
+        shrinks=-3.0,
+        half_seen=0.26,
+        slips=0.05,
+        misses=0.015,
+        doubles=0.045,
+        fixtures=0.5,
+        strays=0.03,
+        scores=None,
+    ),
 }
 
 
@@ -41,62 +83,50 @@ class Boxes:
     source: Array  # row of the outlines, or NOBODY
 
 
-def lasting_noise(rng: Generator, who: Array, time_s: Array, columns: int, lasting: float) -> Array:
-    """(N, columns) standard normal noise, of whose variance the share `lasting` changes only slowly for each `who`."""
-    knots = rng.standard_normal((8191, columns))
-    position = time_s / (1.5 * LASTING_S) + who * 613.37
-    knot = np.floor(position).astype(np.int64)
-    angle = (position - knot)[:, None] * np.pi / 2
-    slow = knots[knot % len(knots)] * np.cos(angle) + knots[(knot + 1) % len(knots)] * np.sin(angle)
-    noise: Array = np.sqrt(lasting) * slow + np.sqrt(1 - lasting) * rng.standard_normal(slow.shape)
+def lasting_noise(rng: Generator, who: Array, time_s: Array, columns: int) -> Array:
+    """(N, columns) standard normal noise, of which most changes only slowly for each `who`."""
+    noise = rng.standard_normal((len(who), columns), np.float32) * (1 - sum(share for share, _ in LASTING)) ** 0.5
+    for share, lasts_s in LASTING:
+        knots = rng.standard_normal((4093, columns), np.float32) * share**0.5
+        position = time_s / lasts_s + who * 613.37
+        knot = np.floor(position).astype(np.int64)
+        angle = ((position - knot)[:, None] * np.pi / 2).astype(np.float32)
+        knot %= len(knots)
+        noise += knots[knot - 1] * np.cos(angle) + knots[knot] * np.sin(angle)
     return noise
 
 
-def _sigmoid(logit: Array) -> Array:
-    return 1 / (1 + np.exp(-logit))
+def people_boxes(rng: Generator, detector: Detector, outlines: Outlines, times_s: Array, size: Array) -> Boxes:
+    figures, hidden = outlines.figures, outlines.in_frame - outlines.in_view
+    noise = lasting_noise(rng, figures.person, times_s[figures.instant], 7)
+    boxes = outlines.whole + _sigmoid(detector.shrinks + 3 * noise[:, 4:5]) * (outlines.seen - outlines.whole)
+    longer = np.maximum(boxes[:, 3] - boxes[:, 1], boxes[:, 2] - boxes[:, 0])
 
-
-def people_boxes(
-    rng: Generator, detector: Detector, outlines: Outlines, times_s: Array, size: tuple[int, int]
-) -> Boxes:
-    figures, in_view = outlines.figures, outlines.in_view
-    noise = lasting_noise(rng, figures.person, times_s[figures.instant], 7, lasting=0.5)
-    # A detector completes a partly hidden person at some times and boxes only the visible part at others.
-    shrunk = _sigmoid(2.5 * noise[:, 4:5] - 0.5)
-    boxes = outlines.whole + shrunk * (outlines.seen - outlines.whole)
-    height = boxes[:, 3] - boxes[:, 1]
-    longer = np.maximum(height, boxes[:, 2] - boxes[:, 0])
-    small = np.maximum(0.045 * min(size) / longer, 0) ** 3
-    evidence = (in_view - detector.half_seen) / 0.14 - 2 * small + noise[:, 5]
+    # Being cut by the frame costs less than being hidden: nothing else claims those pixels.
+    clarity = outlines.in_view / np.sqrt(np.maximum(outlines.in_frame, 0.15))
+    evidence = (clarity - detector.half_seen) / 0.25 - 3 * (SMALLEST * size.min() / longer) ** 2 + noise[:, 5]
     found = (evidence > 0) & (rng.random(len(boxes)) > detector.misses)
+    _merge(boxes, outlines, ~found & (rng.random(len(boxes)) < detector.merges))
 
-    hider = outlines.hider.max(axis=1)
-    merged = np.flatnonzero(~found & (in_view > 0.1) & (hider >= 0) & (rng.random(len(boxes)) < detector.merges))
-    merged = merged[np.abs(np.log(height[merged] / height[hider[merged]])) < 0.35]
-    boxes[hider[merged], :2] = np.minimum(boxes[hider[merged], :2], outlines.seen[merged, :2])
-    boxes[hider[merged], 2:] = np.maximum(boxes[hider[merged], 2:], outlines.seen[merged, 2:])
-
-    hidden = outlines.in_frame - in_view
-    spread = (longer * (1 + 1.5 * hidden))[:, None] * detector.jitter
-    boxes += np.where((boxes > 0) & (boxes < np.tile(size, 2)), 1, 0.2) * spread * noise[:, :4]
-    logit = detector.sure * (np.minimum(evidence / 4, 1.1) + 0.15 * noise[:, 6] + 0.1) if detector.sure < np.inf else 99
+    free = np.where((boxes > 0) & (boxes < np.tile(size, 2)), 1, 0.2)  # an edge on the frame's stays there
+    error = noise[:, :4] * detector.jitter * (1 + hidden[:, None] * (1.5, 0.7, 1.5, 3.5))
+    error[rng.random(len(error)) < detector.slips] *= 4
+    boxes += free * longer[:, None] * (error + np.multiply(detector.margin, (-1, -1, 1, 1)))
+    score = np.ones(len(boxes))
+    if detector.scores:
+        sure, doubt, spread = detector.scores
+        score = _sigmoid(doubt + (sure - doubt) * np.clip(evidence / 3, 0, 1) ** 1.2 + spread / 2 * noise[:, 6])
 
     rows = np.flatnonzero(found)
-    twice = rows[rng.random(len(rows)) < detector.doubles * (0.5 + 3 * hidden[rows])]
-    second = boxes[twice] + longer[twice, None] * rng.normal(0, 0.05, (len(twice), 4))
-    second[:, 3] -= height[twice] * rng.uniform(0, 0.5, len(twice)) * (rng.random(len(twice)) < 0.5)
+    twice = rows[rng.random(len(rows)) < detector.doubles * (1 + 5 * hidden[rows])]
+    second = boxes[twice] + longer[twice, None] * rng.normal(0, 0.04, (len(twice), 4))
+    second[:, 3] -= (second[:, 3] - second[:, 1]) * np.maximum(rng.uniform(-0.6, 0.6, len(twice)), 0)
     source = np.concatenate([rows, twice])
-    score = np.concatenate(
-        [_sigmoid(np.broadcast_to(logit, len(boxes))[rows]), _false_scores(rng, detector, len(twice))]
-    )
+    score = np.concatenate([score[rows], _false_scores(detector, rng.normal(-0.1, 0.9, len(twice)))])
     return Boxes(figures.instant[source], np.concatenate([boxes[rows], second]), score, source)
 
 
-def _false_scores(rng: Generator, detector: Detector, count: int) -> Array:
-    return _sigmoid(rng.normal(detector.doubt, detector.sure / 5, count)) if detector.sure < np.inf else np.ones(count)
-
-
-def false_boxes(rng: Generator, detector: Detector, outlines: Outlines, times_s: Array, size: tuple[int, int]) -> Boxes:
+def false_boxes(rng: Generator, detector: Detector, outlines: Outlines, times_s: Array, size: Array) -> Boxes:
     """Things that stay in one place, and passing ones. Both look like a smallish person near where people go."""
     examples = outlines.whole[outlines.in_frame > 0.6]
     fixtures, strays = rng.poisson([detector.fixtures, detector.strays * len(times_s)]) * (len(examples) > 0)
@@ -106,10 +136,29 @@ def false_boxes(rng: Generator, detector: Detector, outlines: Outlines, times_s:
     shapes = np.column_stack([centre - extent / 2, centre + extent / 2])
 
     fixture, frame = np.divmod(np.arange(fixtures * len(times_s)), len(times_s))
-    fires = (
-        lasting_noise(rng, fixture, times_s[frame] / 3, 1, lasting=0.6)[:, 0] > rng.normal(0.3, 0.8, fixtures)[fixture]
-    )
+    likeness = lasting_noise(rng, fixture, times_s[frame], 1)[:, 0] + rng.normal(-0.1, 0.7, fixtures)[fixture]
+    fires = likeness > 0
     shape = np.concatenate([fixture[fires], fixtures + np.arange(strays)])
     frame = np.concatenate([frame[fires], rng.integers(len(times_s), size=strays)])
     boxes = shapes[shape] + extent[shape, 1:] * rng.normal(0, detector.jitter, (len(shape), 4))
-    return Boxes(frame, boxes, _false_scores(rng, detector, len(shape)), np.full(len(shape), NOBODY))
+    score = _false_scores(detector, np.concatenate([1.3 * likeness[fires] - 0.6, rng.normal(-0.3, 0.6, strays)]))
+    return Boxes(frame, boxes, score, np.full(len(shape), NOBODY))
+
+
+def _merge(boxes: Array, outlines: Outlines, missed: Array) -> None:
+    """Widens the box of whoever hides a missed person of about their own size."""
+    rows = np.flatnonzero(missed & (outlines.in_view > 0.1))
+    hider, height = outlines.hider[rows].max(axis=1, initial=NOBODY), outlines.whole[:, 3] - outlines.whole[:, 1]
+    alike = (hider >= 0) & (np.abs(np.log(height[rows] / height[hider])) < 0.35)
+    rows, hider = rows[alike], hider[alike]
+    boxes[hider, :2] = np.minimum(boxes[hider, :2], outlines.seen[rows, :2])
+    boxes[hider, 2:] = np.maximum(boxes[hider, 2:], outlines.seen[rows, 2:])
+
+
+def _false_scores(detector: Detector, deviation: Array) -> Array:
+    return _sigmoid(detector.scores[1] + detector.scores[2] * deviation) if detector.scores else np.ones(len(deviation))
+
+
+def _sigmoid(logit: Array) -> Array:
+    share: Array = 1 / (1 + np.exp(-logit.astype(float)))
+    return share

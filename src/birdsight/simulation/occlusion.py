@@ -19,7 +19,7 @@ def _half_width(height: float) -> float:
 def find_hidden(
     eye_m: Array, walls_m: Array, starts: Array, xy_m: Array, stature_m: Array, points: Array, hider: Array
 ) -> None:
-    """Marks in `hider` (N, parts) the row of whoever hides each point. Rows `starts[i]:starts[i + 1]` are one instant."""
+    """Marks in `hider` (N, parts) the row of whoever hides each point. `starts` bounds each instant's rows."""
     for instant in range(len(starts) - 1):
         for row in range(starts[instant], starts[instant + 1]):
             to_x, to_y = xy_m[row, 0] - eye_m[0], xy_m[row, 1] - eye_m[1]

@@ -28,14 +28,12 @@ class Outlines:
     hider: Array  # (N, parts) row of whoever hides the part, CLEAR or BEHIND_WALL
 
 
-def outline(camera: Camera, crowd: Crowd, walls_m: Array, times_s: Array) -> Outlines:
-    """For a camera that stays at `world_from_camera` during those times of the scene's clock."""
+def outline(camera: Camera, figures: Figures, walls_m: Array) -> Outlines:
     assert camera.world_from_camera is not None and camera.lens is not None
     eye_m, axis = camera.world_from_camera[:3, 3].copy(), camera.world_from_camera[:3, 2]
-    figures = _near_view(camera, crowd, times_s)
     points = body_points(figures)
     hider = np.full(points.shape[:2], CLEAR)
-    starts = run_starts(figures.instant, len(times_s))
+    starts = run_starts(figures.instant, figures.instant.max(initial=0) + 1)
     find_hidden(eye_m, walls_m, starts, figures.xy_m, figures.stature_m, points, hider)
     pixels = camera.project(points)
     # A ball looks as large as the circle round the lens's axis through it is magnified.
@@ -50,7 +48,7 @@ def outline(camera: Camera, crowd: Crowd, walls_m: Array, times_s: Array) -> Out
     return Outlines(figures, boxes[0], boxes[1], shares[0], shares[1], pixels, radius_px, hider)
 
 
-def _near_view(camera: Camera, crowd: Crowd, times_s: Array) -> Figures:
+def near_view(camera: Camera, crowd: Crowd, times_s: Array) -> Figures:
     """Those who may be in the picture: a cheap test that spares posing the others."""
     assert camera.world_from_camera is not None and camera.lens is not None
     corners = np.array([(0, 0), (1, 0), (0, 1), (1, 1), (0.5, 0), (0, 0.5), (1, 0.5), (0.5, 1)]) * camera.image_size

@@ -47,9 +47,9 @@ def _yard(
 
 
 def demo(rng: Generator) -> Stage:
-    stage = _yard(rng, (480, 360), 3, 3.0, (2.6, 3.4), people=6)
+    stage = _yard(rng, (640, 360), 4, 3.5, (2.8, 3.6), people=5)
     habits = Habits(stops=0.15, stop_s=2, pairs=0)
-    return replace(stage, paths_m=stage.paths_m[:1], doors_m=np.empty((0, 2)), habits=habits, duration_s=20)
+    return replace(stage, paths_m=stage.paths_m[:1], doors_m=np.empty((0, 2)), habits=habits, duration_s=22)
 
 
 def full_hd(rng: Generator) -> Stage:
@@ -109,7 +109,7 @@ def room(rng: Generator) -> Stage:
     fisheyes = rng.choice([0.0, 0.5, 1.0])
     for index, (x, y) in enumerate([(0.15, 0.15), (7.85, 0.15), (7.85, 3.35), (0.15, 3.35)]):
         optics = lens(rng, size, 150, "fisheye") if rng.random() < fisheyes else lens(rng, size, 95)
-        target = (x + np.sign(4 - x) * rng.uniform(2.4, 3.4), 1.75, 0.6)
+        target = (x + np.sign(4 - x) * rng.uniform(2.4, 3.4), y + np.sign(1.75 - y) * 2.1, 0.6)
         recorders.append(Recorder(aimed(rng, f"c{index}", size, optics, (x, y, rng.uniform(2.2, 3.0)), target), 4))
     inside = _walls(3.1, (3.4, 0), (0, 0), (0, 3.5), (8, 3.5), (8, 0), (4.6, 0))
     return Stage(

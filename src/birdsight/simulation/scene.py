@@ -9,9 +9,8 @@ from numpy.random import Generator
 from birdsight.core import Array, InputError, Move, Rig, Sightings, Tracks
 from birdsight.core.poses import pose_angles, pose_from_angles
 from birdsight.simulation.crowd import Crowd
-from birdsight.simulation.faults import DETECTORS, NOBODY, Detector, false_boxes, people_boxes
-from birdsight.simulation.joints import noisy_joints
-from birdsight.simulation.outlines import outline
+from birdsight.simulation.detection import sightings_of
+from birdsight.simulation.faults import DETECTORS
 from birdsight.simulation.presets import PRESETS, hall
 from birdsight.simulation.stage import Recorder, Stage
 
@@ -60,7 +59,7 @@ def simulate(
         stage = replace(stage, recorders=(*stage.recorders[:-1], _knocked(staging, stage)))
     times_s = [r.camera.reference_time(r.own_times_s(stage.duration_s)) for r in stage.recorders]
     crowd = Crowd.on(stage, min(times[0] for times in times_s), max(times[-1] for times in times_s), walking)
-    sightings = _sightings(erring, stage, crowd, DETECTORS[detector or drawn], joints)
+    sightings = sightings_of(erring, stage, crowd, DETECTORS[detector or drawn], joints)
     rig = Rig(tuple(recorder.camera for recorder in stage.recorders))
     return Scene(rig, _truth(stage, crowd, times_s[0][:: stage.truth_every]), sightings, stage, crowd, seed)
 
@@ -102,34 +101,3 @@ def _truth(stage: Stage, crowd: Crowd, times_s: Array) -> Tracks:
     tracks = Tracks(times_s[figures.instant], figures.person, figures.xy_m, heading_deg, figures.speed_m_s)
     tracks = tracks[np.lexsort((tracks.id, tracks.time_s))]
     return tracks[((tracks.xy_m >= stage.area_m[:2]) & (tracks.xy_m <= stage.area_m[2:])).all(axis=1)]
-
-
-def _sightings(rng: Generator, stage: Stage, crowd: Crowd, detector: Detector, joints: bool) -> Sightings:
-    own_times_s = [recorder.own_times_s(stage.duration_s) for recorder in stage.recorders]
-    parts, first_frame = [], 0
-    for recorder, own_s in zip(stage.recorders, own_times_s, strict=True):
-        for start_s, end_s, pose in recorder.camera.stays():
-            camera, times_s = replace(recorder.camera, world_from_camera=pose), recorder.camera.reference_time(own_s)
-            times_s = times_s[(times_s >= start_s) & (times_s < end_s)]
-            outlines = outline(camera, crowd, stage.walls_m, times_s)
-            found = [make(rng, detector, outlines, times_s, camera.image_size) for make in (people_boxes, false_boxes)]
-            frame, boxes, score, source = (
-                np.concatenate([getattr(part, name) for part in found])
-                for name in ("frame", "boxes", "score", "source")
-            )
-            boxes = np.clip(boxes, 0, np.tile(camera.image_size, 2))
-            rows = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] >= 3).all(axis=1) & (score >= detector.lowest_score))
-            rows = rows[np.argsort(frame[rows] + rng.random(len(rows)))]  # the order within a frame must tell nothing
-            part = {"frame": first_frame + frame[rows], "boxes": boxes[rows].round(2), "score": score[rows].round(4)}
-            part["person_id"] = np.append(outlines.figures.person, NOBODY)[source[rows]]
-            if joints:
-                part["joints"] = noisy_joints(rng.spawn(1)[0], camera, outlines, times_s)[source[rows]]
-            parts.append(part)
-            first_frame += len(times_s)
-    return Sightings(
-        cameras=tuple(recorder.camera.name for recorder in stage.recorders),
-        image_sizes=np.array([recorder.camera.image_size for recorder in stage.recorders]),
-        frame_camera=np.repeat(np.arange(len(own_times_s)), [len(times) for times in own_times_s]),
-        frame_time_s=np.concatenate(own_times_s),
-        **{name: np.concatenate([part[name] for part in parts]) for name in parts[0]},
-    )

@@ -1,6 +1,7 @@
 """What a preset decides: the place, its cameras and how people behave there."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -32,6 +33,14 @@ class Recorder:
     def own_times_s(self, duration_s: float) -> Array:
         count = max(int(np.ceil((duration_s + self.early_s) * self.rate_hz - 1e-9)), 1)
         return np.round(self.phase_s + np.arange(count) / self.rate_hz, 4)
+
+    def takes(self, duration_s: float) -> Iterator[tuple[Camera, Array, Array]]:
+        """The camera at each of its poses, with its frames' times there on the scene's clock and on its own."""
+        own_s = self.own_times_s(duration_s)
+        times_s = self.camera.reference_time(own_s)
+        for start_s, end_s, pose in self.camera.stays():
+            frames = (times_s >= start_s) & (times_s < end_s)
+            yield replace(self.camera, world_from_camera=pose), times_s[frames], own_s[frames]
 
 
 @dataclass(frozen=True, eq=False)
