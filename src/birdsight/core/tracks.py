@@ -20,3 +20,8 @@ class Tracks:
 
     def __getitem__(self, rows: Array | slice) -> "Tracks":
         return Tracks(self.time_s[rows], self.id[rows], self.xy_m[rows], self.heading_deg[rows], self.speed_m_s[rows])
+
+    def inside(self, area_m: tuple[float, float, float, float]) -> "Tracks":
+        """The rows within the rectangle x0, y0, x1, y1."""
+        x, y = self.xy_m.T
+        return self[(x >= area_m[0]) & (y >= area_m[1]) & (x <= area_m[2]) & (y <= area_m[3])]

@@ -85,7 +85,9 @@ class Boxes:
 
 def lasting_noise(rng: Generator, who: Array, time_s: Array, columns: int) -> Array:
     """(N, columns) standard normal noise, of which most changes only slowly for each `who`."""
-    noise = rng.standard_normal((len(who), columns), np.float32) * (1 - sum(share for share, _ in LASTING)) ** 0.5
+    noise: Array = (
+        rng.standard_normal((len(who), columns), np.float32) * (1 - sum(share for share, _ in LASTING)) ** 0.5
+    )
     for share, lasts_s in LASTING:
         knots = rng.standard_normal((4093, columns), np.float32) * share**0.5
         position = time_s / lasts_s + who * 613.37

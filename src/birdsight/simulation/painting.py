@@ -20,7 +20,7 @@ Ball = tuple[complex, float]
 
 
 def paint_person(picture: Array, pixels: Array, radius_px: Array, bearing_rad: float, outfit: Outfit) -> None:
-    """`pixels` and `radius_px` are by body part. The camera lies at `bearing_rad` to the left of the person's heading."""
+    """`pixels` and `radius_px` are by body part. The camera lies `bearing_rad` to the left of where they face."""
     places, radii = (pixels @ (1, 1j)).tolist(), radius_px.tolist()
 
     def ball(part: str, size: float = 1.0, towards: str | None = None, share: float = 0.0) -> Ball:

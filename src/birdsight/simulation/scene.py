@@ -99,5 +99,4 @@ def _truth(stage: Stage, crowd: Crowd, times_s: Array) -> Tracks:
     figures = crowd.at(times_s)
     heading_deg = (np.degrees(figures.heading_rad) + 180) % 360 - 180
     tracks = Tracks(times_s[figures.instant], figures.person, figures.xy_m, heading_deg, figures.speed_m_s)
-    tracks = tracks[np.lexsort((tracks.id, tracks.time_s))]
-    return tracks[((tracks.xy_m >= stage.area_m[:2]) & (tracks.xy_m <= stage.area_m[2:])).all(axis=1)]
+    return tracks[np.lexsort((tracks.id, tracks.time_s))].inside(stage.area_m)

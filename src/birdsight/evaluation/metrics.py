@@ -1,0 +1,109 @@
+"""The field's metrics, in percent, by distance on the floor. Ids must be numbered from 0."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from birdsight.core import Array
+from birdsight.evaluation.instants import Instant, closest_pairs
+
+DETECTION_GATE_M = 0.5
+TRACKING_GATE_M = 1.0
+MOSTLY = 0.8
+# HOTA's similarity falls from 1 to 0 over this distance, so that its middle threshold is the tracking gate.
+UNRELATED_M = 2 * TRACKING_GATE_M
+HOTA_THRESHOLDS = np.arange(1, 20) / 20
+
+
+def detection(instants: Sequence[Instant]) -> dict[str, float]:
+    errors_m = np.concatenate([d[closest_pairs(d, DETECTION_GATE_M)] for d in map(Instant.distances_m, instants)])
+    labels, points = sum(len(at.true) for at in instants), sum(len(at.found) for at in instants)
+    missed, false = labels - len(errors_m), points - len(errors_m)
+    return {
+        "MODA": 100 * (1 - (missed + false) / labels),
+        "MODP": _closeness(errors_m, DETECTION_GATE_M),
+        "precision": 100 * len(errors_m) / max(points, 1),
+        "recall": 100 * len(errors_m) / labels,
+    }
+
+
+def clear_mot(instants: Sequence[Instant]) -> dict[str, float]:
+    """A person keeps the track that they last had for as long as it is within the gate."""
+    labels, points = _lengths(instants)
+    last_track, tracked = np.full(len(labels), -1), np.zeros(len(labels))
+    errors_m, switches = [], 0
+    for at in instants:
+        distances_m, before = at.distances_m(), last_track[at.true.id]
+        rows, columns = np.nonzero((before[:, None] == at.found.id) & (distances_m < TRACKING_GATE_M))
+        columns, first_claim = np.unique(columns, return_index=True)
+        rows = rows[first_claim]
+        open_m = distances_m.copy()
+        open_m[rows] = open_m[:, columns] = np.inf
+        new_rows, new_columns = closest_pairs(open_m, TRACKING_GATE_M)
+        switches += int(np.count_nonzero((before[new_rows] >= 0) & (before[new_rows] != at.found.id[new_columns])))
+        rows, columns = np.append(rows, new_rows), np.append(columns, new_columns)
+        last_track[at.true.id[rows]] = at.found.id[columns]
+        tracked[at.true.id[rows]] += 1
+        errors_m.append(distances_m[rows, columns])
+    missed, false = labels.sum() - tracked.sum(), points.sum() - tracked.sum()
+    tracked, lengths = tracked[labels > 0], labels[labels > 0]
+    return {
+        "MOTA": 100 * (1 - (missed + false + switches) / labels.sum()),
+        "MOTP": _closeness(np.concatenate(errors_m), TRACKING_GATE_M),
+        "id_switches": switches,
+        "MT": 100 * float(np.mean(tracked / lengths > MOSTLY)),
+        "ML": 100 * float(np.mean((lengths - tracked) / lengths > MOSTLY)),
+    }
+
+
+def idf1(instants: Sequence[Instant]) -> float:
+    labels, points = _lengths(instants)
+    together = np.zeros((len(labels), len(points)))
+    for at in instants:
+        rows, columns = np.nonzero(at.distances_m() < TRACKING_GATE_M)
+        together[at.true.id[rows], at.found.id[columns]] += 1
+    agreed = together[linear_sum_assignment(together, maximize=True)].sum()
+    return float(100 * 2 * agreed / (labels.sum() + points.sum()))
+
+
+def hota(instants: Sequence[Instant]) -> float:
+    """Higher order tracking accuracy: the geometric mean of detection and association, over 19 thresholds."""
+    labels, points = _lengths(instants)
+    shared = np.zeros((len(labels), len(points)))
+    for at in instants:
+        alike = _similarity(at)
+        rows, columns = np.nonzero(alike)
+        rivals = alike.sum(axis=1)[rows] + alike.sum(axis=0)[columns] - alike[rows, columns]
+        shared[at.true.id[rows], at.found.id[columns]] += alike[rows, columns] / rivals
+    alignment = shared / np.maximum(labels[:, None] + points - shared, 1)
+
+    matches = []
+    for at in instants:
+        alike = _similarity(at)
+        rows, columns = linear_sum_assignment(alike * alignment[np.ix_(at.true.id, at.found.id)], maximize=True)
+        matches.append((at.true.id[rows] * len(points) + at.found.id[columns], alike[rows, columns]))
+    pair, similarity = (np.concatenate(column) for column in zip(*matches, strict=True))
+
+    scores = []
+    for threshold in HOTA_THRESHOLDS:
+        pairs, hits = np.unique(pair[similarity >= threshold - 1e-12], return_counts=True)
+        person, track = np.divmod(pairs, len(points))
+        association = hits / (labels[person] + points[track] - hits)
+        scores.append(np.sqrt(hits @ association / (labels.sum() + points.sum() - hits.sum())))
+    return float(100 * np.mean(scores))
+
+
+def _similarity(at: Instant) -> Array:
+    similarity: Array = np.maximum(1 - at.distances_m() / UNRELATED_M, 0)
+    return similarity
+
+
+def _lengths(instants: Sequence[Instant]) -> tuple[Array, Array]:
+    """At how many instants each person is labelled, and each track is given."""
+    true, found = np.concatenate([at.true.id for at in instants]), np.concatenate([at.found.id for at in instants])
+    return np.bincount(true), np.bincount(found, minlength=1)
+
+
+def _closeness(errors_m: Array, gate_m: float) -> float:
+    return float(100 * (1 - errors_m.mean() / gate_m)) if len(errors_m) else 0.0

@@ -1,0 +1,97 @@
+"""How well a run found, followed and oriented the people."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from birdsight.core import Array, InputError, Rig, Tracks
+from birdsight.evaluation import metrics
+from birdsight.evaluation.alignment import fitted
+from birdsight.evaluation.instants import closest_pairs, places, side_by_side
+
+ALWAYS = (-np.inf, np.inf)
+WALKING_M_S = 0.5
+
+
+def score_tracks(
+    found: Tracks,
+    truth: Tracks,
+    *,
+    area_m: tuple[float, float, float, float] | None = None,
+    span_s: tuple[float, float] = ALWAYS,
+    positions: tuple[Array, Array] | None = None,
+    fit: tuple[Rig, Rig] | None = None,
+) -> dict[str, float]:
+    """The detection and tracking scores, over the labelled instants with `span_s[0] <= time < span_s[1]`.
+
+    Found people outside `area_m` are dropped. `positions` are denser labels (times, places) for the detection scores.
+    `fit` is the run's own rig and the true one, for a run that is not in the truth's frame.
+    """
+    found, truth = _numbered(found, "The result"), _within(_numbered(truth, "The truth"), span_s)
+    labels = truth if positions is None else _within(_anonymous(*positions), span_s)
+    if fit:
+        found = fitted(found, labels, truth, *fit)
+    detected, tracked = side_by_side(labels, found), side_by_side(truth, found)
+    if area_m is not None:
+        detected, tracked = (
+            [replace(at, found=at.found.inside(area_m)) for at in each] for each in (detected, tracked)
+        )
+    identity = {"IDF1": metrics.idf1(tracked), "HOTA": metrics.hota(tracked)}
+    return {
+        name: float(score)
+        for name, score in (metrics.detection(detected) | metrics.clear_mot(tracked) | identity).items()
+    }
+
+
+def score_headings(
+    found: Tracks, truth: Tracks, *, span_s: tuple[float, float] = ALWAYS, fit: tuple[Rig, Rig] | None = None
+) -> dict[str, float]:
+    """Errors of the people found within the detection gate. A truth with no headings gives its walking directions."""
+    found, truth = _numbered(found, "The result"), _numbered(truth, "The truth")
+    if np.isnan(truth.heading_deg).all():
+        truth = replace(truth, heading_deg=_walking_direction_deg(truth))
+    truth = _within(truth, span_s)
+    if fit:
+        found = fitted(found, truth, truth, *fit)
+    turns_deg = []
+    for at in side_by_side(truth, found):
+        rows, columns = closest_pairs(at.distances_m(), metrics.DETECTION_GATE_M)
+        turns_deg.append(at.found.heading_deg[columns] - at.true.heading_deg[rows])
+    errors_deg = np.abs((np.concatenate(turns_deg) + 180) % 360 - 180)
+    errors_deg = errors_deg[~np.isnan(errors_deg)]
+    scores = {"found_percent": 100 * len(errors_deg) / max(int(np.isfinite(truth.heading_deg).sum()), 1)}
+    if len(errors_deg):
+        scores |= {"mean_deg": float(errors_deg.mean()), "median_deg": float(np.median(errors_deg))}
+        scores |= {f"within_{limit}_deg": 100 * float(np.mean(errors_deg < limit)) for limit in (5, 10, 15)}
+    return scores
+
+
+def _numbered(tracks: Tracks, owner: str) -> Tracks:
+    """Sorted, with ids from 0."""
+    tracks = tracks[np.lexsort((tracks.id, tracks.time_s))]
+    twice = np.flatnonzero((np.diff(tracks.time_s) == 0) & (np.diff(tracks.id) == 0))
+    if len(twice):
+        raise InputError(f"{owner} gives id {tracks.id[twice[0]]} to two people at {tracks.time_s[twice[0]]:g} s.")
+    return replace(tracks, id=np.unique(tracks.id, return_inverse=True)[1])
+
+
+def _anonymous(time_s: Array, xy_m: Array) -> Tracks:
+    rows = np.argsort(time_s, kind="stable")
+    rows = rows[~np.isnan(xy_m[rows, 0])]
+    return Tracks(time_s[rows], rows, xy_m[rows], np.full(len(rows), np.nan), np.full(len(rows), np.nan))
+
+
+def _within(truth: Tracks, span_s: tuple[float, float]) -> Tracks:
+    truth = truth[(truth.time_s >= span_s[0]) & (truth.time_s < span_s[1])]
+    if not len(truth):
+        stretch = "" if span_s == ALWAYS else f" from {span_s[0]:g} s to {span_s[1]:g} s".replace("inf s", "its end")
+        raise InputError(f"The truth has nobody{stretch}, so there is nothing to score.")
+    return truth
+
+
+def _walking_direction_deg(truth: Tracks) -> Array:
+    """From a second before to a second after; NaN for those who stand, or are not labelled at both."""
+    keys = list(zip(truth.id.tolist(), np.round(truth.time_s * 1000).tolist(), strict=True))
+    place = dict(zip(keys, places(truth).tolist(), strict=True))
+    step_m = np.array([place.get((who, ms + 1000), np.nan) - place.get((who, ms - 1000), np.nan) for who, ms in keys])
+    return np.where(np.abs(step_m) > 2 * WALKING_M_S, np.angle(step_m, deg=True), np.nan)
