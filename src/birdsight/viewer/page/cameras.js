@@ -1,0 +1,65 @@
+// Each camera's verdict, as a card.
+
+const LONG_LIST = 8;
+
+// Where the camera stands at that time, or where it last stood if it is lost.
+function poseAt({ stays }, time_s) {
+  const stay = stays.findLast((each) => (each.start_s ?? -Infinity) <= time_s) ?? stays[0];
+  return { stay, lost: time_s < (stay.start_s ?? -Infinity) || time_s >= (stay.end_s ?? Infinity) };
+}
+
+const toneOf = (camera) => (camera.verdict.status === "not placed" ? "bad" : camera.moves.length ? "warn" : "good");
+
+function poseText({ place_m: [x, y, z], heading_deg, pitch_deg }) {
+  const tilt = `${fixed(Math.abs(pitch_deg), 0)}° ${pitch_deg < 0 ? "up" : "down"}`;
+  return `At (${fixed(x, 2)}, ${fixed(y, 2)}) m, ${fixed(z, 2)} m up\nFacing ${fixed(heading_deg, 0)}°, looking ${tilt}`;
+}
+
+function makeText({ image_size, lens, time_offset_s }) {
+  const field = lens && `${fixed(lens.field_deg, 0)}° ${lens.model === "fisheye" ? "fisheye" : "across"}`;
+  const clock = Math.abs(time_offset_s) >= 0.005 && `clock ${time_offset_s > 0 ? "+" : ""}${fixed(time_offset_s, 2)} s`;
+  return [image_size.join("×"), field, clock].filter(Boolean).join(" · ");
+}
+
+function cameraCard(camera, onPick) {
+  const { status, position_m, heading_deg, reason, advice } = camera.verdict;
+  const bounds = [position_m !== null && `±${fixed(position_m, 2)} m`, heading_deg !== null && `±${fixed(heading_deg, 1)}°`];
+  const label = [status[0].toUpperCase() + status.slice(1), ...bounds].filter(Boolean).join(" ");
+  const name = html(camera.stays.length ? "button" : "span", { class: "name" }, camera.name);
+  if (camera.stays.length) name.addEventListener("click", () => onPick(camera));
+  const moves = camera.moves.map(({ time_s, placed }) => `${placed ? "in a new pose" : "off the map"} from ${clockText(time_s)}`);
+  return html(
+    "li",
+    { class: `camera ${toneOf(camera)}` },
+    html("div", { class: "title" }, name, html("span", { class: "badge" }, label)),
+    reason && html("p", {}, sentence(reason)),
+    moves.length && html("p", {}, sentence(moves.join("; "))),
+    advice && html("p", { class: "advice" }, sentence(advice)),
+    html("p", { class: "note pose" }),
+    html("p", { class: "note" }, makeText(camera)),
+  );
+}
+
+class CameraList {
+  constructor(cameras, onPick) {
+    const urgency = (camera) => ["bad", "warn", "good"].indexOf(toneOf(camera));
+    const ordered = [...cameras].sort((a, b) => urgency(a) - urgency(b));
+    this.cards = new Map(ordered.map((camera) => [camera, cameraCard(camera, onPick)]));
+    byId("camera-list").append(...this.cards.values());
+    byId("camera-list").classList.toggle("long", cameras.length > LONG_LIST);
+    byId("cameras").hidden = !cameras.length;
+    if (cameras.some((camera) => camera.verdict.position_m !== null)) {
+      byId("bounds-note").textContent = "± is the 95 % bound on place and heading, with the map’s frame and scale aside.";
+    }
+  }
+
+  show(time_s, picked) {
+    for (const [camera, card] of this.cards) {
+      card.classList.toggle("picked", camera === picked);
+      if (!camera.stays.length) continue;
+      const { stay, lost } = poseAt(camera, time_s);
+      const [line, text] = [card.querySelector(".pose"), lost ? "No pose at this time" : poseText(stay)];
+      if (line.textContent !== text) line.textContent = text;
+    }
+  }
+}

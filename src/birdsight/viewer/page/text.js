@@ -1,0 +1,48 @@
+// Elements and wording. Strings only ever become text nodes, so no name can turn into markup.
+
+const byId = (id) => document.getElementById(id);
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.filter(Boolean));
+  return node;
+}
+const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  filled(document.createElementNS(byId("graph").namespaceURI, tag), attributes, children);
+
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const fixed = (value, digits) => Number(value.toFixed(digits)).toFixed(digits).replace("-", "−");
+const counted = (count, one, many) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+const listed = (names) => new Intl.ListFormat("en-GB").format(names);
+const shortened = (name, most) => ([...name].length > most ? `${[...name].slice(0, most - 1).join("")}…` : name);
+const sentence = (words) => words[0].toUpperCase() + words.slice(1) + (/[.!?]$/.test(words) ? "" : ".");
+
+const UNIX_TIME_S = 1e8; // no recording lasts this long, so later times are dates
+
+function clockText(time_s) {
+  const stamp = new Date(Math.round(Math.abs(time_s) * 10) * 100).toISOString().slice(11, 21);
+  if (time_s > UNIX_TIME_S) return stamp;
+  const hours = Math.floor((Math.abs(time_s) + 0.05) / 3600);
+  return (time_s < -0.05 ? "−" : "") + (hours ? hours + stamp.slice(2) : stamp.slice(3).replace(/^0/, ""));
+}
+
+function durationText(length_s) {
+  const seconds = Math.round(length_s);
+  const minutes = Math.floor(seconds / 60);
+  if (minutes >= 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return minutes ? `${minutes} min${seconds % 60 ? ` ${seconds % 60} s` : ""}` : `${seconds} s`;
+}
+
+// A few words for the scale bar, and the whole account.
+function scaleTexts({ source, length_m }) {
+  const length = length_m === null ? "" : ` of ${fixed(length_m, 2)}\u00a0m`;
+  if (source === "given rig") return ["", "Metres are those of the rig or the points that were given."];
+  if (source !== "assumed stature") return [`from a ${source}${length}`, `Metres come from the given ${source}${length}.`];
+  return [
+    `assuming a stature${length}`,
+    `Metres rest on an assumed typical stature${length}. If the people here are taller or shorter, every length is ` +
+      "off by the same share. One known length fixes that: their stature, a camera’s height, or the distance between " +
+      "two cameras.",
+  ];
+}

@@ -1,0 +1,90 @@
+// The tracks that packing.py wrote, and who is where at any time.
+
+async function unpacked(text) {
+  const letters = atob(text);
+  const bytes = new Uint8Array(letters.length);
+  for (let i = 0; i < bytes.length; i++) bytes[i] = letters.charCodeAt(i);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const planes = new Uint8Array(await new Response(stream).arrayBuffer());
+  const count = planes.length / 4;
+  const values = new Int32Array(count);
+  for (let i = 0, value = 0; i < count; i++) {
+    const step = planes[i] | (planes[count + i] << 8) | (planes[2 * count + i] << 16) | (planes[3 * count + i] << 24);
+    values[i] = value = (value + ((step >>> 1) ^ -(step & 1))) | 0;
+  }
+  return values;
+}
+
+class Tracks {
+  static async from({ columns, ...about }) {
+    const entries = Object.entries(columns).map(async ([name, text]) => [name, await unpacked(text)]);
+    return new Tracks(about, Object.fromEntries(await Promise.all(entries)));
+  }
+
+  constructor(about, columns) {
+    Object.assign(this, about, { columns });
+    this.pieces = Array.from(columns.first, (first, index) => {
+      const last = (columns.first[index + 1] ?? columns.time.length) - 1;
+      const margin_s = Math.min(this.step_s, 1) / 2 + this.units.time_s;
+      const [from_s, to_s] = [this.time(first) - margin_s, this.time(last) + margin_s];
+      return { person: columns.person[index], first, last, from_s, to_s };
+    });
+  }
+
+  time(row) {
+    return this.start_s + this.columns.time[row] * this.units.time_s;
+  }
+
+  place(row) {
+    const [x, y] = this.origin_m;
+    return [x + this.columns.x[row] * this.units.place_m, y + this.columns.y[row] * this.units.place_m];
+  }
+
+  // The piece's last row at or before that time, or else its first.
+  rowAt({ first, last }, time_s) {
+    while (first < last) {
+      const middle = (first + last + 1) >> 1;
+      if (this.time(middle) <= time_s) first = middle;
+      else last = middle - 1;
+    }
+    return first;
+  }
+
+  at(time_s) {
+    const present = this.pieces.filter((piece) => piece.from_s <= time_s && time_s <= piece.to_s);
+    return present.map((piece) => {
+      const row = this.rowAt(piece, time_s);
+      const next = Math.min(row + 1, piece.last);
+      const share = clamp((time_s - this.time(row)) / (this.time(next) - this.time(row) || 1), 0, 1);
+      const [early, late] = [this.place(row), this.place(next)];
+      const speed = this.columns.speed[share < 0.5 ? row : next];
+      return {
+        piece,
+        row,
+        person: piece.person,
+        id: this.ids[piece.person],
+        place: early.map((value, axis) => value + share * (late[axis] - value)),
+        heading_deg: this.heading(row, next, share),
+        speed_m_s: speed < 0 ? null : speed * this.units.speed_m_s,
+      };
+    });
+  }
+
+  heading(row, next, share) {
+    const [early, late] = [row, next].map((index) => this.columns.heading[index] * this.units.heading_deg);
+    if (early >= 0 && late >= 0) return early + share * (((late - early + 540) % 360) - 180);
+    const nearest = share < 0.5 ? early : late;
+    return nearest < 0 ? null : nearest;
+  }
+
+  // The mean number of people in each of so many equal stretches.
+  crowd(stretches) {
+    const counts = new Array(stretches).fill(0);
+    const position = (time_s) => clamp((time_s - this.start_s) / (this.end_s - this.start_s || 1), 0, 1) * stretches;
+    for (const piece of this.pieces) {
+      const [from, to] = [position(piece.from_s), position(piece.to_s)];
+      for (let i = Math.floor(from); i < to; i++) counts[i] += Math.min(i + 1, to) - Math.max(i, from);
+    }
+    return counts;
+  }
+}
