@@ -103,3 +103,12 @@ def rough_ray(view: View, u: float, v: float) -> tuple[float, float, float]:
         (r[1, 0] * a + r[1, 1] * b + r[1, 2] * c) / length,
         (r[2, 0] * a + r[2, 1] * b + r[2, 2] * c) / length,
     )
+
+
+@njit(cache=True)
+def rough_rays(view: Array, pixels: Array) -> Array:
+    """(N, 2) → (N, 3), through a (1,) array of VIEW."""
+    rays = np.empty((len(pixels), 3))
+    for row in range(len(pixels)):
+        rays[row, 0], rays[row, 1], rays[row, 2] = rough_ray(view[0], pixels[row, 0], pixels[row, 1])
+    return rays

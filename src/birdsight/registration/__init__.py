@@ -1,0 +1,6 @@
+"""Sightings → Rig: each camera's lens, place and clock, and a verdict on it."""
+
+from birdsight.registration.calibration import calibrate
+from birdsight.registration.scale import KnownLength
+
+__all__ = ["KnownLength", "calibrate"]

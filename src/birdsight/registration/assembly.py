@@ -1,0 +1,176 @@
+"""Puts what was found into a Rig: in the map's frame and metres, on the reference camera's clock, with verdicts."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from birdsight.core import Array, Camera, Move, Rig, Scale, Sightings, Verdict
+from birdsight.core.poses import ahead, moved_pose
+from birdsight.registration import estimate as unknown
+from birdsight.registration.estimate import Estimate
+from birdsight.registration.lens_choice import standard_lens
+from birdsight.registration.scale import KnownLength, rescaling
+from birdsight.registration.settling import Settled
+from birdsight.registration.verdicts import Refusal
+
+ALONE_DEPTH_ERROR = 0.5  # one view tells its focal length, and so all distances ahead of it, only from people's pace
+SAME_POSE_M, SAME_POSE_DEG = 0.3, 1.0
+
+
+@dataclass(eq=False)
+class Findings:
+    sightings: Sightings
+    given: Rig | None
+    given_scale: float  # from the world of the fits to that of the given rig
+    refused: dict[str, Refusal]  # for any camera that `settled` does not have
+    settled: Settled = field(default_factory=lambda: Settled([]))
+    moved: list[Estimate] = field(default_factory=list)
+    groups: list[tuple[str, ...]] = field(default_factory=list)
+
+
+def assemble(findings: Findings, known: KnownLength | None) -> Rig:
+    told = {camera.name: camera for camera in (findings.given.cameras if findings.given else ())}
+    found = {estimate.name: estimate for estimate in findings.settled.estimates}
+    turn, shift_m, scale = _frame(findings, found, known)
+    cameras = []
+    for name, (width, height) in zip(findings.sightings.cameras, findings.sightings.image_sizes.tolist(), strict=True):
+        camera = told.get(name, Camera(name, (width, height)))
+        if name in found:
+            camera = _placed(camera, found[name], findings, turn, shift_m)
+        elif camera.stays() and findings.refused.get(name, Refusal.NOBODY) == Refusal.NOBODY:
+            camera = replace(camera, verdict=_kept_verdict(camera))
+        else:
+            group = next((tuple(n for n in group if n not in found) for group in findings.groups if name in group), ())
+            refusal = Refusal.OTHER_GROUP if len(group) > 1 else findings.refused.get(name, Refusal.SHARES_NOBODY)
+            camera = replace(
+                camera, world_from_camera=None, moves=(), verdict=refusal.verdict(group if len(group) > 1 else ())
+            )
+        cameras.append(camera)
+    links = sorted(
+        (link for link in findings.settled.links if set(link.cameras) <= set(found)), key=lambda link: link.cameras
+    )
+    return _on_reference_clock(Rig(tuple(cameras), tuple(links), scale))
+
+
+def _frame(findings: Findings, found: dict[str, Estimate], known: KnownLength | None) -> tuple[complex, complex, Scale]:
+    given = [
+        camera
+        for camera in (findings.given.cameras if findings.given else ())
+        if camera.name in findings.sightings.cameras
+    ]
+    if findings.given and any(camera.stays() for camera in given):
+        return findings.given_scale, 0j, findings.given.scale
+    first_poses = {name: _stays(estimate, findings)[0].pose for name, estimate in found.items()}
+    factor, scale = rescaling(known, {name: pose[:3, 3] for name, pose in first_poses.items()})
+    if any(not estimate.free[unknown.Z] for estimate in found.values()):
+        factor, scale = findings.given_scale, Scale("given rig")
+    if not found:
+        return 1, 0j, scale
+    pose = first_poses[min(found)]
+    turn = 1j * factor / ahead(pose)
+    return turn, -turn * complex(*pose[:2, 3]), scale
+
+
+def _stays(estimate: Estimate, findings: Findings) -> list[Estimate]:
+    stays = [estimate, *(each for each in findings.moved if each.name == estimate.name and len(each.trails))]
+    return sorted(stays, key=lambda each: each.trails.frame_time_s[0])
+
+
+def _placed(camera: Camera, estimate: Estimate, findings: Findings, turn: complex, shift_m: complex) -> Camera:
+    kept = not estimate.free[unknown.X]
+    offset_s = estimate.offset_s - estimate.drift * estimate.trails.middle_s
+    if (
+        not kept
+        or abs(
+            offset_s
+            + estimate.drift * estimate.trails.middle_s
+            - camera.reference_time(np.array(estimate.trails.middle_s))
+            + estimate.trails.middle_s
+        )
+        > 1e-3
+    ):
+        camera = replace(camera, time_offset_s=float(offset_s), clock_drift_ppm=float(1e6 * estimate.drift))
+    if kept:
+        verdict = _kept_verdict(camera)
+    else:
+        verdict = _found_verdict(estimate, findings.settled, abs(turn))
+        if camera.stays():
+            verdict = replace(verdict, reason="no longer agreed with the given rig, and was placed again")
+        lens = camera.lens or standard_lens(estimate.view[0])
+        camera = replace(
+            camera, lens=lens, world_from_camera=moved_pose(estimate.pose, turn, shift_m), moves=(), mount=None
+        )
+    if not camera.moves and any(piece.name == camera.name for piece in findings.settled.pieces):
+        camera = _with_moves(camera, estimate, findings, turn, shift_m)
+        if camera.moves:
+            lost = camera.world_from_camera is None or camera.moves[-1].world_from_camera is None
+            reason = "moved during the recording" + (
+                ", and is left out where it could not be placed" if lost else ", and was placed again"
+            )
+            verdict = replace(verdict, reason=reason, advice="fix it more firmly")
+    return replace(camera, verdict=verdict)
+
+
+def _with_moves(camera: Camera, main: Estimate, findings: Findings, turn: complex, shift_m: complex) -> Camera:
+    frames_s = findings.sightings.frame_time_s[
+        findings.sightings.frame_camera == findings.sightings.cameras.index(camera.name)
+    ]
+    stays, moves = _stays(main, findings), []
+    unmoved = [_same_pose(stay.pose, main.pose) for stay in stays]
+    for stay, same in zip(stays, unmoved, strict=True):
+        start_s, end_s = stay.trails.frame_time_s[[0, -1]]
+        pose = camera.world_from_camera if same else moved_pose(stay.pose, turn, shift_m)
+        moves.append(Move(float(camera.reference_time(start_s)), pose))
+        if end_s < frames_s[-1] - stay.trails.longest_gap_s:
+            moves.append(Move(float(camera.reference_time(frames_s[frames_s > end_s][0])), None))
+    from_start = stays[0].trails.frame_time_s[0] <= frames_s[0] + main.trails.longest_gap_s
+    if from_start and all(unmoved) and len(stays) > sum(piece.name == camera.name for piece in findings.settled.pieces):
+        return camera  # a false alarm
+    if from_start:
+        return replace(camera, world_from_camera=moves[0].world_from_camera, moves=tuple(moves[1:]))
+    # The pose that stands for the camera must be a real one, so the unplaced start is a move of its own.
+    lost = Move(float(camera.reference_time(frames_s[0])), None)
+    return replace(camera, world_from_camera=moves[0].world_from_camera, moves=(lost, *moves))
+
+
+def _same_pose(first: Array, second: Array) -> bool:
+    cosine = (np.trace(first[:3, :3].T @ second[:3, :3]) - 1) / 2
+    return bool(
+        cosine > np.cos(np.radians(SAME_POSE_DEG)) and np.linalg.norm(first[:3, 3] - second[:3, 3]) < SAME_POSE_M
+    )
+
+
+def _kept_verdict(camera: Camera) -> Verdict:
+    return camera.verdict if camera.verdict and camera.verdict.status != "not placed" else Verdict("given")
+
+
+def _found_verdict(estimate: Estimate, settled: Settled, factor: float) -> Verdict:
+    if bounds := settled.bounds.get(estimate.name):
+        return Verdict("placed", round(factor * bounds.position_m, 3), round(bounds.heading_deg, 2))
+    if not estimate.free[unknown.LOG_FOCAL]:
+        return Verdict("placed", reason="placed from its own view alone")
+    range_m = np.median(abs(settled.plans[0].place - complex(*estimate.pose[:2, 3])))
+    return Verdict(
+        "placed",
+        position_m=round(float(factor * ALONE_DEPTH_ERROR * range_m), 1),
+        reason="placed from its own view alone, so distances ahead of it are rough",
+        advice="add a camera that sees the same people, or give its lens",
+    )
+
+
+def _on_reference_clock(rig: Rig) -> Rig:
+    if not rig.placed or not (rig.reference.time_offset_s or rig.reference.clock_drift_ppm):
+        return rig
+    offset_s, rate = rig.reference.time_offset_s, 1 + rig.reference.clock_drift_ppm * 1e-6
+    cameras = [
+        replace(
+            camera,
+            time_offset_s=(camera.time_offset_s - offset_s) / rate,
+            clock_drift_ppm=(camera.clock_drift_ppm - rig.reference.clock_drift_ppm) / rate,
+            moves=tuple(replace(move, time_s=(move.time_s - offset_s) / rate) for move in camera.moves),
+        )
+        if camera.placed
+        else camera
+        for camera in rig.cameras
+    ]
+    return replace(rig, cameras=tuple(cameras))

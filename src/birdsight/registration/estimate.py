@@ -1,0 +1,134 @@
+"""What is believed of one camera while it is being fitted."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from birdsight.association.views import FOOT_RADIUS_M, GIRTH, UNIFIED, make_view, rough_rays
+from birdsight.core import Array, Camera, Lens
+from birdsight.core.poses import moved_pose, pose_from_angles
+from birdsight.registration.trails import Trails
+
+# A camera's unknowns. It turns about the world's axes, so that a known mount fixes two of the three turns.
+TILT_X, TILT_Y, HEADING, X, Y, Z, LOG_FOCAL, BEND, CENTRE_X, CENTRE_Y, OFFSET, DRIFT, FOOT_RADIUS, BOX_GIRTH = range(14)
+UNKNOWNS = 14
+MOUNT = [TILT_X, TILT_Y, Z]
+PLACE = [HEADING, X, Y]
+LENS = [LOG_FOCAL, BEND, CENTRE_X, CENTRE_Y]
+CLOCK = [OFFSET, DRIFT]
+BOX_SHAPE = [FOOT_RADIUS, BOX_GIRTH]  # the detector's habits, which would otherwise move the camera
+
+BEND_RANGE = (-0.1, 0.8)
+USUAL_FOCAL = 0.85  # as a share of the picture's longer side
+PRIOR_SPREAD = np.full(UNKNOWNS, np.inf)
+PRIOR_SPREAD[LENS] = 0.55, 0.2, 0.015, 0.025  # the centre as a share of the picture's longer side
+PRIOR_SPREAD[CLOCK] = 5.0, 1e-4
+PRIOR_SPREAD[BOX_SHAPE] = 0.1, 0.04
+ROLL_SPREAD = 0.15  # in radians: few cameras hang crooked, and people on one line cannot tell
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    trails: Trails
+    view: Array  # (1,) VIEW
+    free: Array  # (UNKNOWNS,) False for what the user gave
+    offset_s: float = 0.0  # at the middle of the recording, which keeps it apart from the drift
+    drift: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.trails.name
+
+    @property
+    def pose(self) -> Array:
+        pose = np.eye(4)
+        pose[:3, :3], pose[:3, 3] = self.view["rotation"][0], self.view["position_m"][0]
+        return pose
+
+    @property
+    def long_side(self) -> int:
+        return max(self.trails.image_size)
+
+    def common_time(self, own_s: Array) -> Array:
+        return own_s + self.offset_s + self.drift * (own_s - self.trails.middle_s)
+
+    def own_time(self, common_s: Array) -> Array:
+        shifted = common_s - self.offset_s
+        return shifted - self.drift / (1 + self.drift) * (shifted - self.trails.middle_s)
+
+    def rays(self, pixels: Array) -> Array:
+        """(..., 2) → (..., 3) in the world; NaN stays NaN."""
+        rays = np.full((*pixels.shape[:-1], 3), np.nan)
+        known = ~np.isnan(pixels[..., 0])
+        rays[known] = rough_rays(self.view, pixels[known])
+        return rays
+
+    def during(self, trails: Trails) -> "Estimate":
+        """The same camera and clock, in another part of its recording."""
+        return replace(
+            self, trails=trails, offset_s=self.offset_s + self.drift * (trails.middle_s - self.trails.middle_s)
+        )
+
+    def fixing(self, unknowns: list[int]) -> "Estimate":
+        free = self.free.copy()
+        free[unknowns] = False
+        return replace(self, free=free)
+
+    def posed(self, world_from_camera: Array) -> "Estimate":
+        view = self.view.copy()
+        view["rotation"], view["position_m"] = world_from_camera[:3, :3], world_from_camera[:3, 3]
+        return replace(self, view=view)
+
+    def moved(self, turn: complex, shift_m: complex) -> "Estimate":
+        return self.posed(moved_pose(self.pose, turn, shift_m))
+
+    def stepped(self, step: Array) -> "Estimate":
+        view = self.view.copy()
+        view["rotation"] = Rotation.from_rotvec(step[:3]).as_matrix() @ view["rotation"][0]
+        view["position_m"] += step[X : Z + 1]
+        view["foot_radius_m"] = np.clip(view["foot_radius_m"] + step[FOOT_RADIUS], 0.01, 0.5)
+        view["girth"] = np.clip(view["girth"] + step[BOX_GIRTH], 0.06, 0.3)
+        if self.free[LENS].any():
+            view["cx"] += step[CENTRE_X] * self.long_side
+            view["cy"] += step[CENTRE_Y] * self.long_side
+            bend_lens(view, view["fx"][0] * np.exp(step[LOG_FOCAL]), view["bend"][0] + step[BEND])
+        return replace(self, view=view, offset_s=self.offset_s + step[OFFSET], drift=self.drift + step[DRIFT])
+
+    def prior(self) -> tuple[Array, Array]:
+        """(UNKNOWNS + 1,) how far the camera is from a usual one, in standard deviations, and the slopes of that."""
+        view, (width, height) = self.view[0], self.trails.image_size
+        focal = view["fx"] / self.long_side
+        excess = np.zeros(UNKNOWNS)
+        excess[LOG_FOCAL], excess[BEND] = np.log(focal / USUAL_FOCAL), view["bend"] - usual_bend(focal)
+        excess[[CENTRE_X, CENTRE_Y]] = np.array([view["cx"] - width / 2, view["cy"] - height / 2]) / self.long_side
+        excess[DRIFT] = self.drift
+        excess[BOX_SHAPE] = view["foot_radius_m"] - FOOT_RADIUS_M, view["girth"] - GIRTH
+        slopes = np.vstack([np.diag(1 / PRIOR_SPREAD), np.zeros(UNKNOWNS)])
+        right = view["rotation"][:, 0]
+        slopes[-1, [TILT_X, TILT_Y]] = right[1] / ROLL_SPREAD, -right[0] / ROLL_SPREAD
+        return np.append(excess / PRIOR_SPREAD, right[2] / ROLL_SPREAD), slopes
+
+
+def first_estimate(trails: Trails, given: Camera | None) -> Estimate:
+    """At the origin, looking along +y, with whatever is given fixed."""
+    lens = given.lens if given else None
+    mount = given.mount if given else None
+    pose = pose_from_angles((0, 0, mount.height_m), 90, mount.pitch_deg, mount.roll_deg) if mount else np.eye(4)
+    view = make_view(lens or Lens.ideal(trails.image_size, max(trails.image_size)), trails.image_size, pose)
+    fixed = (LENS if lens else []) + (MOUNT if mount else [])
+    return Estimate(trails, view, np.ones(UNKNOWNS, bool)).fixing(fixed)
+
+
+def usual_bend(focal: float) -> float:
+    """Wide lenses bend more. `focal` is a share of the picture's longer side."""
+    return float(np.interp(focal, [0.35, 0.8], [0.55, 0.15]))
+
+
+def bend_lens(view: Array, focal_px: float, bend: float) -> None:
+    """Gives a view a UNIFIED lens."""
+    bend = min(max(bend, BEND_RANGE[0]), BEND_RANGE[1])
+    view["model"], view["fx"], view["fy"], view["bend"] = UNIFIED, focal_px, focal_px, bend
+    # Short of where the lens's depth reaches zero, or its radius stops growing.
+    widest = 0.93 * np.arccos(-min(bend / (1 - bend), (1 - bend) / max(bend, 1e-9)))
+    view["widest_rad"], view["widest_cot"] = widest, 1 / np.tan(widest)

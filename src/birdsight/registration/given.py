@@ -1,0 +1,138 @@
+"""What the user knows of the cameras: checked against the people, and kept where it holds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from birdsight.association.body import BORDER
+from birdsight.core import ASSUMED_STATURE_M, Array, Camera, InputError
+from birdsight.core.poses import ahead, fit_similarity, moved_pose, pose_from_angles
+from birdsight.registration import estimate as unknown
+from birdsight.registration.estimate import Estimate, first_estimate
+from birdsight.registration.evidence import Agreement, agreements
+from birdsight.registration.pairing import BOXES
+from birdsight.registration.plan import Plan
+from birdsight.registration.refinement import shared_plans
+from birdsight.registration.trails import Trails
+
+UNITS = {"feet": 3.281, "decimetres": 10.0, "inches": 39.37, "centimetres": 100.0, "millimetres": 1000.0}
+WRONG_UNIT = 2.2  # people who come out this many times too tall or too short
+SLIGHTLY_OFF = (0.75, 1.35)  # a scale that is off by no more than this is the user's to choose
+TALLEST_MAST_M = 60.0
+FEWEST_BOXES = 20
+DOUBTFUL_SHARE = 0.3  # a given camera that agrees on fewer people is placed afresh, to see if that does better
+ENOUGH_CHANCES = 25.0
+
+
+def stature_scale(cameras: Sequence[Camera], trails: Mapping[str, Trails]) -> float:
+    """How many times their assumed stature the given heights make people. Refuses other units and a mirrored world."""
+    posed = [camera for camera in map(_with_any_pose, cameras) if camera.world_from_camera is not None]
+    heights = np.array([camera.world_from_camera[2, 3] for camera in posed])  # type: ignore[index]
+    if len(posed) and np.median(heights) < 0:
+        raise InputError(
+            "The given rig puts its cameras under the floor: its world is left-handed, or its z axis points down. "
+            "The world must be right-handed, with z up and the floor at z = 0."
+        )
+    ratios = np.array([_stature_ratio(camera, trails[camera.name]) for camera in posed if camera.name in trails])
+    ratios = ratios[np.isfinite(ratios)]
+    ratio = float(np.median(ratios)) if len(ratios) else 1.0
+    unanimous = len(ratios) > 1 and (abs(np.log(ratios / ratio)) < 0.4).mean() > 0.6
+    too_high = len(posed) and np.median(heights) > TALLEST_MAST_M and not (len(ratios) and ratio < WRONG_UNIT)
+    if too_high or (unanimous and not 1 / WRONG_UNIT < ratio < WRONG_UNIT):
+        ratio = ratio if len(ratios) else float(np.median(heights)) / 2.5
+        unit = min(UNITS, key=lambda name: abs(np.log(UNITS[name] / ratio)))
+        seems = f"seems to be in {unit}" if abs(np.log(UNITS[unit] / ratio)) < 0.45 else "is not in metres"
+        raise InputError(
+            f"The given rig {seems}: its cameras are {np.median(heights):.4g} above the floor, which makes people about "
+            f"{ratio * ASSUMED_STATURE_M:.3g} tall. Give its positions in metres."
+        )
+    return float(np.clip(ratio, *SLIGHTLY_OFF))
+
+
+def rescaled(camera: Camera, factor: float) -> Camera:
+    """With all its lengths multiplied."""
+
+    def scaled(pose: Array | None) -> Array | None:
+        return None if pose is None else moved_pose(pose, factor, 0j)
+
+    return replace(
+        camera,
+        world_from_camera=scaled(camera.world_from_camera),
+        mount=camera.mount and replace(camera.mount, height_m=factor * camera.mount.height_m),
+        moves=tuple(replace(move, world_from_camera=scaled(move.world_from_camera)) for move in camera.moves),
+    )
+
+
+def as_given(camera: Camera, trails: Trails) -> Estimate:
+    """A placed camera, in the stay that has the most of its boxes."""
+    time_s = camera.reference_time(trails.time_s)
+    start_s, end_s, pose = max(
+        camera.stays(), key=lambda stay: np.count_nonzero((time_s >= stay[0]) & (time_s < stay[1]))
+    )
+    drift = camera.clock_drift_ppm * 1e-6
+    stay = trails.between(*((np.array([start_s, end_s]) - camera.time_offset_s) / (1 + drift)))
+    estimate = first_estimate(stay if len(stay) else trails, camera).posed(pose).fixing(unknown.MOUNT + unknown.PLACE)
+    return replace(estimate, offset_s=camera.time_offset_s + drift * estimate.trails.middle_s, drift=drift)
+
+
+def sort_out(given: Sequence[Estimate]) -> tuple[list[Plan], dict[str, Agreement]]:
+    """The given cameras that agree with each other, and those that do not. The worst goes first."""
+    plans, doubted = shared_plans(given, BOXES) if given else [], {}
+    while True:
+        found = agreements(plans)
+        chances = [each.chances(each.walking) for each in found]
+        bad = [k for k, each in enumerate(found) if chances[k] > ENOUGH_CHANCES and each.walking_share < DOUBTFUL_SHARE]
+        # A camera that has no instant or place in common with the rest may have another clock.
+        bad = bad or [
+            k for k in range(1, len(plans)) if chances[k] <= ENOUGH_CHANCES and plans[k].estimate.trails.walks
+        ]
+        if not bad:
+            return plans, doubted
+        worst = min(bad, key=lambda k: (found[k].walking_share, -_misfit(plans[k])))
+        doubted[plans.pop(worst).estimate.name] = found[worst]
+
+
+def refuse_mirrored(given: Mapping[str, Estimate], found: Sequence[Estimate]) -> None:
+    """A left-handed world whose rotations were patched up shows only in the layout."""
+    pairs = [(given[each.name].pose, each.pose) for each in found if each.name in given]
+    if len(pairs) < 3:
+        return
+    theirs, ours = (np.array([complex(*pair[side][:2, 3]) for pair in pairs]) for side in (0, 1))
+    errors = []
+    for layout in (theirs, theirs.conj()):
+        turn, shift_m = fit_similarity(layout, ours)
+        errors.append(abs(turn * layout + shift_m - ours).mean())
+    headings = np.array([ahead(theirs).conjugate() * turn / ahead(ours) for theirs, ours in pairs])
+    if errors[1] < 0.2 * errors[0] and errors[0] > 1 and abs(np.angle(headings)).max() < 0.3:
+        raise InputError(
+            "The given rig is a mirror image of where the cameras stand: its world is left-handed. "
+            "Negate y in every camera's position and direction."
+        )
+
+
+def _misfit(plan: Plan) -> float:
+    return float(abs(np.median(plan.stature_m) - ASSUMED_STATURE_M)) if len(plan) else np.inf
+
+
+def _with_any_pose(camera: Camera) -> Camera:
+    if camera.world_from_camera is not None or camera.mount is None:
+        return camera
+    mount = camera.mount
+    return replace(
+        camera, world_from_camera=pose_from_angles((0, 0, mount.height_m), 90, mount.pitch_deg, mount.roll_deg)
+    )
+
+
+def _stature_ratio(camera: Camera, trails: Trails) -> float:
+    boxes, size = trails.boxes[:: 1 + len(trails) // 500], np.array(trails.image_size)
+    boxes = boxes[(boxes[:, :2] > BORDER * size).all(axis=1) & (boxes[:, 2:] < (1 - BORDER) * size).all(axis=1)]
+    if camera.lens is None or camera.world_from_camera is None:
+        return np.nan
+    ends = np.stack([np.column_stack([boxes[:, ::2].mean(axis=1), boxes[:, edge]]) for edge in (1, 3)])
+    rays = camera.lens.rays(ends) @ camera.world_from_camera[:3, :3].T
+    head, feet = rays[..., 2] / (np.hypot(rays[..., 0], rays[..., 1]) + 1e-9)
+    usable = (feet < -0.01) & (head > feet)
+    if usable.sum() < max(FEWEST_BOXES, len(boxes) / 2):
+        return np.nan
+    return float(np.median(1 - head[usable] / feet[usable]) * camera.world_from_camera[2, 3] / ASSUMED_STATURE_M)

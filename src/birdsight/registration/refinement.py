@@ -1,0 +1,59 @@
+"""Association and bundle adjustment in turn, under a gate that shrinks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from birdsight.core import Array
+from birdsight.registration import estimate as unknown
+from birdsight.registration.adjustment import Fit, adjust
+from birdsight.registration.estimate import UNKNOWNS, Estimate
+from birdsight.registration.matching import match, overlapping, people
+from birdsight.registration.observations import Observations
+from birdsight.registration.plan import Instants, Plan
+
+LONE_WEIGHT = (
+    0.05  # a box that no other camera confirms may be anything, but steadies the lens where views do not overlap
+)
+
+
+def anchored(estimates: Sequence[Estimate]) -> Array:
+    """(C, UNKNOWNS) all free but the frame and the clock, which the first camera holds unless given ones do."""
+    free = np.ones((len(estimates), UNKNOWNS), bool)
+    free[0, unknown.CLOCK] = False
+    free[0, unknown.PLACE] = not all(estimate.free[unknown.X] for estimate in estimates)
+    return free
+
+
+def refine(
+    plans: Sequence[Plan], free: Array, blurs_m: Sequence[float], *, hold_out: bool = True, steps: int = 3
+) -> tuple[list[Plan], Fit]:
+    """One round for each blur. Gives the plans of the fitted cameras, and the last fit."""
+    plans = list(plans)
+    for blur_m in blurs_m:
+        pairs = {(a, b): match(plans[a], plans[b], blur_m) for a, b in overlapping(plans)}
+        fit = fit_people(plans, people(plans, pairs), free, steps, tolerance=1 + (blur_m / 0.2) ** 2, hold_out=hold_out)
+        plans = replanned(plans, fit.estimates)
+    return plans, fit
+
+
+def fit_people(
+    plans: Sequence[Plan], person: Array, free: Array, steps: int, tolerance: float, hold_out: bool = True
+) -> Fit:
+    keep = np.concatenate([~plan.held_out | (not hold_out) for plan in plans])
+    of_free_camera = np.repeat(free.any(axis=1), [len(plan) for plan in plans])
+    keep &= np.bincount(person, of_free_camera)[person] > 0
+    seen = Observations.of(plans, person, keep, LONE_WEIGHT)
+    return adjust(seen, [plan.estimate for plan in plans], free, steps, tolerance)
+
+
+def replanned(plans: Sequence[Plan], estimates: Sequence[Estimate]) -> list[Plan]:
+    return [
+        plan if estimate is plan.estimate else Plan.of(estimate, plan.instants)
+        for plan, estimate in zip(plans, estimates, strict=True)
+    ]
+
+
+def shared_plans(estimates: Sequence[Estimate], boxes_each: int) -> list[Plan]:
+    instants = Instants.shared_by(estimates, boxes_each)
+    return [Plan.of(estimate, instants) for estimate in estimates]

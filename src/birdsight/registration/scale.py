@@ -1,0 +1,48 @@
+"""The map's metres: from an assumed stature, or from one length that the user knows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from birdsight.core import ASSUMED_STATURE_M, Array, InputError, Scale
+
+CAMERAS_NAMED = {"stature": 0, "camera height": 1, "camera distance": 2}
+STATURE_RANGE_M = (0.7, 2.5)
+
+
+@dataclass(frozen=True)
+class KnownLength:
+    """People's usual stature, one camera's height over the floor, or the straight distance between two cameras."""
+
+    kind: Literal["stature", "camera height", "camera distance"]
+    length_m: float
+    cameras: tuple[str, ...] = ()
+
+    def check(self, names: Sequence[str]) -> None:
+        if not 0 < self.length_m < np.inf:
+            raise InputError(f"The {self.kind} must be a positive number of metres, not {self.length_m:g}.")
+        if len(set(self.cameras)) != CAMERAS_NAMED[self.kind]:
+            raise InputError(f"The {self.kind} needs the names of {CAMERAS_NAMED[self.kind]} different cameras.")
+        for name in set(self.cameras) - set(names):
+            raise InputError(f"The {self.kind} names camera {name}, but the cameras are {', '.join(names)}.")
+        if self.kind == "stature":
+            self.plausible(self.length_m / ASSUMED_STATURE_M)
+
+    def plausible(self, factor: float) -> float:
+        if not STATURE_RANGE_M[0] <= factor * ASSUMED_STATURE_M <= STATURE_RANGE_M[1]:
+            raise InputError(
+                f"A {self.kind} of {self.length_m:g} m makes people {factor * ASSUMED_STATURE_M:.3g} m tall. "
+                "Give it in metres."
+            )
+        return factor
+
+
+def rescaling(known: KnownLength | None, positions_m: Mapping[str, Array]) -> tuple[float, Scale]:
+    """The factor for a map that assumes a stature. A length of a camera that is not placed cannot be used."""
+    if known is None or not set(known.cameras) <= set(positions_m):
+        return 1.0, Scale("assumed stature", ASSUMED_STATURE_M)
+    ends = [positions_m[name] for name in known.cameras]
+    length_m = ASSUMED_STATURE_M if not ends else ends[0][2] if len(ends) == 1 else np.linalg.norm(ends[0] - ends[1])
+    return known.plausible(known.length_m / float(length_m)), Scale(known.kind, known.length_m)

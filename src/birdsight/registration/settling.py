@@ -1,0 +1,149 @@
+"""From a grown group to a map that can be trusted: one joint fit, a verdict on each camera, and its clocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from birdsight.core import Array, Link
+from birdsight.registration import estimate as unknown
+from birdsight.registration.estimate import UNKNOWNS, Estimate
+from birdsight.registration.evidence import ENOUGH_SHARE, Agreement, agreements
+from birdsight.registration.knocks import worst_knock
+from birdsight.registration.pairing import BOXES
+from birdsight.registration.plan import Plan
+from birdsight.registration.refinement import anchored, refine, shared_plans
+from birdsight.registration.trails import Trails
+from birdsight.registration.uncertainty import Bounds, bounds
+from birdsight.registration.verdicts import Refusal
+
+FINAL_BOXES, MOST_BOXES = 4000, 80_000  # for each camera, and for all
+MOST_KNOCKS = 4  # of one camera; more, and it is not a fixed one
+LINK_EVIDENCE = 6.0
+AGREEING_CLOCKS_S, CLOCK_SURENESS = 0.025, 4.0  # a smaller or less sure change leaves a clock as it was
+# A camera is placed only if it is this sure, or nearly as sure for its distance from the people.
+WIDEST_BOUNDS, WIDEST_SHARE_OF_RANGE = Bounds(position_m=1.0, heading_deg=8.0), 0.08
+
+
+@dataclass(eq=False)
+class Settled:
+    plans: list[Plan]
+    links: list[Link] = field(default_factory=list)
+    bounds: dict[str, Bounds] = field(default_factory=dict)
+    refused: dict[str, Refusal] = field(default_factory=dict)
+    pieces: list[Trails] = field(default_factory=list)  # of knocked cameras, which need a pose of their own
+
+    @property
+    def estimates(self) -> list[Estimate]:
+        return [plan.estimate for plan in self.plans]
+
+
+def settle(group: Sequence[Plan], expected_clocks_s: dict[str, float]) -> Settled:
+    """`expected_clocks_s` are the offsets that the cameras would have if their clocks were right."""
+    settled = Settled(list(group))
+    while len(settled.plans) > 1 and not _judged(settled):
+        pass
+    if len(settled.plans) > 1:
+        _fit_finally(settled, expected_clocks_s)
+    return settled
+
+
+def _judged(settled: Settled) -> bool:
+    """Fits all cameras together, and takes out the worst fault. True when there is none."""
+    plans = shared_plans(settled.estimates, BOXES)
+    if any(estimate.free[unknown.X] for estimate in settled.estimates):
+        plans, _ = refine(plans, anchored(settled.estimates), [0.15])
+    settled.plans, found = plans, agreements(plans)
+    knock = worst_knock(plans, found)
+    if knock and sum(piece.name == knock.plan.estimate.name for piece in settled.pieces) < MOST_KNOCKS:
+        index = plans.index(knock.plan)
+        kept, pieces = knock.pieces([plans[other].estimate for other in np.unique(found[index].neighbour)])
+        if len(kept.trails):
+            plans[index] = Plan.of(kept, knock.plan.instants)
+            settled.pieces += pieces
+            return False
+
+    failing = [k for k, each in enumerate(found) if plans[k].estimate.free[unknown.X] and not each.convincing]
+    if failing:
+        worst = min(failing, key=lambda index: (found[index].evidence, -index))
+        settled.refused[plans.pop(worst).estimate.name] = Refusal.DISAGREES
+        return False
+    shares = _shares(found)
+    given = np.array([not plan.estimate.free[unknown.X] for plan in plans])
+    _, part = connected_components(shares + np.outer(given, given), directed=False)
+    joined = part == (part[given.argmax()] if given.any() else np.bincount(part).argmax())
+    settled.refused |= {
+        plan.estimate.name: Refusal.DISAGREES for plan, kept in zip(plans, joined, strict=True) if not kept
+    }
+    settled.plans = [plan for plan, kept in zip(plans, joined, strict=True) if kept]
+    names = [plan.estimate.name for plan in plans]
+    pairs = zip(*np.nonzero(np.triu(np.maximum(shares, shares.T))), strict=True)
+    settled.links = [
+        Link(tuple(sorted((names[a], names[b]))), round(max(shares[a, b], shares[b, a]), 2)) for a, b in pairs
+    ]  # type: ignore[arg-type]
+    return bool(joined.all())
+
+
+def _shares(found: Sequence[Agreement]) -> Array:
+    """(C, C) the share of people that two cameras agree on, or 0 where chance could explain it."""
+    shares = np.zeros((len(found), len(found)))
+    for index, agreement in enumerate(found):
+        for other in np.unique(agreement.neighbour):
+            share, evidence = agreement.among(agreement.neighbour == other)
+            shares[index, other] = share if evidence > LINK_EVIDENCE and share >= ENOUGH_SHARE / 2 else 0
+    return shares
+
+
+def _fit_finally(settled: Settled, expected_clocks_s: dict[str, float]) -> None:
+    estimates = settled.estimates
+    free, all_given = anchored(estimates), not any(estimate.free[unknown.X] for estimate in estimates)
+    plans = settled.plans if all_given else shared_plans(estimates, min(FINAL_BOXES, MOST_BOXES // len(estimates)))
+    plans, fit = refine(plans, free, [0.15, 0.1] if all_given else [0.12, 0.08], hold_out=False, steps=4)
+    covariance = fit.covariance()
+    estimates = _steady_clocks(fit.estimates, covariance, expected_clocks_s)
+    if not all_given:
+        free[:, unknown.CLOCK] = False
+        plans, fit = refine(
+            [Plan.of(each, plans[0].instants) for each in estimates], free, [0.08], hold_out=False, steps=4
+        )
+        estimates = list(fit.estimates)
+    settled.plans = [replace(plan, estimate=estimate) for plan, estimate in zip(plans, estimates, strict=True)]
+
+    ranges_m = [np.median(abs(plan.place - complex(*plan.estimate.pose[:2, 3]))) if len(plan) else 0 for plan in plans]
+    kept = list(range(len(plans)))
+    while len(kept) > 1:
+        found = bounds(estimates, covariance, kept)
+        excess = [
+            max(
+                each.heading_deg / WIDEST_BOUNDS.heading_deg,
+                each.position_m / max(WIDEST_BOUNDS.position_m, WIDEST_SHARE_OF_RANGE * ranges_m[index]),
+            )
+            for index, each in zip(kept, found, strict=True)
+        ]
+        if max(excess) <= 1:
+            settled.bounds = {estimates[index].name: each for index, each in zip(kept, found, strict=True)}
+            break
+        settled.refused[estimates[kept.pop(int(np.argmax(excess)))].name] = Refusal.UNSURE
+    settled.plans = [settled.plans[index] for index in kept]
+
+
+def _steady_clocks(estimates: Sequence[Estimate], covariance: Array, expected_s: dict[str, float]) -> list[Estimate]:
+    """Clocks that agree within what can be measured are set to agree exactly."""
+    steady: list[Estimate] = []
+    for index, estimate in enumerate(estimates):
+        offset, drift = index * UNKNOWNS + unknown.OFFSET, index * UNKNOWNS + unknown.DRIFT
+        span_s = np.ptp(estimate.trails.frame_time_s)
+        if abs(estimate.drift) < max(AGREEING_CLOCKS_S / span_s, CLOCK_SURENESS * np.sqrt(covariance[drift, drift])):
+            estimate = replace(estimate, drift=0.0)
+        for earlier, other in enumerate(steady):
+            theirs = earlier * UNKNOWNS + unknown.OFFSET
+            spread_s = np.sqrt(
+                abs(covariance[offset, offset] + covariance[theirs, theirs] - 2 * covariance[offset, theirs])
+            )
+            agreeing_s = other.offset_s + expected_s[estimate.name] - expected_s[other.name]
+            if abs(estimate.offset_s - agreeing_s) < max(AGREEING_CLOCKS_S, CLOCK_SURENESS * spread_s):
+                estimate = replace(estimate, offset_s=agreeing_s)
+                break
+        steady.append(estimate)
+    return steady

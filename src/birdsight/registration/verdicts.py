@@ -1,0 +1,33 @@
+"""Why a camera is not placed, and what the user can do about it."""
+
+from enum import Enum
+
+from birdsight.core import Verdict
+
+
+class Refusal(Enum):
+    NOBODY = "sees nobody for long enough", "have somebody walk through its view for half a minute"
+    NO_FLOOR = (
+        "sees people in too few places to find the floor",
+        "have somebody walk near and far, left and right, with head and feet in view",
+    )
+    SHARES_NOBODY = (
+        "shares nobody with the others",
+        "aim it at floor that another camera sees, and have somebody walk there for half a minute while both record",
+    )
+    TOO_LITTLE = "shares too little with the others to be sure", "have somebody walk a winding path across both views"
+    TORN = "fits two places equally well", "have somebody walk across both views, and not along one line"
+    DISAGREES = (
+        "agrees with the others on too few people",
+        "check that it does not move or zoom, and that it sees the same level floor as the others",
+    )
+    UNSURE = "could be too far off", "have somebody walk over more of the floor that it shares, near it and far from it"
+    OTHER_GROUP = "joins a group that shares nobody with the map", "add or turn a camera so that one sees both areas"
+    STALE = (
+        "no longer agrees with the given rig, and could not be placed again",
+        "check that it is the camera that the rig names, and have somebody walk across its view and another's",
+    )
+
+    def verdict(self, group: tuple[str, ...] = ()) -> Verdict:
+        reason, advice = self.value
+        return Verdict("not placed", reason=reason, advice=advice, group=group)
