@@ -1,0 +1,1 @@
+"""Sightings and a Rig → people on the floor."""

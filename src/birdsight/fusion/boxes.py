@@ -1,0 +1,78 @@
+"""What each box says by itself: how likely it is a person's, and where that person would stand."""
+
+import math
+
+import numpy as np
+
+from birdsight.association.body import is_cut
+from birdsight.association.compiled import Record, inner, kernel, softplus
+from birdsight.association.lifting import Lifted
+from birdsight.association.people import CROWD_PER_M2, STATURE_SPREAD
+from birdsight.core import Array
+from birdsight.fusion.factors import fit_box, join, solve, stranger
+from birdsight.fusion.odds import SHARED, log_odds, slot
+from birdsight.fusion.records import FEATURES, Instant, Lore
+from birdsight.fusion.visibility import draw
+
+PLACELESS = 4  # the features before these many say nothing of where a box is
+SUREST_BOX = 4.0  # in log odds
+SUREST_SCORE = 2.0  # until the recording has shown what the scores mean
+
+
+@inner
+def _overlap(pixels: Array, scores: Array, frame: Record, row: int) -> tuple[float, float]:
+    """The most that a box has in common with a better one, over their union and over the smaller."""
+    union, smaller = 0.0, 0.0
+    area = (pixels[row, 2] - pixels[row, 0]) * (pixels[row, 3] - pixels[row, 1])
+    for other in range(frame.first, frame.end):
+        wide = min(pixels[row, 2], pixels[other, 2]) - max(pixels[row, 0], pixels[other, 0])
+        if wide > 0:
+            both = wide * max(min(pixels[row, 3], pixels[other, 3]) - max(pixels[row, 1], pixels[other, 1]), 0.0)
+            other_area = (pixels[other, 2] - pixels[other, 0]) * (pixels[other, 3] - pixels[other, 1])
+            if scores[other] > scores[row] or (scores[other] == scores[row] and other_area > area):
+                union = max(union, both / (area + other_area - both))
+                smaller = max(smaller, both / min(area, other_area))
+    return union, smaller
+
+
+@kernel
+def appraise(lore: Lore, instant: Instant, scores: Array, lifted: Lifted, newcomers: float, works: Array) -> None:
+    """Fills in the instant's boxes."""
+    work, table, stature = works[0], lore.table, lore.stature[0]
+    for index in range(len(instant.frames)):
+        frame = instant.frames[index]
+        view, manner, own = lore.views[frame.camera], lore.manners[frame.camera], float(frame.camera)
+        for row in range(frame.first, frame.end):
+            box, pixels, trial = instant.boxes[row], instant.pixels[row], work.trial
+            score = min(max(scores[row], 1e-3), 1 - 1e-4)
+            logit = math.log(score / (1 - score))
+            box.frame, box.owner, box.prior = index, -1, min(max(logit, -SUREST_SCORE), SUREST_SCORE)
+            union, smaller = _overlap(instant.pixels, scores, frame, row)
+            cut = is_cut(view, np.int64(1), pixels[1]) or is_cut(view, np.int64(3), pixels[3])
+            box.features[0] = slot(table, 6.0, float(SHARED), 2 * math.asinh(logit), 0.0)
+            box.features[1] = slot(table, 7.0, float(SHARED), 6 * union, smaller + 0.15)
+            box.features[2] = slot(table, 8.0, float(SHARED), math.log(max(lifted.misfit[row], 2.0)), 1.0 * cut)
+            box.features[3] = slot(table, 9.0, own, 0.0, 0.0)
+            size = math.log(max(pixels[2] - pixels[0], pixels[3] - pixels[1]))
+            for grid in range(2):  # two grids, half a cell apart, find the false boxes that stay in one place
+                level = math.floor(2.5 * size + 0.5 * grid)
+                cell = 0.6 * math.exp((level + 0.5 - 0.5 * grid) / 2.5)
+                u, v = (pixels[0] + pixels[2]) / cell + 0.5 * grid, (pixels[1] + pixels[3]) / cell + 0.5 * grid
+                box.features[PLACELESS + grid] = slot(table, 100.0 + 2 * level + grid, own, u, v)
+
+            for i in range(3):
+                box.seed[i] = trial.anchor[i] = trial.mean[i] = lifted.mean[row, i]
+            box.seed_spread_m = math.sqrt(9 + 10 * (lifted.covariance[row, 0, 0] + lifted.covariance[row, 1, 1]))
+            distance = math.hypot(box.seed[0] - view.position_m[0], box.seed[1] - view.position_m[1])
+            manner.reach_m = max(manner.reach_m, distance)
+            trial.velocity[0] = trial.velocity[1] = trial.log_turnout = 0.0
+            trial.velocity_variance, work.outline.hidden = 1.0, 0.0
+            draw(view, trial, frame.lag_s, work.outline)
+            stranger(trial.total, box.seed_spread_m, stature - box.seed[2], STATURE_SPREAD * stature, 1.0)
+            log_area = solve(trial.total, work.before)
+            anywhere = fit_box(view, manner, pixels, work.outline, work) + log_area
+            odds = log_odds(table, box.features, box.prior, np.int64(FEATURES))
+            log_ratio = min(odds, SUREST_BOX) - math.log(CROWD_PER_M2)
+            box.log_worth, box.alone = log_ratio - anywhere, softplus(log_ratio + math.log(newcomers) - 1)
+            join(trial, work.factor, log_ratio - log_area, work)
+            box.seed_factor = work.factor

@@ -1,0 +1,189 @@
+"""Starting a belief about a person, adding a fix to it, and judging whether two beliefs are of one person."""
+
+import math
+
+import numpy as np
+
+from birdsight.association.compiled import Record, inner
+from birdsight.association.people import (
+    CROWD_PER_M2,
+    INDEPENDENT_S,
+    LOOK_SIZE,
+    STATURE_SPREAD,
+    WALKING_SPREAD_M_S,
+    log_normal,
+)
+from birdsight.core import ASSUMED_STATURE_M, Array
+from birdsight.tracking.motion import MODES, STATE, STATURE, STRAYS_M, VX, VY, X, Y, blend, meet, predict
+
+# What the recording has taught about its people.
+HABITS = np.dtype(
+    [
+        ("agility", "f8", (MODES,)),  # how common each is
+        ("stray", "f8", (MODES,)),
+        ("steps", "f8"),  # that they were learnt from
+        ("stay_s", "f8"),  # the mean time in view
+        ("stature_m", "f8"),
+        ("look_spread", "f8", (LOOK_SIZE,)),  # variance between people
+    ],
+    align=True,
+)
+WORK = np.dtype(
+    [*((name, STATE) for name in ("ahead", "part", "other", "gains", "mixture")), ("modes", "f8", (2, MODES))],
+    align=True,
+)
+
+SUREST_MISS = -3.0  # in log odds; cameras fail together, as when somebody crouches or a bus passes
+RAREST_MODE = 0.02
+MOST_STEPS = 2000.0  # habits change
+MOOD_S = 1.0  # how long somebody keeps their agility
+WALKED_M = 0.8
+MOST_LOOKS = 40.0  # a belief's look forgets, so that one mistake does not stain it for ever
+LOOK_BIAS = 0.2  # the share of a sighting's scatter that no number of them averages out
+LOOK_TRUST = 0.5  # the numbers of a look are neither Gaussian nor independent
+SUREST_LOOK = 8.0
+
+
+def new_habits() -> Array:
+    habits = np.zeros(1, HABITS)
+    habits["agility"], habits["stray"], habits["steps"] = (0.35, 0.45, 0.2), (0.55, 0.4, 0.05), 50
+    habits["stay_s"], habits["stature_m"] = 30.0, ASSUMED_STATURE_M
+    return habits
+
+
+@inner
+def log_turnover(habits: Record, duration_s: float) -> float:
+    """The share of people who come, or go, in a time."""
+    return math.log(-math.expm1(-max(duration_s, INDEPENDENT_S) / habits.stay_s))
+
+
+@inner
+def agility_chance(belief: Record, habits: Record, duration_s: float, mode: int) -> float:
+    kept = 0.9 * MOOD_S / (MOOD_S + abs(duration_s))
+    return float(kept * belief.agility[mode] + (1 - kept) * (habits.agility[mode] + RAREST_MODE))
+
+
+@inner
+def _load(fix: Record, stray_m: float, out: Record) -> None:
+    for i in range(3):
+        out.mean[i] = fix.mean[i]
+        for j in range(5):
+            out.covariance[i, j] = fix.covariance[i, j] if j < 3 else 0.0
+    out.covariance[X, X] += stray_m * stray_m
+    out.covariance[Y, Y] += stray_m * stray_m
+
+
+@inner
+def begin(belief: Record, fix: Record, time_s: float, habits: Record, work: Record) -> None:
+    """A stranger at a fix. The caller sets the odds."""
+    state = belief.state
+    for i in range(5):
+        state.mean[i] = fix.mean[i] if i < 2 else 0.0
+        for j in range(5):
+            state.covariance[i, j] = 0.0
+    state.mean[STATURE] = habits.stature_m
+    state.covariance[X, X] = state.covariance[Y, Y] = 1e5
+    state.covariance[STATURE, STATURE] = (STATURE_SPREAD * habits.stature_m) ** 2
+    state.covariance[VX, VX] = state.covariance[VY, VY] = WALKING_SPREAD_M_S**2
+    stray = 0.0
+    for mode in range(MODES):
+        belief.agility[mode] = habits.agility[mode]
+        stray += habits.stray[mode] * STRAYS_M[mode] ** 2
+    _load(fix, math.sqrt(stray), work.other)
+    meet(state, work.other, np.int64(3), work.gains, np.bool_(True))
+    belief.time_s, belief.walked, belief.look_weight = time_s, 0, fix.look_weight
+    belief.origin_m[X], belief.origin_m[Y] = state.mean[X], state.mean[Y]
+    for i in range(LOOK_SIZE):
+        belief.look[i] = fix.look[i]
+
+
+@inner
+def weigh(belief: Record, fix: Record, time_s: float, habits: Record, work: Record, update: bool) -> float:
+    """The log density per m² of a fix. With `update`, `work` keeps the state that follows and each mode's weight."""
+    total, span = 0.0, time_s - belief.time_s
+    for mode in range(MODES):
+        work.modes[0, mode] = work.modes[1, mode] = 0.0
+    for mode in range(MODES):
+        predict(belief.state, span, mode, work.ahead)
+        for stray in range(MODES):
+            work.part = work.ahead
+            _load(fix, STRAYS_M[stray], work.other)
+            density = math.exp(max(meet(work.part, work.other, np.int64(3), work.gains, update), -200.0))
+            weight = density * agility_chance(belief, habits, span, mode) * (habits.stray[stray] + RAREST_MODE)
+            work.modes[0, mode] += weight
+            work.modes[1, stray] += weight
+            if update:
+                blend(work.mixture, total, work.part, weight)
+            total += weight
+    stranger = (STATURE_SPREAD * habits.stature_m) ** 2 + fix.covariance[STATURE, STATURE]
+    return math.log(total) - log_normal(fix.mean[STATURE] - habits.stature_m, stranger)
+
+
+@inner
+def follow(belief: Record, fix: Record, time_s: float, habits: Record, work: Record) -> float:
+    """Adds a fix to a belief, and learns from it. Returns the log evidence that the step gives for a real person."""
+    log_density = weigh(belief, fix, time_s, habits, work, np.bool_(True))
+    news = min(abs(time_s - belief.time_s) / INDEPENDENT_S, 1.0)
+    belief.state, belief.time_s = work.mixture, time_s
+    total = work.modes[0, 0] + work.modes[0, 1] + work.modes[0, 2]
+    rate = 1 / habits.steps if belief.log_odds > 0 else 0.0
+    habits.steps = min(habits.steps + (rate > 0), MOST_STEPS)
+    for mode in range(MODES):
+        belief.agility[mode] = work.modes[0, mode] / total
+        habits.agility[mode] += rate * (belief.agility[mode] - habits.agility[mode])
+        habits.stray[mode] += rate * (work.modes[1, mode] / total - habits.stray[mode])
+
+    if fix.look_weight > 0:
+        share = news * fix.look_weight / (belief.look_weight + news * fix.look_weight + 1e-9)
+        belief.look_weight = min(belief.look_weight + news * fix.look_weight, MOST_LOOKS)
+        for i in range(LOOK_SIZE):
+            belief.look[i] += share * (fix.look[i] - belief.look[i])
+
+    dx, dy = belief.state.mean[X] - belief.origin_m[X], belief.state.mean[Y] - belief.origin_m[Y]
+    c, moved2 = fix.covariance, dx * dx + dy * dy
+    along = (c[X, X] * dx * dx + 2 * c[X, Y] * dx * dy + c[Y, Y] * dy * dy) / (moved2 + 1e-9)
+    if moved2 > WALKED_M**2 + 6 * along:
+        belief.walked = 1
+    if fix.views < 2 and not belief.walked:  # a poster is found in the same place every time, too
+        log_density = min(log_density, math.log(CROWD_PER_M2))
+    return float(news * (fix.log_evidence + log_density))
+
+
+@inner
+def alike(look: Array, weight: float, other: Array, other_weight: float, habits: Record) -> float:
+    """The log likelihood ratio of two looks being one person's rather than two."""
+    if weight <= 0 or other_weight <= 0:
+        return 0.0
+    noise, other_noise = 1 / weight + LOOK_BIAS, 1 / other_weight + LOOK_BIAS
+    distance, volume = 0.0, 1.0
+    for i in range(LOOK_SIZE):
+        spread = habits.look_spread[i]
+        known = spread / (spread + noise)
+        same, anybody = known * noise + other_noise, spread + other_noise
+        distance += other[i] ** 2 / anybody - (other[i] - known * look[i]) ** 2 / same
+        volume *= anybody / same
+    return LOOK_TRUST * 0.5 * (distance + math.log(volume))
+
+
+@inner
+def bounded(log_ratio: float) -> float:
+    """Looks alone never overrule where somebody clearly is."""
+    return SUREST_LOOK * math.tanh(log_ratio / SUREST_LOOK)
+
+
+@inner
+def agree(early: Record, late: Record, habits: Record, work: Record) -> float:
+    """The log density per m² of what one side of a path says, given the other side, against a stranger's."""
+    total, span = 0.0, late.time_s - early.time_s
+    for mode in range(MODES):
+        predict(early.state, span, mode, work.ahead)
+        work.other = late.state
+        density = math.exp(max(meet(work.ahead, work.other, np.int64(5), work.gains, np.bool_(False)), -200.0))
+        total += density * (agility_chance(early, habits, span, mode) + agility_chance(late, habits, span, mode)) / 2
+    mean, covariance = late.state.mean, late.state.covariance
+    stature = (STATURE_SPREAD * habits.stature_m) ** 2 + covariance[STATURE, STATURE]
+    stranger = max(log_normal(mean[STATURE] - habits.stature_m, stature), -2.0)  # children are not that rare
+    for axis in range(VX, VY + 1):
+        stranger += log_normal(mean[axis], WALKING_SPREAD_M_S**2 + covariance[axis, axis])
+    looks = alike(early.look, early.look_weight, late.look, late.look_weight, habits)
+    return math.log(total) - stranger + bounded(looks)

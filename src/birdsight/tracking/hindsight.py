@@ -1,0 +1,60 @@
+"""A whole recording's people, once its fixes have been linked."""
+
+import numpy as np
+
+from birdsight.association.people import CROWD_PER_M2, INDEPENDENT_S
+from birdsight.core import Array, Tracks
+from birdsight.tracking.heading import turn_paths
+from birdsight.tracking.identities import identify
+from birdsight.tracking.linking import link, path_numbers
+from birdsight.tracking.output import make_tracks
+from birdsight.tracking.smoothing import smooth, steps_of
+
+MARGIN_S = 1.1  # beyond a path's ends, where its person is still looked for
+SUREST_MARGIN = 1.0  # in log odds
+PRIOR_STAYS = 2
+
+
+class Hindsight:
+    """`key` (N,) is a first guess at which fixes are one person, and `sweeps` how often it is gone over."""
+
+    def __init__(self, times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array, sweeps: int) -> None:
+        self.habits = habits
+        self.paths = link(times_s, instant, fixes, key, habits, sweeps)
+        self.path = path_numbers(self.paths)
+        self.elapsed_s = np.diff(times_s, prepend=-np.inf)
+        turnover = -np.expm1(-np.maximum(self.elapsed_s, INDEPENDENT_S) / habits["stay_s"][0])
+        self.newcomers_per_m2 = CROWD_PER_M2 * turnover
+        log_odds = self.paths.beliefs["log_odds"][1, self.path] + np.log(self.newcomers_per_m2)[instant[self.path]]
+        self.real = log_odds > 0
+
+        ends = self.real & (self.paths.neighbour[1] < 0)
+        stayed_s = np.sum(times_s[instant[ends]] - times_s[instant[self.path[ends]]])
+        left = np.count_nonzero(ends & (instant < len(times_s) - 1))
+        habits["stay_s"] = (PRIOR_STAYS * habits["stay_s"] + stayed_s) / (PRIOR_STAYS + left)
+
+    def expectations(self) -> tuple[Array, Array, Array]:
+        """Where the other instants put everybody: EXPECTED records, the path of each, and (T + 1,) their bounds."""
+        steps = steps_of(self.paths, self.real, MARGIN_S)
+        expected = smooth(self.paths, steps, self.habits, own_fix=False)
+        between = (steps["early"] >= 0) & (steps["late"] >= 0)
+        expected["log_odds"] = np.where(between, 30.0, SUREST_MARGIN)
+        expected["walked"] = np.bincount(self.path, self.paths.beliefs["walked"].max(axis=0))[steps["path"]] > 0
+        return expected, steps["path"], np.searchsorted(steps["instant"], np.arange(len(self.paths.times_s) + 1))
+
+    def velocities(self) -> Array:
+        """(N,) x + iy of each fix's person, or 0."""
+        steps = steps_of(self.paths, self.real)
+        steps = steps[steps["fix"] >= 0]
+        velocity = np.zeros(len(self.path), complex)
+        velocity[steps["fix"]] = smooth(self.paths, steps, self.habits, own_fix=True)["velocity"] @ (1, 1j)
+        return velocity
+
+    def tracks(self, *, walking: bool = True) -> Tracks:
+        """Without `walking`, headings come from the fixes' evidence alone."""
+        paths, steps = self.paths, steps_of(self.paths, self.real)
+        places = smooth(paths, steps, self.habits, own_fix=True)
+        order = np.argsort(steps["path"], kind="stable")
+        heading_deg = turn_paths(steps, places, order, paths.times_s, paths.fixes, float(walking))
+        ids = identify(paths, self.real, self.habits)[steps["path"]]
+        return make_tracks(paths.times_s[steps["instant"]], ids, places["mean"][:, :2], heading_deg, places["velocity"])

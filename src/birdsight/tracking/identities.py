@@ -1,0 +1,142 @@
+"""Who is who across long gaps: somebody who was hidden for long, or who left and came back."""
+
+import math
+
+import numpy as np
+
+from birdsight.association.assignment import MOST_PAIRS, PAIR, assign, offer
+from birdsight.association.compiled import Record, inner, kernel
+from birdsight.association.people import CROWD_PER_M2, STATURE_SPREAD, log_normal, sum_rows
+from birdsight.core import Array
+from birdsight.tracking.beliefs import MOST_LOOKS, WORK, agree, alike, log_turnover
+from birdsight.tracking.linking import LONGEST_GAP_S, Paths, path_numbers
+from birdsight.tracking.motion import BELIEF, STATURE, X, Y, within_reach
+
+LONGEST_HIDING_S = 30.0
+HIDING_S = 3.0  # the usual length of the longer gaps
+HIDDEN_SHARE = 0.3  # of tracks that end though their person stays
+RETURNING_ODDS = 0.1  # that a newcomer has been here before; low, since a wrong id is worse than a new one
+RUNNING_M_S = 3.0
+REMEMBERED = 1024  # absent people; more than this cannot be told apart by their looks
+STRANGERS_MARGIN = 1.0  # in log odds, over the most alike of those who were there together
+YOUNG_S = 3.0  # a track this new may still turn out to be somebody known
+
+PERSON = np.dtype([("belief", BELIEF), ("id", "i8"), ("known", "i8")], align=True)
+
+
+@inner
+def same_person(gone: Record, come: Record, absent: int, surest_stranger: float, habits: Record, work: Record) -> float:
+    """Log odds that a belief which ends and one which begins later are one person, out of some who are absent."""
+    one, other, span = gone.state, come.state, come.time_s - gone.time_s
+    variance = other.covariance[X, X] + other.covariance[Y, Y]
+    reach = RUNNING_M_S * span + 1 + 3 * math.sqrt(variance + one.covariance[X, X] + one.covariance[Y, Y])
+    if (one.mean[X] - other.mean[X]) ** 2 + (one.mean[Y] - other.mean[Y]) ** 2 > reach * reach:
+        return -1.0
+    odds = -1.0
+    if span < LONGEST_HIDING_S and within_reach(gone, other.mean[X], other.mean[Y], variance, come.time_s):
+        hiding = math.log(HIDDEN_SHARE * HIDING_S / (HIDING_S + span) ** 2) - log_turnover(habits, 1.0)
+        odds = agree(gone, come, habits, work) + hiding - math.log(CROWD_PER_M2) - STRANGERS_MARGIN
+    if gone.look_weight > 0 and come.look_weight > 0:
+        looks = alike(gone.look, gone.look_weight, come.look, come.look_weight, habits)
+        doubt = one.covariance[STATURE, STATURE] + other.covariance[STATURE, STATURE] + 0.04**2
+        stature = log_normal(one.mean[STATURE] - other.mean[STATURE], doubt)
+        stature -= log_normal(0.0, doubt + (STATURE_SPREAD * habits.stature_m) ** 2 / 2)
+        needed = max(math.log(absent / RETURNING_ODDS), surest_stranger + STRANGERS_MARGIN)
+        odds = max(odds, looks + max(stature, -6.0) - needed)
+    return odds
+
+
+def identify(paths: Paths, keep: Array, habits: Array) -> Array:
+    """(N,) an id from 1 for each fix that `keep` marks, in order of first appearance."""
+    path = path_numbers(paths)
+    first = np.flatnonzero(keep & (paths.neighbour[0] < 0))
+    last = np.flatnonzero(keep & (paths.neighbour[1] < 0))
+    number = np.where(keep, np.searchsorted(first, path), -1)
+    comes, gones = paths.beliefs[1, first], paths.beliefs[0, last]
+    sums = sum_rows(paths.fixes["look"].astype(float), paths.fixes["look_weight"].copy(), number, len(first))
+    looks, weights = sums[:, :-1] / (sums[:, -1:] + 1e-9), np.minimum(sums[:, -1], MOST_LOOKS)
+    comes["look"], comes["look_weight"] = looks, weights
+    gones["look"], gones["look_weight"] = looks[number[last]], weights[number[last]]
+    ends_s = np.empty(len(first))
+    ends_s[number[last]] = gones["time_s"]
+    gone = _rejoin(comes, gones, ends_s, habits, np.zeros(1, WORK))
+    root = np.where(gone < 0, np.arange(len(first)), number[last][gone])
+    while not np.array_equal(root, further := root[root]):
+        root = further
+    return np.append(np.unique(root, return_inverse=True)[1] + 1, 0)[number]
+
+
+@kernel
+def _rejoin(comes: Array, gones: Array, ends_s: Array, all_habits: Array, works: Array) -> Array:
+    """For each path that begins, the one that ended before it, or -1. Both are in order of time."""
+    habits, pairs, offered, ended = all_habits[0], np.empty(len(comes) * MOST_PAIRS, PAIR), np.int64(0), 0
+    for row in range(len(comes)):
+        come, surest = comes[row], 0.0
+        while ended < len(gones) and gones[ended].time_s < come.time_s:
+            ended += 1
+        for other in range(max(row - REMEMBERED, 0), min(row + REMEMBERED, len(comes)) if come.look_weight > 0 else 0):
+            if other != row and min(ends_s[row], ends_s[other]) - max(come.time_s, comes[other].time_s) > LONGEST_GAP_S:
+                twin = comes[other]
+                surest = max(surest, alike(twin.look, twin.look_weight, come.look, come.look_weight, habits))
+        for column in range(ended - 1, -1, -1):
+            span = come.time_s - gones[column].time_s
+            if span > LONGEST_HIDING_S and (come.look_weight == 0 or ended - column > REMEMBERED):
+                break
+            odds = same_person(gones[column], come, min(ended, REMEMBERED), surest, habits, works[0])
+            offered = offer(pairs, offered, row, column, odds)
+    return assign(pairs, offered, len(comes), len(gones))
+
+
+class Register:
+    """Gives ids to the online tracker's tracks, and remembers the people who have gone."""
+
+    def __init__(self) -> None:
+        self.people = np.zeros(REMEMBERED, PERSON)
+        self._issued = 0
+        self._work = np.zeros(1, WORK)
+
+    def name(self, tracks: Array, time_s: float, habits: Array) -> None:
+        if len(self.people) < REMEMBERED // 2 + len(tracks):
+            self.people = np.concatenate([self.people, np.zeros(len(tracks), PERSON)])
+        self._issued = _name(tracks, self.people, self._issued, time_s, habits, self._work)
+
+
+@kernel
+def _name(tracks: Array, people: Array, issued: int, time_s: float, all_habits: Array, works: Array) -> int:
+    habits, absent = all_habits[0], 1
+    for slot in range(len(people)):
+        absent += people[slot].id > 0 and people[slot].belief.time_s < time_s - LONGEST_GAP_S
+    for row in range(len(tracks)):
+        track = tracks[row]
+        if track.id > 0 and people[track.slot].id == track.id and track.fix >= 0:
+            people[track.slot].belief = track.belief
+    for row in range(len(tracks)):
+        track, belief = tracks[row], tracks[row].belief
+        young = track.id > 0 and time_s - track.born_s < YOUNG_S and not people[track.slot].known
+        if not track.shown or track.fix < 0 or not (track.id == 0 or (young and belief.look_weight > 0)):
+            continue
+        best, best_odds, oldest, surest = -1, 0.0, 0, 0.0
+        for other in range(len(tracks)):
+            if other != row and tracks[other].shown:
+                twin = tracks[other].belief
+                surest = max(surest, alike(twin.look, twin.look_weight, belief.look, belief.look_weight, habits))
+        for slot in range(len(people)):
+            person = people[slot]
+            if people[oldest].id > 0 and (person.id == 0 or person.belief.time_s < people[oldest].belief.time_s):
+                oldest = slot
+            if person.id > 0 and person.belief.time_s < track.born_s:
+                odds = same_person(person.belief, belief, absent, surest, habits, works[0])
+                if odds > best_odds:
+                    best, best_odds = slot, odds
+        if best >= 0:
+            for other in range(len(tracks)):
+                if tracks[other].id == people[best].id:  # it has been waiting in the wrong place
+                    tracks[other].id, tracks[other].shown, tracks[other].belief.log_odds = 0, 0, -30.0
+            if track.id > 0:
+                people[track.slot].id = 0
+            track.id, track.slot, people[best].known = people[best].id, best, 1
+        elif track.id == 0:
+            issued += 1
+            track.id, track.slot, people[oldest].id, people[oldest].known = issued, oldest, issued, 0
+        people[track.slot].belief = belief
+    return issued
