@@ -7,6 +7,7 @@ from numba import njit
 
 from birdsight.core import Array, Camera
 from birdsight.core.arrays import run_starts
+from birdsight.simulation.balls import project_balls
 from birdsight.simulation.bodies import PARENT, RADIUS, SHARE, body_points, girth
 from birdsight.simulation.crowd import Crowd, Figures
 from birdsight.simulation.occlusion import BEHIND_WALL, CLEAR, find_hidden
@@ -30,18 +31,13 @@ class Outlines:
 
 def outline(camera: Camera, figures: Figures, walls_m: Array) -> Outlines:
     assert camera.world_from_camera is not None and camera.lens is not None
-    eye_m, axis = camera.world_from_camera[:3, 3].copy(), camera.world_from_camera[:3, 2]
+    eye_m = camera.world_from_camera[:3, 3].copy()
     points = body_points(figures)
     hider = np.full(points.shape[:2], CLEAR)
     starts = run_starts(figures.instant, figures.instant.max(initial=0) + 1)
     find_hidden(eye_m, walls_m, starts, figures.xy_m, figures.stature_m, points, hider)
-    pixels = camera.project(points)
-    # A ball looks as large as the circle round the lens's axis through it is magnified.
-    points -= eye_m
-    depth = points @ axis
-    off_axis_m = np.sqrt(np.maximum(np.einsum("npi,npi->np", points, points) - depth**2, 1e-12))
-    off_axis_px = np.hypot(pixels[..., 0] - camera.lens.cx, pixels[..., 1] - camera.lens.cy)
-    radius_px = off_axis_px / off_axis_m * RADIUS * (figures.stature_m * np.sqrt(girth(figures.person)))[:, None]
+    radius_m = RADIUS * (figures.stature_m * np.sqrt(girth(figures.person)))[:, None]
+    pixels, radius_px = project_balls(camera, points, radius_m)
     boxes, shares = np.full((2, len(pixels), 4), np.nan), np.zeros((2, len(pixels)))
     for index, shown in enumerate((hider != BEHIND_WALL, hider == CLEAR)):
         _bound(pixels, radius_px, shown, np.array(camera.image_size, float), PARENT, SHARE, boxes[index], shares[index])

@@ -105,11 +105,11 @@ def robots(rng: Generator) -> Stage:
 
 
 def room(rng: Generator) -> Stage:
-    size, recorders = (1280, 720) if rng.random() < 0.5 else (960, 720), []
+    size, recorders = (1280, 720), []
     fisheyes = rng.choice([0.0, 0.5, 1.0])
     for index, (x, y) in enumerate([(0.15, 0.15), (7.85, 0.15), (7.85, 3.35), (0.15, 3.35)]):
-        optics = lens(rng, size, 150, "fisheye") if rng.random() < fisheyes else lens(rng, size, 95)
-        target = (x + np.sign(4 - x) * rng.uniform(2.4, 3.4), y + np.sign(1.75 - y) * 2.1, 0.6)
+        optics = lens(rng, size, rng.uniform(110, 160), "fisheye") if rng.random() < fisheyes else lens(rng, size, 85)
+        target = (x + np.sign(4 - x) * rng.uniform(2.6, 3.4), y + np.sign(1.75 - y) * 1.9, rng.uniform(-0.6, 1.9))
         recorders.append(Recorder(aimed(rng, f"c{index}", size, optics, (x, y, rng.uniform(2.2, 3.0)), target), 4))
     inside = _walls(3.1, (3.4, 0), (0, 0), (0, 3.5), (8, 3.5), (8, 0), (4.6, 0))
     return Stage(
@@ -180,11 +180,11 @@ def hall(rng: Generator, cameras: int = HALL_CAMERAS) -> Stage:
     return Stage(
         tuple(recorders),
         area_m=(0.5, 0.5, width - 0.5, float(depth) - 0.5),
-        paths_m=np.array([(0, 0, width, depth)]),
-        doors_m=np.array([(0.1, depth / 2), (width - 0.1, depth / 2), (width / 2, 0.1), (width / 2, depth - 0.1)]),
+        paths_m=np.array([(-3, -3, width + 3, depth + 3)]),
+        doors_m=np.array([(-2.5, -2.5), (width + 2.5, -2.5), (-2.5, depth + 2.5), (width + 2.5, depth + 2.5)]),
         people=4 * cameras,
         duration_s=60,
-        habits=Habits(stops=0.25, leaves=0.05, returns=0.1, reach_m=20),
+        habits=Habits(stops=0.25, leaves=0.05, returns=0.1, reach_m=12),
     )
 
 

@@ -36,6 +36,12 @@ def _walkable(paths: Array, place: complex) -> bool:
 
 
 @njit(cache=True)
+def _between(low: float, high: float) -> float:
+    """More often near the ends. The ways between evenly spread goals would crowd the middle."""
+    return low + (high - low) * math.sin(np.random.random() * math.pi / 2) ** 2
+
+
+@njit(cache=True)
 def _next_goal(paths: Array, doors: Array, place: complex, leaves: float, reach_m: float) -> tuple[complex, bool]:
     """A goal on a path that holds `place`, so that the way there is straight, and whether it is a door."""
     path, best = 0, -1.0
@@ -51,7 +57,7 @@ def _next_goal(paths: Array, doors: Array, place: complex, leaves: float, reach_
                 return door, True
     x0, x1 = max(paths[path, 0], place.real - reach_m), min(paths[path, 2], place.real + reach_m)
     y0, y1 = max(paths[path, 1], place.imag - reach_m), min(paths[path, 3], place.imag + reach_m)
-    return complex(x0 + (x1 - x0) * np.random.random(), y0 + (y1 - y0) * np.random.random()), False
+    return complex(_between(x0, x1), _between(y0, y1)), False
 
 
 @njit(cache=True)

@@ -8,6 +8,7 @@ from string import Template
 import numpy as np
 
 from birdsight.core import Array, Rig, Tracks
+from birdsight.io.files import SIGNATURE
 from birdsight.viewer.cameras import describe_camera
 from birdsight.viewer.packing import pack_tracks
 
@@ -28,6 +29,7 @@ def report_html(rig: Rig, tracks: Tracks) -> str:
     }
     page = files("birdsight.viewer") / "page"
     return Template((page / "report.html").read_text("utf-8")).substitute(
+        signature=SIGNATURE,
         style=(page / "report.css").read_text("utf-8"),
         script="\n".join((page / name).read_text("utf-8") for name in SCRIPTS),
         # With no "<" in it, no name can end the element that holds the data.
