@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from birdsight.core import Array, Camera, Lens, Link, Mount, Move, Rig, Scale, Verdict
 from birdsight.io.documents import Document, read_document, write_document
@@ -39,7 +39,7 @@ Pose = Annotated[list[list[float]], AfterValidator(_checked_pose)]
 
 
 class LensEntry(Document):
-    model: Literal["pinhole", "fisheye"] = "pinhole"
+    model: Annotated[Literal["pinhole", "fisheye"], BeforeValidator(lambda name: str(name).strip().lower())] = "pinhole"
     fx: PositiveFloat
     fy: PositiveFloat
     cx: float

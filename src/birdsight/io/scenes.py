@@ -10,8 +10,8 @@ from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, PathLike, check_writable, is_own, whole_files
 from birdsight.io.rigs import read_rig, write_rig
-from birdsight.io.sightings import write_sightings
-from birdsight.io.tables import write_table
+from birdsight.io.sightings import read_ids, write_sightings
+from birdsight.io.tables import open_table, write_table
 from birdsight.io.tracks import read_points, read_tracks, write_camera_paths
 from birdsight.io.video_writer import write_video
 
@@ -38,7 +38,7 @@ def read_scene(folder: PathLike) -> SceneTruth:
     folder = Path(folder)
     about = read_document(folder / "scene.json", SceneFile, "a scene's description")
     return SceneTruth(
-        truth=read_tracks(folder / "truth.csv"),
+        truth=_with_headings(read_tracks(folder / "truth.csv"), folder / "headings.csv"),
         positions=read_points(folder / about.positions) if about.positions else None,
         rig=read_rig(folder / "rig.json") if (folder / "rig.json").exists() else None,
         area_m=about.area_m,
@@ -77,3 +77,13 @@ def write_scene(
             write_video(staging / "videos" / f"{name}.mp4", frames)
         for path in stale:
             path.unlink(missing_ok=True)
+
+
+def _with_headings(truth: Tracks, path: Path) -> Tracks:
+    if not path.exists():
+        return truth
+    with open_table(path, ("time_s", "id", "heading_deg")) as table:
+        columns, ids = table.numbers(["time_s", "heading_deg"]), read_ids(table)
+    known = dict(zip(zip(columns["time_s"].tolist(), ids.tolist(), strict=True), columns["heading_deg"], strict=True))
+    keys = zip(truth.time_s.tolist(), truth.id.tolist(), strict=True)
+    return replace(truth, heading_deg=np.array([known.get(key, np.nan) for key in keys]))

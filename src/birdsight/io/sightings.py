@@ -15,6 +15,7 @@ SIZE = ("image_width", "image_height")
 NEEDED = ("time_s", "camera", *CORNERS, *SIZE)
 JOINT_COLUMNS = tuple(f"{joint}_{part}" for joint in JOINT_NAMES for part in ("x", "y", "score"))
 VECTORS = ("appearance", "pose_features")
+TOTALS = ("total", "totals", "grand total", "sum")
 LARGEST_FRACTION = 2.0  # if no corner is larger, the corners are fractions of the picture
 
 
@@ -29,6 +30,8 @@ def read_sightings(path: PathLike) -> Sightings:
         if not len(camera):
             raise InputError(f"{path} has no rows.")
         table.refuse(camera == "", "camera is empty")
+        if camera[-1].lower().rstrip(":") in TOTALS and (camera == camera[-1]).sum() == 1:
+            table.refuse(camera == camera[-1], "this row holds totals, not a box. Delete it")
         size = np.stack([columns[name] for name in SIZE], axis=1)
         table.refuse(((size < 2) | (size % 1 != 0)).any(axis=1), "the picture's size is not a whole number of pixels")
         boxes, joints = _boxes(table, columns), _joints(columns)

@@ -3,6 +3,7 @@
 import csv
 import glob
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -16,6 +17,10 @@ from birdsight.core import Array, InputError
 from birdsight.io.files import PathLike, existing_file, read_text, whole_file
 from birdsight.io.header import Header, find_header, plain_name
 from birdsight.io.numbers import BLANK, number_expressions
+
+SPACES = " \t\u00a0\u200b\ufeff"
+# A spreadsheet would run text that starts so; a leading apostrophe keeps it text.
+FORMULA, GUARDED_FORMULA = re.compile(r"^(?='*[-=+@])"), re.compile(r"^'(?='*[-=+@])")
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -50,8 +55,9 @@ class Table:
         return {name: found[cell] for name, cell in cells.items()}
 
     def text(self, name: str) -> Array:
-        cell = self._cell(name)
-        return np.char.strip(self._fetch(f"coalesce({cell}::VARCHAR, '') AS text")["text"].astype(str))
+        cells = self._fetch(f"coalesce({self._cell(name)}::VARCHAR, '') AS text")["text"].tolist()
+        tidy = {cell: unicodedata.normalize("NFC", GUARDED_FORMULA.sub("", cell.strip(SPACES))) for cell in set(cells)}
+        return np.array([tidy[cell] for cell in cells], str)
 
     def vectors(self, name: str) -> Array | None:
         """(N, D) from a column of lists, or from the columns name_0, name_1 and so on."""
@@ -133,6 +139,7 @@ def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[
         elif column.dtype.kind == "U":
             # As indices: DuckDB reads NumPy's strings only through pandas.
             words, flat[name] = np.unique(column, return_inverse=True)
+            words = words if is_parquet(path) else np.array([FORMULA.sub("'", word) for word in words])
             selected.append(f"[{', '.join(_literal(word) for word in words)}][{name} + 1] AS {name}")
         else:
             flat[name] = np.ascontiguousarray(column)

@@ -1,0 +1,3 @@
+from birdsight.cli import main
+
+main()

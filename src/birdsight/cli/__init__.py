@@ -1,0 +1,58 @@
+"""The command line. Commands import their work when they run, so that `--help` is instant."""
+
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from birdsight._version import __version__
+from birdsight.cli import mapping, scenes
+
+app = typer.Typer(
+    help="One bird's-eye map of people from any cameras, with no calibration. Try: birdsight demo",
+    epilog="Exit status: 0 done; 3 done, but some camera is not placed; 2 bad input or usage; 1 anything else.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    mapping.run,
+    mapping.detect,
+    mapping.calibrate,
+    mapping.track,
+    scenes.simulate,
+    scenes.score,
+    scenes.demo,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"birdsight {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None: ...
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal that cannot show a name still gets the table
+    try:
+        app(arguments, prog_name="birdsight")
+    except (ValueError, OSError) as error:
+        from birdsight.core import InputError
+
+        if not isinstance(error, InputError | OSError):
+            raise
+        plain = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+        print(f"Error: {plain}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

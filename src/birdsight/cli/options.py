@@ -1,0 +1,75 @@
+"""Options that mean the same in every command."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+Inputs = Annotated[
+    list[str],
+    Argument(
+        metavar="INPUT...",
+        help="A video, a folder of videos, a folder with one folder of pictures per camera, or a sightings file. "
+        "NAME=INPUT names its camera.",
+    ),
+]
+OutFolder = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")]
+Rig = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", help="What is known of the cameras: all, some, or only lenses and mounts. The rest is found."
+    ),
+]
+Start = Annotated[float | None, Option(metavar="S", help="Use the inputs from this timestamp on, in seconds.")]
+End = Annotated[float | None, Option(metavar="S", help="Use the inputs before this timestamp, in seconds.")]
+Rate = Annotated[
+    float | None,
+    Option(metavar="N", help="Frames a second to look at. By default 4, or all where there are 6 or fewer."),
+]
+Fps = Annotated[float | None, Option(metavar="N", help="Frames a second of pictures, which have no timestamps.")]
+Detector = Annotated[str, Option(metavar="MODEL", help="A transformers detection model, by hub name or folder.")]
+Appearance = Annotated[
+    str | None,
+    Option(metavar="MODEL", help="A transformers image model, by hub name or folder, to help tell people apart."),
+]
+Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.")]
+Stature = Annotated[float | None, Option(metavar="M", help="Fixes the scale: the people's typical height in metres.")]
+CameraHeight = Annotated[
+    str | None, Option(metavar="NAME=M", help="Fixes the scale: one camera's height above the floor in metres.")
+]
+CameraDistance = Annotated[
+    str | None, Option(metavar="A,B=M", help="Fixes the scale: the distance between two cameras in metres.")
+]
+Online = Annotated[bool, Option("--online", help="Track with no later frames, as a live system must.")]
+Area = Annotated[
+    str | None,
+    Option(metavar="X0,Y0,X1,Y1", help="Keep only people in this rectangle of the map, or polygon: X,Y,X,Y,X,Y,..."),
+]
+
+
+def known_lengths(stature: float | None, camera_height: str | None, camera_distance: str | None) -> dict[str, Any]:
+    """The keywords that the Python functions take."""
+    return {
+        "stature": stature,
+        "camera_height": _cameras_and_length(camera_height, 1, "--camera-height", "door=2.4"),
+        "camera_distance": _cameras_and_length(camera_distance, 2, "--camera-distance", "door,window=6.5"),
+    }
+
+
+def area_numbers(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in re.findall(r"[^\s,;()\[\]]+", text)]
+    except ValueError:
+        raise BadParameter("give numbers in metres, such as -2,0,5,8.5", param_hint="--area") from None
+
+
+def _cameras_and_length(text: str | None, cameras: int, option: str, example: str) -> tuple[str | float, ...] | None:
+    if text is None:
+        return None
+    named, _, length = text.rpartition("=")
+    names = [name.strip() for name in named.split(",", cameras - 1)]
+    metres = re.fullmatch(r"\s*(\d*\.?\d+)\s*m?\s*", length)
+    if len(names) != cameras or not all(names) or not metres:
+        raise BadParameter(f"write it like {example}, in metres", param_hint=option)
+    return *names, float(metres[1])

@@ -1,0 +1,108 @@
+"""Results on the terminal. Names and paths are always printed as plain text."""
+
+import numpy as np
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from birdsight.core import Camera, Rig, Sightings, Tracks
+from birdsight.core.poses import ahead
+from birdsight.pipeline.trials import Scores
+
+NOT_ALL_PLACED = 3
+FIX_THE_SCALE = "To fix the scale, give --stature, --camera-height or --camera-distance."
+
+
+def say(text: str) -> None:
+    _console().print(text, soft_wrap=True)
+
+
+def show_rig(rig: Rig) -> None:
+    table = _table("camera", "verdict", "x m", "y m", "height m", "heading", "clock s", "95 % within")
+    for camera in rig.cameras:
+        table.add_row(camera.name, *_camera_cells(camera))
+    _console().print(table)
+    for camera in rig.cameras:
+        if remarks := _remarks(camera):
+            say(f"{camera.name}: {' '.join(remarks)}")
+    if rig.placed:
+        say(_scale_sentence(rig))
+
+
+def show_tracks(tracks: Tracks) -> None:
+    if not len(tracks):
+        say("Nobody was tracked.")
+        return
+    people, at_once = len(np.unique(tracks.id)), np.unique(tracks.time_s, return_counts=True)[1].max()
+    who = "1 person" if people == 1 else f"{people} people"
+    say(f"Tracked {who}, at most {at_once} at once, from {tracks.time_s[0]:.1f} s to {tracks.time_s[-1]:.1f} s.")
+
+
+def show_sightings(sightings: Sightings) -> None:
+    table = _table("camera", "size", "frames", "from s", "to s", "boxes")
+    boxes = np.bincount(sightings.camera, minlength=len(sightings.cameras))
+    for index, (name, (width, height)) in enumerate(zip(sightings.cameras, sightings.image_sizes, strict=True)):
+        times_s = sightings.frame_time_s[sightings.frame_camera == index]
+        span = (f"{times_s[0]:.1f}", f"{times_s[-1]:.1f}") if len(times_s) else ("", "")
+        table.add_row(name, f"{width}×{height}", str(len(times_s)), *span, str(boxes[index]))
+    _console().print(table)
+
+
+def show_scores(scores: Scores) -> None:
+    table = _table("against the truth", "measure", "score")
+    for subject, group in (("people", scores.people), ("where they face", scores.facing), ("cameras", scores.cameras)):
+        for index, (name, score) in enumerate(group.items()):
+            table.add_row("" if index else subject, name, f"{score:.2f}".removesuffix(".00"))
+    _console().print(table)
+    if scores.fitted:
+        say("The people are scored after one turn, shift and scale of the whole map onto the truth.")
+
+
+def exit_by_verdicts(rig: Rig) -> None:
+    if len(rig.placed) < len(rig.cameras):
+        raise typer.Exit(NOT_ALL_PLACED)
+
+
+def _camera_cells(camera: Camera) -> list[str]:
+    pose, verdict = camera.world_from_camera, camera.verdict
+    if pose is None or not camera.placed:
+        return ["not placed"]
+    bounds = ""
+    if verdict and verdict.position_m is not None and verdict.heading_deg is not None:
+        bounds = f"{verdict.position_m:.2f} m, {verdict.heading_deg:.1f}°"
+    place = [f"{metres:z.2f}" for metres in pose[:3, 3]]
+    heading = f"{np.angle(ahead(pose), deg=True):z.0f}°"
+    return [verdict.status if verdict else "given", *place, heading, f"{camera.time_offset_s:z.2f}", bounds]
+
+
+def _remarks(camera: Camera) -> list[str]:
+    verdict = camera.verdict
+    remarks = [verdict.reason] if verdict else []
+    if verdict and verdict.group:
+        remarks.append(f"it belongs to a separate group: {', '.join(verdict.group)}")
+    for move in camera.moves:
+        state = "left out of the map" if move.world_from_camera is None else "placed anew"
+        remarks.append(f"{state} from {move.time_s:.1f} s")
+    if camera.clock_drift_ppm:
+        remarks.append(f"its clock drifts by {camera.clock_drift_ppm:.0f} parts in a million")
+    remarks += [verdict.advice] if verdict else []
+    return [f"{remark[0].upper()}{remark[1:].rstrip('.')}." for remark in remarks if remark]
+
+
+def _scale_sentence(rig: Rig) -> str:
+    source, length = rig.scale.source, f"{rig.scale.length_m or 0:.2f} m"
+    if source == "assumed stature":
+        return f"Metres rest on an assumed stature of {length}. {FIX_THE_SCALE}"
+    return "Metres are those of the given rig." if source == "given rig" else f"Metres rest on a {source} of {length}."
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if index < 2 else "right", overflow="fold")
+    return table
+
+
+def _console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False)

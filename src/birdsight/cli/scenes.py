@@ -1,0 +1,81 @@
+"""simulate, score and demo."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import birdsight
+from birdsight.cli import options
+
+Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same scene.")]
+
+
+def simulate(
+    preset: Annotated[
+        str,
+        Argument(
+            metavar="PRESET", help="demo, robots, room, junction, phones, standing, children, corridor, hall or 1080p."
+        ),
+    ],
+    out: options.OutFolder,
+    seed: Seed = 0,
+    videos: Annotated[bool, Option("--videos", help="Draw each camera's video as well as its boxes.")] = False,
+    duration: Annotated[float | None, Option(metavar="S", help="Seconds, in place of the preset's own.")] = None,
+    people: Annotated[int | None, Option(metavar="N", help="People, in place of the preset's own.")] = None,
+    cameras: Annotated[int | None, Option(metavar="N", help="Cameras in the hall.")] = None,
+    joints: Annotated[bool, Option("--joints", help="Give the sightings joints.")] = False,
+    knock: Annotated[bool, Option("--knock", help="Turn the last camera partway through.")] = False,
+) -> None:
+    """Make up a scene with exact truth."""
+    from birdsight import simulation
+    from birdsight.cli import printing
+    from birdsight.pipeline.trials import save_scene
+
+    scene = simulation.simulate(
+        preset, seed, duration_s=duration, people=people, cameras=cameras, joints=joints, knock=knock
+    )
+    save_scene(scene, out, videos=videos, progress=True)
+    printing.say(f"Written to {out}: {len(scene.rig.cameras)} cameras and {len(set(scene.truth.id.tolist()))} people.")
+
+
+def score(
+    scene: Annotated[Path, Argument(metavar="SCENE", help="A folder with scene.json and truth.csv.")],
+    run: Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a tracks file in the truth's frame.")],
+    start: Annotated[float | None, Option(metavar="S", help="Score from this time, not from the scene's own.")] = None,
+    end: Annotated[float | None, Option(metavar="S", help="Score before this time.")] = None,
+    fit: Annotated[
+        bool | None,
+        Option(help="Turn, shift and scale the run onto the truth. By default, unless it was given the true rig."),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Measure a run against a scene's truth."""
+    from birdsight.cli import printing
+    from birdsight.pipeline.trials import score_run
+
+    scores = score_run(scene, run, start=start, end=end, fit=fit)
+    if as_json:
+        print(json.dumps(scores.flat()))
+    else:
+        printing.show_scores(scores)
+
+
+def demo(out: options.OutFolder = Path("birdsight-demo"), seed: Seed = 0, device: options.Device = "auto") -> None:
+    """Simulate videos, map them and show the errors."""
+    from birdsight import simulation
+    from birdsight.cli import printing
+    from birdsight.pipeline.result import saving_to
+    from birdsight.pipeline.trials import save_scene, score_run
+
+    with saving_to(out):
+        save_scene(simulation.simulate("demo", seed), out / "scene", videos=True, progress=True)
+        result = birdsight.run(out / "scene" / "videos", device=device, progress=True)
+        result.save(out)
+    printing.show_rig(result.rig)
+    printing.show_tracks(result.tracks)
+    if len(result.rig.placed) > 1:
+        printing.show_scores(score_run(out / "scene", out))
+    printing.say(f"The videos are in {out / 'scene' / 'videos'}. Open {out / 'report.html'} in a browser.")
+    printing.exit_by_verdicts(result.rig)

@@ -1,0 +1,79 @@
+"""What the user named → cameras and their footage."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from birdsight.core import InputError
+from birdsight.io.footage.pictures import Pictures, frame_numbers, natural_order
+from birdsight.io.footage.sampling import Footage
+from birdsight.io.footage.video import Video
+
+VIDEO_ENDINGS = {
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".wmv", ".asf"),
+    *(".flv", ".3gp", ".ogv", ".mxf", ".dav", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
+}
+PICTURE_ENDINGS = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+
+
+def find_footage(inputs: Sequence[tuple[str | None, Path]], fps: float | None) -> dict[str, Footage]:
+    """From paths, each with the name that the user gave its camera, if any. All are opened, so faults show at once."""
+    found: list[tuple[str | None, Footage]] = []
+    for name, path in inputs:
+        cameras = _in_folder(path, fps) if path.is_dir() else [_video(path, fps)]
+        if name and len(cameras) > 1:
+            raise InputError(f"{name}={path} gives one name to {len(cameras)} cameras. Name each of them, or none.")
+        found += [(name, footage) for footage in cameras]
+    plain = Counter(name or _own_name(footage.path) for name, footage in found)
+    named: dict[str, Footage] = {}
+    for name, footage in found:
+        if name is None:
+            name = _own_name(footage.path)
+            name = f"{_own_name(footage.path.absolute().parent)}/{name}" if plain[name] > 1 else name
+        if name in named:
+            clash = f"{named[name].path} and {footage.path} would both be camera {name}."
+            raise InputError(f"{clash} Name them, as in left={footage.path}.")
+        named[name] = footage
+    return dict(sorted(named.items()))
+
+
+def _video(path: Path, fps: float | None) -> Footage:
+    if path.suffix.lower() in PICTURE_ENDINGS and path.exists():
+        raise InputError(f"{path} is one picture. Give the folder of this camera's pictures, and --fps.")
+    return Video(path, fps)
+
+
+def _in_folder(folder: Path, fps: float | None) -> list[Footage]:
+    if videos := _files(folder, VIDEO_ENDINGS):
+        return [Video(path, fps) for path in videos]
+    inner = [path for path in _entries(folder) if path.is_dir()]
+    cameras = [files for path in inner if (files := _files(path, PICTURE_ENDINGS))]
+    own = _files(folder, PICTURE_ENDINGS)
+    if len(own) > max((len(files) for files in cameras), default=0) or (own and len(cameras) == 1):
+        cameras = [own]  # and what lies below is thumbnails or the like
+    if not cameras:
+        nearby = [str(path) for path in inner if _files(path, VIDEO_ENDINGS)]
+        hint = f" There are videos in {', '.join(nearby[:3])}." if nearby else ""
+        raise InputError(f"{folder} holds no videos, pictures or folders of pictures.{hint}")
+    # Cameras whose numberings overlap count from the same instant.
+    counted = [numbers for files in cameras if (numbers := frame_numbers(files))]
+    overlap = bool(counted) and max(numbers[0] for numbers in counted) < min(numbers[-1] for numbers in counted)
+    return [Pictures(files, fps, min(numbers[0] for numbers in counted) if overlap else None) for files in cameras]
+
+
+def _files(folder: Path, endings: set[str]) -> list[Path]:
+    return [path for path in _entries(folder) if path.suffix.lower() in endings and not path.is_dir()]
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=natural_order)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be read: {error.strerror}.") from error
+
+
+def _own_name(path: Path) -> str:
+    name = (path.name if path.name not in ("", "..") else path.resolve().name) if path.is_dir() else path.stem
+    # macOS stores accents apart from their letters, and old archives hold bytes that are no text.
+    return unicodedata.normalize("NFC", name.encode(errors="replace").decode()).strip()

@@ -1,0 +1,93 @@
+"""What all footage offers, and which of its frames are used."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import cv2
+
+from birdsight.core import Array, InputError
+
+DEFAULT_RATE_HZ = 4.0  # a walker moves a third of a metre between frames
+SLOW_RATE_HZ = 6.5  # by default, footage up to this rate loses no frame: thinning it would only make it uneven
+TIE_S = 0.001  # so that an instant midway between two frames takes the same one in every camera
+MOST_PIXELS = 8192 * 8192
+LEAST_SIDE_PX = 16
+SAME_SHAPE = 0.02  # the relative difference of two aspect ratios that rounding explains
+
+Frame = TypeVar("Frame")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    rate_hz: float | None = None
+    start_s: float = -math.inf
+    end_s: float = math.inf
+
+    def rate_for(self, own_rate_hz: float) -> float | None:
+        """The rate to thin such footage to, or None to keep every frame."""
+        if self.rate_hz is None:
+            return DEFAULT_RATE_HZ if own_rate_hz > SLOW_RATE_HZ else None
+        return self.rate_hz if own_rate_hz > self.rate_hz * 1.01 else None
+
+    def within(self, span_s: tuple[float, float]) -> tuple[float, float]:
+        return max(span_s[0], self.start_s), min(span_s[1], self.end_s)
+
+    def pick(self, frames: Iterable[tuple[float, Frame]], own_rate_hz: float) -> Iterator[tuple[float, Frame]]:
+        rate_hz = self.rate_for(own_rate_hz)
+        for time_s, frame in _nearest_to_ticks(frames, rate_hz, 1 / own_rate_hz) if rate_hz else frames:
+            if time_s >= self.end_s:
+                return
+            if time_s >= self.start_s:
+                yield time_s, frame
+
+
+class Footage(Protocol):
+    path: Path
+    image_size: tuple[int, int]  # width and height, upright and with square pixels
+    span_s: tuple[float, float]  # the first and last timestamp, roughly; the last is infinite if unknown
+    clock_zero_s: float | None  # the Unix time of timestamp 0, by the file's own word
+
+    def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
+        """Rising timestamps and (H, W, 3) RGB pictures."""
+
+    def glimpses(self, sampling: Sampling, count: int) -> Iterator[Array]:
+        """A few pictures from all over the chosen stretch."""
+
+    def sound(self, sampling: Sampling, rate_hz: int) -> Iterator[tuple[float, Array]]:
+        """Pieces of mono sound with their start times, if there is any."""
+
+
+def checked_size(width: int, height: int, path: Path) -> tuple[int, int]:
+    if width * height > MOST_PIXELS or min(width, height) < LEAST_SIDE_PX:
+        limits = f"from {LEAST_SIDE_PX} pixels a side to {MOST_PIXELS // 10**6} megapixels"
+        raise InputError(f"{path} has pictures of {width}×{height}. birdsight takes {limits}.")
+    return width, height
+
+
+def fitted(picture: Array, image_size: tuple[int, int], where: str) -> Array:
+    """A picture at its camera's size, for cameras that change their resolution on the way."""
+    (height, width), (own_width, own_height) = picture.shape[:2], image_size
+    if abs(width * own_height / (height * own_width) - 1) > SAME_SHAPE:
+        raise InputError(f"{where} is {width}×{height}, though this camera's first was {own_width}×{own_height}.")
+    return picture if (width, height) == image_size else cv2.resize(picture, image_size, interpolation=cv2.INTER_AREA)
+
+
+def _nearest_to_ticks(
+    frames: Iterable[tuple[float, Frame]], rate_hz: float, period_s: float
+) -> Iterator[tuple[float, Frame]]:
+    """The ticks are multiples of 1 / rate_hz, so cameras whose clocks agree give the same instants."""
+
+    def ticks_before(time_s: float) -> int:
+        return math.floor((time_s + TIE_S) * rate_hz)
+
+    held, ticks = None, 0
+    for time_s, frame in frames:
+        midway = ticks_before(time_s - period_s / 2 if held is None else (held[0] + time_s) / 2)
+        if held is not None and midway > ticks:
+            yield held
+        held, ticks = (time_s, frame), midway
+    if held is not None and ticks_before(held[0] + period_s / 2) > ticks:
+        yield held

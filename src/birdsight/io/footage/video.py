@@ -1,0 +1,158 @@
+"""Video files through PyAV, by each frame's own timestamp."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from birdsight.core import Array, InputError
+from birdsight.io.files import existing_file
+from birdsight.io.footage.sampling import Sampling, checked_size, fitted
+
+log = logging.getLogger(__name__)
+
+START_KEYS = ("com.apple.quicktime.creationdate", "creation_time")  # the first survives editing
+RUN_UP_S = 1.0  # decoded before a chosen start, so that the same frames are picked as without one
+CLOCK_RESET_S = 1.0  # a longer step back is a new clock; a shorter one is a stray frame
+MISSING_END_S = 2.0
+NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
+
+
+class Video:
+    def __init__(self, path: Path, fps: float | None) -> None:
+        self.path = existing_file(path)
+        with self._opened() as container:
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise InputError(f"{path} holds no video that can be decoded.")
+            if stream.width:
+                checked_size(stream.width, stream.height, path)
+            self._index, self._pixel_aspect = stream.index, float(stream.sample_aspect_ratio or 1)
+            self._is_timed = not container.format.flags & NO_TIMESTAMPS
+            if not self._is_timed and fps is None:
+                raise InputError(f"{path} has no timestamps. Give its frames per second with --fps.")
+            self._rate_hz = float((stream.average_rate or stream.guessed_rate or 25) if self._is_timed else fps or 0)
+            first = next(self._decoded(container), None)
+            if first is None:
+                raise InputError(f"{path} holds no picture that can be decoded.")
+            self.image_size = checked_size(*self._upright(first[1]).shape[1::-1], path)
+            own_length_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
+            self._promised_s = own_length_s if stream.frames else None
+            length_s = own_length_s or (container.duration or math.inf) / av.time_base
+            self.span_s = first[0], first[0] + length_s
+            self.clock_zero_s = _clock_zero(container.metadata, first[0])
+
+    def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
+        with self._opened() as container:
+            self._seek(container, sampling.start_s - RUN_UP_S)
+            decoded = self._decoded(container, sampling.rate_for(self._rate_hz), log.warning)
+            time_s = -math.inf
+            for time_s, frame in sampling.pick(decoded, self._rate_hz):
+                yield time_s, fitted(self._upright(frame), self.image_size, f"{self.path}: the frame at {time_s:.2f} s")
+            allowed_s = MISSING_END_S + 2 / (sampling.rate_for(self._rate_hz) or self._rate_hz)
+            if self._promised_s and -math.inf < time_s < sampling.within(self.span_s)[1] - allowed_s:
+                log.warning(f"{self.path} is cut off: it ends at {time_s:.0f} s, not at {self.span_s[1]:.0f} s.")
+
+    def glimpses(self, sampling: Sampling, count: int) -> Iterator[Array]:
+        start_s, end_s = sampling.within(self.span_s)
+        with self._opened() as container:
+            if not self._is_timed or math.isinf(end_s):  # there is no seeking, so one a second from the start
+                seconds = Sampling(1.0, start_s, end_s).pick(self._decoded(container), self._rate_hz)
+                yield from (self._upright(frame) for _, frame in islice(seconds, count))
+                return
+            shown = set()
+            for moment_s in start_s + (np.arange(count) + 0.5) / count * (end_s - start_s):
+                self._seek(container, moment_s)  # to a key frame: reaching the very moment would cost far more
+                time_s, frame = next((found for found in self._decoded(container) if found[0] >= start_s), (0, None))
+                if frame is not None and time_s not in shown:
+                    shown.add(time_s)
+                    yield self._upright(frame)
+
+    def sound(self, sampling: Sampling, rate_hz: int) -> Iterator[tuple[float, Array]]:
+        with self._opened() as container, suppress(av.FFmpegError, ValueError):  # sound is only a hint
+            if not container.streams.audio:
+                return
+            self._seek(container, sampling.start_s)
+            resampler = av.AudioResampler("flt", "mono", rate_hz, frame_size=rate_hz)
+            for frame in container.decode(audio=0):
+                for piece in resampler.resample(frame):
+                    if piece.pts is None or piece.time >= sampling.end_s:
+                        return
+                    yield piece.time, piece.to_ndarray()[0]
+
+    @contextmanager
+    def _opened(self) -> Iterator[InputContainer]:
+        try:
+            # A playlist that poses as a video must not reach the network.
+            container = av.open(
+                str(self.path.absolute()), container_options={"protocol_whitelist": "file"}, metadata_errors="ignore"
+            )
+        except av.FFmpegError as error:
+            cause = f"{self.path} cannot be read as a video: {error.strerror}."
+            raise InputError(f"{cause} It may be damaged, cut off or another kind of file.") from error
+        with container:
+            yield container
+
+    def _seek(self, container: InputContainer, time_s: float) -> None:
+        if self._is_timed and time_s > self.span_s[0]:
+            with suppress(av.FFmpegError):  # then it is decoded from where it is
+                container.seek(round(min(time_s, self.span_s[1]) * av.time_base))
+
+    def _decoded(
+        self, container: InputContainer, rate_hz: float | None = None, warn: Callable[[str], None] = log.debug
+    ) -> Iterator[tuple[float, av.VideoFrame]]:
+        """Frames with rising times."""
+        last_s, shift_s = None, 0.0
+        for frame in self._intact(container, rate_hz, warn):
+            next_s = 0.0 if last_s is None else last_s + 1 / self._rate_hz
+            time_s = frame.time + shift_s if self._is_timed and frame.pts is not None else next_s
+            if last_s is not None and time_s < last_s - CLOCK_RESET_S:
+                warn(f"{self.path}: its clock starts again at {last_s:.1f} s. Its times are continued from there.")
+                shift_s, time_s = shift_s + next_s - time_s, next_s
+            if last_s is None or time_s > last_s:
+                last_s = time_s
+                yield round(time_s, 6), frame
+
+    def _intact(
+        self, container: InputContainer, rate_hz: float | None, warn: Callable[[str], None]
+    ) -> Iterator[av.VideoFrame]:
+        """Skips damaged frames, and those far from a tick of `rate_hz` on which no other frame depends."""
+        stream = container.streams[self._index]
+        assert isinstance(stream, av.VideoStream)
+        decoder, damaged = stream.codec_context, 0
+        if not decoder.is_open:
+            decoder.thread_type = "AUTO"
+        can_skip = self._is_timed and container.format.name.startswith(("mov", "matroska"))  # their packets have times
+        try:
+            for packet in container.demux(stream):
+                if rate_hz and can_skip and packet.pts is not None:
+                    ticks = float(packet.pts * packet.time_base) * rate_hz
+                    far = abs(ticks - round(ticks)) / rate_hz > 1 / self._rate_hz
+                    decoder.skip_frame = "NONREF" if far else "DEFAULT"
+                try:
+                    yield from decoder.decode(packet)
+                except av.FFmpegError:
+                    damaged += 1
+        except av.FFmpegError as error:
+            warn(f"{self.path} cannot be read to its end: {error.strerror}.")
+        if damaged:
+            warn(f"{self.path}: {damaged} damaged frames were left out.")
+
+    def _upright(self, frame: av.VideoFrame) -> Array:
+        picture = frame.to_ndarray(width=round(frame.width * self._pixel_aspect), format="rgb24", threads=1)
+        return np.ascontiguousarray(np.rot90(picture, round(frame.rotation / 90)))
+
+
+def _clock_zero(metadata: dict[str, str], first_s: float) -> float | None:
+    for key in START_KEYS:
+        with suppress(KeyError, ValueError):
+            started = datetime.fromisoformat(metadata[key])
+            return started.replace(tzinfo=started.tzinfo or UTC).timestamp() - first_s
+    return None

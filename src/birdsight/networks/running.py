@@ -1,0 +1,116 @@
+"""A network ready to run: in OpenVINO on a CPU, in PyTorch on a GPU."""
+
+import hashlib
+import logging
+import os
+import platform
+import threading
+from functools import lru_cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from birdsight.core import Array, InputError
+from birdsight.networks.cache import cached
+from birdsight.networks.checkpoint import Checkpoint
+
+log = logging.getLogger(__name__)
+
+Task: TypeAlias = Literal["detection", "embedding"]
+CONVERSION = 1  # raise this when a change here makes converted models stale
+MOST_WORKERS = 8  # each holds its own pictures and activations
+SIZES_KEPT = 2  # compiled at once
+
+
+class Network(Protocol):
+    workers: int  # how many threads can use it at once to good effect
+
+    def __call__(self, pictures: Array) -> list[Array]:
+        """(B, H, W, 3) RGB bytes → the outputs, each with B first. Safe to call from several threads."""
+
+
+def load_network(checkpoint: Checkpoint, task: Task, device: str) -> Network:
+    """`device` is "auto", "cpu", a PyTorch device such as "cuda:1" or "mps", or "torch-cpu"."""
+    device = _best_device() if device == "auto" else device
+    if device == "cpu":
+        return OpenVinoNetwork(checkpoint, task)
+    return TorchNetwork(checkpoint, task, device.removeprefix("torch-"))
+
+
+class OpenVinoNetwork:
+    def __init__(self, checkpoint: Checkpoint, task: Task) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.workers = min(cores, MOST_WORKERS)
+        self._checkpoint, self._task = checkpoint, task
+        self._lock = threading.Lock()
+        self._compiled = lru_cache(SIZES_KEPT)(self._compile)
+
+    def __call__(self, pictures: Array) -> list[Array]:
+        with self._lock:
+            compiled, idle = self._compiled((pictures.shape[2], pictures.shape[1]))
+            request = idle.pop() if idle else compiled.create_infer_request()
+        outputs = [request.infer(picture[None]).to_tuple() for picture in pictures]
+        idle.append(request)
+        return [np.concatenate(output) for output in zip(*outputs, strict=True)]
+
+    def _compile(self, size: tuple[int, int]) -> tuple[Any, list[Any]]:
+        import openvino as ov
+
+        # DETR's graph is known to hold for every size, and its accuracy is known to survive int8.
+        is_detr = self._checkpoint.config.get("model_type") == "detr" and self._task == "detection"
+        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+        recipe = (None if is_detr else size, is_detr and is_x86)
+        libraries = [version(name) for name in ("openvino", "nncf", "transformers")]
+        key = repr((CONVERSION, self._checkpoint.fingerprint, self._task, recipe, libraries))
+        folder = cached(hashlib.sha256(key.encode()).hexdigest()[:20], partial(self._convert, *recipe))
+        core = ov.Core()
+        model = core.read_model(folder / "model.xml")
+        model.reshape([1, size[1], size[0], 3])
+        # One picture per core at a time is faster than all cores on each picture.
+        settings = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self.workers, "ENABLE_CPU_PINNING": False}
+        if not (is_detr and is_x86):
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
+        return core.compile_model(model, "CPU", settings), []
+
+    def _convert(self, size: tuple[int, int] | None, int8: bool, folder: Path) -> None:
+        log.warning("Converting %s for this processor. This is done once.", self._checkpoint.name)
+        import openvino as ov
+
+        from birdsight.networks import conversion, modules
+
+        model = conversion.converted(modules.load_module(self._checkpoint, self._task), size)
+        model = conversion.with_int8_convolutions(model) if int8 else model
+        ov.save_model(model, folder / "model.xml", compress_to_fp16=False)
+
+
+class TorchNetwork:
+    workers = 3  # so that pictures are prepared and described while the device works
+
+    def __init__(self, checkpoint: Checkpoint, task: Task, device: str) -> None:
+        import torch
+
+        from birdsight.networks.modules import load_module
+
+        try:
+            self._device = torch.zeros(1, device=device).device
+        except (RuntimeError, AssertionError, ImportError) as error:
+            cause = str(error).strip().splitlines()[0][:120]
+            raise InputError(f"The device {device} cannot be used: {cause}\nGive cpu, cuda, cuda:N or mps.") from error
+        self._module = load_module(checkpoint, task).to(self._device)
+        self._lock = threading.Lock()
+
+    def __call__(self, pictures: Array) -> list[Array]:
+        import torch
+
+        with self._lock, torch.inference_mode():
+            return [output.cpu().numpy() for output in self._module(torch.tensor(pictures, device=self._device))]
+
+
+def _best_device() -> str:
+    if version("torch").endswith("+cpu"):  # spares importing it
+        return "cpu"
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"

@@ -1,0 +1,56 @@
+"""What the user says of the cameras, checked against the inputs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from birdsight import io
+from birdsight.core import Camera, InputError, Rig, Verdict
+from birdsight.registration import KnownLength
+
+SAME_SHAPE = 0.01  # the relative difference of two aspect ratios that rounding explains
+
+
+def given_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int, int]]) -> Rig | None:
+    """The rig's cameras that the inputs have, with their lenses at the pictures' size."""
+    if rig is None:
+        return None
+    source, rig = ("The rig", rig) if isinstance(rig, Rig) else (str(rig), io.read_rig(rig))
+    cameras = [
+        _resized(camera, image_sizes[camera.name], source) for camera in rig.cameras if camera.name in image_sizes
+    ]
+    if not cameras:
+        raise InputError(
+            f"{source} describes {_listed(rig.names)}, but the inputs' cameras are {_listed(tuple(image_sizes))}.\n"
+            "Make the names agree. NAME=INPUT names an input's camera."
+        )
+    links = tuple(link for link in rig.links if set(link.cameras) <= image_sizes.keys())
+    return replace(rig, cameras=tuple(sorted(cameras, key=lambda camera: camera.name)), links=links)
+
+
+def check_known_cameras(known: KnownLength | None, names: tuple[str, ...]) -> None:
+    for name in known.cameras if known else ():
+        if name not in names:
+            raise InputError(f"There is no camera {name}. The inputs' cameras are {_listed(names)}.")
+
+
+def taken_as_given(rig: Rig) -> Rig:
+    cameras = (replace(camera, verdict=camera.verdict or Verdict("given")) for camera in rig.cameras)
+    return replace(rig, cameras=tuple(cameras))
+
+
+def _resized(camera: Camera, image_size: tuple[int, int], source: str) -> Camera:
+    if camera.image_size == image_size or camera.lens is None:
+        return replace(camera, image_size=image_size)
+    across, down = image_size[0] / camera.image_size[0], image_size[1] / camera.image_size[1]
+    if abs(across / down - 1) > SAME_SHAPE:
+        raise InputError(
+            f"{source} gives camera {camera.name} a lens for {camera.image_size[0]}×{camera.image_size[1]} pictures, "
+            f"but its pictures are {image_size[0]}×{image_size[1]}, which is another shape."
+        )
+    lens = camera.lens
+    lens = replace(lens, fx=lens.fx * across, fy=lens.fy * down, cx=lens.cx * across, cy=lens.cy * down)
+    return replace(camera, image_size=image_size, lens=lens)
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

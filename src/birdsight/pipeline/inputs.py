@@ -1,0 +1,114 @@
+"""The user's inputs, opened and checked, and then turned into sightings."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from birdsight import io
+from birdsight.core import InputError, Sightings
+from birdsight.pipeline.settings import Reading
+
+if TYPE_CHECKING:
+    from birdsight.io.footage import Footage
+
+InputsLike: TypeAlias = Sightings | io.PathLike | Iterable[io.PathLike] | Mapping[str, io.PathLike]
+
+TABLE_ENDINGS = (".csv", ".parquet", ".tsv", ".txt")
+MOST_CAMERAS = 1000
+
+
+class Inputs:
+    def __init__(self, inputs: InputsLike, reading: Reading) -> None:
+        self._reading = reading
+        self.named = [] if isinstance(inputs, Sightings) else named_paths(inputs)
+        self._tables = [inputs] if isinstance(inputs, Sightings) else []
+        self._tables += [_read_table(name, path) for name, path in self.named if is_table(path)]
+        self.footage: dict[str, Footage] = {}
+        if filmed := [(name, path) for name, path in self.named if not is_table(path)]:
+            from birdsight.io.footage import find_footage  # slow to import, and work on sightings needs none
+
+            self.footage = find_footage(filmed, reading.fps)
+        self.image_sizes = {
+            name: (int(width), int(height))
+            for table in self._tables
+            for name, (width, height) in zip(table.cameras, table.image_sizes, strict=True)
+        }
+        if twice := self.image_sizes.keys() & self.footage.keys():
+            raise InputError(f"Camera {min(twice)} has both footage and sightings. Give one of them.")
+        self.image_sizes |= {name: footage.image_size for name, footage in self.footage.items()}
+        if len(self.image_sizes) > MOST_CAMERAS:
+            raise InputError(f"{self}: there are {len(self.image_sizes)} cameras. birdsight takes {MOST_CAMERAS}.")
+
+    def __str__(self) -> str:
+        paths = [str(path) for _, path in self.named] or ["the sightings"]
+        return ", ".join(paths[:4]) + (f" and {len(paths) - 4} more" if len(paths) > 4 else "")
+
+    def sightings(self, progress: bool) -> Sightings:
+        start_s, end_s = self._reading.span_s
+        whole = np.isinf([start_s, end_s]).all()
+        parts = [table if whole else table.between(start_s, end_s) for table in self._tables]
+        if self.footage:
+            from birdsight.pipeline.watching import watch
+
+            parts.append(watch(self.footage, self._reading, progress))
+        sightings = _joined(parts)
+        stretch = "" if whole else " between --start and --end"
+        if not len(sightings.frame_time_s):
+            raise InputError(f"{self}: there is no frame{stretch}.")
+        if not len(sightings):
+            raise InputError(f"{self}: nobody is seen{stretch}. birdsight needs people in view.")
+        return sightings
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_ENDINGS and not path.is_dir()
+
+
+def named_paths(
+    inputs: io.PathLike | Iterable[io.PathLike] | Mapping[str, io.PathLike],
+) -> list[tuple[str | None, Path]]:
+    if isinstance(inputs, Mapping):
+        named: list[tuple[str | None, str]] = [(name, os.fspath(path)) for name, path in inputs.items()]
+    else:
+        named = [_split(os.fspath(path)) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    if not named or not all(text for _, text in named):
+        raise InputError("An input is missing. Give videos, folders of pictures or a sightings file.")
+    for _, text in named:
+        if scheme := re.match(r"\w\w+://", text):  # the rest may hold a password
+            raise InputError(f"birdsight reads files and folders, not {scheme[0]} addresses. Record to a file first.")
+        if not Path(text).expanduser().exists():
+            raise InputError(f"{text}: there is no such file or folder.")
+    return [(name, Path(text).expanduser()) for name, text in named]
+
+
+def _split(text: str) -> tuple[str | None, str]:
+    name, equals, path = text.partition("=")
+    is_named = equals and name.strip() and "://" not in name and not Path(text).exists()
+    return (name.strip(), path) if is_named else (None, text)
+
+
+def _read_table(name: str | None, path: Path) -> Sightings:
+    sightings = io.read_sightings(path)
+    if name and len(sightings.cameras) > 1:
+        raise InputError(f"{name}={path} gives one name to {len(sightings.cameras)} cameras.")
+    return replace(sightings, cameras=(name,)) if name else sightings
+
+
+def _joined(parts: Sequence[Sightings]) -> Sightings:
+    """Each part's clock hints get columns of their own: they say nothing about the other parts."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = Sightings.concatenate(parts)
+    columns = [
+        dict(zip(part.cameras, column, strict=True))
+        for part in parts
+        if part.clock_hints_s is not None
+        for column in part.clock_hints_s.T
+    ]
+    hints_s = np.array([[column.get(name, np.nan) for column in columns] for name in joined.cameras])
+    return replace(joined, clock_hints_s=hints_s if columns else None)

@@ -1,0 +1,142 @@
+"""The four jobs. Their keywords are the commands' options; `progress` shows bars on stderr."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+import numpy as np
+
+from birdsight import io, mapper, registration
+from birdsight.core import Array, InputError, Rig, Sightings, Tracks
+from birdsight.defaults import DEFAULT_DETECTOR
+from birdsight.pipeline.given import check_known_cameras, given_rig, taken_as_given
+from birdsight.pipeline.inputs import Inputs, InputsLike, is_table, named_paths
+from birdsight.pipeline.progress import progress_bar
+from birdsight.pipeline.result import Result
+from birdsight.pipeline.settings import Area, Reading, area_polygon, known_length
+
+
+def detect(
+    inputs: InputsLike,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    rate: float | None = None,
+    fps: float | None = None,
+    detector: str = DEFAULT_DETECTOR,
+    appearance: str | None = None,
+    device: str = "auto",
+    progress: bool = False,
+) -> Sightings:
+    """Finds the people in videos or folders of pictures."""
+    return Inputs(inputs, Reading(start, end, rate, fps, detector, appearance, device)).sightings(progress)
+
+
+def calibrate(
+    sightings: Sightings | io.PathLike,
+    rig: Rig | io.PathLike | None = None,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    stature: float | None = None,
+    camera_height: tuple[str, float] | None = None,
+    camera_distance: tuple[str, str, float] | None = None,
+    progress: bool = False,
+) -> Rig:
+    """Finds each camera's lens, place and clock. What `rig` gives is checked, kept and completed."""
+    known, inputs = known_length(stature, camera_height, camera_distance), Inputs(sightings, Reading(start, end))
+    check_known_cameras(known, tuple(inputs.image_sizes))
+    given = given_rig(rig, inputs.image_sizes)
+    return _placed(inputs.sightings(progress), given, known, False, progress)
+
+
+def track(
+    sightings: Sightings | io.PathLike | Array,
+    rig: Rig | io.PathLike | None = None,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    online: bool = False,
+    area: Area | None = None,
+    progress: bool = False,
+) -> Tracks:
+    """Follows the people. Floor points, as a file or as (N, 3) rows of time_s, x_m and y_m, need no rig."""
+    if not isinstance(sightings, np.ndarray) and not holds_points(sightings):
+        return run(sightings, rig=rig, start=start, end=end, online=online, area=area, progress=progress).tracks
+    assert not isinstance(sightings, Sightings)
+    if rig is not None:
+        raise InputError("Floor points are on the map already, so they take no rig.")
+    (start_s, end_s), polygon = Reading(start, end).span_s, area_polygon(area)
+    points = sightings if isinstance(sightings, np.ndarray) else np.column_stack(io.read_points(sightings))
+    if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
+        raise InputError("Floor points are rows of three numbers: time_s, x_m and y_m.")
+    points = points[(points[:, 0] >= start_s) & (points[:, 0] < end_s)].astype(float)
+    if not len(points):
+        raise InputError(f"{'The array' if isinstance(sightings, np.ndarray) else sightings} has no points to track.")
+    points = points[np.argsort(points[:, 0], kind="stable")]
+    with progress_bar("Tracking", progress):
+        return mapper.track_points(points[:, 0].copy(), points[:, 1:].copy(), online=online, area=polygon)
+
+
+def run(
+    inputs: InputsLike,
+    *,
+    rig: Rig | io.PathLike | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    rate: float | None = None,
+    fps: float | None = None,
+    detector: str = DEFAULT_DETECTOR,
+    appearance: str | None = None,
+    device: str = "auto",
+    stature: float | None = None,
+    camera_height: tuple[str, float] | None = None,
+    camera_distance: tuple[str, str, float] | None = None,
+    online: bool = False,
+    area: Area | None = None,
+    progress: bool = False,
+    on_detected: Callable[[Sightings], None] | None = None,
+) -> Result:
+    """The whole job. `on_detected` gets the sightings as soon as the slow part, detection, is done."""
+    reading = Reading(start, end, rate, fps, detector, appearance, device)
+    known, polygon = known_length(stature, camera_height, camera_distance), area_polygon(area)
+    opened = Inputs(inputs, reading)
+    check_known_cameras(known, tuple(opened.image_sizes))
+    given = given_rig(rig, opened.image_sizes)
+
+    sightings = opened.sightings(progress)
+    if on_detected and opened.footage:
+        on_detected(sightings)
+    found = _placed(sightings, given, known, online, progress)
+    tracks = _tracked(sightings, found, online, polygon, progress)
+
+    settings = asdict(reading) | {
+        "rig": "given in Python" if isinstance(rig, Rig) else rig,
+        "known_length": asdict(known) if known else None,
+        "online": online,
+        "area": None if polygon is None else polygon.tolist(),
+    }
+    listed = [{"name": name, "path": path.absolute()} for name, path in opened.named]
+    return Result(sightings, found, tracks, {"inputs": listed, "settings": settings})
+
+
+def holds_points(source: Sightings | io.PathLike) -> bool:
+    if isinstance(source, Sightings):
+        return False
+    path = named_paths(source)[0][1]
+    return is_table(path) and io.holds_points(path)
+
+
+def _placed(
+    sightings: Sightings, given: Rig | None, known: registration.KnownLength | None, online: bool, progress: bool
+) -> Rig:
+    if online and given and known is None and len(given.placed) == len(sightings.cameras):
+        return taken_as_given(given)  # checking it would use later frames
+    with progress_bar("Placing cameras", progress):
+        return registration.calibrate(sightings, given, known=known)
+
+
+def _tracked(sightings: Sightings, rig: Rig, online: bool, polygon: Array | None, progress: bool) -> Tracks:
+    if not any(camera.stays() for camera in rig.cameras):
+        return Tracks(np.empty(0), np.empty(0, np.int64), np.empty((0, 2)), np.empty(0), np.empty(0))
+    with progress_bar("Tracking", progress):
+        return mapper.track_recording(sightings, rig, online=online, area=polygon)

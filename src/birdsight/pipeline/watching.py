@@ -1,0 +1,87 @@
+"""Footage → sightings, one camera after another."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from birdsight.core import Array, InputError, Sightings
+from birdsight.io.footage import Footage, Sampling
+from birdsight.perception import appearance, sound
+from birdsight.perception.detector import Detector
+from birdsight.perception.embedding import Embedder
+from birdsight.perception.input_size import choose_input_size
+from birdsight.perception.observer import Describe, observe
+from birdsight.pipeline.progress import progress_bar
+from birdsight.pipeline.settings import Reading
+
+GLIMPSES = 6
+LIKELY_SCORE = 0.5  # footage with no box surer than this shows only furniture and shadows
+
+
+def watch(cameras: Mapping[str, Footage], reading: Reading, progress: bool) -> Sightings:
+    sampling = Sampling(reading.rate, *reading.span_s)
+    spans_s = {name: sampling.within(footage.span_s) for name, footage in cameras.items()}
+    for name, (start_s, end_s) in spans_s.items():
+        if start_s >= end_s:
+            raise _nothing_chosen(cameras[name])
+    with progress_bar("Getting ready", progress):
+        detector, describe = Detector(reading.detector, reading.device), _describer(reading)
+        sizes = {
+            name: choose_input_size(detector, footage.image_size, partial(footage.glimpses, sampling, GLIMPSES))
+            for name, footage in cameras.items()
+        }
+    parts, done_s, total_s = [], 0.0, sum(end_s - start_s for start_s, end_s in spans_s.values())
+    with progress_bar("Finding people", progress, total_s if math.isfinite(total_s) else None) as advance:
+        for name, footage in cameras.items():
+            start_s, end_s = spans_s[name]
+            frames = _reported(footage.frames(sampling), advance, done_s - start_s)
+            if (seen := observe(name, footage.image_size, frames, detector, sizes[name], describe)) is None:
+                raise _nothing_chosen(footage)
+            parts.append(seen)
+            done_s += end_s - start_s if math.isfinite(end_s) else 0.0
+    sightings = Sightings.concatenate(parts)
+    if not (sightings.score >= LIKELY_SCORE).any():
+        sightings = sightings.keep_boxes(np.zeros(len(sightings), bool))
+    return replace(sightings, clock_hints_s=clock_hints([cameras[name] for name in sightings.cameras], sampling))
+
+
+def clock_hints(cameras: Sequence[Footage], sampling: Sampling) -> Array | None:
+    """The first column is from the files' start times, and any others are from their sound."""
+    if len(cameras) < 2:
+        return None
+    started_s = np.array([footage.clock_zero_s for footage in cameras], float)
+    known = np.isfinite(started_s)
+    started_s = started_s - started_s[known].min() if known.sum() > 1 else np.full(len(cameras), np.nan)
+    heard = [sound.onsets(footage.sound(sampling, sound.SAMPLE_RATE_HZ)) for footage in cameras]
+    hints_s = np.column_stack([started_s, sound.sound_clocks(heard)])
+    return hints_s if np.isfinite(hints_s).any() else None
+
+
+def _describer(reading: Reading) -> Describe:
+    if reading.appearance is None:
+        return appearance.describe
+    embed = Embedder(reading.appearance, reading.device)
+
+    def describe(picture: Array, boxes: Array) -> tuple[Array, Array]:
+        colours, pose_features = appearance.describe(picture, boxes)
+        return np.hstack([colours, embed(picture, boxes)]), pose_features
+
+    return describe
+
+
+def _reported(
+    frames: Iterator[tuple[float, Array]], advance: Callable[[float], None], shift_s: float
+) -> Iterator[tuple[float, Array]]:
+    for time_s, picture in frames:
+        advance(time_s + shift_s)
+        yield time_s, picture
+
+
+def _nothing_chosen(footage: Footage) -> InputError:
+    first_s, last_s = footage.span_s
+    return InputError(
+        f"{footage.path} has no frame to use between --start and --end. It runs {first_s:g}–{last_s:g} s."
+    )

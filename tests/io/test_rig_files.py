@@ -1,0 +1,90 @@
+import json
+
+import numpy as np
+import pytest
+
+from birdsight import io
+from birdsight.core import Camera, InputError, Lens, Link, Mount, Move, Rig, Scale, Verdict
+from birdsight.core.poses import pose_from_angles
+
+POSE, KNOCKED = pose_from_angles((1, 2, 3), 40, 20, 5), pose_from_angles((1, 2, 3), 50, 20, 5)
+RIG = Rig(
+    (
+        Camera(
+            "door [1]",
+            (640, 480),
+            Lens("fisheye", 300, 301, 320, 240, (0.1, 0, 0, 1e-7)),
+            POSE,
+            time_offset_s=-12.5,
+            clock_drift_ppm=40,
+            moves=(Move(1.0, None), Move(2.0, KNOCKED)),
+            verdict=Verdict("placed", 0.05, 0.4),
+        ),
+        Camera("robot", (320, 240), mount=Mount(0.4, -5, 0), verdict=Verdict("not placed", reason="why", group=("a",))),
+    ),
+    (Link(("door [1]", "robot"), 0.5),),
+    Scale("assumed stature", 1.7),
+)
+
+
+def written(tmp_path, **camera):
+    (tmp_path / "rig.json").write_text(json.dumps({"cameras": [{"name": "a", "image_size": [640, 480]} | camera]}))
+    return tmp_path / "rig.json"
+
+
+def test_everything_in_a_rig_survives_a_round_trip(tmp_path):
+    io.write_rig(RIG, tmp_path / "rig.json")
+    rig = io.read_rig(tmp_path / "rig.json")
+    assert (rig.links, rig.scale) == (RIG.links, RIG.scale)
+    for found, camera in zip(rig.cameras, RIG.cameras, strict=True):
+        np.testing.assert_equal(vars(found) | {"moves": None}, vars(camera) | {"moves": None})
+        np.testing.assert_equal([vars(move) for move in found.moves], [vars(move) for move in camera.moves])
+
+
+def test_a_typed_rig_may_be_short_and_rounded(tmp_path):
+    lens = {"model": "Pinhole", "fx": 500, "fy": 500, "cx": 320, "cy": 240, "distortion": [-0.1]}
+    camera = io.read_rig(written(tmp_path, lens=lens, world_from_camera=POSE[:3].round(2).tolist()))["a"]
+    assert camera.lens.distortion == (-0.1, 0, 0, 0, 0)
+    rotation = camera.world_from_camera[:3, :3]
+    np.testing.assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("camera", "cause"),
+    [
+        ({"world_from_camera": (np.diag([1, -1, 1, 1]) @ POSE).tolist()}, "mirrored, as in a left-handed world"),
+        ({"world_from_camera": POSE.T.tolist()}, "transpose it"),
+        ({"world_from_camera": (np.diag([100, 100, 100, 1]) @ POSE).tolist()}, "not a rotation"),
+        ({"world_from_camera": POSE[:3, :3].tolist()}, "4 rows of 4"),
+        ({"lens": {"fx": -1, "fy": 1, "cx": 0, "cy": 0}}, r"cameras\[0\].lens.fx: Input should be greater than 0"),
+        ({"lens": {"fx": 1, "fy": 1, "cx": 0, "cy": 0, "distortion": [0.1] * 8}}, "at most 5 distortion terms"),
+    ],
+)
+def test_a_malformed_rig_is_refused_with_its_cause(tmp_path, camera, cause):
+    with pytest.raises(InputError, match=f"(?s)rig.json.*{cause}"):
+        io.read_rig(written(tmp_path, **camera))
+
+
+def test_camera_paths_are_blank_while_a_camera_is_not_placed(tmp_path):
+    io.write_camera_paths(RIG, np.array([0.0, 1.0, 2.0]), tmp_path / "cameras.csv")
+    lines = (tmp_path / "cameras.csv").read_text().splitlines()
+    assert lines[0] == "time_s,camera,x_m,y_m,heading_deg,z_m,pitch_deg,roll_deg"
+    assert lines[1::2] == [
+        "0.0,door [1],1.0,2.0,40.0,3.0,20.0,5.0",
+        "1.0,door [1],,,,,,",
+        "2.0,door [1],1.0,2.0,50.0,3.0,20.0,5.0",
+    ]
+
+
+def test_only_files_that_birdsight_wrote_may_be_replaced(tmp_path):
+    with pytest.raises(InputError, match="did not write it"):
+        io.check_writable([written(tmp_path)])
+    io.write_rig(RIG, tmp_path / "rig.json")
+    io.check_writable([tmp_path / "rig.json"])
+
+
+def test_a_failed_write_leaves_nothing(tmp_path):
+    with pytest.raises(KeyboardInterrupt), io.whole_files(tmp_path) as staging:
+        io.write_rig(RIG, staging / "rig.json")
+        raise KeyboardInterrupt
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,146 @@
+import os
+import subprocess
+import sys
+from itertools import islice
+
+import numpy as np
+import pytest
+from scipy.optimize import linear_sum_assignment
+
+from birdsight import simulation
+from birdsight.core import InputError
+from birdsight.defaults import DEFAULT_DETECTOR
+from birdsight.io.footage import Sampling, find_footage
+from birdsight.networks.calibration_pictures import calibration_pictures
+from birdsight.perception.detector import LOWEST_SCORE, Detector, resized
+from birdsight.perception.embedding import Embedder
+from birdsight.perception.input_size import choose_input_size
+
+LABELS = {"id2label": {0: "cat", 1: "person"}, "label2id": {"cat": 0, "person": 1}}
+TINY_VIT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+TINY_RT = {
+    "encoder_in_channels": [16, 32, 64],
+    "encoder_hidden_dim": 32,
+    "encoder_ffn_dim": 32,
+    "d_model": 32,
+    "decoder_in_channels": [32, 32, 32],
+    "decoder_ffn_dim": 32,
+    "decoder_layers": 2,
+    "num_queries": 12,
+}
+SIZE = (160, 128)
+
+
+@pytest.fixture(scope="module")
+def detr():
+    return Detector(DEFAULT_DETECTOR, "cpu")
+
+
+def tiny_model(family):
+    import transformers as t
+
+    stages = {"out_indices": [2, 3, 4], "depths": [1] * 4, "hidden_sizes": [8, 16, 32, 64], "embedding_size": 8}
+    fixed = t.RTDetrImageProcessorPil(size={"width": SIZE[0], "height": SIZE[1]})
+    if family == "yolos":
+        config = t.YolosConfig(**TINY_VIT, **LABELS, image_size=[64, 96], num_detection_tokens=12)
+        return t.YolosForObjectDetection(config), t.YolosImageProcessorPil(do_resize=False)
+    if family == "rt-detr":
+        config = t.RTDetrV2Config(**TINY_RT, **LABELS, backbone_config=t.RTDetrResNetConfig(**stages))
+        return t.RTDetrV2ForObjectDetection(config), fixed
+    channels = {"stem_channels": [3, 8, 8], "stage_in_channels": [8, 8, 16, 32], "stage_mid_channels": [8] * 4}
+    backbone = t.HGNetV2Config(**stages, **channels, stage_out_channels=[8, 16, 32, 64], stage_num_blocks=[1] * 4)
+    return t.DFineForObjectDetection(t.DFineConfig(**TINY_RT, **LABELS, backbone_config=backbone)), fixed
+
+
+def edge_errors(found, wanted):
+    """Each wanted box's largest edge error, as a share of its height, when all are matched one to one."""
+    errors = np.abs(wanted[:, None] - found).max(axis=2) / (wanted[:, 3] - wanted[:, 1])[:, None]
+    return errors[linear_sum_assignment(errors)]
+
+
+@pytest.mark.parametrize("family", ["yolos", "rt-detr", "d-fine"])
+def test_other_families_agree_with_transformers_own_processing(family, tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.setenv("BIRDSIGHT_CACHE", str(tmp_path / "cache"))
+    torch.manual_seed(0)
+    model, processor = tiny_model(family)
+    for name, part in model.named_modules():  # as they start, every query gets the same score
+        if isinstance(part, torch.nn.Conv2d | torch.nn.Linear) and "sampling" not in name:
+            part.reset_parameters()
+        if name.endswith("embeddings") and family == "yolos" and hasattr(part, "detection_tokens"):
+            torch.nn.init.normal_(part.detection_tokens, std=3)
+        if isinstance(part, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(part.weight)
+        if isinstance(part, torch.nn.Linear) and ("class_embed" in name or name.endswith("classifier.layers.2")):
+            part.bias.data[1] = 0.5
+    model.eval().save_pretrained(tmp_path / family)
+    processor.save_pretrained(tmp_path / family)
+    (picture,) = calibration_pictures(1, (320, 256))
+    with torch.no_grad():
+        outputs = model(**processor(resized(picture, SIZE), return_tensors="pt"))
+    (theirs,) = processor.post_process_object_detection(outputs, LOWEST_SCORE, [(256, 320)])
+    people = theirs["labels"] == 1
+    assert people.sum() >= 3
+
+    boxes, scores = Detector(str(tmp_path / family), "cpu")(picture, SIZE)
+    assert len(boxes) >= people.sum()  # theirs keeps only so many of all classes together
+    wanted = np.column_stack([theirs["boxes"][people].numpy().clip(0, [320, 256] * 2), 100 * theirs["scores"][people]])
+    assert np.abs(wanted[:, None] - np.column_stack([boxes, 100 * scores])).max(axis=2).min(axis=1).max() < 0.1
+
+
+def test_an_appearance_model_gives_alike_crops_alike_numbers(tmp_path, monkeypatch):
+    import transformers as t
+
+    monkeypatch.setenv("BIRDSIGHT_CACHE", str(tmp_path / "cache"))
+    t.set_seed(0)
+    t.ViTForImageClassification(t.ViTConfig(**TINY_VIT, image_size=32)).save_pretrained(tmp_path / "vit")
+    t.ViTImageProcessorPil(size={"width": 32, "height": 32}).save_pretrained(tmp_path / "vit")
+    (picture,) = calibration_pictures(1, (320, 256))
+    boxes = np.array([[10, 10, 90, 200], [11, 10, 91, 200], [200, 40, 300, 250]])
+    first, near, far = Embedder(str(tmp_path / "vit"), "cpu")(picture, boxes)
+    assert np.linalg.norm(first - near) < np.linalg.norm(first - far) / 2
+    with pytest.raises(InputError, match="no class named person"):
+        Detector(str(tmp_path / "vit"))
+
+
+def test_int8_agrees_with_pytorch_on_real_pictures(detr, shared):
+    exact, errors = Detector(DEFAULT_DETECTOR, "torch-cpu"), []
+    for video in find_footage([(None, shared / "data/terrace/videos")], None).values():
+        _, picture = next(video.frames(Sampling(start_s=120)))
+        boxes, scores = exact(picture, (544, 448))
+        errors.extend(edge_errors(detr(picture, (544, 448))[0], boxes[scores > 0.95]))
+    assert len(errors) >= 12
+    assert np.median(errors) < 0.01
+    assert np.percentile(errors, 90) < 0.04
+
+
+def test_a_processor_without_vnni_or_bfloat16_finds_the_same_people(detr, tmp_path):
+    _, picture = next(simulation.pictures(simulation.simulate("demo", 0, duration_s=1), "c0"))
+    np.save(tmp_path / "picture.npy", picture)
+    script = (
+        "import numpy as np; from birdsight.perception.detector import Detector\n"
+        f"np.save('boxes.npy', Detector({DEFAULT_DETECTOR!r}, 'cpu')(np.load('picture.npy'), (672, 384))[0])"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True
+    )
+    boxes, scores = detr(picture, (672, 384))
+    errors = edge_errors(np.load(tmp_path / "boxes.npy"), boxes[scores > 0.95])
+    assert len(errors) >= 2
+    assert errors.max() < 0.03
+
+
+def test_the_input_grows_only_for_small_people(detr):
+    scene = simulation.simulate("demo", 0, duration_s=1)
+    ((_, picture),) = islice(simulation.pictures(scene, "c0"), 1)
+    near = resized(picture, (1280, 720))
+    far = np.pad(resized(picture, (320, 180)), ((270, 270), (480, 480), (0, 0)), mode="edge")
+    assert choose_input_size(detr, (360, 288), lambda: [resized(picture, (360, 288))]) == (544, 448)
+    assert choose_input_size(detr, (1280, 720), lambda: [near]) == (1024, 576)
+    assert choose_input_size(detr, (1280, 720), lambda: [far])[0] > 1280
+
+
+def test_a_device_that_is_not_there_is_refused():
+    with pytest.raises(InputError, match="device cuda:99 cannot be used"):
+        Detector(DEFAULT_DETECTOR, "cuda:99")
