@@ -8,12 +8,22 @@ import numpy as np
 from scipy import linalg, sparse
 
 from birdsight.core import ASSUMED_STATURE_M, Array
-from birdsight.registration.estimate import BOX_SHAPE, CLOCK, LOG_FOCAL, UNKNOWNS, Estimate
+from birdsight.registration.estimate import (
+    BOX_SHAPE,
+    CENTRE,
+    CLOCK,
+    LOG_FOCAL,
+    PRIOR_SPREAD,
+    TRUE_CENTRE_SPREAD,
+    UNKNOWNS,
+    Estimate,
+)
 from birdsight.registration.normal_equations import Equations, linearise
 from birdsight.registration.observations import Observations
 
 STATURE_SPREAD_M, STATURE_TAIL = 0.09, 3.0  # the tail is for children, and for people who sit
-ALIKE_BOX_SHAPE = (0.03, 0.015)  # one detector draws alike in all cameras
+MOST_PEOPLE_EACH = 6  # trails are the same few people again, and their statures must not outvote the triangulation
+ALIKE_BOX_SHAPE = (0.015, 0.015)  # one detector draws alike in all cameras
 LONGEST_TURN_RAD, LONGEST_ZOOM = 0.25, 0.3  # in one step
 SETTLED_COST = 0.3
 
@@ -78,7 +88,9 @@ class Fit:
         inverse = (
             np.linalg.inv(information * scale * scale[:, None] + 1e-12 * np.eye(len(scale))) * scale * scale[:, None]
         )
-        influence = pull @ inverse
+        stray = np.zeros(UNKNOWNS)
+        stray[CENTRE] = np.sqrt(TRUE_CENTRE_SPREAD**2 - PRIOR_SPREAD[CENTRE] ** 2) / PRIOR_SPREAD[CENTRE] ** 2
+        influence = np.vstack([pull @ inverse, np.tile(stray, len(self.estimates))[self.free, None] * inverse])
         covariance = np.zeros((len(self.free), len(self.free)))
         covariance[np.ix_(self.free, self.free)] = inverse + influence.T @ influence
         return covariance
@@ -86,6 +98,8 @@ class Fit:
     @cached_property
     def _trail_weight(self) -> Array:
         weight: Array = np.minimum(np.bincount(self.seen.trail, self.seen.weight) / 3, 1)
+        if len(self.estimates) > 1:
+            weight *= min(MOST_PEOPLE_EACH * len(self.estimates) / weight.sum(), 1)
         return weight
 
     @cached_property

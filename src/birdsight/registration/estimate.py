@@ -15,16 +15,19 @@ TILT_X, TILT_Y, HEADING, X, Y, Z, LOG_FOCAL, BEND, CENTRE_X, CENTRE_Y, OFFSET, D
 UNKNOWNS = 14
 MOUNT = [TILT_X, TILT_Y, Z]
 PLACE = [HEADING, X, Y]
-LENS = [LOG_FOCAL, BEND, CENTRE_X, CENTRE_Y]
+CENTRE = [CENTRE_X, CENTRE_Y]
+LENS = [LOG_FOCAL, BEND, *CENTRE]
 CLOCK = [OFFSET, DRIFT]
 BOX_SHAPE = [FOOT_RADIUS, BOX_GIRTH]  # the detector's habits, which would otherwise move the camera
 
 BEND_RANGE = (-0.1, 0.8)
 USUAL_FOCAL = 0.85  # as a share of the picture's longer side
 PRIOR_SPREAD = np.full(UNKNOWNS, np.inf)
-PRIOR_SPREAD[LENS] = 0.55, 0.2, 0.015, 0.025  # the centre as a share of the picture's longer side
+PRIOR_SPREAD[LENS] = 0.55, 0.15, 0.005, 0.007  # the centre as a share of the picture's longer side
 PRIOR_SPREAD[CLOCK] = 5.0, 1e-4
 PRIOR_SPREAD[BOX_SHAPE] = 0.1, 0.04
+# Lenses' centres stray farther than that prior, but boxes' small faults would drag a looser one farther still.
+TRUE_CENTRE_SPREAD = 0.015
 ROLL_SPREAD = 0.15  # in radians: few cameras hang crooked, and people on one line cannot tell
 
 
@@ -101,7 +104,7 @@ class Estimate:
         focal = view["fx"] / self.long_side
         excess = np.zeros(UNKNOWNS)
         excess[LOG_FOCAL], excess[BEND] = np.log(focal / USUAL_FOCAL), view["bend"] - usual_bend(focal)
-        excess[[CENTRE_X, CENTRE_Y]] = np.array([view["cx"] - width / 2, view["cy"] - height / 2]) / self.long_side
+        excess[CENTRE] = np.array([view["cx"] - width / 2, view["cy"] - height / 2]) / self.long_side
         excess[DRIFT] = self.drift
         excess[BOX_SHAPE] = view["foot_radius_m"] - FOOT_RADIUS_M, view["girth"] - GIRTH
         slopes = np.vstack([np.diag(1 / PRIOR_SPREAD), np.zeros(UNKNOWNS)])

@@ -13,7 +13,7 @@ from birdsight.registration.plan import Plan
 
 SEEN_BY_BOTH = 0.6  # the chance that a camera has a box for somebody in its view: others hide them, and trails break
 SPEED_NOISE_M_S = 0.25
-GATE = 16.0  # χ²
+GATE, TAIL = 30.0, 5.0  # χ², and Student's degrees of freedom: hidden feet and merged boxes make large errors common
 SAME_WAY = 3.0  # walkers who also agree in velocity are about this much likelier to be one person
 FACING_SURENESS = 2.5  # von Mises concentration of the turn between two cameras' ideas of where somebody faces
 LEAST_DENSITY = 0.03  # per square metre; caps what one coincidence can prove
@@ -154,7 +154,7 @@ def _near_pairs(
                 chi2 += max((vyy * dx * dx - 2 * vxy * dx * dy + vxx * dy * dy) / (vxx * vyy - vxy * vxy) - 1, 0.0)
                 if chi2 < GATE:
                     first[count], second[count] = i, j
-                    likelihood[count] = math.exp(-chi2 / 2) / (2 * math.pi * math.sqrt(determinant))
+                    likelihood[count] = (1 + chi2 / TAIL) ** (-TAIL / 2 - 1) / (2 * math.pi * math.sqrt(determinant))
                     information[count, 0], information[count, 2] = yy / determinant, xx / determinant
                     information[count, 1] = -xy / determinant
                     count += 1

@@ -18,7 +18,9 @@ from birdsight.registration.observations import Observations
 # A row of slopes: by the camera's unknowns, then by the point's three, then the error itself.
 POINT, ERROR = UNKNOWNS, UNKNOWNS + 3
 # Arms and strides move a box's sides in opposite ways, so its middle is surer than its width.
-MIDDLE_WEIGHT, WIDTH_WEIGHT = 0.95, 0.5
+MIDDLE_WEIGHT = 0.95
+# Detectors draw widths as they like, in ways that would bend the lens. Only a box that is alone has need of its width.
+LONE_WIDTH_WEIGHT, WIDTH_WEIGHT = 0.5, 0.1
 TAIL = 4.0  # Student's degrees of freedom
 HIDDEN_FEET_TAIL = 1.5  # a box that ends too high is common, and should pull less
 POINT_DAMPING = 0.02
@@ -77,7 +79,15 @@ def _fill_row(view: View, point: Array, edges: Array, edge: int, row: Array) -> 
 
 @njit(cache=True, error_model="numpy", fastmath=True)
 def _view_rows(
-    seen: Observations, index: int, is_joint: bool, view: View, point: Array, delay_s: float, edges: Array, rows: Array
+    seen: Observations,
+    index: int,
+    is_joint: bool,
+    width_weight: float,
+    view: View,
+    point: Array,
+    delay_s: float,
+    edges: Array,
+    rows: Array,
 ) -> None:
     """One box's or joint's errors and slopes, in standard deviations."""
     if is_joint:
@@ -105,7 +115,7 @@ def _view_rows(
     if both_sides:
         for column in range(ERROR + 1):
             left, right = rows[0, column], rows[2, column]
-            rows[0, column], rows[2, column] = MIDDLE_WEIGHT * (left + right), WIDTH_WEIGHT * (right - left)
+            rows[0, column], rows[2, column] = MIDDLE_WEIGHT * (left + right), width_weight * (right - left)
 
 
 @njit(cache=True, error_model="numpy", fastmath=True)
@@ -127,6 +137,7 @@ def _linearise(
     for point in range(len(points)):
         first, count = seen.starts[point], seen.starts[point + 1] - seen.starts[point]
         trail, weight = seen.trail[point], seen.weight[point]
+        width_weight = LONE_WIDTH_WEIGHT if count == 1 else WIDTH_WEIGHT
         for a in range(3):  # `own` is the point's information, with its right-hand side as a fourth column
             for b in range(4):
                 own[a, b] = weight * POINT_DAMPING * (a == b)
@@ -135,7 +146,15 @@ def _linearise(
             camera = seen.camera[first + k]
             at = camera * UNKNOWNS
             _view_rows(
-                seen, first + k, seen.is_joint[point], views[camera], points[point], delay_s[first + k], edges, rows[k]
+                seen,
+                first + k,
+                seen.is_joint[point],
+                width_weight,
+                views[camera],
+                points[point],
+                delay_s[first + k],
+                edges,
+                rows[k],
             )
             for a in range(3):
                 for p in range(UNKNOWNS):
@@ -155,8 +174,9 @@ def _linearise(
                     for q in range(p, UNKNOWNS):
                         cameras[at + p, at + q] += trust * row[p] * row[q]
 
-        share, spread = seen.height[point, 0], seen.height[point, 1]
-        excess = points[point, 2] - share * statures[trail]
+        # The error is relative to the stature. In metres, it would reward a fit for shrinking the whole world.
+        share, spread = points[point, 2] / statures[trail], seen.height[point, 1] * statures[trail]
+        excess = points[point, 2] - seen.height[point, 0] * statures[trail]
         out.cost[point] += weight * tolerance * TAIL / 2 * math.log1p(excess**2 / (tolerance * TAIL * spread**2))
         tie = weight / (spread**2 + excess**2 / (tolerance * TAIL))
         own[2, 2] += tie

@@ -9,11 +9,11 @@ from birdsight.core import ASSUMED_STATURE_M, JOINT_NAMES, Array
 from birdsight.core.arrays import run_starts
 from birdsight.registration.plan import Plan
 
-POSTURE_SPREAD_M = 0.04  # how much one person's height varies as they walk and stoop
+POSTURE_SPREAD = 0.025  # how much one person's height varies as they walk and stoop
 STANDING_FRESH_S = 8.0  # jitter averages out, so somebody who stands goes on counting a little
-# The joints that are fitted, with their usual height in statures and its spread in metres.
-JOINT_HEIGHTS = {"nose": (0.91, 0.08), "shoulder": (0.81, 0.08), "elbow": (0.63, 0.2), "wrist": (0.5, 0.4)}
-JOINT_HEIGHTS |= {"hip": (0.52, 0.08), "knee": (0.28, 0.06), "ankle": (0.05, 0.04)}
+# The joints that are fitted, with their usual height and its spread, in statures.
+JOINT_HEIGHTS = {"nose": (0.91, 0.05), "shoulder": (0.81, 0.05), "elbow": (0.63, 0.12), "wrist": (0.5, 0.25)}
+JOINT_HEIGHTS |= {"hip": (0.52, 0.05), "knee": (0.28, 0.035), "ankle": (0.05, 0.025)}
 FITTED_JOINTS = [index for index, name in enumerate(JOINT_NAMES) if name.split("_")[-1] in JOINT_HEIGHTS]
 JOINT_NOISE = 0.012  # as a share of the height of the person's box
 MOST_JOINT_VIEWS = 12_000
@@ -30,7 +30,7 @@ class Observations(NamedTuple):
     is_joint: Array  # (L,)
     weight: Array  # (L,) below 1, because the errors of nearby instants are alike
     trail: Array  # (L,) a trail has one stature
-    height: Array  # (L, 2) the point's usual height in statures, and its spread in metres
+    height: Array  # (L, 2) the point's usual height and its spread, in statures
     first_guess: Array  # (L, 3)
 
     @classmethod
@@ -71,7 +71,7 @@ class Observations(NamedTuple):
             is_joint=np.zeros(len(first), bool),
             weight=weight,
             trail=np.unique(trail[first], return_inverse=True)[1],
-            height=np.tile([1.0, POSTURE_SPREAD_M], (len(first), 1)),
+            height=np.tile([1.0, POSTURE_SPREAD], (len(first), 1)),
             first_guess=np.column_stack([place.real, place.imag, np.full(len(first), ASSUMED_STATURE_M)]),
         )
         if sum(seen.joints is not None for seen in glimpses) < 2:

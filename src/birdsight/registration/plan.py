@@ -111,6 +111,11 @@ class Plan:
         place, before, after = (lifted.mean[:, 0] + 1j * lifted.mean[:, 1]).reshape(3, count)
         spread = lifted.covariance[:count, [0, 0, 1], [0, 1, 1]]
         velocity = (after - before) / seen.span_s
+        # A box that shrinks to what is visible makes its person leap along the ray. No walker does, so it is noise.
+        ray = place - complex(*estimate.pose[:2, 3])
+        ray /= abs(ray) + 1e-9
+        leap = ((place - before - seen.lead_s * velocity) * ray.conj()).real * ray
+        spread += np.column_stack([leap.real**2, leap.real * leap.imag, leap.imag**2])
         keep = (lifted.misfit[:count] < PLAUSIBLE_MISFIT) & (spread[:, 0] + spread[:, 2] < VAGUEST_M**2)
         keep &= abs(velocity) < FASTEST_M_S
         seen = seen.taking(keep)
@@ -131,7 +136,7 @@ class Plan:
             spread=np.ascontiguousarray(spread),
             velocity=velocity,
             speed_noise=1 / seen.span_s**2,
-            facing=_facing(seen, place - complex(*estimate.pose[:2, 3])),
+            facing=_facing(seen, ray[keep]),
             walked=walked,
             stood=(1 - walking) / _times_seen(seen.boxes),
         )
@@ -193,7 +198,7 @@ def _facing(seen: Glimpses, ray: Array) -> Array:
     size = seen.boxes[:, 3] - seen.boxes[:, 1]
     away, sideways = (right - left) / (SHOULDERS_APART * size), (nose - (left + right) / 2) / (NOSE_AHEAD * size)
     turn = np.nan_to_num(away) - 1j * np.nan_to_num(sideways)
-    facing: Array = turn / np.maximum(abs(turn), 1) * ray / (abs(ray) + 1e-9)
+    facing: Array = turn / np.maximum(abs(turn), 1) * ray
     return facing
 
 

@@ -12,9 +12,8 @@ from birdsight.registration.matching import match, overlapping, people
 from birdsight.registration.observations import Observations
 from birdsight.registration.plan import Instants, Plan
 
-LONE_WEIGHT = (
-    0.05  # a box that no other camera confirms may be anything, but steadies the lens where views do not overlap
-)
+# A box that no other camera confirms may be anything, but steadies the lens where views do not overlap.
+LONE_WEIGHT = 0.02
 
 
 def anchored(estimates: Sequence[Estimate]) -> Array:

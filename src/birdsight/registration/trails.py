@@ -26,6 +26,7 @@ class Glimpses(NamedTuple):
     before: Array  # (N, 4) the same trail a moment earlier
     after: Array  # (N, 4) and a moment later
     span_s: Array  # (N,) between those two
+    lead_s: Array  # (N,) from the earlier one to the instant
     joints: Array | None  # (N, 17, 2), NaN where unsure
 
     def taking(self, rows: Array) -> "Glimpses":
@@ -132,6 +133,7 @@ class Trails:
             before=self._blend(self.boxes, self._row_at(early_s, row, first, last), early_s),
             after=self._blend(self.boxes, self._row_at(late_s, row, first, last), late_s),
             span_s=late_s - early_s,
+            lead_s=time_s - early_s,
             joints=None if self.joints is None else self._blend(self.joints, row, time_s),
         )
 

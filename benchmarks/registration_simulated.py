@@ -1,0 +1,97 @@
+"""Camera errors and the honesty of their bounds, over many simulated scenes.
+
+python benchmarks/registration_simulated.py [--scenes 200] [--first-seed 1000] [--workers 2] [PRESET...]
+"""
+
+import argparse
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from birdsight.evaluation import camera_errors, score_rig
+from birdsight.registration import calibrate
+from birdsight.simulation import PRESETS, simulate
+
+SHARED_BOXES = 50  # a camera shares people when another sees this many of its boxes' people at about the same time
+COLUMNS = ("sharing", "placed", "position_m", "heading_deg", "position_bound_m", "heading_bound_deg", "clock_s")
+
+
+def sharing_cameras(scene):
+    sightings = scene.sightings
+    time_s = (
+        np.array([scene.rig[name].time_offset_s for name in sightings.cameras])[sightings.camera] + sightings.time_s
+    )
+    _, moment = np.unique(np.round(time_s * 2) * 1e4 + sightings.person_id, return_inverse=True)
+    cameras_there = np.bincount(np.unique(moment * 1000 + sightings.camera) // 1000)
+    shared = (cameras_there[moment] > 1) & (sightings.person_id >= 0)
+    return np.bincount(sightings.camera, shared, len(sightings.cameras)) >= SHARED_BOXES
+
+
+def measure(job):
+    preset, seed = job
+    scene = simulate(preset, seed)
+    start = time.process_time()
+    rig = calibrate(scene.sightings)
+    seconds = time.process_time() - start
+    errors = camera_errors(rig, scene.rig) if len(rig.placed) > 1 else {}
+    rows = []
+    for camera, sharing in zip(rig.cameras, sharing_cameras(scene), strict=True):
+        row = [sharing, False, *[np.nan] * 5]
+        if error := errors.get(camera.name):
+            bounds = camera.verdict.position_m, camera.verdict.heading_deg
+            row = [sharing, True, error.position_m, error.heading_deg, *bounds, error.clock_s]
+        if row[2] > 1 or row[3] > 10 or (sharing and not row[1]) or camera.moves:
+            print(
+                f"  {preset} {seed} {camera.name}: {row[2]:.2f} m, {row[3]:.1f}°; {camera.verdict.reason}", flush=True
+            )
+        rows.append(row)
+    return np.array(rows, float), score_rig(rig, scene.rig).get("scale_error_percent", np.nan), seconds
+
+
+def summary(name, results):
+    each = dict(zip(COLUMNS, np.concatenate([rows for rows, _, _ in results]).T, strict=True))
+    sharing, placed = each["sharing"] > 0, each["placed"] > 0
+    metres, degrees = each["position_m"], each["heading_deg"]
+    cells = [
+        name,
+        len(results),
+        sharing.sum(),
+        f"{100 * placed[sharing].mean():.1f}",
+        f"{100 * ((metres <= 0.3) & (degrees <= 2))[sharing].mean():.1f}",
+        ((metres > 1) | (degrees > 10)).sum(),
+        f"{np.nanmedian(metres):.2f}",
+        f"{np.nanmedian(degrees):.2f}",
+        f"{100 * (metres <= each['position_bound_m'])[placed].mean():.0f}",
+        f"{100 * (degrees <= each['heading_bound_deg'])[placed].mean():.0f}",
+        f"{np.nanmedian([scale for _, scale, _ in results]):.1f}",
+        f"{np.nanmax(each['clock_s']):.3f}",
+        f"{np.mean([seconds for _, _, seconds in results]):.1f}",
+    ]
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", default=list(PRESETS))
+    parser.add_argument("--scenes", type=int, default=200)
+    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--workers", type=int, default=2)
+    args = parser.parse_args()
+    seeds = range(args.first_seed, args.first_seed + args.scenes // len(args.presets))
+    print(
+        "| Preset | Scenes | Cameras that share people | Placed, % | Within 0.3 m and 2°, % | Off by 1 m or 10° "
+        "| Median, m | Median, ° | Bound holds, m, % | Bound holds, °, % | Median scale error, % | Worst clock, s "
+        "| Seconds |"
+    )
+    everything = []
+    with ProcessPoolExecutor(args.workers) as pool:
+        for preset in args.presets:
+            results = list(pool.map(measure, [(preset, seed) for seed in seeds]))
+            summary(preset, results)
+            everything += results
+    summary("all", everything)
+
+
+if __name__ == "__main__":
+    main()
