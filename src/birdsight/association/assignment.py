@@ -1,8 +1,10 @@
 """The best one-to-one choice among a few possible pairs, at a cost that grows with the pairs and not the square."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from birdsight.association.compiled import kernel
+from birdsight.association.compiled import inner
 from birdsight.core import Array
 
 PAIR = np.dtype([("row", "i8"), ("column", "i8"), ("gain", "f8")])
@@ -10,7 +12,26 @@ MOST_PAIRS = 12  # for one row; more rivals than this are too alike for the weak
 FAR = 1e30
 
 
-@kernel
+class Market(NamedTuple):
+    """Room for the pairs on offer, and for working on them."""
+
+    pairs: Array
+    choice: Array  # the answer: each row's column, or -1
+    whole: Array
+    real: Array
+
+    @classmethod
+    def of(cls, rows: int, columns: int) -> "Market":
+        size = rows + columns + 1
+        return cls(
+            np.empty(rows * MOST_PAIRS, PAIR),
+            np.empty(size, np.int64),
+            np.empty((5, size), np.int64),
+            np.empty((3, size)),
+        )
+
+
+@inner
 def offer(pairs: Array, count: int, row: int, column: int, gain: float) -> int:
     """Adds a pair that gains anything to the first `count`, which are in order of rows. Returns the new count."""
     if gain <= 0:
@@ -27,12 +48,12 @@ def offer(pairs: Array, count: int, row: int, column: int, gain: float) -> int:
     return max(count, slot + 1)
 
 
-@kernel
-def assign(pairs: Array, count: int, rows: int, columns: int) -> Array:
-    """(rows,) each row's column, or -1, for the greatest total gain. Shortest augmenting paths, one row at a time."""
+@inner
+def assign(market: Market, count: int, rows: int, columns: int) -> None:
+    """Fills in the choice with the greatest total gain, by shortest augmenting paths from one row at a time."""
     size = columns + rows  # row r stays single by taking a column of its own, `columns + r`
-    whole, real = np.empty((6, size + 1), np.int64), np.empty((3, size + 1))
-    first, choice, owner, reached_from, frontier, done = whole[0], whole[1], whole[2], whole[3], whole[4], whole[5]
+    pairs, choice, whole, real = market
+    first, owner, reached_from, frontier, done = whole[0], whole[1], whole[2], whole[3], whole[4]
     price, profit, distance = real[0], real[1], real[2]
     for i in range(size + 1):
         first[i], choice[i], owner[i], done[i], price[i], profit[i], distance[i] = 0, -1, -1, -1, 0.0, 0.0, FAR
@@ -73,4 +94,3 @@ def assign(pairs: Array, count: int, rows: int, columns: int) -> Array:
     for row in range(rows):
         if choice[row] >= columns:
             choice[row] = -1
-    return choice[:rows]

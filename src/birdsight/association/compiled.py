@@ -16,17 +16,17 @@ def kernel(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """A part of a kernel. It compiles faster because Python cannot call it."""
-    options: dict[str, Any] = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+    """A part of a kernel. Python cannot call it and it allocates nothing, so it compiles and runs faster."""
+    options: dict[str, Any] = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "_nrt": False}
     return cast(Function, njit(error_model="numpy", fastmath=True, **options)(function))
 
 
 @inner
 def softplus(log_odds: float) -> float:
     """log(1 + odds): the worth of something that may or may not exist."""
-    return log_odds if log_odds > 30 else math.log1p(math.exp(log_odds))
+    return max(log_odds, 0.0) if abs(log_odds) > 12 else math.log(1 + math.exp(log_odds))
 
 
 @inner
 def chance(log_odds: float) -> float:
-    return 0.0 if log_odds < -30 else 1 / (1 + math.exp(-log_odds))
+    return 1.0 * (log_odds > 0) if abs(log_odds) > 12 else 1 / (1 + math.exp(-log_odds))

@@ -9,7 +9,7 @@ from birdsight.association.compiled import Record, inner, kernel, softplus
 from birdsight.association.lifting import Lifted
 from birdsight.association.people import CROWD_PER_M2, STATURE_SPREAD
 from birdsight.core import Array
-from birdsight.fusion.factors import fit_box, join, solve, stranger
+from birdsight.fusion.factors import BOTTOM, TOP, fit_box, join, solve, stranger
 from birdsight.fusion.odds import SHARED, log_odds, slot
 from birdsight.fusion.records import FEATURES, Instant, Lore
 from birdsight.fusion.visibility import draw
@@ -48,7 +48,7 @@ def appraise(lore: Lore, instant: Instant, scores: Array, lifted: Lifted, newcom
             logit = math.log(score / (1 - score))
             box.frame, box.owner, box.prior = index, -1, min(max(logit, -SUREST_SCORE), SUREST_SCORE)
             union, smaller = _overlap(instant.pixels, scores, frame, row)
-            cut = is_cut(view, np.int64(1), pixels[1]) or is_cut(view, np.int64(3), pixels[3])
+            cut = is_cut(view, TOP, pixels[TOP]) or is_cut(view, BOTTOM, pixels[BOTTOM])
             box.features[0] = slot(table, 6.0, float(SHARED), 2 * math.asinh(logit), 0.0)
             box.features[1] = slot(table, 7.0, float(SHARED), 6 * union, smaller + 0.15)
             box.features[2] = slot(table, 8.0, float(SHARED), math.log(max(lifted.misfit[row], 2.0)), 1.0 * cut)

@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
+
 from birdsight.association.body import BY_STATURE, BY_X, BY_Y, PIXEL, edge_error, is_cut
 from birdsight.association.compiled import Record, inner
 from birdsight.association.lifting import invert_symmetric
 from birdsight.core import Array
 
-BOTTOM = 3
+LEFT, TOP, RIGHT, BOTTOM = np.arange(4)  # not literals, for each of which a function would be compiled again
 PARTLY_HIDDEN = 0.15
 WILD_SCALE = 4.0  # of a wild edge's error, in standard deviations
 HIDDEN_FEET_SCALE = 10.0  # a box may hold no more than a head and shoulders

@@ -1,10 +1,10 @@
 """One instant's boxes, and the people who are expected, become fixes."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from birdsight.association.assignment import Market
 from birdsight.association.compiled import Record, inner, kernel
 from birdsight.association.lifting import invert_symmetric, lift
 from birdsight.association.people import FIX, STATURE_SPREAD
@@ -64,7 +64,15 @@ class Fuser:
             lifted.mean[odd], lifted.covariance[odd] = footless.mean, footless.covariance
         instant = Instant(frames, pixels, np.zeros(len(pixels), BOX), np.zeros(len(expected) + len(pixels), CANDIDATE))
         appraise(self.lore, instant, scores, lifted, newcomers_per_m2, self._work)
-        _group(self.lore, instant, expected, newcomers_per_m2, news, self._work)
+        _group(
+            self.lore,
+            instant,
+            expected,
+            newcomers_per_m2,
+            news,
+            self._work,
+            Market.of(len(instant.candidates), len(pixels)),
+        )
         fixes, expectation = np.zeros(len(pixels), FIX), np.empty(len(pixels), np.int64)
         fix = np.full(len(pixels), -1)
         count = _conclude(instant, expected, self.stature_m, fixes, expectation, fix, self._work)
@@ -87,7 +95,9 @@ def _await(candidate: Record, expected: Record, work: Record) -> None:
 
 
 @kernel
-def _group(lore: Lore, instant: Instant, expected: Array, newcomers: float, news: float, works: Array) -> None:
+def _group(
+    lore: Lore, instant: Instant, expected: Array, newcomers: float, news: float, works: Array, market: Market
+) -> None:
     """Deals and merges for some rounds. One more round only looks, and learns."""
     work, boxes, candidates = works[0], instant.boxes, instant.candidates
     size, free = len(candidates), len(expected)
@@ -105,18 +115,20 @@ def _group(lore: Lore, instant: Instant, expected: Array, newcomers: float, news
             frame = instant.frames[turn]
             outlines = all_outlines[: survey(lore, instant, frame, places, all_outlines, flat)]
             for index in range(len(outlines)):
-                for row in range(frame.first, frame.end):
-                    if boxes[row].owner == outlines[index].candidate:
-                        outlines[index].box = row
+                candidates[outlines[index].candidate].outline = index
+            for row in range(frame.first, frame.end):
+                index = candidates[boxes[row].owner].outline
+                if index < len(outlines) and outlines[index].candidate == boxes[row].owner:
+                    outlines[index].box = row
             if round_ < ROUNDS:
-                deal(lore, instant, frame, outlines, work)
+                deal(lore, instant, frame, outlines, work, market)
             else:
                 learn(lore, instant, frame, outlines, news, work)
             for index in range(len(outlines)):
                 outline = outlines[index]
-                candidate, log_miss = candidates[outline.candidate], math.log(1 - outline.found)
+                candidate, log_miss = candidates[outline.candidate], outline.log_miss
                 candidate.next_unseen += log_miss
-                candidate.next_turnout += log_miss if outline.box < 0 else math.log(outline.found)
+                candidate.next_turnout += log_miss if outline.box < 0 else outline.log_found
                 if outline.box >= 0:
                     boxes[outline.box].log_miss, boxes[outline.box].hidden = log_miss, outline.hidden
                 _mark(places, outline.candidate, candidate)

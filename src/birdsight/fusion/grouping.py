@@ -4,21 +4,35 @@ import math
 
 import numpy as np
 
-from birdsight.association.assignment import MOST_PAIRS, PAIR, assign, offer
-from birdsight.association.body import BY_X, BY_Y, PIXEL
+from birdsight.association.assignment import Market, assign, offer
+from birdsight.association.body import BY_STATURE, BY_X, BY_Y, EDGE_NOISE, PIXEL
 from birdsight.association.compiled import Record, inner, softplus
 from birdsight.association.people import STATURE_SPREAD, WALKING_SPREAD_M_S
 from birdsight.core import Array
-from birdsight.fusion.factors import add, fit_box, join, settle, solve, stranger
+from birdsight.fusion.factors import BOTTOM, LEFT, RIGHT, TOP, add, fit_box, join, settle, solve, stranger, times
 from birdsight.fusion.records import Instant, Lore
 from birdsight.fusion.visibility import ELBOW_ROOM_M, draw
 
 CRUSH_LOG_ODDS = 8.0  # against two people in the very same place
 FARTHEST_MERGE_M = 1.0
+LEAST_EDGES = 3  # of a box, that must lie near a body's for the pair to be weighed
 
 
 @inner
-def deal(lore: Lore, instant: Instant, frame: Record, outlines: Array, work: Record) -> None:
+def _range(view: Record, outline: Record, edge: int, work: Record) -> tuple[float, float]:
+    """Where an edge of the body `work.before` is expected in the picture, and how far from there it may lie."""
+    e, mean, at = outline.edges, work.before.mean, outline.at
+    jx, jy, js = e[edge, BY_X], e[edge, BY_Y], e[edge, BY_STATURE]
+    pixel = e[edge, PIXEL] + jx * (mean[0] - at[0]) + jy * (mean[1] - at[1]) + js * (mean[2] - at[2])
+    gain = times(work.before.covariance, jx, jy, js)
+    variance = jx * gain[0] + jy * gain[1] + js * gain[2] + outline.blur_m2 * (jx * jx + jy * jy)
+    size = max(e[2, PIXEL] - e[0, PIXEL], e[3, PIXEL] - e[1, PIXEL])
+    reach = 3 * math.sqrt(variance + (1.5 * EDGE_NOISE[edge] * size) ** 2) + 0.005 * view.height
+    return min(max(pixel, 0.0), view.width if edge % 2 == 0 else view.height), reach
+
+
+@inner
+def deal(lore: Lore, instant: Instant, frame: Record, outlines: Array, work: Record, market: Market) -> None:
     """Gives each box of a frame to one of the outlined candidates, or to a new one."""
     view, manner = lore.views[frame.camera], lore.manners[frame.camera]
     boxes, pixels, candidates = instant.boxes, instant.pixels, instant.candidates
@@ -29,32 +43,38 @@ def deal(lore: Lore, instant: Instant, frame: Record, outlines: Array, work: Rec
             owner.views -= 1
             boxes[row].owner = -1
 
-    pairs, offered = np.empty(len(outlines) * MOST_PAIRS, PAIR), np.int64(0)
+    offered = np.int64(0)
     for index in range(len(outlines)):
         outline = outlines[index]
-        candidate, e = candidates[outline.candidate], outline.edges
+        candidate = candidates[outline.candidate]
         if candidate.views == 0 and not candidate.expected:
             continue
-        log_miss = math.log(1 - outline.found)
+        log_miss = outline.log_miss
         odds = solve(candidate.total, work.before) + min(candidate.log_turnout - log_miss * (outline.box < 0), 0.0)
-        spread = 3 * math.sqrt(work.before.covariance[0, 0] + work.before.covariance[1, 1] + outline.blur_m2)
-        across, down = spread * math.hypot(e[0, BY_X], e[0, BY_Y]), spread * math.hypot(e[1, BY_X], e[1, BY_Y])
-        without = softplus(odds + log_miss)
+        left, top, right = (
+            _range(view, outline, LEFT, work),
+            _range(view, outline, TOP, work),
+            _range(view, outline, RIGHT, work),
+        )
+        bottom, without = _range(view, outline, BOTTOM, work), softplus(odds + log_miss)
         for row in range(frame.first, frame.end):
-            if pixels[row, 0] > e[2, PIXEL] + across or pixels[row, 2] < e[0, PIXEL] - across:
-                continue
-            if pixels[row, 1] > e[3, PIXEL] + down or pixels[row, 3] < e[1, PIXEL] - down:
+            sides = (abs(pixels[row, 0] - left[0]) < left[1]) + (abs(pixels[row, 2] - right[0]) < right[1])
+            if (
+                sides == 0
+                or sides + (abs(pixels[row, 1] - top[0]) < top[1]) + (abs(pixels[row, 3] - bottom[0]) < bottom[1])
+                < LEAST_EDGES
+            ):
                 continue
             ratio = fit_box(view, manner, pixels[row], outline, work) + boxes[row].log_worth
-            gain = softplus(odds + math.log(outline.found) + ratio) - without - boxes[row].alone
-            offered = offer(pairs, offered, index, row - frame.first, gain)
+            gain = softplus(odds + outline.log_found + ratio) - without - boxes[row].alone
+            offered = offer(market.pairs, offered, index, row - frame.first, gain)
 
-    chosen = assign(pairs, offered, len(outlines), frame.end - frame.first)
+    assign(market, offered, len(outlines), frame.end - frame.first)
     for index in range(len(outlines)):
         outline = outlines[index]
         candidate, outline.box = candidates[outline.candidate], -1
-        if chosen[index] >= 0:
-            outline.box = frame.first + chosen[index]
+        if market.choice[index] >= 0:
+            outline.box = frame.first + market.choice[index]
             box = boxes[outline.box]
             solve(candidate.total, work.before)
             ratio = fit_box(view, manner, pixels[outline.box], outline, work) + box.log_worth

@@ -36,7 +36,7 @@ def learn(lore: Lore, instant: Instant, frame: Record, outlines: Array, news: fl
         work.rest = candidate.total
         if found:
             add(work.rest, instant.boxes[outline.box].factor, -1.0)
-        own = 0.0 if found else np.log(1 - outline.found)
+        own = 0.0 if found else outline.log_miss
         if solve(work.rest, work.before) + min(candidate.log_turnout - own, 0.0) < SURE_LOG_ODDS:
             continue  # judged without this camera, so that its finds and misses count alike
         if outline.inside > 0.05:

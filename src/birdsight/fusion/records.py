@@ -66,6 +66,7 @@ CANDIDATE = np.dtype(
         ("log_unseen", "f8"),  # and that none does
         ("next_turnout", "f8"),
         ("next_unseen", "f8"),
+        ("outline", "i8"),  # in the frame at hand, if it is in view
         ("neighbour", "i8"),
         ("neighbour_m2", "f8"),
     ],
@@ -83,7 +84,8 @@ OUTLINE = np.dtype(
         ("hidden", "f8"),  # the share of that behind others
         ("features", "i8", (FEATURES,)),
         ("prior", "f8"),
-        ("found", "f8"),  # the chance that the camera finds it
+        ("log_found", "f8"),  # the chance that the camera finds it
+        ("log_miss", "f8"),
         ("box", "i8"),
     ],
     align=True,

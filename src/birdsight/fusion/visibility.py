@@ -86,5 +86,6 @@ def survey(lore: Lore, instant: Instant, frame: Record, places: Array, outlines:
             cell = BLIND_CELLS_M[level]
             features[4 + level] = slot(table, 4.0 + level, own, flat[6, row] / cell, flat[7, row] / cell)
         found = chance(log_odds(table, features, outline.prior, np.int64(FEATURES)))
-        outline.found = min(max(found * min(10 * outline.inside, 1.0), LEAST_FIND), SUREST_FIND)
+        found = min(max(found * min(10 * outline.inside, 1.0), LEAST_FIND), SUREST_FIND)
+        outline.log_found, outline.log_miss = math.log(found), math.log(1 - found)
     return count

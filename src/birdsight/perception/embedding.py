@@ -38,4 +38,4 @@ class Embedder:
 @cache
 def _projection(length: int) -> Array:
     """A fixed random projection keeps distances roughly, and needs no footage to be fitted to."""
-    return np.random.default_rng(0).standard_normal((length, KEPT_NUMBERS)) / np.sqrt(KEPT_NUMBERS)
+    return np.random.default_rng(0).normal(0, KEPT_NUMBERS**-0.5, (length, KEPT_NUMBERS))

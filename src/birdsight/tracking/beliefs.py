@@ -11,10 +11,24 @@ from birdsight.association.people import (
     LOOK_SIZE,
     STATURE_SPREAD,
     WALKING_SPREAD_M_S,
-    log_normal,
 )
 from birdsight.core import ASSUMED_STATURE_M, Array
-from birdsight.tracking.motion import MODES, STATE, STATURE, STRAYS_M, VX, VY, X, Y, blend, meet, predict
+from birdsight.tracking.motion import (
+    AGILITIES_M2_S3,
+    MODES,
+    STATE,
+    STATURE,
+    STATURE_DRIFT_M2_S,
+    STRAYS_M,
+    VX,
+    VY,
+    X,
+    Y,
+    density,
+    meet,
+    predict,
+    transition,
+)
 
 # What the recording has taught about its people.
 HABITS = np.dtype(
@@ -29,12 +43,14 @@ HABITS = np.dtype(
     align=True,
 )
 WORK = np.dtype(
-    [*((name, STATE) for name in ("ahead", "part", "other", "gains", "mixture")), ("modes", "f8", (2, MODES))],
+    [*((name, STATE) for name in ("ahead", "other", "gains")), ("modes", "f8", (2, MODES))],
     align=True,
 )
 
 SUREST_MISS = -3.0  # in log odds; cameras fail together, as when somebody crouches or a bus passes
 RAREST_MODE = 0.02
+TURN_LAG_S3 = 0.03
+SUREST_STATURE = 16.0  # χ²; people bend and sit
 MOST_STEPS = 2000.0  # habits change
 MOOD_S = 1.0  # how long somebody keeps their agility
 WALKED_M = 0.8
@@ -64,7 +80,7 @@ def agility_chance(belief: Record, habits: Record, duration_s: float, mode: int)
 
 
 @inner
-def _load(fix: Record, stray_m: float, out: Record) -> None:
+def load(fix: Record, stray_m: float, out: Record) -> None:
     for i in range(3):
         out.mean[i] = fix.mean[i]
         for j in range(5):
@@ -89,8 +105,8 @@ def begin(belief: Record, fix: Record, time_s: float, habits: Record, work: Reco
     for mode in range(MODES):
         belief.agility[mode] = habits.agility[mode]
         stray += habits.stray[mode] * STRAYS_M[mode] ** 2
-    _load(fix, math.sqrt(stray), work.other)
-    meet(state, work.other, np.int64(3), work.gains, np.bool_(True))
+    load(fix, math.sqrt(stray), work.other)
+    meet(state, work.other, np.int64(3), work.gains)
     belief.time_s, belief.walked, belief.look_weight = time_s, 0, fix.look_weight
     belief.origin_m[X], belief.origin_m[Y] = state.mean[X], state.mean[Y]
     for i in range(LOOK_SIZE):
@@ -98,34 +114,53 @@ def begin(belief: Record, fix: Record, time_s: float, habits: Record, work: Reco
 
 
 @inner
-def weigh(belief: Record, fix: Record, time_s: float, habits: Record, work: Record, update: bool) -> float:
-    """The log density per m² of a fix. With `update`, `work` keeps the state that follows and each mode's weight."""
-    total, span = 0.0, time_s - belief.time_s
+def usual_agility(chances: tuple[float, float, float]) -> float:
+    """One agility that stands for a mixture of them."""
+    total = 0.0
+    for mode in range(MODES):
+        total += chances[mode] * AGILITIES_M2_S3[mode]
+    return total / (chances[0] + chances[1] + chances[2])
+
+
+@inner
+def weigh(belief: Record, fix: Record, time_s: float, habits: Record, work: Record) -> float:
+    """The log density per m² of a fix, against a stranger's stature. Leaves each mode's weight in `work`."""
+    total, span, m, p, r = 0.0, time_s - belief.time_s, belief.state.mean, belief.state.covariance, fix.covariance
+    hh = p[STATURE, STATURE] + r[STATURE, STATURE] + STATURE_DRIFT_M2_S * abs(span)
+    dh, stranger = fix.mean[STATURE] - m[STATURE], (STATURE_SPREAD * habits.stature_m) ** 2 + r[STATURE, STATURE]
     for mode in range(MODES):
         work.modes[0, mode] = work.modes[1, mode] = 0.0
     for mode in range(MODES):
-        predict(belief.state, span, mode, work.ahead)
+        k, _, gained, _, _ = transition(span, AGILITIES_M2_S3[mode])
+        xh, yh = p[X, STATURE] + k * p[VX, STATURE] + r[X, STATURE], p[Y, STATURE] + k * p[VY, STATURE] + r[Y, STATURE]
+        dx, dy = fix.mean[X] - m[X] - k * m[VX] - xh * dh / hh, fix.mean[Y] - m[Y] - k * m[VY] - yh * dh / hh
+        xx = p[X, X] + k * (2 * p[X, VX] + k * p[VX, VX]) + gained + r[X, X] - xh * xh / hh
+        yy = p[Y, Y] + k * (2 * p[Y, VY] + k * p[VY, VY]) + gained + r[Y, Y] - yh * yh / hh
+        xy = p[X, Y] + k * (p[X, VY] + p[VX, Y] + k * p[VX, VY]) + r[X, Y] - xh * yh / hh
+        prior = agility_chance(belief, habits, span, mode)
         for stray in range(MODES):
-            work.part = work.ahead
-            _load(fix, STRAYS_M[stray], work.other)
-            density = math.exp(max(meet(work.part, work.other, np.int64(3), work.gains, update), -200.0))
-            weight = density * agility_chance(belief, habits, span, mode) * (habits.stray[stray] + RAREST_MODE)
+            a, d = xx + STRAYS_M[stray] ** 2, yy + STRAYS_M[stray] ** 2
+            inverse = 1 / (a * d - xy * xy)
+            distance = (d * dx * dx - 2 * xy * dx * dy + a * dy * dy) * inverse
+            weight = (
+                prior * (habits.stray[stray] + RAREST_MODE) * math.sqrt(inverse) * math.exp(-0.5 * min(distance, 400.0))
+            )
             work.modes[0, mode] += weight
             work.modes[1, stray] += weight
-            if update:
-                blend(work.mixture, total, work.part, weight)
             total += weight
-    stranger = (STATURE_SPREAD * habits.stature_m) ** 2 + fix.covariance[STATURE, STATURE]
-    return math.log(total) - log_normal(fix.mean[STATURE] - habits.stature_m, stranger)
+    statures = (fix.mean[STATURE] - habits.stature_m) ** 2 / stranger - dh * dh / hh
+    return math.log(total / (2 * math.pi) * math.sqrt(stranger / hh)) + 0.5 * max(statures, -SUREST_STATURE)
 
 
 @inner
 def follow(belief: Record, fix: Record, time_s: float, habits: Record, work: Record) -> float:
     """Adds a fix to a belief, and learns from it. Returns the log evidence that the step gives for a real person."""
-    log_density = weigh(belief, fix, time_s, habits, work, np.bool_(True))
-    news = min(abs(time_s - belief.time_s) / INDEPENDENT_S, 1.0)
-    belief.state, belief.time_s = work.mixture, time_s
-    total = work.modes[0, 0] + work.modes[0, 1] + work.modes[0, 2]
+    log_density, span, w = weigh(belief, fix, time_s, habits, work), time_s - belief.time_s, work.modes
+    news, total = min(abs(span) / INDEPENDENT_S, 1.0), w[0, 0] + w[0, 1] + w[0, 2]
+    predict(belief.state, span, usual_agility((w[0, 0], w[0, 1], w[0, 2])), work.ahead)
+    load(fix, (w[1, 0] * STRAYS_M[0] + w[1, 1] * STRAYS_M[1] + w[1, 2] * STRAYS_M[2]) / total, work.other)
+    meet(work.ahead, work.other, np.int64(3), work.gains)
+    belief.state, belief.time_s = work.ahead, time_s
     rate = 1 / habits.steps if belief.log_odds > 0 else 0.0
     habits.steps = min(habits.steps + (rate > 0), MOST_STEPS)
     for mode in range(MODES):
@@ -168,22 +203,40 @@ def alike(look: Array, weight: float, other: Array, other_weight: float, habits:
 @inner
 def bounded(log_ratio: float) -> float:
     """Looks alone never overrule where somebody clearly is."""
-    return SUREST_LOOK * math.tanh(log_ratio / SUREST_LOOK)
+    return log_ratio / math.sqrt(1 + (log_ratio / SUREST_LOOK) ** 2)
 
 
 @inner
 def agree(early: Record, late: Record, habits: Record, work: Record) -> float:
     """The log density per m² of what one side of a path says, given the other side, against a stranger's."""
-    total, span = 0.0, late.time_s - early.time_s
-    for mode in range(MODES):
-        predict(early.state, span, mode, work.ahead)
-        work.other = late.state
-        density = math.exp(max(meet(work.ahead, work.other, np.int64(5), work.gains, np.bool_(False)), -200.0))
-        total += density * (agility_chance(early, habits, span, mode) + agility_chance(late, habits, span, mode)) / 2
     mean, covariance = late.state.mean, late.state.covariance
     stature = (STATURE_SPREAD * habits.stature_m) ** 2 + covariance[STATURE, STATURE]
-    stranger = max(log_normal(mean[STATURE] - habits.stature_m, stature), -2.0)  # children are not that rare
-    for axis in range(VX, VY + 1):
-        stranger += log_normal(mean[axis], WALKING_SPREAD_M_S**2 + covariance[axis, axis])
+    speed = WALKING_SPREAD_M_S**2 + (covariance[VX, VX] + covariance[VY, VY]) / 2
+    oddness = min((mean[STATURE] - habits.stature_m) ** 2 / stature, 6.0)  # children are not that rare
+    oddness += (mean[VX] ** 2 + mean[VY] ** 2) / speed
+    total = weigh_modes(early, late, habits, work) * (2 * math.pi) ** 1.5 * speed * math.sqrt(stature)
     looks = alike(early.look, early.look_weight, late.look, late.look_weight, habits)
-    return math.log(total) - stranger + bounded(looks)
+    return math.log(total) + 0.5 * oddness + bounded(looks)
+
+
+@inner
+def weigh_modes(early: Record, late: Record, habits: Record, work: Record) -> float:
+    """The density with which two sides of a path agree. Leaves each agility's weight in `work`."""
+    total, span = 0.0, late.time_s - early.time_s
+    for mode in range(MODES):
+        predict(early.state, span, AGILITIES_M2_S3[mode], work.ahead)
+        for axis in range(2):  # both sides lag behind a turn
+            work.ahead.covariance[axis, axis] += TURN_LAG_S3 * AGILITIES_M2_S3[mode]
+        prior = (agility_chance(early, habits, span, mode) + agility_chance(late, habits, span, mode)) / 2
+        work.modes[0, mode] = prior * density(work.ahead, late.state, work.other)
+        total += work.modes[0, mode]
+    return total
+
+
+@inner
+def foresee(belief: Record, time_s: float, habits: Record, out: Record) -> None:
+    """The state at another time, at the mean agility."""
+    agility, span = 0.0, time_s - belief.time_s
+    for mode in range(MODES):
+        agility += agility_chance(belief, habits, span, mode) * AGILITIES_M2_S3[mode]
+    predict(belief.state, span, agility, out)

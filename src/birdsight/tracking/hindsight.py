@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birdsight.association.people import CROWD_PER_M2, INDEPENDENT_S
+from birdsight.association.people import CROWD_PER_M2
 from birdsight.core import Array, Tracks
 from birdsight.tracking.heading import turn_paths
 from birdsight.tracking.identities import identify
@@ -23,8 +23,7 @@ class Hindsight:
         self.paths = link(times_s, instant, fixes, key, habits, sweeps)
         self.path = path_numbers(self.paths)
         self.elapsed_s = np.diff(times_s, prepend=-np.inf)
-        turnover = -np.expm1(-np.maximum(self.elapsed_s, INDEPENDENT_S) / habits["stay_s"][0])
-        self.newcomers_per_m2 = CROWD_PER_M2 * turnover
+        self.newcomers_per_m2 = CROWD_PER_M2 * np.exp(self.paths.openings[0])
         log_odds = self.paths.beliefs["log_odds"][1, self.path] + np.log(self.newcomers_per_m2)[instant[self.path]]
         self.real = log_odds > 0
 

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from birdsight.association.assignment import MOST_PAIRS, PAIR, assign, offer
+from birdsight.association.assignment import Market, assign, offer
 from birdsight.association.compiled import Record, inner, kernel
 from birdsight.association.people import CROWD_PER_M2, STATURE_SPREAD, log_normal, sum_rows
 from birdsight.core import Array
 from birdsight.tracking.beliefs import MOST_LOOKS, WORK, agree, alike, log_turnover
 from birdsight.tracking.linking import LONGEST_GAP_S, Paths, path_numbers
-from birdsight.tracking.motion import BELIEF, STATURE, X, Y, within_reach
+from birdsight.tracking.motion import BELIEF, STATURE, X, Y
 
 LONGEST_HIDING_S = 30.0
 HIDING_S = 3.0  # the usual length of the longer gaps
@@ -30,10 +30,11 @@ def same_person(gone: Record, come: Record, absent: int, surest_stranger: float,
     one, other, span = gone.state, come.state, come.time_s - gone.time_s
     variance = other.covariance[X, X] + other.covariance[Y, Y]
     reach = RUNNING_M_S * span + 1 + 3 * math.sqrt(variance + one.covariance[X, X] + one.covariance[Y, Y])
-    if (one.mean[X] - other.mean[X]) ** 2 + (one.mean[Y] - other.mean[Y]) ** 2 > reach * reach:
+    apart = math.sqrt((one.mean[X] - other.mean[X]) ** 2 + (one.mean[Y] - other.mean[Y]) ** 2)
+    if apart > reach:
         return -1.0
     odds = -1.0
-    if span < LONGEST_HIDING_S and within_reach(gone, other.mean[X], other.mean[Y], variance, come.time_s):
+    if span < LONGEST_HIDING_S and apart < 2 + 2 * math.sqrt(span) + 3 * math.sqrt(variance):
         hiding = math.log(HIDDEN_SHARE * HIDING_S / (HIDING_S + span) ** 2) - log_turnover(habits, 1.0)
         odds = agree(gone, come, habits, work) + hiding - math.log(CROWD_PER_M2) - STRANGERS_MARGIN
     if gone.look_weight > 0 and come.look_weight > 0:
@@ -59,7 +60,7 @@ def identify(paths: Paths, keep: Array, habits: Array) -> Array:
     gones["look"], gones["look_weight"] = looks[number[last]], weights[number[last]]
     ends_s = np.empty(len(first))
     ends_s[number[last]] = gones["time_s"]
-    gone = _rejoin(comes, gones, ends_s, habits, np.zeros(1, WORK))
+    gone = _rejoin(comes, gones, ends_s, habits, np.zeros(1, WORK), Market.of(len(comes), len(gones)))
     root = np.where(gone < 0, np.arange(len(first)), number[last][gone])
     while not np.array_equal(root, further := root[root]):
         root = further
@@ -67,9 +68,9 @@ def identify(paths: Paths, keep: Array, habits: Array) -> Array:
 
 
 @kernel
-def _rejoin(comes: Array, gones: Array, ends_s: Array, all_habits: Array, works: Array) -> Array:
+def _rejoin(comes: Array, gones: Array, ends_s: Array, all_habits: Array, works: Array, market: Market) -> Array:
     """For each path that begins, the one that ended before it, or -1. Both are in order of time."""
-    habits, pairs, offered, ended = all_habits[0], np.empty(len(comes) * MOST_PAIRS, PAIR), np.int64(0), 0
+    habits, pairs, offered, ended = all_habits[0], market.pairs, np.int64(0), 0
     for row in range(len(comes)):
         come, surest = comes[row], 0.0
         while ended < len(gones) and gones[ended].time_s < come.time_s:
@@ -84,7 +85,8 @@ def _rejoin(comes: Array, gones: Array, ends_s: Array, all_habits: Array, works:
                 break
             odds = same_person(gones[column], come, min(ended, REMEMBERED), surest, habits, works[0])
             offered = offer(pairs, offered, row, column, odds)
-    return assign(pairs, offered, len(comes), len(gones))
+    assign(market, offered, len(comes), len(gones))
+    return market.choice[: len(comes)]
 
 
 class Register:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birdsight.association.assignment import MOST_PAIRS, PAIR, assign, offer
+from birdsight.association.assignment import Market, assign, offer
 from birdsight.association.compiled import Record, inner, kernel, softplus
 from birdsight.association.people import CROWD_PER_M2, INDEPENDENT_S
 from birdsight.core import Array
 from birdsight.tracking.beliefs import SUREST_MISS, WORK, agree, begin, follow, log_turnover
-from birdsight.tracking.motion import BELIEF, X, Y, within_reach
+from birdsight.tracking.gating import COLUMNS, ROOM, enter, gate
+from birdsight.tracking.motion import BELIEF
 
 LONGEST_GAP_S = 4.0  # longer ones are left to `identities`
 DOUBTFUL_GAP_S = 1.1  # for a piece that would not count as a person by itself
@@ -27,6 +28,7 @@ class Paths(NamedTuple):
 
     times_s: Array  # (T,)
     starts: Array  # (T + 1,) instant t holds fixes `starts[t]:starts[t + 1]`
+    openings: Array  # (2, T) log chance that a path has nothing before, or after; at the ends that is certain
     instant: Array  # (N,)
     fixes: Array  # (N,) FIX
     neighbour: Array  # (2, N) the fix before and after, or -1
@@ -40,12 +42,17 @@ def link(times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array
     neighbour = np.full((2, len(fixes)), -1)
     neighbour[0, order[1:][joined]], neighbour[1, order[:-1][joined]] = order[:-1][joined], order[1:][joined]
     starts = np.searchsorted(instant, np.arange(len(times_s) + 1))
-    paths = Paths(times_s, starts, instant, fixes, neighbour, np.zeros((2, len(fixes)), BELIEF))
-    work = np.zeros(1, WORK)
-    _sweep(paths, 1, False, habits, work)
+    turnover = np.log(-np.expm1(-np.maximum(np.diff(times_s), INDEPENDENT_S) / habits["stay_s"][0]))
+    openings = np.array([np.append(0.0, turnover), np.append(turnover, 0.0)])
+    paths = Paths(times_s, starts, openings, instant, fixes, neighbour, np.zeros((2, len(fixes)), BELIEF))
+    # At most, all the fixes within a gap of an instant are waiting.
+    room = int(np.max(starts[np.searchsorted(times_s, times_s + 2 * LONGEST_GAP_S, "right")] - starts[:-1])) + 1
+    room += int(np.max(np.diff(starts)))
+    scratch = np.zeros(1, WORK), Market.of(room, room), np.empty((2, room), np.int64), np.empty((COLUMNS + 1, room))
+    _sweep(paths, 1, False, habits, *scratch)
     for sweep in range(sweeps):
-        _sweep(paths, sweep % 2, True, habits, work)
-    _sweep(paths, sweeps % 2, False, habits, work)
+        _sweep(paths, sweep % 2, True, habits, *scratch)
+    _sweep(paths, sweeps % 2, False, habits, *scratch)
     return paths
 
 
@@ -55,13 +62,6 @@ def path_numbers(paths: Paths) -> Array:
     while not np.array_equal(first, further := first[first]):
         first = further
     return first
-
-
-@inner
-def log_opening(times_s: Array, instant: int, side: int, habits: Record) -> float:
-    """The chance that a path has nothing on one side of an instant. At the recording's ends, that is certain."""
-    beyond = instant + 2 * side - 1
-    return log_turnover(habits, abs(times_s[beyond] - times_s[instant])) if 0 <= beyond < len(times_s) else 0.0
 
 
 @inner
@@ -84,13 +84,15 @@ def _waits(belief: Record, time_s: float, usual_opening: float) -> bool:
 
 
 @kernel
-def _sweep(paths: Paths, side: int, relink: bool, all_habits: Array, works: Array) -> None:
+def _sweep(
+    paths: Paths, side: int, relink: bool, all_habits: Array, works: Array, market: Market, waiting: Array, table: Array
+) -> None:
     """Rebuilds the beliefs of one side: forwards in time for 0, backwards for 1."""
     habits, work, times_s, starts, fixes = all_habits[0], works[0], paths.times_s, paths.starts, paths.fixes
     behind, ahead = paths.beliefs[side], paths.beliefs[1 - side]
     before, after = paths.neighbour[side], paths.neighbour[1 - side]
     step, usual = 1 - 2 * side, log_turnover(habits, 0.0)
-    heads, tails, head_count, tail_count = np.empty(len(fixes), np.int64), np.empty(len(fixes), np.int64), 0, 0
+    heads, tails, head_count, tail_count = waiting[0], waiting[1], 0, 0
     for turn in range(len(times_s)):
         now = turn if side == 0 else len(times_s) - 1 - turn
         time_s = times_s[now]
@@ -105,14 +107,14 @@ def _sweep(paths: Paths, side: int, relink: bool, all_habits: Array, works: Arra
                         tail_count += 1
                 later += step
             present = starts[now + 1] - starts[now]
-            chosen = _pair(paths, side, heads[:head_count], tails[:tail_count], present, habits, work)
+            _pair(paths, side, heads[:head_count], tails[:tail_count], present, habits, work, market, table)
             for fix in range(starts[now], starts[now + 1]):
                 before[fix] = -1
             kept = 0
             for row in range(head_count):
                 head = heads[row]
-                if 0 <= chosen[row] < present:
-                    before[tails[chosen[row]]], after[head] = head, tails[chosen[row]]
+                if 0 <= market.choice[row] < present:
+                    before[tails[market.choice[row]]], after[head] = head, tails[market.choice[row]]
                 elif _waits(behind[head], time_s, usual):
                     heads[kept] = head
                     kept += 1
@@ -120,7 +122,7 @@ def _sweep(paths: Paths, side: int, relink: bool, all_habits: Array, works: Arra
         for fix in range(starts[now], starts[now + 1]):
             if before[fix] < 0:
                 begin(behind[fix], fixes[fix], time_s, habits, work)
-                behind[fix].log_odds = log_opening(times_s, now, side, habits) + fixes[fix].log_evidence
+                behind[fix].log_odds = paths.openings[side, now] + fixes[fix].log_evidence
             else:
                 behind[fix] = behind[before[fix]]
                 evidence = follow(behind[fix], fixes[fix], time_s, habits, work)
@@ -131,27 +133,37 @@ def _sweep(paths: Paths, side: int, relink: bool, all_habits: Array, works: Arra
 
 
 @inner
-def _pair(paths: Paths, side: int, heads: Array, tails: Array, present: int, habits: Record, work: Record) -> Array:
-    """Each head's tail, or -1. The first `present` tails are at this instant."""
-    behind, ahead = paths.beliefs[side], paths.beliefs[1 - side]
-    places = np.empty((len(tails), 5))
+def _pair(
+    paths: Paths,
+    side: int,
+    heads: Array,
+    tails: Array,
+    present: int,
+    habits: Record,
+    work: Record,
+    market: Market,
+    table: Array,
+) -> None:
+    """Chooses each head's tail. The first `present` tails are at this instant."""
+    behind, ahead, offered = paths.beliefs[side], paths.beliefs[1 - side], np.int64(0)
     for column in range(len(tails)):
         tail = ahead[tails[column]]
-        places[column, 0], places[column, 1], places[column, 2] = tail.state.mean[X], tail.state.mean[Y], tail.time_s
-        places[column, 3] = tail.state.covariance[X, X] + tail.state.covariance[Y, Y]
-        opening = log_opening(paths.times_s, paths.instant[tails[column]], side, habits)
-        places[column, 4] = softplus(LOG_CROWD + opening + tail.log_odds)
-    pairs, offered = np.empty(len(heads) * MOST_PAIRS, PAIR), np.int64(0)
+        enter(table, column, tail.state, tail.time_s, 0.0)
+        table[COLUMNS, column] = softplus(
+            LOG_CROWD + paths.openings[side, paths.instant[tails[column]]] + tail.log_odds
+        )
     for row in range(len(heads)):
-        head, first = behind[heads[row]], offered
-        closing = log_opening(paths.times_s, paths.instant[heads[row]], 1 - side, habits)
-        alone = softplus(LOG_CROWD + head.log_odds + closing)
-        for column in range(len(tails)):
-            if column == present and offered == first:
+        head, before = behind[heads[row]], offered
+        alone = softplus(LOG_CROWD + head.log_odds + paths.openings[1 - side, paths.instant[heads[row]]])
+        for part in range(2):
+            first, end = part * present, present if part == 0 else len(tails)
+            if part == 1 and offered == before:
                 break  # nothing is decided for this head at this instant
-            if within_reach(head, places[column, 0], places[column, 1], places[column, 3], places[column, 2]):
-                tail = ahead[tails[column]]
-                joint = agree(head, tail, habits, work) + _log_gap(paths, heads[row], tails[column])
-                gain = softplus(LOG_CROWD + head.log_odds + joint + tail.log_odds) - alone - places[column, 4]
-                offered = offer(pairs, offered, row, column, gain)
-    return assign(pairs, offered, len(heads), len(tails))
+            gate(table, first, end, head.state, head.time_s)
+            for column in range(first, end):
+                if table[ROOM, column] > 0:
+                    tail = ahead[tails[column]]
+                    joint = agree(head, tail, habits, work) + _log_gap(paths, heads[row], tails[column])
+                    gain = softplus(LOG_CROWD + head.log_odds + joint + tail.log_odds) - alone - table[COLUMNS, column]
+                    offered = offer(market.pairs, offered, row, column, gain)
+    assign(market, offered, len(heads), len(tails))

@@ -36,15 +36,21 @@ BELIEF = np.dtype(
 
 
 @inner
-def predict(state: Record, duration_s: float, mode: int, out: Record) -> None:
+def transition(duration_s: float, agility: float) -> tuple[float, float, float, float, float]:
+    """How velocity carries into place and is kept; then the variances gained by place, by both and by velocity."""
+    span, spread = abs(duration_s), WALKING_SPREAD_M_S**2
+    u = span * (agility + min(0.02 * span * span, 0.4)) / (2 * spread)  # nobody keeps a course for long
+    series = 1 + u * (0.5 + u / 6)
+    kept = 1 / (1 + u * series)  # exp(-u), and below the integrals of an Ornstein-Uhlenbeck velocity, as ratios
+    carry, lost = duration_s * series * kept, u * series * kept
+    place = spread * span * span * 2 * u / (3 + u * (2.25 + u))
+    return carry, kept, place, spread * carry * lost, spread * lost * (1 + kept)
+
+
+@inner
+def predict(state: Record, duration_s: float, agility: float, out: Record) -> None:
     """`state` after a time, or before it if that is negative."""
-    span = abs(duration_s)
-    agility = AGILITIES_M2_S3[mode] + min(0.02 * span * span, 0.4)  # nobody keeps a course for long
-    spread = WALKING_SPREAD_M_S**2
-    memory_s = 2 * spread / agility
-    u = span / memory_s
-    lost = -math.expm1(-u)
-    carry, kept = math.copysign(memory_s * lost, duration_s), 1 - lost
+    carry, kept, place, both, velocity = transition(duration_s, agility)
     out.mean[STATURE] = state.mean[STATURE]
     for axis in range(2):
         out.mean[axis] = state.mean[axis] + carry * state.mean[VX + axis]
@@ -59,66 +65,55 @@ def predict(state: Record, duration_s: float, mode: int, out: Record) -> None:
         for axis in range(2):
             after[i, axis] += carry * after[i, VX + axis]
             after[i, VX + axis] *= kept
-    after[STATURE, STATURE] += STATURE_DRIFT_M2_S * span
+    after[STATURE, STATURE] += STATURE_DRIFT_M2_S * abs(duration_s)
     for axis in range(2):
-        after[axis, axis] += spread * memory_s**2 * max(2 * u - 2 * lost - lost * lost, 0.0)
-        after[axis, VX + axis] += spread * carry * lost
-        after[VX + axis, axis] += spread * carry * lost
-        after[VX + axis, VX + axis] += spread * lost * (1 + kept)
+        after[axis, axis] += place
+        after[axis, VX + axis] += both
+        after[VX + axis, axis] += both
+        after[VX + axis, VX + axis] += velocity
 
 
 @inner
-def meet(state: Record, other: Record, size: int, gains: Record, update: bool) -> float:
-    """The log density that two states agree in their first `size` numbers. With `update`, `state` learns from that.
+def density(state: Record, other: Record, scratch: Record) -> float:
+    """The density with which two states agree."""
+    error, joint = scratch.mean, scratch.covariance
+    for i in range(5):
+        error[i] = other.mean[i] - state.mean[i]
+        for j in range(i, 5):
+            joint[i, j] = other.covariance[i, j] + state.covariance[i, j]
+    distance, volume = 0.0, (2 * math.pi) ** 5
+    for k in range(5):  # Gaussian elimination: each number in turn, given those before it
+        precision = 1 / joint[k, k]
+        distance += error[k] * error[k] * precision
+        volume *= joint[k, k]
+        for i in range(k + 1, 5):
+            share = joint[k, i] * precision
+            error[i] -= share * error[k]
+            for j in range(i, 5):
+                joint[i, j] -= share * joint[k, j]
+    return math.exp(-0.5 * min(distance, 400.0)) / math.sqrt(volume)
 
-    `other` and `gains` are overwritten.
-    """
+
+@inner
+def meet(state: Record, other: Record, size: int, gains: Record) -> None:
+    """`state` learns from the first `size` numbers of `other`, which is overwritten, as is `gains`."""
     error, joint, cross = other.mean, other.covariance, gains.covariance
     for i in range(size):
         error[i] -= state.mean[i]
         for j in range(5):
             joint[i, j] += state.covariance[i, j]
             cross[i, j] = state.covariance[i, j]
-    distance, volume = 0.0, 1.0
-    for k in range(size):  # Gaussian elimination: each number in turn, given those before it
-        precision = 1 / joint[k, k]
-        distance += error[k] * error[k] * precision
-        volume *= 2 * math.pi * joint[k, k]
+    for k in range(size):
+        precision, surprise = 1 / joint[k, k], error[k]
+        gain = (cross[k, 0], cross[k, 1], cross[k, 2], cross[k, 3], cross[k, 4])
         for i in range(k + 1, size):
             share = joint[k, i] * precision
-            error[i] -= share * error[k]
+            error[i] -= share * surprise
             for j in range(5):
                 joint[i, j] -= share * joint[k, j]
-                cross[i, j] -= share * cross[k, j]
-        if update:
-            for i in range(5):
-                share = cross[k, i] * precision
-                state.mean[i] += share * error[k]
-                for j in range(5):
-                    state.covariance[i, j] -= share * cross[k, j]
-    return -0.5 * (distance + math.log(volume))
-
-
-@inner
-def blend(mixture: Record, held: float, part: Record, weight: float) -> float:
-    """Adds a Gaussian to a mixture that holds some weight already, keeping mean and covariance. Returns the total."""
-    share = weight / (held + weight)
-    for i in range(5):
-        for j in range(5):
-            apart = (part.mean[i] - mixture.mean[i]) * (part.mean[j] - mixture.mean[j])
-            own = (1 - share) * (mixture.covariance[i, j] + share * apart)
-            mixture.covariance[i, j] = own + share * part.covariance[i, j]
-    for i in range(5):
-        mixture.mean[i] += share * (part.mean[i] - mixture.mean[i])
-    return held + weight
-
-
-@inner
-def within_reach(belief: Record, x: float, y: float, variance: float, time_s: float) -> bool:
-    """A quick, generous test of whether somebody could get to an uncertain place."""
-    state, span = belief.state, time_s - belief.time_s
-    ahead_s = math.copysign(min(abs(span), 1.5), span) * 0.7
-    dx, dy = x - state.mean[X] - ahead_s * state.mean[VX], y - state.mean[Y] - ahead_s * state.mean[VY]
-    speed2 = state.covariance[VX, VX] + state.covariance[VY, VY]
-    spread = variance + state.covariance[X, X] + state.covariance[Y, Y] + speed2 * ahead_s * ahead_s
-    return bool(dx * dx + dy * dy < 9 * spread + (0.8 + 1.6 * abs(span)) ** 2)
+                cross[i, j] -= share * gain[j]
+        for i in range(5):
+            share = gain[i] * precision
+            state.mean[i] += share * surprise
+            for j in range(5):
+                state.covariance[i, j] -= share * gain[j]

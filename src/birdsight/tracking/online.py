@@ -4,24 +4,26 @@ import math
 
 import numpy as np
 
-from birdsight.association.assignment import MOST_PAIRS, PAIR, assign, offer
+from birdsight.association.assignment import Market, assign, offer
 from birdsight.association.compiled import Record, inner, kernel, softplus
 from birdsight.association.people import CROWD_PER_M2, EXPECTED, INDEPENDENT_S
 from birdsight.core import Array, Tracks
 from birdsight.tracking.beliefs import (
     SUREST_MISS,
     WORK,
-    agility_chance,
     alike,
     begin,
     bounded,
     follow,
+    foresee,
+    load,
     new_habits,
     weigh,
 )
+from birdsight.tracking.gating import COLUMNS, ROOM, SLACK_M_S, enter, gate
 from birdsight.tracking.heading import turn_tracks
 from birdsight.tracking.identities import Register
-from birdsight.tracking.motion import BELIEF, MODES, STATE, VX, VY, X, Y, blend, predict, within_reach
+from birdsight.tracking.motion import BELIEF, STATE, VX, VY, X, Y
 from birdsight.tracking.output import make_tracks
 
 TRACK = np.dtype(
@@ -51,6 +53,7 @@ class Tracker:
         self.habits = new_habits()
         self.time_s = -1e18
         self._tracks = np.zeros(64, TRACK)
+        self._market = Market.of(64, 64)
         self._count = 0
         self._keys = 0
         self._elapsed_s = 0.0
@@ -75,16 +78,26 @@ class Tracker:
         """Moves on to an instant, and returns an EXPECTED for each track."""
         self._elapsed_s, self.time_s = time_s - self.time_s, time_s
         expected = np.zeros(self._count, EXPECTED)
-        self._count = _expect(self._tracks, expected, time_s, self._elapsed_s, self.habits, self._work)
+        self._count = _expect(self._tracks, expected, time_s, self._elapsed_s, self.habits)
         return expected[: self._count]
 
     def update(self, fixes: Array, expected: Array) -> Array:
         """Takes the instant's fixes, and what `expect` gave with `log_unseen` filled in. Returns each fix's track."""
         if self._count + len(fixes) > len(self._tracks):
             self._tracks = np.concatenate([self._tracks, np.zeros(self._count + len(fixes), TRACK)])
+            self._market = Market.of(len(self._tracks), len(self._tracks))
         log_newcomers = math.log(self.newcomers_per_m2)
         track_of, count = _update(
-            self._tracks, expected, fixes, self.time_s, self.news, log_newcomers, self._keys, self.habits, self._work
+            self._tracks,
+            expected,
+            fixes,
+            self.time_s,
+            self.news,
+            log_newcomers,
+            self._keys,
+            self.habits,
+            self._work,
+            self._market,
         )
         self._keys += count - self._count
         self._count = count
@@ -119,8 +132,8 @@ def describe(state: Record, expected: Record) -> None:
 
 
 @kernel
-def _expect(tracks: Array, expected: Array, time_s: float, elapsed_s: float, habits: Array, works: Array) -> int:
-    count, work = 0, works[0]
+def _expect(tracks: Array, expected: Array, time_s: float, elapsed_s: float, habits: Array) -> int:
+    count = 0
     for old in range(len(expected)):
         belief = tracks[old].belief
         leaving = max(elapsed_s, 1e-6) / habits[0].stay_s
@@ -129,10 +142,8 @@ def _expect(tracks: Array, expected: Array, time_s: float, elapsed_s: float, hab
         if belief.log_odds < FORGOTTEN_LOG_ODDS or span > LONGEST_UNSEEN_S:
             continue
         tracks[count] = tracks[old]
-        track, held = tracks[count], 0.0
-        for mode in range(MODES):
-            predict(track.belief.state, span, mode, work.ahead)
-            held = blend(track.now, held, work.ahead, agility_chance(track.belief, habits[0], span, mode))
+        track = tracks[count]
+        foresee(track.belief, time_s, habits[0], track.now)
         describe(track.now, expected[count])
         expected[count].log_odds, expected[count].walked = track.belief.log_odds, track.belief.walked
         track.fix = -1
@@ -151,23 +162,29 @@ def _update(
     keys: int,
     all_habits: Array,
     works: Array,
+    market: Market,
 ) -> tuple[Array, int]:
     habits, work, count = all_habits[0], works[0], len(expected)
-    pairs, offered = np.empty(len(fixes) * MOST_PAIRS, PAIR), np.int64(0)
+    table, track_of, offered = np.empty((COLUMNS, count)), np.empty(len(fixes), np.int64), np.int64(0)
+    for column in range(count):
+        enter(table, column, tracks[column].now, time_s, SLACK_M_S * (time_s - tracks[column].belief.time_s))
     for row in range(len(fixes)):
         fix = fixes[row]
-        variance, alone = fix.covariance[X, X] + fix.covariance[Y, Y], softplus(log_newcomers + fix.log_evidence)
+        load(fix, 0.0, work.other)
+        gate(table, np.int64(0), count, work.other, time_s)
+        alone = softplus(log_newcomers + fix.log_evidence)
         for column in range(count):
-            belief = tracks[column].belief
-            if within_reach(belief, fix.mean[X], fix.mean[Y], variance, time_s):
-                fit = weigh(belief, fix, time_s, habits, work, np.bool_(False))
+            if table[ROOM, column] > 0:
+                belief = tracks[column].belief
+                fit = weigh(belief, fix, time_s, habits, work)
                 fit += bounded(alike(belief.look, belief.look_weight, fix.look, fix.look_weight, habits))
                 missed = softplus(belief.log_odds + max(expected[column].log_unseen, SUREST_MISS))
                 gain = softplus(belief.log_odds + fix.log_evidence + fit) - missed - alone
-                offered = offer(pairs, offered, row, column, gain)
+                offered = offer(market.pairs, offered, row, column, gain)
 
-    track_of = assign(pairs, offered, len(fixes), count)
+    assign(market, offered, len(fixes), count)
     for row in range(len(fixes)):
+        track_of[row] = market.choice[row]
         if track_of[row] >= 0:
             track = tracks[track_of[row]]
             evidence = follow(track.belief, fixes[row], time_s, habits, work)

@@ -1,15 +1,14 @@
 """Where the person of each path is at every instant, from both sides of it."""
 
-import math
 
 import numpy as np
 
 from birdsight.association.compiled import kernel
 from birdsight.association.people import EXPECTED
 from birdsight.core import Array
-from birdsight.tracking.beliefs import WORK, agility_chance
+from birdsight.tracking.beliefs import WORK, foresee, usual_agility, weigh_modes
 from birdsight.tracking.linking import Paths, path_numbers
-from birdsight.tracking.motion import MODES, blend, meet, predict
+from birdsight.tracking.motion import meet, predict
 from birdsight.tracking.online import describe
 
 # One person at one instant, between two fixes of a path.
@@ -50,13 +49,13 @@ def _smooth(paths: Paths, steps: Array, own_fix: bool, expected: Array, habits: 
         alone = step.early < 0 and step.late < 0
         early = step.fix if step.fix >= 0 and (own_fix or alone) else step.early
         one = paths.beliefs[0, early] if early >= 0 else paths.beliefs[1, step.late]
-        held = 0.0
-        for mode in range(MODES):
-            predict(one.state, time_s - one.time_s, mode, work.ahead)
-            weight = agility_chance(one, habits[0], time_s - one.time_s, mode)
-            if early >= 0 and step.late >= 0:
-                other = paths.beliefs[1, step.late]
-                predict(other.state, time_s - other.time_s, mode, work.other)
-                weight *= math.exp(max(meet(work.ahead, work.other, np.int64(5), work.gains, np.bool_(True)), -200.0))
-            held = blend(work.mixture, held, work.ahead, weight)
-        describe(work.mixture, expected[row])
+        if early >= 0 and step.late >= 0:
+            other, w = paths.beliefs[1, step.late], work.modes
+            weigh_modes(one, other, habits[0], work)
+            agility = usual_agility((w[0, 0], w[0, 1], w[0, 2]))
+            predict(one.state, time_s - one.time_s, agility, work.ahead)
+            predict(other.state, time_s - other.time_s, agility, work.other)
+            meet(work.ahead, work.other, np.int64(5), work.gains)
+        else:
+            foresee(one, time_s, habits[0], work.ahead)
+        describe(work.ahead, expected[row])
