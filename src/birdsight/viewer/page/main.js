@@ -10,7 +10,7 @@ const state = { layers: { views: true, trails: true, labels: true }, picked: {} 
 let drawing = false;
 
 const viewport = new Viewport(byId("map"), run.bounds_m, redraw, pickAt);
-const map = new FloorMap(byId("map"), viewport, run.cameras, tracks);
+const map = new FloorMap(byId("floor"), byId("map"), viewport, run.cameras, tracks);
 const timeline = new Timeline(tracks, redraw);
 const cameraList = new CameraList(run.cameras, pickCamera);
 const graph = new CameraGraph(run.cameras, run.links, pickCamera);

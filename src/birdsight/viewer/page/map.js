@@ -10,22 +10,23 @@ const MOST_IDS = 60;
 const FONT = "600 11.5px system-ui, sans-serif";
 
 class FloorMap {
-  constructor(canvas, viewport, cameras, tracks) {
-    Object.assign(this, { canvas, viewport, cameras, tracks, pen: canvas.getContext("2d") });
+  constructor(floorCanvas, canvas, viewport, cameras, tracks) {
+    Object.assign(this, { floorCanvas, canvas, viewport, cameras, tracks });
   }
 
   draw(time_s, people, { layers, picked }) {
     this.prepare();
-    this.drawGrid();
-    const posed = this.cameras.filter((camera) => camera.stays.length).map((camera) => ({ camera, ...poseAt(camera, time_s) }));
-    for (const { camera, stay, lost } of posed) {
-      if (!lost && (layers.views || camera === picked.camera)) this.drawView(stay, camera === picked.camera);
-    }
-    if (picked.person !== undefined) this.drawWholePath(picked.person);
+    const placed = this.cameras.filter((camera) => camera.stays.length);
+    const posed = placed.map((camera) => ({ camera, ...poseAt(camera, time_s) }));
+    this.drawFloor(posed, layers, picked);
+    this.useCanvas(this.canvas);
     if (layers.trails) for (const person of people) this.drawTrail(person, time_s);
     for (const person of people) this.drawPerson(person, person.person === picked.person);
     for (const { camera, stay, lost } of posed) this.drawCamera(stay, lost, camera === picked.camera);
-    if (!layers.labels) return;
+    if (layers.labels) this.drawLabels(posed, people, picked);
+  }
+
+  drawLabels(posed, people, picked) {
     const crowded = (places, most) => places.filter((place) => this.viewport.shows(place)).length > most;
     const manyCameras = crowded(posed.map(({ stay }) => stay.place_m), MOST_NAMES);
     for (const { camera, stay, lost } of posed) {
@@ -43,21 +44,40 @@ class FloorMap {
     }
   }
 
+  // What does not move lies on a canvas of its own, and is drawn again only when it changes.
+  drawFloor(posed, layers, picked) {
+    const { centre, px_per_m, width, height } = this.viewport;
+    const views = posed.filter(({ camera, lost }) => !lost && (layers.views || camera === picked.camera));
+    const shown = [views.map(({ camera, stay }) => [camera.name, stay.start_s]), picked.camera?.name, picked.person];
+    const content = JSON.stringify([shown, centre, px_per_m, width, height, devicePixelRatio, this.colour("floor")]);
+    if (content === this.floorContent) return;
+    this.floorContent = content;
+    this.useCanvas(this.floorCanvas);
+    this.drawGrid();
+    for (const { camera, stay } of views) this.drawView(stay, camera === picked.camera);
+    if (picked.person !== undefined) this.drawWholePath(picked.person);
+  }
+
   prepare() {
-    const { canvas, viewport, pen } = this;
-    viewport.measure();
-    const size = [viewport.width, viewport.height].map((side) => Math.round(side * devicePixelRatio));
-    if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
-    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-    pen.clearRect(0, 0, viewport.width, viewport.height);
-    Object.assign(pen, { font: FONT, textAlign: "center", textBaseline: "middle", lineJoin: "round" });
-    this.style = getComputedStyle(canvas);
-    this.radius = clamp(PERSON_M * viewport.px_per_m, 3.5, 16);
+    this.viewport.measure();
+    this.style = getComputedStyle(this.canvas);
+    this.colours = {};
+    this.radius = clamp(PERSON_M * this.viewport.px_per_m, 3.5, 16);
     this.labelled = [];
   }
 
+  useCanvas(canvas) {
+    const { width, height } = this.viewport;
+    const size = [width, height].map((side) => Math.round(side * devicePixelRatio));
+    if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
+    this.pen = canvas.getContext("2d");
+    this.pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    this.pen.clearRect(0, 0, width, height);
+    Object.assign(this.pen, { font: FONT, textAlign: "center", textBaseline: "middle", lineJoin: "round" });
+  }
+
   colour(name) {
-    return this.style.getPropertyValue(`--${name}`);
+    return (this.colours[name] ??= this.style.getPropertyValue(`--${name}`));
   }
 
   personColour(person) {
