@@ -5,7 +5,7 @@ import numpy as np
 
 from birdsight.core import Array, Camera
 
-TILE_M = 0.8
+TILE_M = 0.4
 PANEL_M = 1.6
 SKY = (196, 214, 232)
 HAZE_M = 400.0

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from birdsight.core import Array
+
 Colour = tuple[float, ...]
 
+FOLD_DEPTH = 0.24
 SKINS = ((236, 192, 166), (219, 168, 135), (190, 138, 102), (146, 98, 68), (104, 70, 50))
 HAIRS = ((28, 24, 22), (58, 40, 28), (96, 64, 38), (168, 132, 78), (140, 138, 136))
 TROUSERS = ((34, 36, 42), (44, 62, 104), (72, 96, 138), (84, 84, 88), (118, 100, 72), (62, 74, 52), (92, 44, 44))
 SHOES = ((26, 26, 28), (62, 42, 30), (222, 222, 218))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Outfit:
     skin: Colour
     hair: Colour
@@ -23,6 +26,7 @@ class Outfit:
     shoes: Colour
     backpack: Colour | None
     short_sleeves: bool
+    folds: Array  # a small RGBA picture of factors near 1, to stretch over the figure
 
 
 def outfit(seed: int, person: int) -> Outfit:
@@ -36,4 +40,5 @@ def outfit(seed: int, person: int) -> Outfit:
     top = dyed(hue, rng.uniform(0.35, 0.85), rng.uniform(0.35, 0.85))
     front = dyed(rng.random(), rng.uniform(0, 0.25), rng.uniform(0.75, 0.95))
     backpack = dyed(rng.random(), rng.uniform(0.1, 0.6), rng.uniform(0.15, 0.4)) if rng.random() < 0.35 else None
-    return Outfit(skin, hair, top, front, trousers, shoes, backpack, rng.random() < 0.35)
+    folds = (1 + rng.normal(0, FOLD_DEPTH, (44, 18, 1)) * (1, 1, 1, 0)).astype(np.float32)
+    return Outfit(skin, hair, top, front, trousers, shoes, backpack, rng.random() < 0.35, folds)

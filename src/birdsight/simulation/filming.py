@@ -9,10 +9,9 @@ from birdsight.core import Array, InputError
 from birdsight.core.arrays import run_starts
 from birdsight.simulation.backdrop import backdrop
 from birdsight.simulation.clothes import outfit
-from birdsight.simulation.occlusion import BEHIND_WALL
 from birdsight.simulation.outlines import near_view, outline
-from birdsight.simulation.painting import paint_person, paint_shadow
 from birdsight.simulation.scene import Scene
+from birdsight.simulation.sprites import lay_person
 
 FRAMES_AT_ONCE = 256
 
@@ -37,17 +36,6 @@ def pictures(scene: Scene, camera_name: str) -> Iterator[tuple[float, Array]]:
                 picture = empty.copy()
                 rows = starts[frame] + np.flatnonzero(outlines.in_frame[starts[frame] : starts[frame + 1]])
                 for row in rows[np.argsort(-range_m[rows])]:
-                    walled = (outlines.hider[row] == BEHIND_WALL).any()
-                    patch = _patch(pixels[row], radius_px[row]) if walled else np.s_[:0, :0]
-                    before = picture[patch].copy()
-                    paint_shadow(picture, pixels[row], radius_px[row])
-                    paint_person(picture, pixels[row], radius_px[row], bearing_rad[row], dressed(figures.person[row]))
-                    np.copyto(picture[patch], before, where=(wall_range_m[patch] < range_m[row])[..., None])
+                    look = (pixels[row], radius_px[row], bearing_rad[row], dressed(figures.person[row]))
+                    lay_person(picture, *look, wall_range_m, range_m[row])
                 yield float(time_s), picture
-
-
-def _patch(pixels: Array, radius_px: Array) -> tuple[slice, slice]:
-    """Rows and columns that hold all of a person and their shadow."""
-    margin = 3 * np.nanmax(radius_px)
-    (x1, y1), (x2, y2) = np.maximum([np.nanmin(pixels, axis=0) - margin, np.nanmax(pixels, axis=0) + margin], 0)
-    return slice(int(y1), int(y2)), slice(int(x1), int(x2))

@@ -1,0 +1,84 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from birdsight.core import Camera, Lens
+from birdsight.core.poses import pose_from_angles
+from birdsight.perception.detector import Detector
+from birdsight.simulation import pictures, simulate
+from birdsight.simulation.backdrop import backdrop
+from birdsight.simulation.balls import project_balls
+from birdsight.simulation.crowd import Figures
+from birdsight.simulation.outlines import near_view, outline
+
+LEVEL = Camera("level", (640, 480), Lens.ideal((640, 480), 500), pose_from_angles((0, 0, 1.5), 0, 0, 0))
+
+
+def standing_at(*places, walls=()):
+    none = np.zeros(len(places))
+    figures = Figures(none.astype(int), none.astype(int), np.array(places, float), none, none, none, none + 1.8)
+    return outline(LEVEL, figures, np.array(walls, float).reshape(-1, 5))
+
+
+def outlines_at(scene, camera, time_s):
+    return outline(camera, near_view(camera, scene.crowd, np.array([time_s])), scene.stage.walls_m)
+
+
+def test_a_box_runs_from_the_crown_to_the_soles():
+    seen = standing_at((10, 0))
+    assert seen.whole[0, 1::2] == pytest.approx([240 - 50 * 0.3, 240 + 50 * 1.5], abs=1)
+    assert seen.in_view[0] == pytest.approx(1)
+
+
+def test_the_frame_people_and_walls_hide():
+    cut = standing_at((2, 0))
+    assert cut.whole[0, 3] == 480
+    assert 0.4 < cut.in_frame[0] < 0.8
+    assert standing_at((5, 0), (7, 0), (7, 1.5)).in_view == pytest.approx([1, 0, 1], abs=0.15)
+    assert standing_at((7, 0), walls=[(5, -3, 5, 3, 2.5)]).in_view[0] == 0
+    assert standing_at((4, 0), walls=[(5, -3, 5, 3, 2.5)]).in_view[0] == pytest.approx(1)
+    over_a_fence = standing_at((7, 0), walls=[(6, -3, 6, 3, 1.1)])
+    assert over_a_fence.seen[0, 3] < LEVEL.project(np.array([7, 0, 0.9]))[1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_balls_project_as_the_camera_does(seed):
+    points = np.random.default_rng(seed).uniform((-2, -2, 0), (10, 5, 2), (200, 3))
+    for camera in simulate("room", seed, duration_s=1).rig.cameras:
+        np.testing.assert_allclose(project_balls(camera, points, np.ones(200))[0], camera.project(points), rtol=1e-6)
+
+
+@pytest.mark.parametrize("preset", ["room", "robots"])
+def test_pictures_show_people_just_where_the_outlines_are(preset):
+    scene = simulate(preset, 1, duration_s=10, people=12)
+    camera = scene.rig.cameras[0]
+    empty = backdrop(camera, scene.stage.walls_m, scene.seed)[0]
+    for time_s, picture in islice(pictures(scene, camera.name), 0, None, 10):
+        drawn = np.abs(picture.astype(int) - empty).max(axis=2) > 60  # more than any shadow
+        boxed = np.zeros_like(drawn)
+        outlines = outlines_at(scene, camera, time_s)
+        for x1, y1, x2, y2 in outlines.whole[outlines.in_frame > 0].round().astype(int):
+            boxed[y1:y2, x1:x2] = True
+        assert drawn[~boxed].sum() < 0.02 * drawn.sum()
+        assert drawn[boxed].mean() > 0.2
+
+
+def test_pictures_have_the_sightings_times():
+    scene = simulate("demo", 0, duration_s=2, knock=True)
+    times_s = [time_s for time_s, _ in pictures(scene, "c3")]
+    assert times_s == list(scene.sightings.frame_time_s[scene.sightings.frame_camera == 3])
+
+
+def test_the_real_detector_finds_the_drawn_people():
+    scene, detector, overlaps = simulate("demo", 0, duration_s=6), Detector("facebook/detr-resnet-50"), []
+    for time_s, picture in islice(pictures(scene, "c0"), 0, None, 4):
+        boxes, scores = detector(picture, (672, 384))
+        boxes, outlines = boxes[scores > 0.7], outlines_at(scene, scene.rig["c0"], time_s)
+        for true in outlines.whole[outlines.in_view > 0.8]:
+            common = (np.minimum(boxes[:, 2:], true[2:]) - np.maximum(boxes[:, :2], true[:2])).clip(0).prod(axis=1)
+            both = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) + (true[2:] - true[:2]).prod()
+            overlaps.append((common / (both - common)).max(initial=0))
+    assert len(overlaps) >= 15
+    assert np.percentile(overlaps, 10) > 0.6
+    assert np.median(overlaps) > 0.8
