@@ -75,7 +75,7 @@ def test_a_stretch_holds_the_same_frames_as_the_whole(tmp_path):
 
 @pytest.mark.parametrize(("rotation", "corner"), [(-90, (4, -4)), (90, (-4, 4))])
 def test_a_phones_ten_bit_hevc_is_turned_upright(tmp_path, rotation, corner):
-    video = opened(film(tmp_path / "a.MOV", [0, 0.5], "libx265", "yuv420p10le", rotation))
+    video = opened(film(tmp_path / "a.MOV", np.arange(6) / 30, "libx265", "yuv420p10le", rotation))
     _, picture = next(video.frames(Sampling()))
     assert video.image_size == (64, 96)
     assert picture[corner][0] > 200 > picture[corner][1]

@@ -42,11 +42,10 @@ def read_sightings(path: PathLike) -> Sightings:
         score = columns.get("score", np.full(len(camera), np.nan))
         score = np.ones(len(camera)) if np.isnan(score).all() else score
         table.refuse(np.isnan(score) & ~np.isnan(boxes[:, 0]), "the box has no score, though others have")
-        vectors = {name: table.vectors(name) for name in VECTORS}
-        person_id = read_ids(table) if "id" in table.names else None
+        extras = {name: table.vectors(name) for name in VECTORS} | {"joints": joints}
+        extras["person_id"] = read_ids(table) if "id" in table.names else None
     try:
-        rows = (camera, columns["time_s"], boxes, score, size)
-        sightings = Sightings.from_rows(*rows, joints=joints, person_id=person_id, **vectors)
+        sightings = Sightings.from_rows(camera, columns["time_s"], boxes, score, size, **extras)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     if hints := about.get("clock_hints_s"):
@@ -88,7 +87,7 @@ def _boxes(table: Table, columns: dict[str, Array]) -> Array:
     blanks = np.isnan(boxes).sum(axis=1)
     table.refuse((blanks > 0) & (blanks < 4), "the box lacks a corner")
     table.refuse(
-        (boxes[:, 2:] < boxes[:, :2]).any(axis=1),
+        (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1]),
         "x2 or y2 is less than x1 or y1. They are the lower right corner, not the width and height",
     )
     boxes[(boxes[:, 2:] == boxes[:, :2]).any(axis=1)] = np.nan  # detectors clip boxes to nothing at the edge

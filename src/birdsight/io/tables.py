@@ -100,7 +100,7 @@ class Table:
         return f"c{self.names.index(name)}"
 
     def _fetch(self, selection: str) -> dict[str, Array]:
-        return self._database.sql(f"SELECT {selection} FROM cells").fetchnumpy()  # type: ignore[return-value]
+        return self._database.sql(f"SELECT {selection} FROM cells").fetchnumpy()
 
 
 @contextmanager
@@ -130,7 +130,7 @@ def is_parquet(path: PathLike) -> bool:
 def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[str, str] | None = None) -> None:
     """NaN becomes a blank. An (N, D) column becomes lists in Parquet, and name_0, name_1 and so on in CSV."""
     flat: dict[str, Array] = {}
-    selected = []
+    selected: list[str] = []
     for name, column in columns.items():
         if column.ndim == 2:
             parts = {f"{name}_{i}": part for i, part in enumerate(np.ascontiguousarray(column.T, np.float32))}

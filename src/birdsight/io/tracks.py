@@ -78,4 +78,5 @@ def _places(table: Table, *others: str) -> tuple[dict[str, Array], Array]:
 
 
 def _rounded(values: Array, decimals: int) -> Array:
-    return np.round(np.asarray(values, float), decimals) + 0.0  # adding zero turns -0.0 into 0.0
+    rounded: Array = np.round(np.asarray(values, float), decimals) + 0.0  # adding zero turns -0.0 into 0.0
+    return rounded

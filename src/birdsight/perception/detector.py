@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from scipy.special import expit
 
 from birdsight.core import Array, InputError
 from birdsight.networks.checkpoint import find_checkpoint
@@ -34,14 +35,11 @@ class Detector:
         return boxes[kept], scores[kept].round(4)
 
     def _person_scores(self, logits: Array) -> Array:
-        scores: Array
         if logits.shape[1] == self._classes:  # each class is judged alone
-            scores = (1 + np.tanh(logits[:, self._people].max(axis=1) / 2)) / 2
-            return scores
+            return np.asarray(expit(logits[:, self._people].max(axis=1)))
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))  # the classes compete, and the last is "nothing"
         best = odds[:, :-1].max(axis=1) / odds.sum(axis=1)
-        scores = np.where(np.isin(odds[:, :-1].argmax(axis=1), self._people), best, 0.0)
-        return scores
+        return np.where(np.isin(odds[:, :-1].argmax(axis=1), self._people), best, 0.0)
 
 
 def resized(picture: Array, size: tuple[int, int]) -> Array:

@@ -40,7 +40,7 @@ class Result:
             io.write_sightings(self.sightings, staging / "sightings.parquet")
             io.write_rig(self.rig, staging / "rig.json")
             io.write_tracks(self.tracks, staging / "tracks.csv")
-            io.write_text(f"{report_html(self.rig, self.tracks)}\n<!-- {SIGNATURE} -->\n", staging / "report.html")
+            io.write_text(report_html(self.rig, self.tracks), staging / "report.html")
             io.write_text(self._description(), staging / "run.json")
             if moved:
                 io.write_camera_paths(self.rig, self._instants_s(), staging / "cameras.csv")

@@ -89,5 +89,5 @@ def _nearest_to_ticks(
         if held is not None and midway > ticks:
             yield held
         held, ticks = (time_s, frame), midway
-    if held is not None and ticks_before(held[0] + period_s / 2) > ticks:
+    if held is not None and ticks_before(held[0]) > ticks:
         yield held

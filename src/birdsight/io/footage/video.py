@@ -22,7 +22,6 @@ START_KEYS = ("com.apple.quicktime.creationdate", "creation_time")  # the first 
 RUN_UP_S = 1.0  # decoded before a chosen start, so that the same frames are picked as without one
 CLOCK_RESET_S = 1.0  # a longer step back is a new clock; a shorter one is a stray frame
 MISSING_END_S = 2.0
-NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
 
 
 class Video:
@@ -35,14 +34,15 @@ class Video:
             if stream.width:
                 checked_size(stream.width, stream.height, path)
             self._index, self._pixel_aspect = stream.index, float(stream.sample_aspect_ratio or 1)
-            self._is_timed = not container.format.flags & NO_TIMESTAMPS
+            self._is_timed = av.format.Flags.no_timestamps not in av.format.Flags(container.format.flags)
             if not self._is_timed and fps is None:
                 raise InputError(f"{path} has no timestamps. Give its frames per second with --fps.")
             self._rate_hz = float((stream.average_rate or stream.guessed_rate or 25) if self._is_timed else fps or 0)
             first = next(self._decoded(container), None)
             if first is None:
                 raise InputError(f"{path} holds no picture that can be decoded.")
-            self.image_size = checked_size(*self._upright(first[1]).shape[1::-1], path)
+            height, width = self._upright(first[1]).shape[:2]
+            self.image_size = checked_size(width, height, path)
             own_length_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
             self._promised_s = own_length_s if stream.frames else None
             length_s = own_length_s or (container.duration or math.inf) / av.time_base
@@ -83,7 +83,7 @@ class Video:
             resampler = av.AudioResampler("flt", "mono", rate_hz, frame_size=rate_hz)
             for frame in container.decode(audio=0):
                 for piece in resampler.resample(frame):
-                    if piece.pts is None or piece.time >= sampling.end_s:
+                    if piece.time is None or piece.time >= sampling.end_s:
                         return
                     yield piece.time, piece.to_ndarray()[0]
 
@@ -112,7 +112,7 @@ class Video:
         last_s, shift_s = None, 0.0
         for frame in self._intact(container, rate_hz, warn):
             next_s = 0.0 if last_s is None else last_s + 1 / self._rate_hz
-            time_s = frame.time + shift_s if self._is_timed and frame.pts is not None else next_s
+            time_s = frame.time + shift_s if self._is_timed and frame.time is not None else next_s
             if last_s is not None and time_s < last_s - CLOCK_RESET_S:
                 warn(f"{self.path}: its clock starts again at {last_s:.1f} s. Its times are continued from there.")
                 shift_s, time_s = shift_s + next_s - time_s, next_s
