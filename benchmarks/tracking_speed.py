@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from birdsight import io
-from birdsight.mapper import Mapper, track_recording
+from birdsight.mapper import Mapper
+from birdsight.recording import track_recording
 from birdsight.simulation import simulate
 
 REPEATS = 1

@@ -43,24 +43,10 @@ EXPECTED = np.dtype(
     align=True,
 )
 
-POINT_NOISE_M = 0.04  # the least; the tracker learns how much more there is
-POINT_FOUND = 0.9
-POINT_ODDS = 5.0
-
-
-def point_fixes(xy_m: Array, stature_m: float) -> Array:
-    """Fixes from another detector's floor points, which say nothing of stature."""
-    fixes = np.zeros(len(xy_m), FIX)
-    fixes["mean"][:, :2], fixes["mean"][:, 2] = xy_m, stature_m
-    fixes["covariance"] = np.diag([POINT_NOISE_M**2, POINT_NOISE_M**2, 1e4])
-    fixes["log_evidence"] = math.log(POINT_FOUND * POINT_ODDS / CROWD_PER_M2)
-    fixes["log_unseen"], fixes["views"] = math.log(1 - POINT_FOUND), 2
-    return fixes
-
 
 @kernel
 def sum_rows(values: Array, weights: Array, group: Array, count: int) -> Array:
-    """(count, D + 1) weighted sums of the rows of (N, D) `values` in each group, then the weight. Group -1 is left out."""
+    """(count, D + 1) each group's weighted sum of (N, D) `values`, then its weight. Group -1 is left out."""
     sums = np.zeros((count, values.shape[1] + 1))
     for row in range(len(values)):
         if group[row] >= 0:

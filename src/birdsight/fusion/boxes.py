@@ -10,7 +10,7 @@ from birdsight.association.lifting import Lifted
 from birdsight.association.people import CROWD_PER_M2, STATURE_SPREAD
 from birdsight.core import Array
 from birdsight.fusion.factors import BOTTOM, TOP, fit_box, join, solve, stranger
-from birdsight.fusion.odds import SHARED, log_odds, slot
+from birdsight.fusion.odds import SHARED, log_odds, slot, stance_slot
 from birdsight.fusion.records import FEATURES, Instant, Lore
 from birdsight.fusion.visibility import draw
 
@@ -41,7 +41,7 @@ def appraise(lore: Lore, instant: Instant, scores: Array, lifted: Lifted, newcom
     work, table, stature = works[0], lore.table, lore.stature[0]
     for index in range(len(instant.frames)):
         frame = instant.frames[index]
-        view, manner, own = lore.views[frame.camera], lore.manners[frame.camera], float(frame.camera)
+        view, manner, own = instant.views[index], lore.manners[frame.camera], float(frame.camera)
         for row in range(frame.first, frame.end):
             box, pixels, trial = instant.boxes[row], instant.pixels[row], work.trial
             score = min(max(scores[row], 1e-3), 1 - 1e-4)
@@ -58,7 +58,7 @@ def appraise(lore: Lore, instant: Instant, scores: Array, lifted: Lifted, newcom
                 level = math.floor(2.5 * size + 0.5 * grid)
                 cell = 0.6 * math.exp((level + 0.5 - 0.5 * grid) / 2.5)
                 u, v = (pixels[0] + pixels[2]) / cell + 0.5 * grid, (pixels[1] + pixels[3]) / cell + 0.5 * grid
-                box.features[PLACELESS + grid] = slot(table, 100.0 + 2 * level + grid, own, u, v)
+                box.features[PLACELESS + grid] = stance_slot(table, 100.0 + 2 * level + grid, frame, u, v)
 
             for i in range(3):
                 box.seed[i] = trial.anchor[i] = trial.mean[i] = lifted.mean[row, i]

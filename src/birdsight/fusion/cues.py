@@ -4,76 +4,86 @@ import numpy as np
 
 from birdsight.association.people import LOOK_SIZE
 from birdsight.core import Array, Sightings
-from birdsight.fusion.facing import FacingModel, bearings, face_by_joints
+from birdsight.fusion.facing import FacingModel, face_by_joints
 from birdsight.fusion.fuser import Fused
 from birdsight.fusion.looks import LookModel
+from birdsight.fusion.schedule import Shots
 
 WALKING_M_S = 0.5
 LESSON_S = 5.0  # a track is trusted to be one person for this long
 
 
-class Cues:
-    """The models that a scene teaches. In every method, `rows` are the sightings' boxes and `view` their cameras."""
+def can_teach(sightings: Sightings) -> bool:
+    return sightings.appearance is not None or sightings.pose_features is not None
 
-    def __init__(self, views: Array) -> None:
-        self.views = views
+
+class Cues:
+    """The models that a scene teaches."""
+
+    def __init__(self) -> None:
         self.looks: LookModel | None = None
         self.facing: FacingModel | None = None
-        self._lessons: list[tuple[Array, ...]] = []
+        self._look_lessons: list[tuple[Array, ...]] = []
+        self._facing_lessons: list[tuple[Array, ...]] = []
 
     @property
     def look_spread(self) -> Array:
         return self.looks.spread if self.looks else np.zeros(LOOK_SIZE)
 
-    def add_looks(self, fused: Fused, sightings: Sightings, rows: Array, view: Array) -> None:
-        if self.looks and sightings.appearance is not None:
-            self.looks.describe(fused.fixes, sightings.appearance[rows], view, fused.fix, _weights(fused))
+    def add_looks(self, fused: Fused, shots: Shots) -> None:
+        if self.looks and (appearance := shots.sightings.appearance) is not None:
+            self.looks.describe(fused.fixes, appearance[shots.rows], shots.camera, fused.fix, _weights(fused))
 
-    def add_facing(self, fused: Fused, sightings: Sightings, rows: Array, view: Array) -> None:
+    def add_facing(self, fused: Fused, shots: Shots) -> None:
         if not len(fused.fixes):
             return
-        if sightings.joints is not None:
-            joints = sightings.joints[rows].astype(float)
-            joints[np.isnan(joints).any(axis=2)] = 0.0
-            face_by_joints(fused.fixes, self.views, joints, view, fused.fix)
-        if self.facing and sightings.pose_features is not None:
-            bearing = bearings(self.views, view, fused.fixes["mean"][fused.fix, :2])
-            self.facing.describe(fused.fixes, sightings.pose_features[rows], bearing, fused.fix, _weights(fused))
+        weights = _weights(fused)
+        if shots.sightings.joints is not None:
+            joints = shots.sightings.joints[shots.rows].astype(float)
+            joints[~np.isfinite(joints).all(axis=2)] = 0.0
+            face_by_joints(fused.fixes, shots.views, joints, shots.frame, fused.fix)
+        if self.facing and (features := shots.sightings.pose_features) is not None:
+            self.facing.describe(fused.fixes, features[shots.rows], _bearings(fused, shots), fused.fix, weights)
 
-    def note(
-        self, fused: Fused, sightings: Sightings, rows: Array, view: Array, person: Array, velocity: Array
-    ) -> None:
+    def note(self, fused: Fused, shots: Shots, person: Array, velocity: Array) -> None:
         """Keeps a lesson for `learn`. For each fix, `person` is a number or -1, and `velocity` is x + iy or 0."""
-        if not len(fused.fixes) or (sightings.appearance is None and sightings.pose_features is None):
+        if not len(fused.fixes):
             return
-        weight = _weights(fused) * (fused.fix >= 0) * (person[fused.fix] >= 0)
-        used = np.flatnonzero(weight)
-        fix, weight, rows, view = fused.fix[used], weight[used], rows[used], view[used]
-        seen = velocity[fix] / bearings(self.views, view, fused.fixes["mean"][fix, :2])
-        appearance, pose = (
-            np.empty((len(rows), 0)) if column is None else column[rows]
-            for column in (sightings.appearance, sightings.pose_features)
-        )
-        if self._lessons and (appearance.shape[1:], pose.shape[1:]) != tuple(c.shape[1:] for c in self._lessons[0][:2]):
-            self._lessons = []
-        self._lessons.append((appearance, pose, view, person[fix], seen, weight))
+        person, velocity = person[fused.fix], velocity[fused.fix]
+        weight = _weights(fused) * (fused.fix >= 0) * (person >= 0)
+        if (appearance := shots.sightings.appearance) is not None:
+            use = np.flatnonzero(weight)
+            self._look_lessons.append((appearance[shots.rows[use]], shots.camera[use], person[use], weight[use]))
+        if (features := shots.sightings.pose_features) is not None:
+            use = np.flatnonzero(weight * (np.abs(velocity) > WALKING_M_S))
+            direction = velocity[use] / np.abs(velocity[use]) / _bearings(fused, shots)[use]
+            self._facing_lessons.append((features[shots.rows[use]], direction, weight[use]))
 
     def learn(self) -> Array:
         """Fits the models to the lessons noted. Returns the matrix that turns old looks into new ones."""
-        lessons, self._lessons = self._lessons, []
-        if not lessons:
-            return np.eye(LOOK_SIZE)
-        appearance, pose, view, person, seen, weight = (np.concatenate(column) for column in zip(*lessons, strict=True))
-        if pose.shape[1]:
-            self.facing = self.facing or FacingModel(pose.shape[1])
-            self.facing.learn(pose, np.exp(1j * np.angle(seen)), weight * (np.abs(seen) > WALKING_M_S))
-        if not appearance.shape[1]:
-            return np.eye(LOOK_SIZE)
-        self.looks = self.looks or LookModel(len(self.views), appearance.shape[1])
-        return self.looks.learn(appearance, view, person, weight)
+        if lesson := _gathered(self._facing_lessons):
+            self.facing = self.facing or FacingModel(lesson[0].shape[1])
+            self.facing.learn(*lesson)
+        if lesson := _gathered(self._look_lessons):
+            self.looks = self.looks or LookModel(lesson[0].shape[1])
+            return self.looks.learn(*lesson)
+        return np.eye(LOOK_SIZE)
+
+
+def _gathered(lessons: list[tuple[Array, ...]]) -> list[Array]:
+    columns = [np.concatenate(column) for column in zip(*lessons, strict=True)]
+    lessons.clear()
+    return columns
 
 
 def _weights(fused: Fused) -> Array:
     """A box that is partly somebody else says little."""
     weights: Array = fused.shown**3
     return weights
+
+
+def _bearings(fused: Fused, shots: Shots) -> Array:
+    """(N,) unit vectors x + iy from each box's camera towards its person."""
+    away = fused.fixes["mean"][fused.fix, :2] - shots.views["position_m"][shots.frame, :2]
+    units: Array = np.exp(1j * np.arctan2(away[:, 1], away[:, 0]))
+    return units

@@ -26,7 +26,7 @@ MOST_EXAMPLES = 20_000.0
 def _span(
     view: Record, fix: Record, height: float, du: float, dv: float, arm: complex, stray: float, tilt: float
 ) -> None:
-    """Adds what a span between joints, seen as (du, dv), says. It is `arm` times the facing; `tilt` is its vertical stray."""
+    """Adds a span between joints, seen as (du, dv). It is `arm` times the facing; `tilt` is its vertical stray."""
     stature = fix.mean[2]
     _, _, ux, uy, uz, vx, vy, vz = project(view, fix.mean[0], fix.mean[1], height * stature)
     upright = np.sqrt(uz * uz + vz * vz + 1e-12)
@@ -56,13 +56,6 @@ def face_by_joints(fixes: Array, views: Array, joints: Array, view_of: Array, fi
             if left == PAIRS[0][0] and j[NOSE, 2] >= LEAST_JOINT_SCORE:
                 du, dv = j[NOSE, 0] - (j[left, 0] + j[right, 0]) / 2, j[NOSE, 1] - (j[left, 1] + j[right, 1]) / 2
                 _span(view, fix, height, du, dv, NOSE_AHEAD + 0j, NOSE_STRAY * doubt, 10.0)
-
-
-def bearings(views: Array, view: Array, xy_m: Array) -> Array:
-    """(N,) unit vectors x + iy from each box's camera towards its person."""
-    away = xy_m - views["position_m"][view, :2]
-    units: Array = np.exp(1j * np.arctan2(away[:, 1], away[:, 0]))
-    return units
 
 
 class FacingModel:

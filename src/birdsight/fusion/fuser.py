@@ -6,15 +6,16 @@ import numpy as np
 
 from birdsight.association.assignment import Market
 from birdsight.association.compiled import Record, inner, kernel
-from birdsight.association.lifting import invert_symmetric, lift
+from birdsight.association.lifting import Lifted, invert_symmetric, lift
 from birdsight.association.people import FIX, STATURE_SPREAD
 from birdsight.core import ASSUMED_STATURE_M, Array
 from birdsight.fusion.boxes import appraise
 from birdsight.fusion.factors import add, clear, settle, solve, stranger
 from birdsight.fusion.grouping import FARTHEST_MERGE_M, deal, list_boxes, log_crush, merge, seed
 from birdsight.fusion.learning import learn, new_manners
-from birdsight.fusion.odds import new_table
+from birdsight.fusion.odds import grown_table
 from birdsight.fusion.records import BOX, CANDIDATE, FACTOR, OUTLINE, WORK, Instant, Lore
+from birdsight.fusion.schedule import Shots
 from birdsight.fusion.visibility import survey
 
 ROUNDS = 2
@@ -31,52 +32,54 @@ class Fused(NamedTuple):
     shown: Array  # (N,) the share of its person that nobody hides
 
     @classmethod
-    def concatenate(cls, parts: list["Fused"]) -> "Fused":
+    def concatenate(cls, parts: list["Fused"]) -> tuple["Fused", Array]:
+        """Several instants as one, and (M,) the part that each fix is from."""
         offsets = np.cumsum([0, *(len(part.fixes) for part in parts)])
         fix = np.concatenate([part.fix for part in parts])
         fix += (fix >= 0) * np.repeat(offsets[:-1], [len(part.fix) for part in parts])
         fixes = np.frombuffer(bytearray().join(part.fixes.data for part in parts), FIX)  # far quicker for records
         expectation, shown = (np.concatenate(column) for column in zip(*((p[1], p[3]) for p in parts), strict=True))
-        return cls(fixes, expectation, fix, shown)
+        return cls(fixes, expectation, fix, shown), np.arange(len(parts)).repeat(np.diff(offsets))
 
 
 class Fuser:
     """Fuses instants in any order, and learns about the cameras as it goes."""
 
-    def __init__(self, views: Array) -> None:
-        self.lore = Lore(views, new_manners(len(views)), new_table(len(views)), np.array([ASSUMED_STATURE_M, 10.0]))
+    def __init__(self) -> None:
+        table = np.zeros((1, 2), np.float32)
+        self.lore = Lore(new_manners(0), table, np.array([ASSUMED_STATURE_M, 10.0]))
         self._work = np.zeros(1, WORK)
 
     @property
     def stature_m(self) -> float:
         return float(self.lore.stature[0])
 
-    def fuse(
-        self, frames: Array, pixels: Array, scores: Array, expected: Array, newcomers_per_m2: float, news: float
-    ) -> Fused:
-        """`frames` are FRAME records into `pixels` (N, 4) and `scores`. Fills in `expected["log_unseen"]`."""
-        view = np.repeat(frames["camera"], frames["end"] - frames["first"])
-        stature = self.stature_m, STATURE_SPREAD * self.stature_m
-        lifted = lift(self.lore.views, view, pixels, *stature)
-        odd = np.flatnonzero(lifted.misfit > WHOLE_BODY_MISFIT)
-        if len(odd):
-            footless = lift(self.lore.views, view[odd], pixels[odd], *stature, feet_hidden=True)
-            lifted.mean[odd], lifted.covariance[odd] = footless.mean, footless.covariance
-        instant = Instant(frames, pixels, np.zeros(len(pixels), BOX), np.zeros(len(expected) + len(pixels), CANDIDATE))
-        appraise(self.lore, instant, scores, lifted, newcomers_per_m2, self._work)
-        _group(
-            self.lore,
-            instant,
-            expected,
-            newcomers_per_m2,
-            news,
-            self._work,
-            Market.of(len(instant.candidates), len(pixels)),
-        )
-        fixes, expectation = np.zeros(len(pixels), FIX), np.empty(len(pixels), np.int64)
-        fix = np.full(len(pixels), -1)
+    def _make_room(self, cameras: int) -> None:
+        """For more cameras. What is known of the others is kept."""
+        manners, table, stature = self.lore
+        if cameras > len(manners):
+            manners = np.concatenate([manners, new_manners(cameras - len(manners))])
+            self.lore = Lore(manners, grown_table(table, cameras), stature)
+
+    def fuse(self, shots: Shots, expected: Array, newcomers_per_m2: float, news: float) -> Fused:
+        """`news` is the weight of this instant's lessons. Fills in `expected["log_unseen"]`."""
+        self._make_room(int(shots.frames["camera"].max(initial=0)) + 1)
+        boxes, room = len(shots.pixels), len(expected) + len(shots.pixels)
+        instant = Instant(shots.frames, shots.views, shots.pixels, np.zeros(boxes, BOX), np.zeros(room, CANDIDATE))
+        appraise(self.lore, instant, shots.scores, self._lifted(shots), newcomers_per_m2, self._work)
+        _group(self.lore, instant, expected, newcomers_per_m2, news, self._work, Market.of(room, boxes))
+        fixes, expectation, fix = np.zeros(boxes, FIX), np.empty(boxes, np.int64), np.full(boxes, -1)
         count = _conclude(instant, expected, self.stature_m, fixes, expectation, fix, self._work)
         return Fused(fixes[:count].copy(), expectation[:count], fix, 1 - instant.boxes["hidden"])
+
+    def _lifted(self, shots: Shots) -> Lifted:
+        stature = self.stature_m, STATURE_SPREAD * self.stature_m
+        lifted = lift(shots.views, shots.frame, shots.pixels, *stature)
+        odd = np.flatnonzero(lifted.misfit > WHOLE_BODY_MISFIT)
+        if len(odd):
+            footless = lift(shots.views, shots.frame[odd], shots.pixels[odd], *stature, feet_hidden=True)
+            lifted.mean[odd], lifted.covariance[odd] = footless.mean, footless.covariance
+        return lifted
 
 
 @inner
@@ -113,7 +116,7 @@ def _group(
             _mark(places, index, candidate)
         for turn in range(len(instant.frames)):
             frame = instant.frames[turn]
-            outlines = all_outlines[: survey(lore, instant, frame, places, all_outlines, flat)]
+            outlines = all_outlines[: survey(lore, instant, turn, places, all_outlines, flat)]
             for index in range(len(outlines)):
                 candidates[outlines[index].candidate].outline = index
             for row in range(frame.first, frame.end):
@@ -121,9 +124,9 @@ def _group(
                 if index < len(outlines) and outlines[index].candidate == boxes[row].owner:
                     outlines[index].box = row
             if round_ < ROUNDS:
-                deal(lore, instant, frame, outlines, work, market)
+                deal(lore, instant, turn, outlines, work, market)
             else:
-                learn(lore, instant, frame, outlines, news, work)
+                learn(lore, instant, turn, outlines, news, work)
             for index in range(len(outlines)):
                 outline = outlines[index]
                 candidate, log_miss = candidates[outline.candidate], outline.log_miss

@@ -32,9 +32,10 @@ def _range(view: Record, outline: Record, edge: int, work: Record) -> tuple[floa
 
 
 @inner
-def deal(lore: Lore, instant: Instant, frame: Record, outlines: Array, work: Record, market: Market) -> None:
+def deal(lore: Lore, instant: Instant, turn: int, outlines: Array, work: Record, market: Market) -> None:
     """Gives each box of a frame to one of the outlined candidates, or to a new one."""
-    view, manner = lore.views[frame.camera], lore.manners[frame.camera]
+    frame, view = instant.frames[turn], instant.views[turn]
+    manner = lore.manners[frame.camera]
     boxes, pixels, candidates = instant.boxes, instant.pixels, instant.candidates
     for row in range(frame.first, frame.end):
         if boxes[row].owner >= 0:
@@ -132,11 +133,11 @@ def merge(lore: Lore, instant: Instant, source: int, work: Record, factors: Arra
         factors[row].level = 0.0
         if rival < 0:
             frame = instant.frames[box.frame]
-            draw(lore.views[frame.camera], trial, frame.lag_s, work.outline)
+            draw(instant.views[box.frame], trial, frame.lag_s, work.outline)
             work.outline.hidden = box.hidden
             solve(trial.total, work.before)
             ratio = fit_box(
-                lore.views[frame.camera], lore.manners[frame.camera], instant.pixels[row], work.outline, work
+                instant.views[box.frame], lore.manners[frame.camera], instant.pixels[row], work.outline, work
             )
             if ratio + box.log_worth > box.log_miss:
                 join(trial, work.factor, ratio + box.log_worth, work)

@@ -26,8 +26,9 @@ def new_manners(count: int) -> Array:
 
 
 @inner
-def learn(lore: Lore, instant: Instant, frame: Record, outlines: Array, news: float, work: Record) -> None:
+def learn(lore: Lore, instant: Instant, turn: int, outlines: Array, news: float, work: Record) -> None:
     """From one frame, once its boxes are dealt. `news` is the frame's weight."""
+    frame, view = instant.frames[turn], instant.views[turn]
     for index in range(len(outlines)):
         outline = outlines[index]
         candidate, found = instant.candidates[outline.candidate], outline.box >= 0
@@ -42,7 +43,8 @@ def learn(lore: Lore, instant: Instant, frame: Record, outlines: Array, news: fl
         if outline.inside > 0.05:
             teach(lore.table, outline.features, outline.prior, 1.0 * found, news)
         if found:
-            _learn_edges(lore, frame.camera, instant.pixels[outline.box], outline, candidate.views, news, work)
+            manner, pixels = lore.manners[frame.camera], instant.pixels[outline.box]
+            _learn_edges(view, manner, pixels, outline, candidate.views, news, work)
             lore.stature[1] = min(lore.stature[1] + news, MOST_STATURES)
             lore.stature[0] += news * (candidate.mean[2] - lore.stature[0]) / lore.stature[1]
 
@@ -57,9 +59,10 @@ def learn(lore: Lore, instant: Instant, frame: Record, outlines: Array, news: fl
 
 
 @inner
-def _learn_edges(lore: Lore, own: int, pixels: Array, outline: Record, views: int, news: float, work: Record) -> None:
+def _learn_edges(
+    view: Record, manner: Record, pixels: Array, outline: Record, views: int, news: float, work: Record
+) -> None:
     """A step of expectation maximisation, against the body `work.before`."""
-    view, manner = lore.views[own], lore.manners[own]
     fit_box(view, manner, pixels, outline, work)
     manner.boxes = min(manner.boxes + news, MOST_BOXES)
     for edge in range(4):

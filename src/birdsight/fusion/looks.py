@@ -14,25 +14,26 @@ SCENE_SHARE = 0.8  # the people seen so far do not show all the ways in which th
 class LookModel:
     """Corrects each camera's colours, and keeps the directions in which people differ more than views of one do."""
 
-    def __init__(self, views: int, size: int) -> None:
-        self._offsets = np.zeros((views, size + 1))  # sums, then the weight
+    def __init__(self, size: int) -> None:
+        self._offsets = np.zeros((0, size + 1))  # for each camera: sums, then the weight
         self._moments = np.zeros((size + 1, size + 1))
         self._within = np.zeros((size, size))
         self._within_weight = 0.0
         self._projection = np.zeros((size + 1, LOOK_SIZE))
         self.spread = np.zeros(LOOK_SIZE)  # variance between people, in units of that within one
 
-    def learn(self, descriptors: Array, view: Array, person: Array, weight: Array) -> Array:
+    def learn(self, descriptors: Array, camera: Array, person: Array, weight: Array) -> Array:
         """`person` (N,) groups the boxes of one person, or is -1. Returns the matrix that turns old looks into new."""
         use = (person >= 0) & np.isfinite(descriptors[:, 0])
-        descriptors, view, weight = descriptors[use].astype(float), view[use], weight[use]
+        descriptors, camera, weight = descriptors[use].astype(float), camera[use], weight[use]
         names, person = np.unique(person[use], return_inverse=True)
+        self._make_room(camera)
         earlier = self._offsets
         for _ in range(3):
-            corrected = descriptors - self._offset(view)
+            corrected = descriptors - self._offset(camera)
             sums = sum_rows(corrected, weight, person, len(names))
             means = sums[person, :-1] / (sums[person, -1:] + 1e-9)
-            self._offsets = earlier + sum_rows(descriptors - means, weight, view, len(earlier))
+            self._offsets = earlier + sum_rows(descriptors - means, weight, camera, len(earlier))
         root = np.sqrt(weight)[:, None]
         scatter, whole = root * (corrected - means), np.hstack([root * corrected, root])
         self._within += scatter.T @ scatter
@@ -43,17 +44,22 @@ class LookModel:
         self._within_weight *= kept
         return self._refit() if self._within_weight > len(self._within) else np.eye(LOOK_SIZE)
 
-    def describe(self, fixes: Array, descriptors: Array, view: Array, fix: Array, weight: Array) -> None:
+    def describe(self, fixes: Array, descriptors: Array, camera: Array, fix: Array, weight: Array) -> None:
         """Gives fixes the mean look of their boxes."""
         if not self.spread.any():
             return
-        looks = (descriptors - self._offset(view)) @ self._projection[:-1] + self._projection[-1]
+        self._make_room(camera)
+        looks = (descriptors - self._offset(camera)) @ self._projection[:-1] + self._projection[-1]
         known = np.isfinite(looks[:, 0])
         sums = sum_rows(np.nan_to_num(looks), weight * known, fix, len(fixes))
         fixes["look"], fixes["look_weight"] = sums[:, :-1] / (sums[:, -1:] + 1e-9), sums[:, -1]
 
-    def _offset(self, view: Array) -> Array:
-        offsets: Array = (self._offsets[:, :-1] / (self._offsets[:, -1:] + PRIOR_SIGHTINGS))[view]
+    def _make_room(self, camera: Array) -> None:
+        if (more := camera.max(initial=0) + 1 - len(self._offsets)) > 0:
+            self._offsets = np.pad(self._offsets, ((0, more), (0, 0)))
+
+    def _offset(self, camera: Array) -> Array:
+        offsets: Array = (self._offsets[:, :-1] / (self._offsets[:, -1:] + PRIOR_SIGHTINGS))[camera]
         return offsets
 
     def _refit(self) -> Array:

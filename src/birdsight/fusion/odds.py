@@ -4,24 +4,35 @@ import math
 
 import numpy as np
 
-from birdsight.association.compiled import chance, inner
+from birdsight.association.compiled import Record, chance, inner
 from birdsight.core import Array
 from birdsight.fusion.records import FEATURES
+from birdsight.fusion.viewpoints import MOVING
 
-SLOTS_PER_VIEW = 2**13
+SLOTS_PER_CAMERA = 2**13
 MOST_EVIDENCE = 60.0  # so that a weight can still follow a change
-SHARED = -1  # in place of a view, for what all cameras have in common
+SHARED = -1  # in place of a camera, for what all cameras have in common
 
 
-def new_table(views: int) -> Array:
-    return np.zeros((SLOTS_PER_VIEW * 2 ** math.ceil(math.log2(views + 1)), 2), np.float32)
+def grown_table(table: Array, cameras: int) -> Array:
+    """A table with room for so many cameras. Doubling by repetition leaves every feature its weight."""
+    size = SLOTS_PER_CAMERA * 2 ** math.ceil(math.log2(cameras + 1))
+    return np.tile(table, (max(size // len(table), 1), 1))
 
 
 @inner
-def slot(table: Array, kind: float, view: float, a: float, b: float) -> int:
-    """The row of a feature. `a` and `b` are rounded down."""
-    mixed = int(kind) * 0x2545F491 + int(view) * 0x9E3779B1 + math.floor(a) * 0x85EBCA6B + math.floor(b) * 0xC2B2AE35
+def slot(table: Array, kind: float, whose: float, a: float, b: float) -> int:
+    """The row of a feature of one camera, one stance or all cameras. `a` and `b` are rounded down."""
+    mixed = int(kind) * 0x2545F491 + int(whose) * 0x9E3779B1 + math.floor(a) * 0x85EBCA6B + math.floor(b) * 0xC2B2AE35
     return ((mixed ^ (mixed >> 15)) * 0x27D4EB2F >> 13) & (len(table) - 1)
+
+
+@inner
+def stance_slot(table: Array, kind: float, frame: Record, a: float, b: float) -> int:
+    """The row of a feature that holds for one pose only. A camera on the move has one row for all of them."""
+    if frame.stance == MOVING:
+        return slot(table, 10.0 + (kind >= 100), float(frame.camera), kind % 2, 0.0)
+    return slot(table, kind, float(frame.stance), a, b)
 
 
 @inner

@@ -13,8 +13,8 @@ FEATURES = 6
 FACTOR = np.dtype([("information", "f8", (3, 3)), ("pull", "f8", (3,)), ("level", "f8")], align=True)
 GAUSSIAN = np.dtype([("mean", "f8", (3,)), ("covariance", "f8", (3, 3))], align=True)
 
-# One camera's share of an instant: boxes `first:end`, taken `lag_s` after it.
-FRAME = np.dtype([("camera", "i8"), ("first", "i8"), ("end", "i8"), ("lag_s", "f8")], align=True)
+# One camera's share of an instant: boxes `first:end`, taken `lag_s` after it. `stance` names the pose.
+FRAME = np.dtype([("camera", "i8"), ("stance", "i8"), ("first", "i8"), ("end", "i8"), ("lag_s", "f8")], align=True)
 
 # What the recording has taught about one camera's boxes. Lengths are in the body model's standard deviations.
 MANNER = np.dtype(
@@ -106,16 +106,16 @@ WORK = np.dtype(
 
 
 class Lore(NamedTuple):
-    """The cameras, and what the recording has taught about them."""
+    """What the recording has taught about the cameras."""
 
-    views: Array  # (V,) VIEW
-    manners: Array  # (V,) MANNER
+    manners: Array  # (C,) MANNER
     table: Array  # (size, 2) weights of features and their evidence; see `odds`
     stature: Array  # (2,) the usual one in metres, and the sightings it was learnt from
 
 
 class Instant(NamedTuple):
-    frames: Array  # FRAME
+    frames: Array  # (F,) FRAME
+    views: Array  # (F,) VIEW
     pixels: Array  # (N, 4)
     boxes: Array  # (N,) BOX
     candidates: Array  # CANDIDATE: the expected people, then room for a newcomer from each box

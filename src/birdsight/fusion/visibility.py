@@ -7,7 +7,7 @@ import numpy as np
 from birdsight.association.body import PIXEL, body_edges
 from birdsight.association.compiled import Record, chance, inner
 from birdsight.core import Array
-from birdsight.fusion.odds import SHARED, log_odds, slot
+from birdsight.fusion.odds import SHARED, log_odds, slot, stance_slot
 from birdsight.fusion.records import FEATURES, Instant, Lore
 
 SUREST_FIND = 0.95
@@ -29,12 +29,12 @@ def draw(view: Record, candidate: Record, lag_s: float, outline: Record) -> None
 
 
 @inner
-def survey(lore: Lore, instant: Instant, frame: Record, places: Array, outlines: Array, flat: Array) -> int:
+def survey(lore: Lore, instant: Instant, turn: int, places: Array, outlines: Array, flat: Array) -> int:
     """Fills `outlines` with the candidates in a frame's view, and returns their number.
 
     `places` (3, count) holds x, y and whether each candidate is alive, packed for speed. `flat` is scratch.
     """
-    view, table, count = lore.views[frame.camera], lore.table, 0
+    frame, view, table, count = instant.frames[turn], instant.views[turn], lore.table, 0
     reach2, axis, narrowest = (lore.manners[frame.camera].reach_m + 3) ** 2, view.rotation, math.cos(view.widest_rad)
     for index in range(places.shape[1]):
         dx, dy, dz = places[0, index] - view.position_m[0], places[1, index] - view.position_m[1], view.position_m[2]
@@ -84,7 +84,7 @@ def survey(lore: Lore, instant: Instant, frame: Record, places: Array, outlines:
         features[3] = slot(table, 3.0, own, 2 * math.log(flat[4, row] + 1), 0.0)
         for level in range(2):
             cell = BLIND_CELLS_M[level]
-            features[4 + level] = slot(table, 4.0 + level, own, flat[6, row] / cell, flat[7, row] / cell)
+            features[4 + level] = stance_slot(table, 4.0 + level, frame, flat[6, row] / cell, flat[7, row] / cell)
         found = chance(log_odds(table, features, outline.prior, np.int64(FEATURES)))
         found = min(max(found * min(10 * outline.inside, 1.0), LEAST_FIND), SUREST_FIND)
         outline.log_found, outline.log_miss = math.log(found), math.log(1 - found)

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from birdsight import io, mapper, registration
+from birdsight import io, registration
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.pipeline.given import check_known_cameras, given_rig, taken_as_given
@@ -13,6 +13,8 @@ from birdsight.pipeline.inputs import Inputs, InputsLike, is_table, named_paths
 from birdsight.pipeline.progress import progress_bar
 from birdsight.pipeline.result import Result
 from birdsight.pipeline.settings import Area, Reading, area_polygon, known_length
+from birdsight.recording import track_recording
+from birdsight.tracking.points import track_points
 
 
 def detect(
@@ -74,7 +76,7 @@ def track(
         raise InputError(f"{'The array' if isinstance(sightings, np.ndarray) else sightings} has no points to track.")
     points = points[np.argsort(points[:, 0], kind="stable")]
     with progress_bar("Tracking", progress):
-        return mapper.track_points(points[:, 0].copy(), points[:, 1:].copy(), online=online, area=polygon)
+        return track_points(points[:, 0].copy(), points[:, 1:].copy(), online=online, area=polygon)
 
 
 def run(
@@ -139,4 +141,4 @@ def _tracked(sightings: Sightings, rig: Rig, online: bool, polygon: Array | None
     if not any(camera.stays() for camera in rig.cameras):
         return Tracks(np.empty(0), np.empty(0, np.int64), np.empty((0, 2)), np.empty(0), np.empty(0))
     with progress_bar("Tracking", progress):
-        return mapper.track_recording(sightings, rig, online=online, area=polygon)
+        return track_recording(sightings, rig, online=online, area=polygon)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birdsight.association.people import CROWD_PER_M2
+from birdsight.association.people import CROWD_PER_M2, INDEPENDENT_S
 from birdsight.core import Array, Tracks
 from birdsight.tracking.heading import turn_paths
 from birdsight.tracking.identities import identify
@@ -16,16 +16,16 @@ PRIOR_STAYS = 2
 
 
 class Hindsight:
-    """`key` (N,) is a first guess at which fixes are one person, and `sweeps` how often it is gone over."""
+    """`key` (N,) is a first guess at which fixes are one person."""
 
-    def __init__(self, times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array, sweeps: int) -> None:
+    def __init__(self, times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array) -> None:
         self.habits = habits
-        self.paths = link(times_s, instant, fixes, key, habits, sweeps)
-        self.path = path_numbers(self.paths)
-        self.elapsed_s = np.diff(times_s, prepend=-np.inf)
-        self.newcomers_per_m2 = CROWD_PER_M2 * np.exp(self.paths.openings[0])
-        log_odds = self.paths.beliefs["log_odds"][1, self.path] + np.log(self.newcomers_per_m2)[instant[self.path]]
-        self.real = log_odds > 0
+        self.paths = link(times_s, instant, fixes, key, habits)
+        self.path = path_numbers(self.paths.neighbour)
+        log_odds = self.paths.beliefs["log_odds"][1] + self.paths.openings[0] + np.log(CROWD_PER_M2)
+        self.real = log_odds[self.path] > 0
+        steps_s = np.maximum(np.diff(times_s, prepend=-np.inf), INDEPENDENT_S)
+        self.newcomers_per_m2 = CROWD_PER_M2 * -np.expm1(-steps_s / habits["stay_s"][0])
 
         ends = self.real & (self.paths.neighbour[1] < 0)
         stayed_s = np.sum(times_s[instant[ends]] - times_s[instant[self.path[ends]]])
@@ -41,13 +41,15 @@ class Hindsight:
         expected["walked"] = np.bincount(self.path, self.paths.beliefs["walked"].max(axis=0))[steps["path"]] > 0
         return expected, steps["path"], np.searchsorted(steps["instant"], np.arange(len(self.paths.times_s) + 1))
 
-    def velocities(self) -> Array:
-        """(N,) x + iy of each fix's person, or 0."""
+    def labels(self, trusted_s: float) -> tuple[Array, Array]:
+        """(N,) a number for each stretch of a path that lasts `trusted_s`, or -1; and velocities as x + iy, or 0."""
+        times_s = self.paths.times_s
+        stretch = ((times_s - times_s[0]) // trusted_s).astype(np.int64)[self.paths.instant]
         steps = steps_of(self.paths, self.real)
         steps = steps[steps["fix"] >= 0]
         velocity = np.zeros(len(self.path), complex)
         velocity[steps["fix"]] = smooth(self.paths, steps, self.habits, own_fix=True)["velocity"] @ (1, 1j)
-        return velocity
+        return np.where(self.real, self.path + len(self.path) * stretch, -1), velocity
 
     def tracks(self, *, walking: bool = True) -> Tracks:
         """Without `walking`, headings come from the fixes' evidence alone."""

@@ -37,6 +37,7 @@ def same_person(gone: Record, come: Record, absent: int, surest_stranger: float,
     if span < LONGEST_HIDING_S and apart < 2 + 2 * math.sqrt(span) + 3 * math.sqrt(variance):
         hiding = math.log(HIDDEN_SHARE * HIDING_S / (HIDING_S + span) ** 2) - log_turnover(habits, 1.0)
         odds = agree(gone, come, habits, work) + hiding - math.log(CROWD_PER_M2) - STRANGERS_MARGIN
+        odds -= come.log_door + max(gone.log_door, 0.0)
     if gone.look_weight > 0 and come.look_weight > 0:
         looks = alike(gone.look, gone.look_weight, come.look, come.look_weight, habits)
         doubt = one.covariance[STATURE, STATURE] + other.covariance[STATURE, STATURE] + 0.04**2
@@ -49,7 +50,7 @@ def same_person(gone: Record, come: Record, absent: int, surest_stranger: float,
 
 def identify(paths: Paths, keep: Array, habits: Array) -> Array:
     """(N,) an id from 1 for each fix that `keep` marks, in order of first appearance."""
-    path = path_numbers(paths)
+    path = path_numbers(paths.neighbour)
     first = np.flatnonzero(keep & (paths.neighbour[0] < 0))
     last = np.flatnonzero(keep & (paths.neighbour[1] < 0))
     number = np.where(keep, np.searchsorted(first, path), -1)
@@ -58,6 +59,7 @@ def identify(paths: Paths, keep: Array, habits: Array) -> Array:
     looks, weights = sums[:, :-1] / (sums[:, -1:] + 1e-9), np.minimum(sums[:, -1], MOST_LOOKS)
     comes["look"], comes["look_weight"] = looks, weights
     gones["look"], gones["look_weight"] = looks[number[last]], weights[number[last]]
+    comes["log_door"], gones["log_door"] = paths.doors[0, first], paths.doors[1, last]
     ends_s = np.empty(len(first))
     ends_s[number[last]] = gones["time_s"]
     gone = _rejoin(comes, gones, ends_s, habits, np.zeros(1, WORK), Market.of(len(comes), len(gones)))

@@ -15,50 +15,56 @@ from birdsight.association.compiled import Record, inner, kernel, softplus
 from birdsight.association.people import CROWD_PER_M2, INDEPENDENT_S
 from birdsight.core import Array
 from birdsight.tracking.beliefs import SUREST_MISS, WORK, agree, begin, follow, log_turnover
+from birdsight.tracking.doors import door_rates
 from birdsight.tracking.gating import COLUMNS, ROOM, enter, gate
 from birdsight.tracking.motion import BELIEF
 
 LONGEST_GAP_S = 4.0  # longer ones are left to `identities`
 DOUBTFUL_GAP_S = 1.1  # for a piece that would not count as a person by itself
+SWEEPS = 2
 LOG_CROWD = math.log(CROWD_PER_M2)
 
 
 class Paths(NamedTuple):
-    """N fixes at T instants, linked. The first index of `neighbour` and `beliefs` is 0 for the past, 1 for the future."""
+    """N fixes at T instants, linked. A first index of two is 0 for the past and 1 for the future."""
 
     times_s: Array  # (T,)
     starts: Array  # (T + 1,) instant t holds fixes `starts[t]:starts[t + 1]`
-    openings: Array  # (2, T) log chance that a path has nothing before, or after; at the ends that is certain
     instant: Array  # (N,)
     fixes: Array  # (N,) FIX
+    doors: Array  # (2, N) the log of how much more often than usual people come, or go, there
+    openings: Array  # (2, N) log chance that a path has nothing before, or after; at the ends that is certain
     neighbour: Array  # (2, N) the fix before and after, or -1
     beliefs: Array  # (2, N) BELIEF from the fix and all before it, or all after it
 
 
-def link(times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array, sweeps: int) -> Paths:
+def link(times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array) -> Paths:
     """Starts from the paths that `key` (N,) names, in which no key comes twice at an instant."""
     order = np.argsort(key, kind="stable")
     joined = key[order[1:]] == key[order[:-1]]
     neighbour = np.full((2, len(fixes)), -1)
     neighbour[0, order[1:][joined]], neighbour[1, order[:-1][joined]] = order[:-1][joined], order[1:][joined]
     starts = np.searchsorted(instant, np.arange(len(times_s) + 1))
-    turnover = np.log(-np.expm1(-np.maximum(np.diff(times_s), INDEPENDENT_S) / habits["stay_s"][0]))
-    openings = np.array([np.append(0.0, turnover), np.append(turnover, 0.0)])
-    paths = Paths(times_s, starts, openings, instant, fixes, neighbour, np.zeros((2, len(fixes)), BELIEF))
+    stay_s = float(habits["stay_s"][0])
+    rates = door_rates(times_s, instant, fixes["mean"][:, :2], path_numbers(neighbour), stay_s)
+    steps_s = np.maximum(np.diff(times_s, prepend=-np.inf, append=np.inf), INDEPENDENT_S)
+    openings = np.log(-np.expm1(-rates * steps_s[[instant, instant + 1]] / stay_s))
+    beliefs = np.zeros((2, len(fixes)), BELIEF)
+    paths = Paths(times_s, starts, instant, fixes, np.log(rates), openings, neighbour, beliefs)
     # At most, all the fixes within a gap of an instant are waiting.
     room = int(np.max(starts[np.searchsorted(times_s, times_s + 2 * LONGEST_GAP_S, "right")] - starts[:-1])) + 1
     room += int(np.max(np.diff(starts)))
     scratch = np.zeros(1, WORK), Market.of(room, room), np.empty((2, room), np.int64), np.empty((COLUMNS + 1, room))
     _sweep(paths, 1, False, habits, *scratch)
-    for sweep in range(sweeps):
+    for sweep in range(SWEEPS):
         _sweep(paths, sweep % 2, True, habits, *scratch)
-    _sweep(paths, sweeps % 2, False, habits, *scratch)
+    _sweep(paths, SWEEPS % 2, False, habits, *scratch)
     return paths
 
 
-def path_numbers(paths: Paths) -> Array:
+def path_numbers(neighbour: Array) -> Array:
     """(N,) for each fix, the first fix of its path."""
-    first = np.where(paths.neighbour[0] < 0, np.arange(len(paths.fixes)), paths.neighbour[0])
+    first = np.where(neighbour[0] < 0, np.arange(neighbour.shape[1]), neighbour[0])
     while not np.array_equal(first, further := first[first]):
         first = further
     return first
@@ -122,7 +128,7 @@ def _sweep(
         for fix in range(starts[now], starts[now + 1]):
             if before[fix] < 0:
                 begin(behind[fix], fixes[fix], time_s, habits, work)
-                behind[fix].log_odds = paths.openings[side, now] + fixes[fix].log_evidence
+                behind[fix].log_odds = paths.openings[side, fix] + fixes[fix].log_evidence
             else:
                 behind[fix] = behind[before[fix]]
                 evidence = follow(behind[fix], fixes[fix], time_s, habits, work)
@@ -149,12 +155,10 @@ def _pair(
     for column in range(len(tails)):
         tail = ahead[tails[column]]
         enter(table, column, tail.state, tail.time_s, 0.0)
-        table[COLUMNS, column] = softplus(
-            LOG_CROWD + paths.openings[side, paths.instant[tails[column]]] + tail.log_odds
-        )
+        table[COLUMNS, column] = softplus(LOG_CROWD + paths.openings[side, tails[column]] + tail.log_odds)
     for row in range(len(heads)):
         head, before = behind[heads[row]], offered
-        alone = softplus(LOG_CROWD + head.log_odds + paths.openings[1 - side, paths.instant[heads[row]]])
+        alone = softplus(LOG_CROWD + head.log_odds + paths.openings[1 - side, heads[row]])
         for part in range(2):
             first, end = part * present, present if part == 0 else len(tails)
             if part == 1 and offered == before:

@@ -1,7 +1,7 @@
 """How people move: a Gaussian over place, stature and velocity, carried through time and met with evidence.
 
-Velocity wanders and fades at one of several agilities, and a fix strays by one of several amounts. Every step weighs all
-the combinations, and the recording teaches how common each is.
+Velocity wanders and fades at one of several agilities, and a fix strays by one of several amounts. Every step weighs
+all the combinations, and the recording teaches how common each is.
 """
 
 import math
@@ -26,6 +26,7 @@ BELIEF = np.dtype(
         ("time_s", "f8"),
         ("agility", "f8", (MODES,)),  # chances, at the last step
         ("log_odds", "f8"),
+        ("log_door", "f8"),  # how much more often than usual people come or go here; see `doors`
         ("origin_m", "f8", (2,)),
         ("walked", "i8"),
         ("look", "f4", (LOOK_SIZE,)),

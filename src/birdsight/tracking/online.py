@@ -81,8 +81,9 @@ class Tracker:
         self._count = _expect(self._tracks, expected, time_s, self._elapsed_s, self.habits)
         return expected[: self._count]
 
-    def update(self, fixes: Array, expected: Array) -> Array:
+    def update(self, fixes: Array, expected: Array, usual_stature_m: float) -> Array:
         """Takes the instant's fixes, and what `expect` gave with `log_unseen` filled in. Returns each fix's track."""
+        self.habits["stature_m"] = usual_stature_m
         if self._count + len(fixes) > len(self._tracks):
             self._tracks = np.concatenate([self._tracks, np.zeros(self._count + len(fixes), TRACK)])
             self._market = Market.of(len(self._tracks), len(self._tracks))
@@ -113,6 +114,11 @@ class Tracker:
         return make_tracks(
             np.full(len(shown), self.time_s), tracks["id"][shown], now[:, :2], heading_deg[shown], now[:, VX:]
         )
+
+    def labels(self, track: Array) -> tuple[Array, Array]:
+        """For some tracks, a number for each that is surely a person or -1, and their velocities as x + iy."""
+        tracks = self.tracks[track]
+        return np.where(tracks["shown"], tracks["key"], -1), tracks["now"]["mean"][:, VX:] @ (1, 1j)
 
     def change_looks(self, change: Array, spread: Array) -> None:
         """Follows a new fit of the metric for appearance."""

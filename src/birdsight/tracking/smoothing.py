@@ -1,6 +1,5 @@
 """Where the person of each path is at every instant, from both sides of it."""
 
-
 import numpy as np
 
 from birdsight.association.compiled import kernel
@@ -27,7 +26,7 @@ def steps_of(paths: Paths, keep: Array, margin_s: float = 0.0) -> Array:
     order = np.argsort(at, kind="stable")
     row, at = row[order], at[order]
     steps = np.empty(len(row), STEP)
-    steps["path"], steps["instant"] = path_numbers(paths)[fix[row]], at
+    steps["path"], steps["instant"] = path_numbers(paths.neighbour)[fix[row]], at
     steps["early"] = np.where(at > instant[row], fix[row], before[row])
     steps["late"] = np.where(at < instant[row], fix[row], after[row])
     steps["fix"] = np.where(at == instant[row], fix[row], -1)
