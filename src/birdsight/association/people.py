@@ -10,6 +10,7 @@ from birdsight.core import Array
 LOOK_SIZE = 16
 STATURE_SPREAD = 0.09  # of a stranger, as a share of the usual stature; wide enough to let children in
 WALKING_SPREAD_M_S = 0.9  # of a stranger's velocity along one axis
+STANDING_M_S = 0.3
 CROWD_PER_M2 = 0.1  # how densely people, and so false boxes, lie where there are any
 INDEPENDENT_S = 0.25  # frames closer than this repeat each other's mistakes
 

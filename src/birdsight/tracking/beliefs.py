@@ -9,6 +9,7 @@ from birdsight.association.people import (
     CROWD_PER_M2,
     INDEPENDENT_S,
     LOOK_SIZE,
+    STANDING_M_S,
     STATURE_SPREAD,
     WALKING_SPREAD_M_S,
 )
@@ -54,6 +55,8 @@ SUREST_STATURE = 16.0  # χ²; people bend and sit
 MOST_STEPS = 2000.0  # habits change
 MOOD_S = 1.0  # how long somebody keeps their agility
 WALKED_M = 0.8
+WALKED_STRIDES = 3.0
+SUREST_STANDING = 1.0  # in log odds for each step
 MOST_LOOKS = 40.0  # a belief's look forgets, so that one mistake does not stain it for ever
 LOOK_BIAS = 0.2  # the share of a sighting's scatter that no number of them averages out
 LOOK_TRUST = 0.5  # the numbers of a look are neither Gaussian nor independent
@@ -107,7 +110,7 @@ def begin(belief: Record, fix: Record, time_s: float, habits: Record, work: Reco
         stray += habits.stray[mode] * STRAYS_M[mode] ** 2
     load(fix, math.sqrt(stray), work.other)
     meet(state, work.other, np.int64(3), work.gains)
-    belief.time_s, belief.walked, belief.look_weight = time_s, 0, fix.look_weight
+    belief.time_s, belief.walked, belief.strides, belief.look_weight = time_s, 0, 0.0, fix.look_weight
     belief.origin_m[X], belief.origin_m[Y] = state.mean[X], state.mean[Y]
     for i in range(LOOK_SIZE):
         belief.look[i] = fix.look[i]
@@ -174,14 +177,28 @@ def follow(belief: Record, fix: Record, time_s: float, habits: Record, work: Rec
         for i in range(LOOK_SIZE):
             belief.look[i] += share * (fix.look[i] - belief.look[i])
 
-    dx, dy = belief.state.mean[X] - belief.origin_m[X], belief.state.mean[Y] - belief.origin_m[Y]
-    c, moved2 = fix.covariance, dx * dx + dy * dy
-    along = (c[X, X] * dx * dx + 2 * c[X, Y] * dx * dy + c[Y, Y] * dy * dy) / (moved2 + 1e-9)
-    if moved2 > WALKED_M**2 + 6 * along:
-        belief.walked = 1
-    if fix.views < 2 and not belief.walked:  # a poster is found in the same place every time, too
+    # A poster is found in the same place every time, too. So keeping still proves little, and jitter is no walk.
+    walking = _stride(belief, fix, abs(span))
+    if fix.views < 2 and not belief.walked:
         log_density = min(log_density, math.log(CROWD_PER_M2))
+    elif not walking:
+        log_density = min(log_density, math.log(CROWD_PER_M2) + SUREST_STANDING)
     return float(news * (fix.log_evidence + log_density))
+
+
+@inner
+def _stride(belief: Record, fix: Record, duration_s: float) -> bool:
+    """Whether somebody is walking now. Notes when they have walked far enough to be no fixture."""
+    m, p, c = belief.state.mean, belief.state.covariance, fix.covariance
+    speed2 = m[VX] ** 2 + m[VY] ** 2
+    doubt = (p[VX, VX] * m[VX] ** 2 + 2 * p[VX, VY] * m[VX] * m[VY] + p[VY, VY] * m[VY] ** 2) / (speed2 + 1e-9)
+    walking = speed2 > STANDING_M_S**2 + 2 * doubt
+    belief.strides = max(belief.strides + min(duration_s / INDEPENDENT_S, 1.0) * (1 if walking else -0.5), 0.0)
+    dx, dy = m[X] - belief.origin_m[X], m[Y] - belief.origin_m[Y]
+    along = (c[X, X] * dx * dx + 2 * c[X, Y] * dx * dy + c[Y, Y] * dy * dy) / (dx * dx + dy * dy + 1e-9)
+    if belief.strides >= WALKED_STRIDES and dx * dx + dy * dy > WALKED_M**2 + 6 * along:
+        belief.walked = 1
+    return bool(walking)
 
 
 @inner

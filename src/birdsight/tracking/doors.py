@@ -32,6 +32,6 @@ def door_rates(times_s: Array, instant: Array, xy_m: Array, path: Array, stay_s:
         for side, end in enumerate((path, last)):
             here = np.bincount(cell, passes[side] & (end == np.arange(len(path))))[cell]
             passages[side] += (here - passes[side] * (cell[end] == cell)) / 4  # a path is no witness for itself
-    usual = np.array([np.full(len(path), CROWD_PER_M2 * CELL_M**2 * spans_s.sum()), present_s]) / stay_s
+    usual = np.array([np.maximum(CROWD_PER_M2 * CELL_M**2 * spans_s.sum(), present_s), present_s]) / stay_s
     rates: Array = np.clip((passages + PRIOR_PASSAGES) / (usual + PRIOR_PASSAGES), RAREST, COMMONEST)
     return rates

@@ -28,6 +28,7 @@ BELIEF = np.dtype(
         ("log_odds", "f8"),
         ("log_door", "f8"),  # how much more often than usual people come or go here; see `doors`
         ("origin_m", "f8", (2,)),
+        ("strides", "f8"),  # recent independent steps at a walking pace
         ("walked", "i8"),
         ("look", "f4", (LOOK_SIZE,)),
         ("look_weight", "f8"),
