@@ -7,8 +7,8 @@ fisheye views, where the bottom of a box is not the feet.
 import math
 
 import numpy as np
-from numba import njit
 
+from birdsight.association.compiled import inner
 from birdsight.association.views import View, project
 from birdsight.core import Array
 
@@ -31,7 +31,7 @@ PIXEL_NOISE = 0.0012  # and as a share of the picture's diagonal, since detector
 BORDER = 0.012  # an edge this near the border, as a share of the picture, may have been cut by it
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def body_edges(view: View, x: float, y: float, stature: float, edges: Array) -> None:
     """Fills `edges` with the box of a person, which may reach outside the picture."""
     for part in (TRUNK, FEET, HEAD):
@@ -63,13 +63,13 @@ def body_edges(view: View, x: float, y: float, stature: float, edges: Array) -> 
                 edges[edge, PART_HEIGHT_M] = z
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def is_cut(view: View, edge: int, pixel: float) -> bool:
     limit = view.width if edge % 2 == 0 else view.height
     return bool(pixel < BORDER * limit if edge < 2 else pixel > (1 - BORDER) * limit)
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def edge_error(view: View, box: Array, edge: int, expected: float) -> tuple[float, float]:
     """How far an edge is from where it is expected, in pixels, and one over its standard deviation.
 

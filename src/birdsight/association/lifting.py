@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from birdsight.association.body import BY_STATURE, BY_X, BY_Y, EDGE_COLUMNS, PIXEL, body_edges, edge_error, is_cut
+from birdsight.association.compiled import inner, kernel
 from birdsight.association.views import View, rough_ray
 from birdsight.core import ASSUMED_STATURE_M, Array
 
@@ -41,7 +41,7 @@ def lift(
     return lifted
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def invert_symmetric(m: Array, inverse: Array) -> None:
     """Of a 3×3 matrix, read from its upper triangle."""
     a, b, c, d, e, f = m[0, 0], m[0, 1], m[0, 2], m[1, 1], m[1, 2], m[2, 2]
@@ -56,7 +56,7 @@ def invert_symmetric(m: Array, inverse: Array) -> None:
     inverse[1, 2] = inverse[2, 1] = (b * c - a * e) * scale
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def _first_guess(view: View, box: Array, stature: float, feet_hidden: bool) -> tuple[float, float]:
     """Along the ray through the box's middle, as far as the box's size suggests."""
     u, v = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
@@ -70,7 +70,7 @@ def _first_guess(view: View, box: Array, stature: float, feet_hidden: bool) -> t
     return view.position_m[0] + distance * x, view.position_m[1] + distance * y
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@kernel
 def _lift(
     views: Array,
     view_of: Array,

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
 
+from birdsight.association.compiled import kernel
 from birdsight.core import Array
 
 # How far a box strays from its forecast, in statures: at once, and for each second. Sideways, up and down, in size.
@@ -29,7 +29,7 @@ def link_boxes(frame_time_s: Array, frame_starts: Array, boxes: Array, longest_g
     return tracklet
 
 
-@njit(cache=True, fastmath=True)
+@kernel
 def _link(time_s: Array, starts: Array, oldest: Array, state: Array, size: Array, tracklet: Array) -> None:
     count = len(time_s)
     velocity, continued = np.zeros((count, 3)), np.zeros(count, np.int64)

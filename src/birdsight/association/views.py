@@ -4,8 +4,8 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import njit
 
+from birdsight.association.compiled import inner, kernel
 from birdsight.core import Array, Lens
 from birdsight.core.lens import fisheye, pinhole
 
@@ -33,8 +33,8 @@ VIEW = np.dtype(
     align=True,
 )
 
-_pinhole = njit(cache=True, error_model="numpy")(pinhole)
-_fisheye = njit(cache=True, error_model="numpy")(fisheye)
+_pinhole = inner(pinhole)
+_fisheye = inner(fisheye)
 
 
 def make_view(lens: Lens, image_size: tuple[int, int], world_from_camera: Array) -> Array:
@@ -56,7 +56,7 @@ def make_view(lens: Lens, image_size: tuple[int, int], world_from_camera: Array)
     return view
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def _through_lens(view: View, x: float, y: float, z: float) -> tuple[float, float]:
     # Past the widest angle, go on outwards instead of folding back, so that a fit can find its way in.
     nearest_z = view.widest_cot * math.sqrt(x * x + y * y + 1e-12)
@@ -75,7 +75,7 @@ def _through_lens(view: View, x: float, y: float, z: float) -> tuple[float, floa
     return view.cx + view.fx * a * beyond, view.cy + view.fy * b * beyond
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def project(view: View, x: float, y: float, z: float) -> tuple[float, float, float, float, float, float, float, float]:
     """A world point's pixel u, v, then the slopes of u by x, y and z, then those of v."""
     r = view.rotation
@@ -91,7 +91,7 @@ def project(view: View, x: float, y: float, z: float) -> tuple[float, float, flo
     return u, v, (ux - u) / step, (uy - u) / step, (uz - u) / step, (vx - v) / step, (vy - v) / step, (vz - v) / step
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def rough_ray(view: View, u: float, v: float) -> tuple[float, float, float]:
     """A pixel's unit ray in the world: exact for a UNIFIED lens, and a first guess for the others."""
     a, b, bend = (u - view.cx) / view.fx, (v - view.cy) / view.fy, view.bend
@@ -105,7 +105,7 @@ def rough_ray(view: View, u: float, v: float) -> tuple[float, float, float]:
     )
 
 
-@njit(cache=True)
+@kernel
 def rough_rays(view: Array, pixels: Array) -> Array:
     """(N, 2) → (N, 3), through a (1,) array of VIEW."""
     rays = np.empty((len(pixels), 3))

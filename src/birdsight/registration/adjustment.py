@@ -3,34 +3,48 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from birdsight.core import ASSUMED_STATURE_M, Array
-from birdsight.registration.estimate import (
-    BOX_SHAPE,
-    CENTRE,
-    CLOCK,
-    LOG_FOCAL,
-    PRIOR_SPREAD,
-    TRUE_CENTRE_SPREAD,
-    UNKNOWNS,
-    Estimate,
-)
+from birdsight.registration import priors
+from birdsight.registration.estimate import CENTRE, CLOCK, LOG_FOCAL, UNKNOWNS, Estimate
 from birdsight.registration.normal_equations import Equations, linearise
 from birdsight.registration.observations import Observations
+from birdsight.registration.priors import Prior
 
 STATURE_SPREAD_M, STATURE_TAIL = 0.09, 3.0  # the tail is for children, and for people who sit
+# Past this many independent boxes, what is left is the detector's bias, and more of them must not drown the priors.
+MOST_VIEWS_EACH = 400
 MOST_PEOPLE_EACH = 6  # trails are the same few people again, and their statures must not outvote the triangulation
-ALIKE_BOX_SHAPE = (0.015, 0.015)  # one detector draws alike in all cameras
 LONGEST_TURN_RAD, LONGEST_ZOOM = 0.25, 0.3  # in one step
 SETTLED_COST = 0.3
+MANY_CAMERAS = 12  # a trail passes few of so many
+
+
+class Passes(NamedTuple):
+    """The P pairs of a trail and a camera that sees it."""
+
+    of_view: Array  # (M,)
+    trail: Array  # (P,)
+    camera: Array  # (P,)
+    trail_weight: Array  # (K,) how much of one person's stature each trail stands for
+
+    @classmethod
+    def of(cls, seen: Observations, cameras: int) -> "Passes":
+        keys, of_view = np.unique(np.repeat(seen.trail, np.diff(seen.starts)) * cameras + seen.camera, False, True)
+        weight = np.minimum(np.bincount(seen.trail, seen.weight) / 3, 1)
+        if cameras > 1:
+            weight *= min(MOST_PEOPLE_EACH * cameras / (weight.sum() + 1e-9), 1)
+        return cls(of_view, keys // cameras, keys % cameras, weight)
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     seen: Observations
+    passes: Passes
     estimates: Sequence[Estimate]
     free: Array  # (C * UNKNOWNS,)
     clock_steps: Array  # (C, 2)
@@ -40,111 +54,105 @@ class Fit:
 
     @cached_property
     def equations(self) -> Equations:
-        views = np.concatenate([estimate.view for estimate in self.estimates])
-        return linearise(self.seen, views, self.clock_steps, self.points, self.statures, self.tolerance)
+        pair, views = self.passes.of_view, self._views
+        return linearise(self.seen, pair, views, self.clock_steps, self.points, self.statures, self.tolerance)
 
     @cached_property
     def cost(self) -> float:
         misfit = ((self.statures - ASSUMED_STATURE_M) / STATURE_SPREAD_M) ** 2
-        statures = self._trail_weight @ np.log1p(misfit / STATURE_TAIL) * (STATURE_TAIL + 1) / 2
-        return float(self.equations.cost.sum() + statures + self._prior[0])
+        statures = self.passes.trail_weight @ np.log1p(misfit / STATURE_TAIL) * (STATURE_TAIL + 1) / 2
+        return float(self.equations.cost.sum() + statures + self._prior.cost)
 
     def stepped(self, damping: float) -> "Fit":
-        information, pull, stature_information, stature_pull = self._reduced
-        step = np.zeros(len(self.free))
+        information, pull = self._reduced
         scale = 1 / np.sqrt(np.diag(information) + 1e-9)
         scaled = information * scale * scale[:, None] + damping * np.eye(len(scale))
-        step[self.free] = scale * np.linalg.solve(scaled, scale * (pull.sum(axis=0) + self._prior[2][self.free]))
-        by_camera = step.reshape(-1, UNKNOWNS)
-        too_long = max(
-            abs(by_camera[:, :3]).max() / LONGEST_TURN_RAD, abs(by_camera[:, LOG_FOCAL]).max() / LONGEST_ZOOM
-        )
-        step /= max(too_long, 1)
-
-        equations, seen = self.equations, self.seen
-        stature_step = (stature_pull - equations.coupling @ step) / stature_information
-        point_step = equations.point_step + equations.point_by_stature * stature_step[seen.trail, None]
-        point_step -= np.add.reduceat(
-            (equations.point_by_camera @ by_camera[seen.camera, :, None])[..., 0], seen.starts[:-1]
-        )
-        points = self.points + point_step
-        # A point that would jump round its camera is held back, and does not spoil the step for the rest.
-        cameras = np.array([estimate.view["position_m"][0] for estimate in self.estimates])
-        reach = 0.2 + 0.5 * np.linalg.norm(self.points - cameras[seen.camera[seen.starts[:-1]]], axis=1, keepdims=True)
-        points = self.points + point_step / np.maximum(np.linalg.norm(point_step, axis=1, keepdims=True) / reach, 1)
-        points[:, 2] = np.clip(points[:, 2], np.where(seen.is_joint, -0.5, 0.5), 3.0)
+        step = np.zeros(len(self.free))
+        step[self.free] = scale * np.linalg.solve(scaled, scale * (pull.sum(axis=0) + self._prior.pull)[self.free])
+        step = step.reshape(-1, UNKNOWNS)
+        step /= max(abs(step[:, :3]).max() / LONGEST_TURN_RAD, abs(step[:, LOG_FOCAL]).max() / LONGEST_ZOOM, 1)
         return replace(
-            self,
-            estimates=[e.stepped(own) if own.any() else e for e, own in zip(self.estimates, by_camera, strict=True)],
-            clock_steps=self.clock_steps + by_camera[:, CLOCK],
-            points=points,
-            statures=np.clip(self.statures + stature_step, 0.5, 3.0),
+            self.with_people_stepped(step),
+            estimates=[e.stepped(own) if own.any() else e for e, own in zip(self.estimates, step, strict=True)],
+            clock_steps=self.clock_steps + step[:, CLOCK],
         )
+
+    def with_people_stepped(self, camera_step: Array) -> "Fit":
+        """Points and statures follow the cameras' (C, UNKNOWNS) step."""
+        equations, seen, passes = self.equations, self.seen, self.passes
+        information, pull = self._stature_equations
+        followed = np.bincount(passes.trail, (equations.coupling * camera_step[passes.camera]).sum(axis=1))
+        stature_step = (pull - followed) / information
+        by_view = np.einsum("mau,mu->ma", equations.point_by_camera, camera_step[seen.camera])
+        step = equations.point_step + equations.point_by_stature * stature_step[seen.trail, None]
+        step -= np.add.reduceat(by_view, seen.starts[:-1])
+        # A point that would jump round its camera is held back, and does not spoil the step for the rest.
+        from_camera = self.points - self._views["position_m"][seen.camera[seen.starts[:-1]]]
+        reach = 0.2 + 0.5 * np.linalg.norm(from_camera, axis=1, keepdims=True)
+        points = self.points + step / np.maximum(np.linalg.norm(step, axis=1, keepdims=True) / reach, 1)
+        points[:, 2] = np.clip(points[:, 2], np.where(seen.is_joint, -0.5, 0.5), 3.0)
+        return replace(self, points=points, statures=np.clip(self.statures + stature_step, 0.5, 3.0))
 
     def covariance(self) -> Array:
         """Of all cameras' unknowns: what the model expects, plus how far the trails disagree with each other."""
-        information, pull = self._reduced[:2]
+        information, pull = self._reduced
         scale = 1 / np.sqrt(np.diag(information) + 1e-9)
-        inverse = (
-            np.linalg.inv(information * scale * scale[:, None] + 1e-12 * np.eye(len(scale))) * scale * scale[:, None]
-        )
+        scales = scale * scale[:, None]
+        inverse = np.linalg.inv(information * scales + 1e-12 * np.eye(len(scale))) * scales
         stray = np.zeros(UNKNOWNS)
-        stray[CENTRE] = np.sqrt(TRUE_CENTRE_SPREAD**2 - PRIOR_SPREAD[CENTRE] ** 2) / PRIOR_SPREAD[CENTRE] ** 2
-        influence = np.vstack([pull @ inverse, np.tile(stray, len(self.estimates))[self.free, None] * inverse])
-        covariance = np.zeros((len(self.free), len(self.free)))
-        covariance[np.ix_(self.free, self.free)] = inverse + influence.T @ influence
+        stray[CENTRE] = (priors.TRUE_CENTRE_SPREAD**2 - priors.SPREAD[CENTRE] ** 2) / priors.SPREAD[CENTRE] ** 4
+        scatter = np.diag(np.tile(stray, len(self.estimates))) + pull.T @ pull
+        free, covariance = np.ix_(self.free, self.free), np.zeros_like(scatter)
+        covariance[free] = inverse + inverse @ scatter[free] @ inverse
         return covariance
 
     @cached_property
-    def _trail_weight(self) -> Array:
-        weight: Array = np.minimum(np.bincount(self.seen.trail, self.seen.weight) / 3, 1)
-        if len(self.estimates) > 1:
-            weight *= min(MOST_PEOPLE_EACH * len(self.estimates) / weight.sum(), 1)
-        return weight
+    def _views(self) -> Array:
+        return np.concatenate([estimate.view for estimate in self.estimates], dtype=self.estimates[0].view.dtype)
 
     @cached_property
-    def _reduced(self) -> tuple[Array, Array, Array, Array]:
-        """The free unknowns' information and each trail's pull on them, with the statures eliminated too."""
-        equations, excess = self.equations, self.statures - ASSUMED_STATURE_M
-        tie = self._trail_weight * (STATURE_TAIL + 1) / (STATURE_TAIL * STATURE_SPREAD_M**2 + excess**2)
-        stature_information, stature_pull = equations.statures + tie + 1e-9, equations.stature_pull - tie * excess
-        coupling = equations.coupling[:, self.free]
-        scaled = coupling / np.sqrt(stature_information)[:, None]
-        if len(self.estimates) > 12:  # a trail passes few of so many cameras
-            scaled = sparse.csr_array(scaled)
-        information = np.triu(equations.cameras) + np.triu(equations.cameras, 1).T + self._prior[1]
-        information = information[np.ix_(self.free, self.free)] - scaled.T @ scaled
-        pull = equations.camera_pull[:, self.free] - coupling * (stature_pull / stature_information)[:, None]
-        return information, pull, stature_information, stature_pull
+    def _prior(self) -> Prior:
+        return Prior.of(self.estimates, self._views)
 
     @cached_property
-    def _prior(self) -> tuple[float, Array, Array]:
-        """Cost, information and pull."""
-        priors = [estimate.prior() for estimate in self.estimates]
-        cost = sum(excess @ excess for excess, _ in priors) / 2
-        information = linalg.block_diag(*(slopes.T @ slopes for _, slopes in priors))
-        pull = -np.concatenate([excess @ slopes for excess, slopes in priors])
-        count = len(self.estimates)
-        for unknown, field, spread in zip(BOX_SHAPE, ("foot_radius_m", "girth"), ALIKE_BOX_SHAPE, strict=True):
-            values = np.array([estimate.view[field][0] for estimate in self.estimates])
-            alike = (np.eye(count) - 1 / count) / spread**2
-            cost += values @ alike @ values / 2
-            information[unknown::UNKNOWNS, unknown::UNKNOWNS] += alike
-            pull[unknown::UNKNOWNS] -= alike @ values
-        return cost, information, pull
+    def _stature_equations(self) -> tuple[Array, Array]:
+        excess = self.statures - ASSUMED_STATURE_M
+        tie = self.passes.trail_weight * (STATURE_TAIL + 1) / (STATURE_TAIL * STATURE_SPREAD_M**2 + excess**2)
+        return self.equations.statures + tie + 1e-9, self.equations.stature_pull - tie * excess
+
+    @cached_property
+    def _reduced(self) -> tuple[Array, Any]:
+        """The free unknowns' information, and each trail's pull on all unknowns, with the statures eliminated too."""
+        equations, trail = self.equations, self.passes.trail
+        information, pull = (column[trail, None] for column in self._stature_equations)
+        scaled = self._by_trail(equations.coupling / np.sqrt(information))
+        cameras = np.triu(equations.cameras) + np.triu(equations.cameras, 1).T + self._prior.information
+        pulls = self._by_trail(equations.camera_pull - equations.coupling * pull / information)
+        return (cameras - scaled.T @ scaled)[self.free][:, self.free], pulls
+
+    def _by_trail(self, rows: Array) -> Any:
+        """(P, UNKNOWNS) → (K, C * UNKNOWNS), sparse where that pays."""
+        passes, shape = self.passes, (len(self.statures), len(self.free))
+        if len(self.estimates) > MANY_CAMERAS:
+            starts = np.searchsorted(passes.trail, np.arange(shape[0] + 1))
+            return sparse.bsr_array((rows[:, None], passes.camera, starts), shape).tocsr()
+        table = np.zeros((shape[0], len(self.estimates), UNKNOWNS))
+        table[passes.trail, passes.camera] = rows
+        return table.reshape(shape)
 
 
 def adjust(seen: Observations, estimates: Sequence[Estimate], free: Array, steps: int, tolerance: float = 1.0) -> Fit:
     """Levenberg-Marquardt over the unknowns that are True in `free` (C, UNKNOWNS) and that the user did not give."""
     free = (free & np.array([estimate.free for estimate in estimates])).ravel()
-    statures = np.full(seen.trail.max(initial=-1) + 1, ASSUMED_STATURE_M)
-    fit = Fit(seen, estimates, free, np.zeros((len(estimates), 2)), seen.first_guess, statures, tolerance)
+    camera_weight = np.bincount(seen.camera, np.repeat(seen.weight, np.diff(seen.starts)), 1)
+    seen = seen._replace(weight=seen.weight * min(MOST_VIEWS_EACH / (camera_weight.mean() + 1e-9), 1))
+    passes, unmoved = Passes.of(seen, len(estimates)), np.zeros((len(estimates), UNKNOWNS))
+    statures = np.full(len(passes.trail_weight), ASSUMED_STATURE_M)
+    fit = Fit(seen, passes, estimates, free, unmoved[:, CLOCK], seen.first_guess, statures, tolerance)
     if not len(statures):
         return fit
     # The points settle first. Their first errors would otherwise look like outliers, or be blamed on the cameras.
-    fit = replace(
-        replace(fit, free=np.zeros_like(free), tolerance=10 * tolerance).stepped(1), free=free, tolerance=tolerance
-    )
+    fit = replace(replace(fit, tolerance=10 * tolerance).with_people_stepped(unmoved), tolerance=tolerance)
     damping = 1e-6
     for _ in range(steps):
         trial = fit.stepped(damping)

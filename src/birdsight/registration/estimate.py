@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from birdsight.association.views import FOOT_RADIUS_M, GIRTH, UNIFIED, make_view, rough_rays
+from birdsight.association.views import UNIFIED, make_view, rough_rays
 from birdsight.core import Array, Camera, Lens
 from birdsight.core.poses import moved_pose, pose_from_angles
 from birdsight.registration.trails import Trails
@@ -21,14 +21,6 @@ CLOCK = [OFFSET, DRIFT]
 BOX_SHAPE = [FOOT_RADIUS, BOX_GIRTH]  # the detector's habits, which would otherwise move the camera
 
 BEND_RANGE = (-0.1, 0.8)
-USUAL_FOCAL = 0.85  # as a share of the picture's longer side
-PRIOR_SPREAD = np.full(UNKNOWNS, np.inf)
-PRIOR_SPREAD[LENS] = 0.55, 0.15, 0.005, 0.007  # the centre as a share of the picture's longer side
-PRIOR_SPREAD[CLOCK] = 5.0, 1e-4
-PRIOR_SPREAD[BOX_SHAPE] = 0.1, 0.04
-# Lenses' centres stray farther than that prior, but boxes' small faults would drag a looser one farther still.
-TRUE_CENTRE_SPREAD = 0.015
-ROLL_SPREAD = 0.15  # in radians: few cameras hang crooked, and people on one line cannot tell
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,20 +90,6 @@ class Estimate:
             bend_lens(view, view["fx"][0] * np.exp(step[LOG_FOCAL]), view["bend"][0] + step[BEND])
         return replace(self, view=view, offset_s=self.offset_s + step[OFFSET], drift=self.drift + step[DRIFT])
 
-    def prior(self) -> tuple[Array, Array]:
-        """(UNKNOWNS + 1,) how far the camera is from a usual one, in standard deviations, and the slopes of that."""
-        view, (width, height) = self.view[0], self.trails.image_size
-        focal = view["fx"] / self.long_side
-        excess = np.zeros(UNKNOWNS)
-        excess[LOG_FOCAL], excess[BEND] = np.log(focal / USUAL_FOCAL), view["bend"] - usual_bend(focal)
-        excess[CENTRE] = np.array([view["cx"] - width / 2, view["cy"] - height / 2]) / self.long_side
-        excess[DRIFT] = self.drift
-        excess[BOX_SHAPE] = view["foot_radius_m"] - FOOT_RADIUS_M, view["girth"] - GIRTH
-        slopes = np.vstack([np.diag(1 / PRIOR_SPREAD), np.zeros(UNKNOWNS)])
-        right = view["rotation"][:, 0]
-        slopes[-1, [TILT_X, TILT_Y]] = right[1] / ROLL_SPREAD, -right[0] / ROLL_SPREAD
-        return np.append(excess / PRIOR_SPREAD, right[2] / ROLL_SPREAD), slopes
-
 
 def first_estimate(trails: Trails, given: Camera | None) -> Estimate:
     """At the origin, looking along +y, with whatever is given fixed."""
@@ -121,11 +99,6 @@ def first_estimate(trails: Trails, given: Camera | None) -> Estimate:
     view = make_view(lens or Lens.ideal(trails.image_size, max(trails.image_size)), trails.image_size, pose)
     fixed = (LENS if lens else []) + (MOUNT if mount else [])
     return Estimate(trails, view, np.ones(UNKNOWNS, bool)).fixing(fixed)
-
-
-def usual_bend(focal: float) -> float:
-    """Wide lenses bend more. `focal` is a share of the picture's longer side."""
-    return float(np.interp(focal, [0.35, 0.8], [0.55, 0.15]))
 
 
 def bend_lens(view: Array, focal_px: float, bend: float) -> None:

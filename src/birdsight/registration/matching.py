@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.special import i0
 
+from birdsight.association.compiled import kernel
 from birdsight.core import Array
 from birdsight.registration.plan import Plan
 
@@ -92,7 +92,7 @@ def people(plans: Sequence[Plan], pairs: dict[tuple[int, int], Matches]) -> Arra
     return label
 
 
-@njit(cache=True)
+@kernel
 def _join(edges: Array, camera: Array, label: Array, ring: Array) -> None:
     """`ring` leads from each point round the others of its person."""
     for edge in range(len(edges)):
@@ -114,7 +114,7 @@ def _join(edges: Array, camera: Array, label: Array, ring: Array) -> None:
             ring[a], ring[b] = ring[b], ring[a]
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@kernel
 def _near_pairs(
     starts: Array,
     place: Array,

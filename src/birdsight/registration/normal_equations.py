@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from birdsight.association import body
 from birdsight.association.body import body_edges, edge_error
+from birdsight.association.compiled import inner, kernel
 from birdsight.association.lifting import invert_symmetric
 from birdsight.association.views import View, project
 from birdsight.core import Array
@@ -30,9 +30,9 @@ class Equations(NamedTuple):
     """With the points eliminated, in C cameras' unknowns and K trails' statures."""
 
     cameras: Array  # (C * UNKNOWNS, C * UNKNOWNS) information, on and above the diagonal
-    coupling: Array  # (K, C * UNKNOWNS)
+    coupling: Array  # (P, UNKNOWNS) for each pair of a trail and a camera that sees it
     statures: Array  # (K,) information
-    camera_pull: Array  # (K, C * UNKNOWNS) right-hand side, kept apart by trail so that its spread can be told
+    camera_pull: Array  # (P, UNKNOWNS) right-hand side, kept apart by trail so that its spread can be told
     stature_pull: Array  # (K,)
     point_step: Array  # (L, 3) if nothing else moved
     point_by_camera: Array  # (M, 3, UNKNOWNS) and how a camera's step changes that
@@ -41,21 +41,22 @@ class Equations(NamedTuple):
 
 
 def linearise(
-    seen: Observations, views: Array, clock_steps: Array, points: Array, statures: Array, tolerance: float
+    seen: Observations, pair: Array, views: Array, clock_steps: Array, points: Array, statures: Array, tolerance: float
 ) -> Equations:
-    """`clock_steps` (C, 2) are how far offsets and drifts have moved since `seen` was sampled."""
+    """`pair` (M,) numbers each view's trail and camera. `clock_steps` (C, 2) are the moves since `seen` was sampled."""
     size, trails, most_views = len(views) * UNKNOWNS, len(statures), np.diff(seen.starts).max(initial=1)
+    by_pair = (pair.max(initial=-1) + 1, UNKNOWNS)
     equations = Equations(
-        *(np.zeros(shape) for shape in [(size, size), (trails, size), trails, (trails, size), trails, points.shape]),
+        *(np.zeros(shape) for shape in [(size, size), by_pair, trails, by_pair, trails, points.shape]),
         *(np.zeros(shape) for shape in [(len(seen.camera), 3, UNKNOWNS), points.shape, len(points)]),
     )
     delay_s = clock_steps[seen.camera, 0] + clock_steps[seen.camera, 1] * seen.since_middle_s
     scratch = [(4, body.EDGE_COLUMNS), (most_views, 4, ERROR + 1), (most_views, 3, UNKNOWNS), (3, 4), (3, 3)]
-    _linearise(seen, views, delay_s, points, statures, tolerance, equations, *(np.zeros(shape) for shape in scratch))
+    _linearise(seen, pair, views, delay_s, points, statures, tolerance, equations, *map(np.zeros, scratch))
     return equations
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def _fill_row(view: View, point: Array, edges: Array, edge: int, row: Array) -> None:
     gx, gy, gz = edges[edge, body.BY_X], edges[edge, body.BY_Y], edges[edge, body.BY_Z]
     dx, dy = point[0] - view.position_m[0], point[1] - view.position_m[1]
@@ -77,7 +78,7 @@ def _fill_row(view: View, point: Array, edges: Array, edge: int, row: Array) -> 
     row[POINT], row[POINT + 1], row[POINT + 2] = gx, gy, edges[edge, body.BY_STATURE]
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@inner
 def _view_rows(
     seen: Observations,
     index: int,
@@ -118,9 +119,10 @@ def _view_rows(
             rows[0, column], rows[2, column] = MIDDLE_WEIGHT * (left + right), width_weight * (right - left)
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
+@kernel
 def _linearise(
     seen: Observations,
+    pair: Array,
     views: Array,
     delay_s: Array,
     points: Array,
@@ -136,26 +138,15 @@ def _linearise(
     cameras, coupling, camera_pull, by_camera = out.cameras, out.coupling, out.camera_pull, out.point_by_camera
     for point in range(len(points)):
         first, count = seen.starts[point], seen.starts[point + 1] - seen.starts[point]
-        trail, weight = seen.trail[point], seen.weight[point]
+        trail, weight, is_joint = seen.trail[point], seen.weight[point], seen.is_joint[point]
         width_weight = LONE_WIDTH_WEIGHT if count == 1 else WIDTH_WEIGHT
         for a in range(3):  # `own` is the point's information, with its right-hand side as a fourth column
             for b in range(4):
                 own[a, b] = weight * POINT_DAMPING * (a == b)
 
         for k in range(count):
-            camera = seen.camera[first + k]
-            at = camera * UNKNOWNS
-            _view_rows(
-                seen,
-                first + k,
-                seen.is_joint[point],
-                width_weight,
-                views[camera],
-                points[point],
-                delay_s[first + k],
-                edges,
-                rows[k],
-            )
+            view, at = views[seen.camera[first + k]], seen.camera[first + k] * UNKNOWNS
+            _view_rows(seen, first + k, is_joint, width_weight, view, points[point], delay_s[first + k], edges, rows[k])
             for a in range(3):
                 for p in range(UNKNOWNS):
                     mixed[k, a, p] = 0.0
@@ -170,7 +161,7 @@ def _linearise(
                     for p in range(UNKNOWNS):
                         mixed[k, a, p] += trust * row[POINT + a] * row[p]
                 for p in range(UNKNOWNS):
-                    camera_pull[trail, at + p] += trust * row[p] * row[ERROR]
+                    camera_pull[pair[first + k], p] += trust * row[p] * row[ERROR]
                     for q in range(p, UNKNOWNS):
                         cameras[at + p, at + q] += trust * row[p] * row[q]
 
@@ -195,8 +186,8 @@ def _linearise(
                 m0, m1, m2 = mixed[k, 0, p], mixed[k, 1, p], mixed[k, 2, p]
                 for a in range(3):
                     by_camera[first + k, a, p] = inverse[a, 0] * m0 + inverse[a, 1] * m1 + inverse[a, 2] * m2
-                camera_pull[trail, at + p] -= m0 * step[0] + m1 * step[1] + m2 * step[2]
-                coupling[trail, at + p] += tie * share * by_camera[first + k, 2, p]
+                camera_pull[pair[first + k], p] -= m0 * step[0] + m1 * step[1] + m2 * step[2]
+                coupling[pair[first + k], p] += tie * share * by_camera[first + k, 2, p]
             for other in range(count):
                 to = seen.camera[first + other] * UNKNOWNS
                 if to < at:

@@ -8,12 +8,14 @@ from birdsight.core import Array
 from birdsight.registration import estimate as unknown
 from birdsight.registration.adjustment import Fit, adjust
 from birdsight.registration.estimate import UNKNOWNS, Estimate
+from birdsight.registration.levelness import levelness
 from birdsight.registration.matching import match, overlapping, people
 from birdsight.registration.observations import Observations
 from birdsight.registration.plan import Instants, Plan
 
 # A box that no other camera confirms may be anything, but steadies the lens where views do not overlap.
 LONE_WEIGHT = 0.02
+STEPS, FINAL_STEPS = 3, 4
 
 
 def anchored(estimates: Sequence[Estimate]) -> Array:
@@ -25,25 +27,31 @@ def anchored(estimates: Sequence[Estimate]) -> Array:
 
 
 def refine(
-    plans: Sequence[Plan], free: Array, blurs_m: Sequence[float], *, hold_out: bool = True, steps: int = 3
+    plans: Sequence[Plan], free: Array, blurs_m: Sequence[float], *, final: bool = False
 ) -> tuple[list[Plan], Fit]:
-    """One round for each blur. Gives the plans of the fitted cameras, and the last fit."""
+    """One round for each blur. Gives the plans of the fitted cameras, and the last fit.
+
+    A `final` fit is not judged afterwards, so it uses all instants. It is close enough to tell steps from the floor.
+    """
     plans = list(plans)
     for blur_m in blurs_m:
         pairs = {(a, b): match(plans[a], plans[b], blur_m) for a, b in overlapping(plans)}
-        fit = fit_people(plans, people(plans, pairs), free, steps, tolerance=1 + (blur_m / 0.2) ** 2, hold_out=hold_out)
+        seen, estimates = observed(plans, people(plans, pairs), free, final), [plan.estimate for plan in plans]
+        tolerance = 1 + (blur_m / 0.2) ** 2
+        if final:
+            points = adjust(seen, estimates, np.zeros_like(free), 1, tolerance).points
+            seen = seen._replace(weight=seen.weight * levelness(seen, points))
+        fit = adjust(seen, estimates, free, FINAL_STEPS if final else STEPS, tolerance)
         plans = replanned(plans, fit.estimates)
     return plans, fit
 
 
-def fit_people(
-    plans: Sequence[Plan], person: Array, free: Array, steps: int, tolerance: float, hold_out: bool = True
-) -> Fit:
-    keep = np.concatenate([~plan.held_out | (not hold_out) for plan in plans])
+def observed(plans: Sequence[Plan], person: Array, free: Array, held_out_too: bool = False) -> Observations:
+    """The people whom a free camera sees."""
+    keep = np.concatenate([~plan.held_out | held_out_too for plan in plans])
     of_free_camera = np.repeat(free.any(axis=1), [len(plan) for plan in plans])
     keep &= np.bincount(person, of_free_camera)[person] > 0
-    seen = Observations.of(plans, person, keep, LONE_WEIGHT)
-    return adjust(seen, [plan.estimate for plan in plans], free, steps, tolerance)
+    return Observations.of(plans, person, keep, LONE_WEIGHT)
 
 
 def replanned(plans: Sequence[Plan], estimates: Sequence[Estimate]) -> list[Plan]:

@@ -99,14 +99,12 @@ def _fit_finally(settled: Settled, expected_clocks_s: dict[str, float]) -> None:
     estimates = settled.estimates
     free, all_given = anchored(estimates), not any(estimate.free[unknown.X] for estimate in estimates)
     plans = settled.plans if all_given else shared_plans(estimates, min(FINAL_BOXES, MOST_BOXES // len(estimates)))
-    plans, fit = refine(plans, free, [0.15, 0.1] if all_given else [0.12, 0.08], hold_out=False, steps=4)
+    plans, fit = refine(plans, free, [0.15, 0.1] if all_given else [0.12, 0.08], final=True)
     covariance = fit.covariance()
     estimates = _steady_clocks(fit.estimates, covariance, expected_clocks_s)
     if not all_given:
         free[:, unknown.CLOCK] = False
-        plans, fit = refine(
-            [Plan.of(each, plans[0].instants) for each in estimates], free, [0.08], hold_out=False, steps=4
-        )
+        plans, fit = refine([Plan.of(each, plans[0].instants) for each in estimates], free, [0.08], final=True)
         estimates = list(fit.estimates)
     settled.plans = [replace(plan, estimate=estimate) for plan, estimate in zip(plans, estimates, strict=True)]
 

@@ -10,9 +10,10 @@ from birdsight.core import ASSUMED_STATURE_M, Array
 from birdsight.core.poses import pose_from_angles
 from birdsight.registration import estimate as unknown
 from birdsight.registration.adjustment import Fit, adjust
-from birdsight.registration.estimate import UNKNOWNS, Estimate, bend_lens, usual_bend
+from birdsight.registration.estimate import UNKNOWNS, Estimate, bend_lens
 from birdsight.registration.observations import Observations
 from birdsight.registration.plan import GOLDEN, Instants, Plan
+from birdsight.registration.priors import focal_cost, usual_bend
 from birdsight.registration.trails import Glimpses
 
 FOCALS = (0.3, 0.42, 0.6, 0.85, 1.2, 1.7, 2.4, 3.4)  # as shares of the picture's longer side: fisheye to long lens
@@ -42,8 +43,8 @@ def single_view_fits(start: Estimate) -> list[Estimate]:
         if not len(fit.points) or not len(plan):
             return np.inf, estimate
         box_cost = fit.cost / fit.seen.weight.sum() + 3 * (1 - len(fit.points) / len(glimpses.boxes))
-        focal_cost = estimate.prior()[0][unknown.LOG_FOCAL] ** 2 / 2
-        return BOX_TRUST * min(2 * walks + 2, 100) * box_cost + _pace_cost(plan, min(walks, 40)) + focal_cost, estimate
+        box_cost *= BOX_TRUST * min(2 * walks + 2, 100)
+        return box_cost + _pace_cost(plan, min(walks, 40)) + focal_cost(estimate), estimate
 
     if not start.free[unknown.LOG_FOCAL]:
         return [estimate for cost, estimate in [fitted(start)] if np.isfinite(cost)]
@@ -85,7 +86,7 @@ def _spread_out(glimpses: Glimpses, long_side: int) -> Glimpses:
 
 def _with_focal(start: Estimate, focal: float) -> Estimate:
     view = start.view.copy()
-    bend_lens(view, focal * start.long_side, usual_bend(focal))
+    bend_lens(view, focal * start.long_side, float(usual_bend(np.array(focal))))
     return replace(start, view=view)
 
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from birdsight.core.poses import ahead
 from birdsight.registration import estimate as unknown
+from birdsight.registration.adjustment import adjust
 from birdsight.registration.estimate import UNKNOWNS, Estimate
 from birdsight.registration.evidence import Agreement
 from birdsight.registration.matching import people
 from birdsight.registration.pairing import BOXES, Hypothesis
 from birdsight.registration.plan import Instants, Plan
-from birdsight.registration.refinement import anchored, fit_people, refine
+from birdsight.registration.refinement import anchored, observed, refine
 
 SETTLED_GROUP = 3  # a group this large holds still while a newcomer is fitted to it
 MOST_NEIGHBOURS = 4
@@ -38,7 +39,8 @@ def attempt(hypothesis: Hypothesis, group: Sequence[Plan]) -> Trial:
     free = anchored([anchor.estimate, moved])
     free[0] &= len(group) == 1
     free[:, unknown.DRIFT] = False
-    fit = fit_people(pair, people(pair, {(0, 1): hypothesis.matches}), free, steps=8, tolerance=10)
+    seen = observed(pair, people(pair, {(0, 1): hypothesis.matches}), free)
+    fit = adjust(seen, [anchor.estimate, moved], free, steps=8, tolerance=10)
 
     newcomer = fit.estimates[1]
     neighbours = [fit.estimates[0], *_neighbours(newcomer, anchor, group)]

@@ -8,8 +8,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from birdsight.association.compiled import kernel
 from birdsight.core import Array
 from birdsight.core.arrays import run_starts
 from birdsight.registration.plan import Plan
@@ -103,7 +103,7 @@ def _tally(first: Voters, second: Voters, lags: Array | list[int], cell_m: float
 _TURN = np.exp(2j * np.pi * np.arange(TURNS) / TURNS)
 
 
-@njit(cache=True, fastmath=True)
+@kernel
 def _vote(
     first: Voters, second: Voters, lag: int, cell_m: float, votes: Array, touched: Array, count: int
 ) -> tuple[float, int]:
@@ -130,7 +130,7 @@ def _vote(
     return total, count
 
 
-@njit(cache=True, fastmath=True)
+@kernel
 def _scan(
     first: Voters,
     second: Voters,
