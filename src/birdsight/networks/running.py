@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 Task: TypeAlias = Literal["detection", "embedding"]
 CONVERSION = 1  # raise this when a change here makes converted models stale
 MOST_WORKERS = 8  # each holds its own pictures and activations
-SIZES_KEPT = 2  # compiled at once
 
 
 class Network(Protocol):
@@ -45,7 +44,7 @@ class OpenVinoNetwork:
         self.workers = min(cores, MOST_WORKERS)
         self._checkpoint, self._task = checkpoint, task
         self._lock = threading.Lock()
-        self._compiled = lru_cache(SIZES_KEPT)(self._compile)
+        self._compiled = lru_cache(self.workers + 1)(self._compile)  # each worker may be at another size
 
     def __call__(self, pictures: Array) -> list[Array]:
         with self._lock:
@@ -72,7 +71,11 @@ class OpenVinoNetwork:
         settings = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self.workers, "ENABLE_CPU_PINNING": False}
         if not (is_detr and is_x86):
             settings["INFERENCE_PRECISION_HINT"] = "f32"
-        return core.compile_model(model, "CPU", settings), []
+        compiled = core.compile_model(model, "CPU", settings)
+        # OpenVINO's bindings deadlock if two threads make the first call at once, so it is made here, under the lock.
+        request = compiled.create_infer_request()
+        request.infer(np.zeros((1, size[1], size[0], 3), np.uint8)).to_tuple()
+        return compiled, [request]
 
     def _convert(self, size: tuple[int, int] | None, int8: bool, folder: Path) -> None:
         log.warning("Converting %s for this processor. This is done once.", self._checkpoint.name)

@@ -1,7 +1,9 @@
 """Footage → sightings, one camera after another."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -12,10 +14,12 @@ from birdsight.io.footage import Footage, Sampling
 from birdsight.perception import appearance, sound
 from birdsight.perception.detector import Detector
 from birdsight.perception.embedding import Embedder
-from birdsight.perception.input_size import choose_input_size
+from birdsight.perception.input_size import InputSize, choose_input_size
 from birdsight.perception.observer import Describe, observe
 from birdsight.pipeline.progress import progress_bar
 from birdsight.pipeline.settings import Reading
+
+log = logging.getLogger(__name__)
 
 GLIMPSES = 6
 LIKELY_SCORE = 0.5  # footage with no box surer than this shows only furniture and shadows
@@ -29,10 +33,8 @@ def watch(cameras: Mapping[str, Footage], reading: Reading, progress: bool) -> S
             raise _nothing_chosen(cameras[name])
     with progress_bar("Getting ready", progress):
         detector, describe = Detector(reading.detector, reading.device), _describer(reading)
-        sizes = {
-            name: choose_input_size(detector, footage.image_size, partial(footage.glimpses, sampling, GLIMPSES))
-            for name, footage in cameras.items()
-        }
+        with ThreadPoolExecutor(detector.workers) as pool:
+            sizes = dict(zip(cameras, pool.map(partial(_sized, detector, sampling), cameras.values()), strict=True))
     parts, done_s, total_s = [], 0.0, sum(end_s - start_s for start_s, end_s in spans_s.values())
     with progress_bar("Finding people", progress, total_s if math.isfinite(total_s) else None) as advance:
         for name, footage in cameras.items():
@@ -58,6 +60,12 @@ def clock_hints(cameras: Sequence[Footage], sampling: Sampling) -> Array | None:
     heard = [sound.onsets(footage.sound(sampling, sound.SAMPLE_RATE_HZ)) for footage in cameras]
     hints_s = np.column_stack([started_s, sound.sound_clocks(heard)])
     return hints_s if np.isfinite(hints_s).any() else None
+
+
+def _sized(detector: Detector, sampling: Sampling, footage: Footage) -> InputSize:
+    chosen = choose_input_size(detector, footage.image_size, partial(footage.glimpses, sampling, GLIMPSES))
+    log.info("%s goes into the detector as %s.", footage.path, chosen)
+    return chosen
 
 
 def _describer(reading: Reading) -> Describe:

@@ -22,6 +22,7 @@ START_KEYS = ("com.apple.quicktime.creationdate", "creation_time")  # the first 
 RUN_UP_S = 1.0  # decoded before a chosen start, so that the same frames are picked as without one
 CLOCK_RESET_S = 1.0  # a longer step back is a new clock; a shorter one is a stray frame
 MISSING_END_S = 2.0
+GLIMPSE_PIXELS = 30_000_000  # decoded on the way to one moment: a small share of the time to look at it
 
 
 class Video:
@@ -67,10 +68,12 @@ class Video:
                 seconds = Sampling(1.0, start_s, end_s).pick(self._decoded(container), self._rate_hz)
                 yield from (self._upright(frame) for _, frame in islice(seconds, count))
                 return
-            shown = set()
+            shown, most_steps = set(), GLIMPSE_PIXELS // math.prod(self.image_size)
             for moment_s in start_s + (np.arange(count) + 0.5) / count * (end_s - start_s):
-                self._seek(container, moment_s)  # to a key frame: reaching the very moment would cost far more
-                time_s, frame = next((found for found in self._decoded(container) if found[0] >= start_s), (0, None))
+                self._seek(container, moment_s)  # to the key frame before it
+                allowed = enumerate(found for found in self._decoded(container) if found[0] >= start_s)
+                near = (found for steps, found in allowed if found[0] >= moment_s or steps >= most_steps)
+                time_s, frame = next(near, (0, None))
                 if frame is not None and time_s not in shown:
                     shown.add(time_s)
                     yield self._upright(frame)
