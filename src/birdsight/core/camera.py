@@ -1,5 +1,6 @@
 """One camera: its lens, pose and clock, and how far they can be trusted."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from typing import Literal
 
@@ -61,6 +62,10 @@ class Camera:
         poses = [self.world_from_camera, *(move.world_from_camera for move in self.moves)]
         stays = zip(starts, [*starts[1:], np.inf], poses, strict=True)
         return [(start, end, pose) for start, end, pose in stays if pose is not None and self.lens is not None]
+
+    def pose_at(self, time_s: float) -> Array | None:
+        made = bisect_right(self.moves, time_s, key=lambda move: move.time_s)
+        return self.moves[made - 1].world_from_camera if made else self.world_from_camera
 
     def project(self, points_m: Array) -> Array:
         """(..., 3) world points → (..., 2) pixels, NaN where the lens cannot see."""

@@ -30,6 +30,7 @@ class Rig:
     cameras: tuple[Camera, ...]
     links: tuple[Link, ...] = ()
     scale: Scale = field(default_factory=Scale)
+    origin_deg: tuple[float, float] | None = None  # latitude and longitude, if the map is pinned with x east, y north
 
     def __getitem__(self, name: str) -> Camera:
         return {camera.name: camera for camera in self.cameras}[name]

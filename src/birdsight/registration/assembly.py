@@ -61,7 +61,9 @@ def _frame(findings: Findings, found: dict[str, Estimate], known: KnownLength | 
     if findings.given and any(camera.stays() for camera in given):
         return findings.given_scale, 0j, findings.given.scale
     first_poses = {name: _stays(estimate, findings)[0].pose for name, estimate in found.items()}
-    factor, scale = rescaling(known, {name: pose[:3, 3] for name, pose in first_poses.items()})
+    factor, scale = rescaling(
+        known, {name: pose[:3, 3] for name, pose in first_poses.items()}, findings.settled.adult_m
+    )
     if any(not estimate.free[unknown.Z] for estimate in found.values()):
         factor, scale = findings.given_scale, Scale("given rig")
     if not found:

@@ -10,6 +10,9 @@ from birdsight.core import ASSUMED_STATURE_M, Array, InputError, Scale
 
 CAMERAS_NAMED = {"stature": 0, "camera height": 1, "camera distance": 2}
 STATURE_RANGE_M = (0.7, 2.5)
+ADULT, CHILD = (1.0, 0.06), (0.73, 0.1)  # mean and spread, in adult statures; people who sit are like children
+MOST_PEOPLE = 24  # trails are the same few people again
+MANY_CHILDREN = 3.0  # nats: one short and one tall adult are no parent and child
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,22 @@ class KnownLength:
         return factor
 
 
-def rescaling(known: KnownLength | None, positions_m: Mapping[str, Array]) -> tuple[float, Scale]:
-    """The factor for a map that assumes a stature. A length of a camera that is not placed cannot be used."""
+def adult_stature(statures_m: Array, weights: Array) -> float:
+    """The stature of the adults in a fit that has made the middling person an adult, which many children spoil."""
+    adult_m = ASSUMED_STATURE_M * np.linspace(1, 1.35, 36)[:, None]
+    adults, children = (
+        np.exp(-(((statures_m / adult_m - mean) / spread) ** 2) / 2) / (spread * adult_m)
+        for mean, spread in (ADULT, CHILD)
+    )
+    weights = weights * min(MOST_PEOPLE / (weights.sum() + 1e-9), 1)
+    few, many = (np.log(share * children + (1 - share) * adults + 0.01) @ weights for share in (0.1, 0.5))
+    return float(adult_m[many.argmax(), 0]) if many.max() > few.max() + MANY_CHILDREN else ASSUMED_STATURE_M
+
+
+def rescaling(known: KnownLength | None, positions_m: Mapping[str, Array], adult_m: float) -> tuple[float, Scale]:
+    """The factor for a map whose adults are `adult_m` tall. A length of a camera that is not placed cannot be used."""
     if known is None or not set(known.cameras) <= set(positions_m):
-        return 1.0, Scale("assumed stature", ASSUMED_STATURE_M)
+        return ASSUMED_STATURE_M / adult_m, Scale("assumed stature", ASSUMED_STATURE_M)
     ends = [positions_m[name] for name in known.cameras]
-    length_m = ASSUMED_STATURE_M if not ends else ends[0][2] if len(ends) == 1 else np.linalg.norm(ends[0] - ends[1])
+    length_m = adult_m if not ends else ends[0][2] if len(ends) == 1 else np.linalg.norm(ends[0] - ends[1])
     return known.plausible(known.length_m / float(length_m)), Scale(known.kind, known.length_m)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from birdsight.core import Array, Link
+from birdsight.core import ASSUMED_STATURE_M, Array, Link
 from birdsight.registration import estimate as unknown
 from birdsight.registration.estimate import UNKNOWNS, Estimate
 from birdsight.registration.evidence import ENOUGH_SHARE, Agreement, agreements
@@ -14,6 +14,7 @@ from birdsight.registration.knocks import worst_knock
 from birdsight.registration.pairing import BOXES
 from birdsight.registration.plan import Plan
 from birdsight.registration.refinement import anchored, refine, shared_plans
+from birdsight.registration.scale import adult_stature
 from birdsight.registration.trails import Trails
 from birdsight.registration.uncertainty import Bounds, bounds
 from birdsight.registration.verdicts import Refusal
@@ -33,6 +34,7 @@ class Settled:
     bounds: dict[str, Bounds] = field(default_factory=dict)
     refused: dict[str, Refusal] = field(default_factory=dict)
     pieces: list[Trails] = field(default_factory=list)  # of knocked cameras, which need a pose of their own
+    adult_m: float = ASSUMED_STATURE_M
 
     @property
     def estimates(self) -> list[Estimate]:
@@ -105,7 +107,7 @@ def _fit_finally(settled: Settled, expected_clocks_s: dict[str, float]) -> None:
     if not all_given:
         free[:, unknown.CLOCK] = False
         plans, fit = refine([Plan.of(each, plans[0].instants) for each in estimates], free, [0.08], final=True)
-        estimates = list(fit.estimates)
+        estimates, settled.adult_m = list(fit.estimates), adult_stature(fit.statures, fit.passes.trail_weight)
     settled.plans = [replace(plan, estimate=estimate) for plan, estimate in zip(plans, estimates, strict=True)]
 
     ranges_m = [np.median(abs(plan.place - complex(*plan.estimate.pose[:2, 3]))) if len(plan) else 0 for plan in plans]

@@ -13,7 +13,7 @@ from birdsight.registration.estimate import UNKNOWNS, Estimate
 DRAWS = 1000
 # Boxes differ from the body's model in ways that no amount of footage averages out. Set so that the bounds hold
 # the truth 95 times in 100 on simulated scenes.
-WIDENING = 1.0
+POSITION_WIDENING = 1.3
 
 
 class Bounds(NamedTuple):
@@ -28,7 +28,7 @@ def bounds(estimates: Sequence[Estimate], covariance: Array, among: Sequence[int
     columns = (np.array(among)[:, None] * UNKNOWNS + np.arange(unknown.Y + 1)).ravel()
     values, vectors = np.linalg.eigh(covariance[np.ix_(columns, columns)])
     normal = np.random.default_rng(0).standard_normal((DRAWS, len(columns)))
-    draws = (WIDENING * normal * np.sqrt(np.maximum(values, 0)) @ vectors.T).reshape(DRAWS, len(among), -1)
+    draws = (normal * np.sqrt(np.maximum(values, 0)) @ vectors.T).reshape(DRAWS, len(among), -1)
     poses = np.array([estimates[index].pose for index in among])
     shift = draws[..., unknown.X] + 1j * draws[..., unknown.Y]
     # A tilt of a camera that looks down swings its heading too.
@@ -43,5 +43,6 @@ def bounds(estimates: Sequence[Estimate], covariance: Array, among: Sequence[int
         frame = (shift @ place.conj() / (np.vdot(place, place).real + 1e-9))[:, None]
         # With two cameras, a change of scale would explain every error of their distance.
         shift, turn = shift - (frame if len(among) > 2 else 1j * frame.imag) * place, turn - frame.imag
-    position_m, heading_deg = np.quantile(abs(shift), 0.95, axis=0), np.degrees(np.quantile(abs(turn), 0.95, axis=0))
+    position_m = POSITION_WIDENING * np.quantile(abs(shift), 0.95, axis=0)
+    heading_deg = np.degrees(np.quantile(abs(turn), 0.95, axis=0))
     return [Bounds(float(metres), float(degrees)) for metres, degrees in zip(position_m, heading_deg, strict=True)]
