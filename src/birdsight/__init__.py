@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from birdsight import io
     from birdsight.core import InputError, Rig, Sightings, Tracks
     from birdsight.mapper import Mapper
-    from birdsight.pipeline import Result, calibrate, detect, run, track
+    from birdsight.pipeline.converting import convert
+    from birdsight.pipeline.counting import stats
+    from birdsight.pipeline.pinning import pin
+    from birdsight.pipeline.rendering import render
+    from birdsight.pipeline.result import Result
+    from birdsight.pipeline.stages import calibrate, detect, run, track
+    from birdsight.pipeline.viewing import view
 
 __all__ = [
     "InputError",
@@ -20,11 +26,27 @@ __all__ = [
     "Tracks",
     "__version__",
     "calibrate",
+    "convert",
     "detect",
     "io",
+    "pin",
+    "render",
     "run",
+    "stats",
     "track",
+    "view",
 ]
+_HOMES = {
+    **dict.fromkeys(("InputError", "Rig", "Sightings", "Tracks"), "core"),
+    **dict.fromkeys(("calibrate", "detect", "run", "track"), "pipeline.stages"),
+    "Mapper": "mapper",
+    "Result": "pipeline.result",
+    "convert": "pipeline.converting",
+    "pin": "pipeline.pinning",
+    "render": "pipeline.rendering",
+    "stats": "pipeline.counting",
+    "view": "pipeline.viewing",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -33,10 +55,7 @@ def __getattr__(name: str) -> Any:
         return import_module("birdsight.io")
     if name not in __all__:
         raise AttributeError(f"module 'birdsight' has no attribute {name!r}")
-    home = (
-        "core" if name in ("InputError", "Rig", "Sightings", "Tracks") else "mapper" if name == "Mapper" else "pipeline"
-    )
-    return getattr(import_module(f"birdsight.{home}"), name)
+    return getattr(import_module(f"birdsight.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,3 +1,10 @@
 """Defaults that `--help` shows, kept apart from the code that is slow to import."""
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+DEFAULT_MARGIN_M = 0.3  # past a border: half a step, and some three standard deviations of a track's error
+DEFAULT_FILM_RATE_HZ = 12.0
+FORMATS = {
+    "rigs": ("birdsight", "opencv", "colmap", "anipose", "camera-info"),
+    "sightings": ("csv", "parquet"),
+    "tracks": ("csv", "parquet", "mot", "mot-3d", "geojson", "pedpy", "mcap"),
+}

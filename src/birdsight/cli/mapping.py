@@ -21,6 +21,7 @@ def run(
     detector: options.Detector = DEFAULT_DETECTOR,
     appearance: options.Appearance = None,
     device: options.Device = "auto",
+    size: options.Size = None,
     stature: options.Stature = None,
     camera_height: options.CameraHeight = None,
     camera_distance: options.CameraDistance = None,
@@ -31,6 +32,7 @@ def run(
     from birdsight.cli import printing
     from birdsight.pipeline.result import saving_to
 
+    _check_not_cut(inputs, out / "sightings.parquet", start, end)
     with saving_to(out) as rescue:
         result = birdsight.run(
             inputs,
@@ -42,6 +44,7 @@ def run(
             detector=detector,
             appearance=appearance,
             device=device,
+            size=options.picture_size(size),
             online=online,
             area=options.area_numbers(area),
             progress=True,
@@ -70,6 +73,7 @@ def detect(
     from birdsight.cli import printing
 
     _check_out(out, ".parquet", ".csv")
+    _check_not_cut(inputs, out, start, end)
     sightings = birdsight.detect(
         inputs,
         start=start,
@@ -92,6 +96,8 @@ def calibrate(
     rig: options.Rig = None,
     start: options.Start = None,
     end: options.End = None,
+    fps: options.Fps = None,
+    size: options.Size = None,
     stature: options.Stature = None,
     camera_height: options.CameraHeight = None,
     camera_distance: options.CameraDistance = None,
@@ -101,7 +107,8 @@ def calibrate(
 
     _check_out(out, ".json")
     lengths = options.known_lengths(stature, camera_height, camera_distance)
-    found = birdsight.calibrate(sightings, rig, start=start, end=end, progress=True, **lengths)
+    pixels = options.picture_size(size)
+    found = birdsight.calibrate(sightings, rig, start=start, end=end, fps=fps, size=pixels, progress=True, **lengths)
     birdsight.io.write_rig(found, out)
     printing.show_rig(found)
     printing.say(f"Written to {out}.")
@@ -117,6 +124,8 @@ def track(
     rig: options.Rig = None,
     start: options.Start = None,
     end: options.End = None,
+    fps: options.Fps = None,
+    size: options.Size = None,
     stature: options.Stature = None,
     camera_height: options.CameraHeight = None,
     camera_distance: options.CameraDistance = None,
@@ -135,8 +144,9 @@ def track(
         found = None
         tracks = birdsight.track(sightings, rig, start=start, end=end, online=online, area=corners, progress=True)
     else:
+        others = lengths | {"fps": fps, "size": options.picture_size(size)}
         result = birdsight.run(
-            sightings, rig=rig, start=start, end=end, online=online, area=corners, progress=True, **lengths
+            sightings, rig=rig, start=start, end=end, online=online, area=corners, progress=True, **others
         )
         found, tracks = result.rig, result.tracks
     birdsight.io.write_tracks(tracks, out)
@@ -146,6 +156,13 @@ def track(
     printing.say(f"Written to {out}.")
     if found:
         printing.exit_by_verdicts(found)
+
+
+def _check_not_cut(inputs: list[str], sightings: Path, start: float | None, end: float | None) -> None:
+    from birdsight.pipeline.inputs import named_paths
+
+    if (start, end) != (None, None) and any(path.resolve() == sightings.resolve() for _, path in named_paths(inputs)):
+        raise birdsight.InputError(f"{sightings} would be replaced by only a stretch of itself. Choose another --out.")
 
 
 def _check_out(out: Path, *endings: str) -> None:

@@ -27,7 +27,10 @@ Rate = Annotated[
     float | None,
     Option(metavar="N", help="Frames a second to look at. By default 4, or all where there are 6 or fewer."),
 ]
-Fps = Annotated[float | None, Option(metavar="N", help="Frames a second of pictures, which have no timestamps.")]
+Fps = Annotated[float | None, Option(metavar="N", help="Frames a second of pictures or boxes that have no times.")]
+Size = Annotated[
+    str | None, Option(metavar="WxH", help="The pictures' size, for other programs' files that do not give it.")
+]
 Detector = Annotated[str, Option(metavar="MODEL", help="A transformers detection model, by hub name or folder.")]
 Appearance = Annotated[
     str | None,
@@ -55,6 +58,14 @@ def known_lengths(stature: float | None, camera_height: str | None, camera_dista
         "camera_height": _cameras_and_length(camera_height, 1, "--camera-height", "door=2.4"),
         "camera_distance": _cameras_and_length(camera_distance, 2, "--camera-distance", "door,window=6.5"),
     }
+
+
+def picture_size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (sides := re.fullmatch(r"\s*(\d+)\s*[xX×,]\s*(\d+)\s*", text)):
+        raise BadParameter("write it like 1920x1080", param_hint="--size")
+    return int(sides[1]), int(sides[2])
 
 
 def area_numbers(text: str | None) -> list[float] | None:

@@ -1,5 +1,7 @@
 """Results on the terminal. Names and paths are always printed as plain text."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import typer
 from rich import box
@@ -8,21 +10,23 @@ from rich.table import Table
 
 from birdsight.core import Camera, Rig, Sightings, Tracks
 from birdsight.core.poses import ahead
-from birdsight.pipeline.trials import Scores
+
+if TYPE_CHECKING:
+    from birdsight.pipeline.trials import Scores
 
 NOT_ALL_PLACED = 3
 FIX_THE_SCALE = "To fix the scale, give --stature, --camera-height or --camera-distance."
 
 
 def say(text: str) -> None:
-    _console().print(text, soft_wrap=True)
+    console().print(text, soft_wrap=True)
 
 
 def show_rig(rig: Rig) -> None:
-    table = _table("camera", "verdict", "x m", "y m", "height m", "heading", "clock s", "95 % within")
+    table = new_table("camera", "verdict", "x m", "y m", "height m", "heading", "clock s", "95 % within")
     for camera in rig.cameras:
         table.add_row(camera.name, *_camera_cells(camera))
-    _console().print(table)
+    console().print(table)
     for camera in rig.cameras:
         if remarks := _remarks(camera):
             say(f"{camera.name}: {' '.join(remarks)}")
@@ -40,21 +44,21 @@ def show_tracks(tracks: Tracks) -> None:
 
 
 def show_sightings(sightings: Sightings) -> None:
-    table = _table("camera", "size", "frames", "from s", "to s", "boxes")
+    table = new_table("camera", "size", "frames", "from s", "to s", "boxes")
     boxes = np.bincount(sightings.camera, minlength=len(sightings.cameras))
     for index, (name, (width, height)) in enumerate(zip(sightings.cameras, sightings.image_sizes, strict=True)):
         times_s = sightings.frame_time_s[sightings.frame_camera == index]
         span = (f"{times_s[0]:.1f}", f"{times_s[-1]:.1f}") if len(times_s) else ("", "")
         table.add_row(name, f"{width}×{height}", str(len(times_s)), *span, str(boxes[index]))
-    _console().print(table)
+    console().print(table)
 
 
-def show_scores(scores: Scores) -> None:
-    table = _table("against the truth", "measure", "score")
+def show_scores(scores: "Scores") -> None:
+    table = new_table("against the truth", "measure", "score")
     for subject, group in (("people", scores.people), ("where they face", scores.facing), ("cameras", scores.cameras)):
         for index, (name, score) in enumerate(group.items()):
             table.add_row("" if index else subject, name, f"{score:.2f}".removesuffix(".00"))
-    _console().print(table)
+    console().print(table)
     if scores.fitted:
         say("The people are scored after one turn, shift and scale of the whole map onto the truth.")
 
@@ -97,12 +101,12 @@ def _scale_sentence(rig: Rig) -> str:
     return "Metres are those of the given rig." if source == "given rig" else f"Metres rest on a {source} of {length}."
 
 
-def _table(*headings: str) -> Table:
+def new_table(*headings: str, texts: int = 2) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(headings):
-        table.add_column(heading, justify="left" if index < 2 else "right", overflow="fold")
+        table.add_column(heading, justify="left" if index < texts else "right", overflow="fold")
     return table
 
 
-def _console() -> Console:
+def console() -> Console:
     return Console(markup=False, highlight=False, emoji=False)

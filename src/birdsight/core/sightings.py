@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from birdsight.core.arrays import Array, run_starts
 from birdsight.core.errors import InputError
@@ -16,6 +18,7 @@ JOINT_NAMES = (
         for side in ("left", "right")
     ),
 )
+PERSON_CLASSES = ("person", "people", "pedestrian", "human", "player", "goalkeeper", "referee")
 OPTIONAL_COLUMNS = {"joints": np.nan, "appearance": np.nan, "pose_features": np.nan, "person_id": -1}  # with blanks
 
 
@@ -65,6 +68,49 @@ class Sightings:
             score=np.asarray(score, float)[rows],
             **{name: np.asarray(column)[rows] for name, column in optional.items() if column is not None},
         )
+
+    @classmethod
+    def from_arrays(
+        cls,
+        camera: ArrayLike,
+        time_s: ArrayLike,
+        boxes: ArrayLike,
+        image_size: ArrayLike,
+        score: ArrayLike = 1.0,
+        joints: ArrayLike | None = None,
+    ) -> "Sightings":
+        """From (N, 4) corners in pixels. The rest has a value for each box, or one for all: then N may be 0."""
+        corners = np.asarray(boxes, float)
+        if corners.size and (corners.ndim != 2 or corners.shape[1] != 4):
+            raise InputError(f"Boxes are rows of x1, y1, x2, y2, not an array of shape {corners.shape}.")
+        if np.isinf(corners).any() or (corners.size and (corners[:, 2:] < corners[:, :2]).any()):
+            raise InputError("Boxes are finite corners x1, y1, x2, y2, not a corner with a width and a height.")
+        if not corners.size:
+            corners, score, joints = np.full((1, 4), np.nan), np.nan, None
+
+        def column(name: str, values: ArrayLike, kind: type, *shape: int) -> Array:
+            try:
+                return np.broadcast_to(np.asarray(values, kind), (len(corners), *shape))
+            except ValueError as error:
+                raise InputError(f"{name} does not fit {len(corners)} boxes: {error}") from error
+
+        times_s, sizes = column("time_s", time_s, float), column("image_size", image_size, int, 2)
+        if not np.isfinite(times_s).all() or (sizes < 2).any():
+            raise InputError("Every box needs a time in seconds, and its picture's width and height in pixels.")
+        has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1, keepdims=True)
+        body = None if joints is None else column("joints", joints, float, len(JOINT_NAMES), 3).copy()
+        if body is not None:
+            body[~(body[..., 2] > 0)] = np.nan, np.nan, 0.0
+        names, scores = column("camera", camera, str), column("score", score, float)
+        return cls.from_rows(names, times_s, np.where(has_area, corners, np.nan), scores, sizes, joints=body)
+
+    @classmethod
+    def from_supervision(cls, detections: Any, camera: str, time_s: float, image_size: tuple[int, int]) -> "Sightings":
+        """One frame, from `supervision.Detections`. Where they name their classes, only people are kept."""
+        names = detections.data.get("class_name")
+        keep = slice(None) if names is None else np.isin(np.char.lower(np.asarray(names, str)), PERSON_CLASSES)
+        score = 1.0 if detections.confidence is None else detections.confidence[keep]
+        return cls.from_arrays(camera, time_s, detections.xyxy[keep], image_size, score)
 
     def to_rows(self) -> dict[str, Array]:
         """The arguments of `from_rows`, by camera and time, with one blank row for each empty frame."""

@@ -83,6 +83,7 @@ class RigFile(Document):
     version: int = VERSION
     origin: str = ""
     scale: Scale = Scale()
+    origin_deg: tuple[Annotated[float, Field(ge=-90, le=90)], float] | None = None
     cameras: list[CameraEntry] = Field(min_length=1)
     links: tuple[Link, ...] = ()
 
@@ -98,13 +99,14 @@ class RigFile(Document):
 
 def read_rig(path: PathLike) -> Rig:
     file = read_document(path, RigFile, "a rig")
-    return Rig(tuple(_camera(entry) for entry in file.cameras), file.links, file.scale)
+    return Rig(tuple(_camera(entry) for entry in file.cameras), file.links, file.scale, file.origin_deg)
 
 
 def write_rig(rig: Rig, path: PathLike) -> None:
     heading = {"format": "birdsight.rig", "version": VERSION, "origin": SIGNATURE}
     content = {"scale": rig.scale, "cameras": [_entry(camera) for camera in rig.cameras], "links": rig.links}
-    write_document(RigFile.model_validate(heading | content), path)
+    pinned = {"origin_deg": rig.origin_deg} if rig.origin_deg else {}
+    write_document(RigFile.model_validate(heading | pinned | content), path)
 
 
 def _camera(entry: CameraEntry) -> Camera:

@@ -1,6 +1,1 @@
-"""The stages in order: footage → sightings → rig → tracks."""
-
-from birdsight.pipeline.result import Result
-from birdsight.pipeline.stages import calibrate, detect, run, track
-
-__all__ = ["Result", "calibrate", "detect", "run", "track"]
+"""The jobs that the commands do. `stages` is the main one: footage → sightings → rig → tracks."""

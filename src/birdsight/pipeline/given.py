@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Verdict
+from birdsight.pipeline.matching import read_any_rig
 from birdsight.registration import KnownLength
 
 SAME_SHAPE = 0.01  # the relative difference of two aspect ratios that rounding explains
@@ -14,7 +16,7 @@ def given_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int
     """The rig's cameras that the inputs have, with their lenses at the pictures' size."""
     if rig is None:
         return None
-    source, rig = ("The rig", rig) if isinstance(rig, Rig) else (str(rig), io.read_rig(rig))
+    source, rig = ("The rig", rig) if isinstance(rig, Rig) else (str(rig), read_any_rig(Path(rig), image_sizes))
     cameras = [
         _resized(camera, image_sizes[camera.name], source) for camera in rig.cameras if camera.name in image_sizes
     ]

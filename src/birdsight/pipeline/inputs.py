@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from birdsight import io
-from birdsight.core import InputError, Sightings
+from birdsight.core import Array, InputError, Sightings
+from birdsight.io.formats.frames import Filming
+from birdsight.io.formats.sightings import read_foreign_sightings, sightings_files
 from birdsight.pipeline.settings import Reading
 
 if TYPE_CHECKING:
@@ -27,9 +29,11 @@ class Inputs:
         self._reading = reading
         self.named = [] if isinstance(inputs, Sightings) else named_paths(inputs)
         self._tables = [inputs] if isinstance(inputs, Sightings) else []
-        self._tables += [_read_table(name, path) for name, path in self.named if is_table(path)]
+        seen = [(name, path) for name, path in self.named if holds_sightings(path)]
+        self._tables += [read_any_sightings(name, path, reading) for name, path in seen]
+        self.backgrounds: dict[str, Array | None] = {}  # each filmed camera's view without its people, once watched
         self.footage: dict[str, Footage] = {}
-        if filmed := [(name, path) for name, path in self.named if not is_table(path)]:
+        if filmed := [(name, path) for name, path in self.named if (name, path) not in seen]:
             from birdsight.io.footage import find_footage  # slow to import, and work on sightings needs none
 
             self.footage = find_footage(filmed, reading.fps)
@@ -48,14 +52,15 @@ class Inputs:
         paths = [str(path) for _, path in self.named] or ["the sightings"]
         return ", ".join(paths[:4]) + (f" and {len(paths) - 4} more" if len(paths) > 4 else "")
 
-    def sightings(self, progress: bool) -> Sightings:
+    def sightings(self, progress: bool, on_detected: Callable[[Sightings], None] | None = None) -> Sightings:
         start_s, end_s = self._reading.span_s
         whole = np.isinf([start_s, end_s]).all()
         parts = [table if whole else table.between(start_s, end_s) for table in self._tables]
         if self.footage:
             from birdsight.pipeline.watching import watch
 
-            parts.append(watch(self.footage, self._reading, progress))
+            so_far = (lambda seen: on_detected(_joined([*parts, seen]))) if on_detected else None
+            parts.append(watch(self.footage, self._reading, progress, so_far, self.backgrounds))
         sightings = _joined(parts)
         stretch = "" if whole else " between --start and --end"
         if not len(sightings.frame_time_s):
@@ -67,6 +72,18 @@ class Inputs:
 
 def is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_ENDINGS and not path.is_dir()
+
+
+def holds_sightings(path: Path) -> bool:
+    """A folder that has footage too is footage."""
+    if not path.is_dir():
+        return is_table(path) or path.suffix.lower() == ".json"
+    if not sightings_files(path):
+        return False
+    from birdsight.io.footage.finding import PICTURE_ENDINGS, VIDEO_ENDINGS
+
+    endings = {file.suffix.lower() for pattern in ("*", "*/*") for file in path.glob(pattern)}
+    return not endings & (PICTURE_ENDINGS | VIDEO_ENDINGS)
 
 
 def named_paths(
@@ -92,8 +109,13 @@ def _split(text: str) -> tuple[str | None, str]:
     return (name.strip(), path) if is_named else (None, text)
 
 
-def _read_table(name: str | None, path: Path) -> Sightings:
-    sightings = io.read_sightings(path)
+def read_any_sightings(name: str | None, path: Path, reading: Reading) -> Sightings:
+    if files := sightings_files(path):
+        sightings = read_foreign_sightings(files, Filming(reading.fps, reading.size))
+    elif is_table(path):
+        sightings = io.read_sightings(path)
+    else:
+        raise InputError(f"{path} is neither COCO's JSON nor OpenPose's, so it holds no sightings.")
     if name and len(sightings.cameras) > 1:
         raise InputError(f"{name}={path} gives one name to {len(sightings.cameras)} cameras.")
     return replace(sightings, cameras=(name,)) if name else sightings

@@ -1,8 +1,10 @@
 """A finished run, and its folder."""
 
+import html
 import json
 import logging
 import platform
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,8 +16,11 @@ import numpy as np
 
 from birdsight import io
 from birdsight._version import __version__
-from birdsight.core import Array, Rig, Sightings, Tracks
+from birdsight.analytics.frames import landmarks
+from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.io.files import SIGNATURE, is_own
+from birdsight.io.formats.overlays import Overlay, write_overlay
+from birdsight.pipeline.finished import FLOOR
 from birdsight.viewer import report_html
 
 log = logging.getLogger(__name__)
@@ -31,6 +36,7 @@ class Result:
     rig: Rig
     tracks: Tracks
     about: dict[str, Any] = field(default_factory=dict)  # the inputs and settings, for run.json
+    backgrounds: dict[str, Array | None] = field(default_factory=dict, repr=False)  # views without their people
 
     def save(self, folder: io.PathLike) -> None:
         """Writes all of the run's files or none. It replaces an earlier run's, but nobody else's."""
@@ -40,12 +46,28 @@ class Result:
             io.write_sightings(self.sightings, staging / "sightings.parquet")
             io.write_rig(self.rig, staging / "rig.json")
             io.write_tracks(self.tracks, staging / "tracks.csv")
-            io.write_text(report_html(self.rig, self.tracks), staging / "report.html")
+            # A picture of the user's may have this name. Then the floor is in the report alone.
+            if (floor := self._floor()) and (is_own(folder / FLOOR) or not (folder / FLOOR).exists()):
+                write_overlay(floor, landmarks(self.rig), staging / FLOOR)
+            io.write_text(report_html(self.rig, self.tracks, floor), staging / "report.html")
             io.write_text(self._description(), staging / "run.json")
             if moved:
                 io.write_camera_paths(self.rig, self._instants_s(), staging / "cameras.csv")
             elif is_own(folder / "cameras.csv") and is_own(folder / "run.json"):
                 (folder / "cameras.csv").unlink()  # an earlier run's, which this one contradicts
+
+    def _repr_html_(self) -> str:
+        """In a notebook, a result shows as its report."""
+        page = html.escape(report_html(self.rig, self.tracks, self._floor()))
+        frame = 'sandbox="allow-scripts allow-downloads" style="width: 100%; height: 620px; border: 1px solid #8884"'
+        return f'<iframe title="birdsight map" {frame} srcdoc="{page}"></iframe>'
+
+    def _floor(self) -> Overlay | None:
+        if not self.backgrounds:
+            return None
+        from birdsight.viewer.floor import stitch_floor  # slow to import, and work on sightings needs none
+
+        return stitch_floor(self.rig, self.tracks, self.backgrounds)
 
     def _instants_s(self) -> Array:
         names = (self.rig.reference.name,) if self.rig.placed else self.sightings.cameras
@@ -64,14 +86,17 @@ class Result:
 
 @contextmanager
 def saving_to(folder: Path) -> Iterator[Callable[[Sightings], None]]:
-    """Checks the folder before a run. Sightings passed to the function that it gives are saved if the run fails."""
+    """Checks the folder before a run. If the run fails, the last sightings passed to the function are saved."""
     io.check_writable(folder / name for name in (*RUN_FILES, RESCUED))
-    detected: list[Sightings] = []
+    if (folder / "scene.json").exists() and (folder / "rig.json").exists():
+        raise InputError(f"{folder} is a scene, whose true rig a run would replace. Choose another --out.")
+    detected: deque[Sightings] = deque(maxlen=1)
     try:
         yield detected.append
     except BaseException:
         for sightings in detected:
             with suppress(OSError):
                 io.write_sightings(sightings, folder / RESCUED)
-                log.warning("The detections are kept in %s. Give that as the input to go on.", folder / RESCUED)
+                names, path = ", ".join(sightings.cameras), folder / RESCUED
+                log.warning("The detections of %s are kept in %s. Give that in place of their footage.", names, path)
         raise

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from birdsight.core import Array, InputError
 from birdsight.defaults import DEFAULT_DETECTOR
-from birdsight.registration import KnownLength
+
+if TYPE_CHECKING:
+    from birdsight.registration import KnownLength
 
 Area: TypeAlias = Sequence[float] | Sequence[Sequence[float]] | Array
 
@@ -29,11 +31,14 @@ class Reading:
     detector: str = DEFAULT_DETECTOR
     appearance: str | None = None
     device: str = "auto"
+    size: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("--rate", self.rate), ("--fps", self.fps)):
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a number of frames a second above 0, not {value:g}.")
+        if self.size is not None and (len(self.size) != 2 or min(self.size) < 2):
+            raise InputError(f"--size is a width and a height in pixels, not {self.size}.")
         if not self.span_s[0] < self.span_s[1]:
             raise InputError(f"--start ({self.span_s[0]:g}) must come before --end ({self.span_s[1]:g}).")
 
@@ -44,7 +49,9 @@ class Reading:
 
 def known_length(
     stature: float | None, camera_height: tuple[str, float] | None, camera_distance: tuple[str, str, float] | None
-) -> KnownLength | None:
+) -> "KnownLength | None":
+    from birdsight.registration import KnownLength  # slow to import, and work on a finished run needs none
+
     lengths = []
     if stature is not None:
         lengths.append((KnownLength("stature", stature), STATURES_M))

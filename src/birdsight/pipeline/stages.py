@@ -1,13 +1,14 @@
 """The four jobs. Their keywords are the commands' options; `progress` shows bars on stderr."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from birdsight import io, registration
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.defaults import DEFAULT_DETECTOR
+from birdsight.io.formats.sightings import sightings_files
 from birdsight.pipeline.given import check_known_cameras, given_rig, taken_as_given
 from birdsight.pipeline.inputs import Inputs, InputsLike, is_table, named_paths
 from birdsight.pipeline.progress import progress_bar
@@ -39,13 +40,16 @@ def calibrate(
     *,
     start: float | None = None,
     end: float | None = None,
+    fps: float | None = None,
+    size: tuple[int, int] | None = None,
     stature: float | None = None,
     camera_height: tuple[str, float] | None = None,
     camera_distance: tuple[str, str, float] | None = None,
     progress: bool = False,
 ) -> Rig:
     """Finds each camera's lens, place and clock. What `rig` gives is checked, kept and completed."""
-    known, inputs = known_length(stature, camera_height, camera_distance), Inputs(sightings, Reading(start, end))
+    known = known_length(stature, camera_height, camera_distance)
+    inputs = Inputs(sightings, Reading(start, end, fps=fps, size=size))
     check_known_cameras(known, tuple(inputs.image_sizes))
     given = given_rig(rig, inputs.image_sizes)
     return _placed(inputs.sightings(progress), given, known, False, progress)
@@ -57,13 +61,17 @@ def track(
     *,
     start: float | None = None,
     end: float | None = None,
+    fps: float | None = None,
+    size: tuple[int, int] | None = None,
     online: bool = False,
     area: Area | None = None,
     progress: bool = False,
 ) -> Tracks:
     """Follows the people. Floor points, as a file or as (N, 3) rows of time_s, x_m and y_m, need no rig."""
     if not isinstance(sightings, np.ndarray) and not holds_points(sightings):
-        return run(sightings, rig=rig, start=start, end=end, online=online, area=area, progress=progress).tracks
+        return run(
+            sightings, rig=rig, start=start, end=end, fps=fps, size=size, online=online, area=area, progress=progress
+        ).tracks
     assert not isinstance(sightings, Sightings)
     if rig is not None:
         raise InputError("Floor points are on the map already, so they take no rig.")
@@ -90,6 +98,7 @@ def run(
     detector: str = DEFAULT_DETECTOR,
     appearance: str | None = None,
     device: str = "auto",
+    size: tuple[int, int] | None = None,
     stature: float | None = None,
     camera_height: tuple[str, float] | None = None,
     camera_distance: tuple[str, str, float] | None = None,
@@ -98,14 +107,14 @@ def run(
     progress: bool = False,
     on_detected: Callable[[Sightings], None] | None = None,
 ) -> Result:
-    """The whole job. `on_detected` gets the sightings as soon as the slow part, detection, is done."""
-    reading = Reading(start, end, rate, fps, detector, appearance, device)
+    """The whole job. `on_detected` gets the sightings so far whenever the slow part, detection, ends a camera."""
+    reading = Reading(start, end, rate, fps, detector, appearance, device, size)
     known, polygon = known_length(stature, camera_height, camera_distance), area_polygon(area)
     opened = Inputs(inputs, reading)
     check_known_cameras(known, tuple(opened.image_sizes))
     given = given_rig(rig, opened.image_sizes)
 
-    sightings = opened.sightings(progress)
+    sightings = opened.sightings(progress, on_detected)
     if on_detected and opened.footage:
         on_detected(sightings)
     found = _placed(sightings, given, known, online, progress)
@@ -118,14 +127,14 @@ def run(
         "area": None if polygon is None else polygon.tolist(),
     }
     listed = [{"name": name, "path": path.absolute()} for name, path in opened.named]
-    return Result(sightings, found, tracks, {"inputs": listed, "settings": settings})
+    return Result(sightings, found, tracks, {"inputs": listed, "settings": settings}, opened.backgrounds)
 
 
 def holds_points(source: Sightings | io.PathLike) -> bool:
     if isinstance(source, Sightings):
         return False
     path = named_paths(source)[0][1]
-    return is_table(path) and io.holds_points(path)
+    return is_table(path) and not sightings_files(path) and io.holds_points(path)
 
 
 def _placed(
@@ -134,7 +143,8 @@ def _placed(
     if online and given and known is None and len(given.placed) == len(sightings.cameras):
         return taken_as_given(given)  # checking it would use later frames
     with progress_bar("Placing cameras", progress):
-        return registration.calibrate(sightings, given, known=known)
+        found = registration.calibrate(sightings, given, known=known)
+    return replace(found, origin_deg=given.origin_deg) if given and given.placed else found
 
 
 def _tracked(sightings: Sightings, rig: Rig, online: bool, polygon: Array | None, progress: bool) -> Tracks:

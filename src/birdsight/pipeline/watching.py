@@ -18,6 +18,7 @@ from birdsight.perception.input_size import InputSize, choose_input_size
 from birdsight.perception.observer import Describe, observe
 from birdsight.pipeline.progress import progress_bar
 from birdsight.pipeline.settings import Reading
+from birdsight.viewer.floor import Stills
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,14 @@ GLIMPSES = 6
 LIKELY_SCORE = 0.5  # footage with no box surer than this shows only furniture and shadows
 
 
-def watch(cameras: Mapping[str, Footage], reading: Reading, progress: bool) -> Sightings:
+def watch(
+    cameras: Mapping[str, Footage],
+    reading: Reading,
+    progress: bool,
+    on_detected: Callable[[Sightings], None] | None,
+    backgrounds: dict[str, Array | None],
+) -> Sightings:
+    """`on_detected` gets all sightings so far, each time that a camera is done. `backgrounds` is filled as they are."""
     sampling = Sampling(reading.rate, *reading.span_s)
     spans_s = {name: sampling.within(footage.span_s) for name, footage in cameras.items()}
     for name, (start_s, end_s) in spans_s.items():
@@ -39,10 +47,14 @@ def watch(cameras: Mapping[str, Footage], reading: Reading, progress: bool) -> S
     with progress_bar("Finding people", progress, total_s if math.isfinite(total_s) else None) as advance:
         for name, footage in cameras.items():
             start_s, end_s = spans_s[name]
-            frames = _reported(footage.frames(sampling), advance, done_s - start_s)
+            stills = Stills()
+            frames = _reported(stills.passing(footage.frames(sampling)), advance, done_s - start_s)
             if (seen := observe(name, footage.image_size, frames, detector, sizes[name], describe)) is None:
                 raise _nothing_chosen(footage)
             parts.append(seen)
+            backgrounds[name] = stills.background(seen)
+            if on_detected and (seen.score >= LIKELY_SCORE).any():
+                on_detected(Sightings.concatenate(parts))
             done_s += end_s - start_s if math.isfinite(end_s) else 0.0
     sightings = Sightings.concatenate(parts)
     if not (sightings.score >= LIKELY_SCORE).any():

@@ -1,43 +1,78 @@
 """One HTML file that holds a run's map and needs nothing else."""
 
+import base64
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.resources import files
+from io import BytesIO
 from string import Template
+from typing import Any
 
 import numpy as np
+from PIL import Image
+from shapely.geometry.base import BaseGeometry
 
+from birdsight.analytics import measure
+from birdsight.analytics.frames import landmarks
 from birdsight.core import Array, Rig, Tracks
 from birdsight.io.files import SIGNATURE
+from birdsight.io.formats.geojson import Drawing, drawing_content
+from birdsight.io.formats.overlays import Overlay
 from birdsight.viewer.cameras import describe_camera
 from birdsight.viewer.packing import pack_tracks
 
-SCRIPTS = ("text.js", "tracks.js", "viewport.js", "map.js", "timeline.js", "cameras.js", "graph.js", "main.js")
+SCRIPTS = (
+    *("text", "outside", "tracks", "viewport", "pen", "layers", "map", "timeline", "cameras", "graph"),
+    *("zones", "plan", "videos", "controls", "main"),
+)
 STRAYS_PERCENT = 0.5  # a few far points do not decide the first view
 SMALLEST_VIEW_M = 4.0
 
 
-def report_html(rig: Rig, tracks: Tracks) -> str:
-    bounds_m = _bounds_m(rig, tracks)
+def report_html(
+    rig: Rig,
+    tracks: Tracks,
+    floor: Overlay | None = None,
+    plan: Overlay | None = None,
+    shapes: Mapping[str, BaseGeometry] | None = None,
+    videos: Sequence[str] | None = None,
+) -> str:
+    """With `videos`, even none, the page is for a server: it has those cameras' pictures, and saves what is drawn."""
+    bounds_m = map_bounds_m(rig, tracks)
     run = {
         "cameras": [describe_camera(camera, bounds_m) for camera in rig.cameras],
         "links": [asdict(link) for link in rig.links],
         "scale": asdict(rig.scale),
+        "origin_deg": rig.origin_deg,
         "reference": rig.reference.name if rig.placed else None,
         "bounds_m": bounds_m.tolist(),
         "tracks": pack_tracks(tracks),
+        "floor": _picture(floor),
+        "plan": _picture(plan),
+        "drawing": drawing_content(Drawing(dict(shapes or {}), landmarks(rig))),
+        "figures": shape_figures(tracks, shapes) if shapes else [],
+        "videos": videos,
     }
     page = files("birdsight.viewer") / "page"
     return Template((page / "report.html").read_text("utf-8")).substitute(
         signature=SIGNATURE,
+        connect="'none'" if videos is None else "'self'",
         style=(page / "report.css").read_text("utf-8"),
-        script="\n".join((page / name).read_text("utf-8") for name in SCRIPTS),
+        script="\n".join((page / f"{name}.js").read_text("utf-8") for name in SCRIPTS),
         # With no "<" in it, no name can end the element that holds the data.
         run=json.dumps(run, separators=(",", ":"), allow_nan=False, default=float).replace("<", "\\u003c"),
     )
 
 
-def _bounds_m(rig: Rig, tracks: Tracks) -> Array:
+def shape_figures(tracks: Tracks, shapes: Mapping[str, BaseGeometry]) -> list[dict[str, Any]]:
+    """A row for each zone and each line."""
+    stats = measure(tracks, shapes)
+    tables = [{name: np.nan_to_num(column).tolist() for name, column in t.items()} for t in (stats.zones, stats.lines)]
+    return [dict(zip(table, row, strict=True)) for table in tables for row in zip(*table.values(), strict=True)]
+
+
+def map_bounds_m(rig: Rig, tracks: Tracks) -> Array:
     """(2, 2) the lowest and highest corner of the cameras and the people."""
     places = [pose[:2, 3] for camera in rig.cameras for _, _, pose in camera.stays()]
     if len(tracks):
@@ -45,3 +80,11 @@ def _bounds_m(rig: Rig, tracks: Tracks) -> Array:
     low, high = np.min(places or [(0, 0)], axis=0), np.max(places or [(0, 0)], axis=0)
     grow_m = np.maximum(SMALLEST_VIEW_M - (high - low), 0) / 2
     return np.array([low - grow_m, high + grow_m])
+
+
+def _picture(overlay: Overlay | None) -> dict[str, Any] | None:
+    if overlay is None:
+        return None
+    Image.fromarray(overlay.picture).save(packed := BytesIO(), "WEBP", quality=85, method=1)
+    address = f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
+    return {"address": address, "edge_m": overlay.edge_m.tolist()}

@@ -1,6 +1,7 @@
 // Each camera's verdict, as a card.
 
 const LONG_LIST = 8;
+const MOST_MOVES_LISTED = 4; // a camera with more is one that moves, not one that was knocked
 
 // Where the camera stands at that time, or where it last stood if it is lost.
 function poseAt({ stays }, time_s) {
@@ -8,7 +9,8 @@ function poseAt({ stays }, time_s) {
   return { stay, lost: time_s < (stay.start_s ?? -Infinity) || time_s >= (stay.end_s ?? Infinity) };
 }
 
-const toneOf = (camera) => (camera.verdict.status === "not placed" ? "bad" : camera.moves.length ? "warn" : "good");
+const wasKnocked = ({ moves }) => moves.length > 0 && moves.length <= MOST_MOVES_LISTED;
+const toneOf = (camera) => (camera.verdict.status === "not placed" ? "bad" : wasKnocked(camera) ? "warn" : "good");
 
 function poseText({ place_m: [x, y, z], heading_deg, pitch_deg }) {
   const tilt = `${fixed(Math.abs(pitch_deg), 0)}° ${pitch_deg < 0 ? "up" : "down"}`;
@@ -21,19 +23,24 @@ function makeText({ image_size, lens, time_offset_s }) {
   return [image_size.join("×"), field, clock].filter(Boolean).join(" · ");
 }
 
+function movesText(camera) {
+  const losses = camera.moves.filter(({ placed }) => !placed).length;
+  if (!wasKnocked(camera)) return `it moves${losses ? `, and is lost ${losses === 1 ? "once" : `${losses} times`}` : ""}`;
+  return camera.moves.map(({ time_s, placed }) => `${placed ? "in a new pose" : "off the map"} from ${clockText(time_s)}`).join("; ");
+}
+
 function cameraCard(camera, onPick) {
   const { status, position_m, heading_deg, reason, advice } = camera.verdict;
   const bounds = [position_m !== null && `±${fixed(position_m, 2)} m`, heading_deg !== null && `±${fixed(heading_deg, 1)}°`];
   const label = [status[0].toUpperCase() + status.slice(1), ...bounds].filter(Boolean).join(" ");
   const name = html(camera.stays.length ? "button" : "span", { class: "name" }, camera.name);
   if (camera.stays.length) name.addEventListener("click", () => onPick(camera));
-  const moves = camera.moves.map(({ time_s, placed }) => `${placed ? "in a new pose" : "off the map"} from ${clockText(time_s)}`);
   return html(
     "li",
-    { class: `camera ${toneOf(camera)}` },
+    { class: `card camera ${toneOf(camera)}` },
     html("div", { class: "title" }, name, html("span", { class: "badge" }, label)),
     reason && html("p", {}, sentence(reason)),
-    moves.length && html("p", {}, sentence(moves.join("; "))),
+    camera.moves.length && html("p", {}, sentence(movesText(camera))),
     advice && html("p", { class: "advice" }, sentence(advice)),
     html("p", { class: "note pose" }),
     html("p", { class: "note" }, makeText(camera)),

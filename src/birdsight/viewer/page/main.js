@@ -1,19 +1,23 @@
 // Puts the page together.
 
-const ZOOM_STEP = 1.5;
-const PAN_PX = 60;
 const PICK_PX = 22;
 
 const run = JSON.parse(byId("run").textContent);
 const tracks = await Tracks.from(run.tracks);
-const state = { layers: { views: true, trails: true, labels: true }, picked: {} };
+const state = { layers: bindLayers(redraw), picked: {} };
 let drawing = false;
 
-const viewport = new Viewport(byId("map"), run.bounds_m, redraw, pickAt);
+const viewport = new Viewport(byId("map"), run.bounds_m, redraw, (place) => (activeTool() ? activeTool().click(place) : pickAt(place)));
 const map = new FloorMap(byId("floor"), byId("map"), viewport, run.cameras, tracks);
 const timeline = new Timeline(tracks, redraw);
 const cameraList = new CameraList(run.cameras, pickCamera);
 const graph = new CameraGraph(run.cameras, run.links, pickCamera);
+const [zoneTool, planTool] = [new ZoneTool(run, viewport, redraw), new PlanTool(run, map, redraw)];
+const videos = new Videos(run, tracks, { onChange: redraw, onCamera: pickCamera, onClick: clickVideo });
+
+function activeTool() {
+  return [zoneTool, planTool].find((tool) => tool.hint);
+}
 
 function redraw() {
   if (!drawing) requestAnimationFrame(draw);
@@ -24,16 +28,18 @@ function draw(now_ms) {
   timeline.advance(now_ms);
   const { time_s } = timeline;
   const people = tracks.at(time_s);
-  map.draw(time_s, people, state);
+  videos.show(time_s, timeline.playing, state);
+  map.draw(time_s, people, state, [zoneTool, planTool]);
   cameraList.show(time_s, state.picked.camera);
   graph.show(state.picked.camera);
+  showHint(activeTool()?.hint);
+  offerLayers({ floor: run.floor, plan: map.pictures.plan, videos: run.videos?.length, coverage: run.reference !== null });
   const length_m = viewport.roundLength(SCALE_BAR_PX);
   byId("scale-bar").style.width = `${length_m * viewport.px_per_m}px`;
-  byId("scale-length").textContent = `${Number(length_m.toPrecision(1))} m`;
-  byId("clock").textContent = clockText(time_s);
-  byId("present").textContent = counted(people.length, "person", "people");
-  byId("picked").hidden = state.picked.person === undefined;
-  byId("picked").textContent = personText(state.picked.person, people);
+  setText("scale-length", `${Number(length_m.toPrecision(1))} m`);
+  setText("clock", clockText(time_s));
+  setText("present", counted(people.length, "person", "people"));
+  setText("picked", personText(state.picked.person, people));
   drawing = false;
   if (timeline.playing) redraw();
 }
@@ -57,21 +63,17 @@ function pick(picked) {
 
 function pickCamera(camera) {
   pick(camera === state.picked.camera ? {} : { camera });
-  viewport.reveal(poseAt(camera, timeline.time_s).stay.place_m);
+  if (camera.stays.length) viewport.reveal(poseAt(camera, timeline.time_s).stay.place_m);
 }
 
-function pickAt([x, y]) {
+function pickAt(place) {
   const cameras = run.cameras.filter((camera) => camera.stays.length);
   const choices = [
-    ...tracks.at(timeline.time_s).map(({ person, place }) => [{ person }, place]),
+    ...tracks.at(timeline.time_s).map((each) => [{ person: each.person }, each.place]),
     ...cameras.map((camera) => [{ camera }, poseAt(camera, timeline.time_s).stay.place_m]),
   ];
-  let [nearest, least_px] = [{}, PICK_PX];
-  for (const [choice, place] of choices) {
-    const [choice_x, choice_y] = viewport.toScreen(place);
-    const apart_px = Math.hypot(choice_x - x, choice_y - y);
-    if (apart_px < least_px) [nearest, least_px] = [choice, apart_px];
-  }
+  let [nearest, least_m] = [{}, PICK_PX / viewport.px_per_m];
+  for (const [choice, at] of choices) if (apart(at, place) < least_m) [nearest, least_m] = [choice, apart(at, place)];
   pick(nearest);
 }
 
@@ -80,6 +82,13 @@ function pickNextPerson() {
   const next = people.find(({ person }) => person > (state.picked.person ?? -1)) ?? people[0];
   pick({ person: next?.person });
   if (next) viewport.reveal(next.place);
+}
+
+// While a tool is in use, a click in a video is one on the floor that it shows.
+async function clickVideo(person, floorAt) {
+  if (!activeTool()) return pick({ camera: state.picked.camera, person });
+  const fault = byId(activeTool() === zoneTool ? "zones-fault" : "plan-fault");
+  await floorAt().then((place) => activeTool()?.click(place), (error) => (fault.textContent = error.message));
 }
 
 function describeRun() {
@@ -92,43 +101,28 @@ function describeRun() {
   [byId("scale-hint").textContent, byId("scale-source").textContent] = scaleTexts(run.scale);
   const day = tracks.start_s > UNIX_TIME_S ? `, in UTC from ${new Date(1000 * tracks.start_s).toISOString().slice(0, 10)}` : "";
   byId("clock-source").textContent = `Times are those of ${run.reference === null ? "the input" : `camera ${run.reference}`}${day}.`;
+  const origin = run.origin_deg?.map((degrees) => fixed(degrees, 6));
+  byId("origin").textContent = origin ? `North is up, and (0, 0) is at latitude ${origin[0]}, longitude ${origin[1]}.` : "";
+  if (run.videos && sessionStorage.pinned) {
+    byId("plan-done").textContent = sessionStorage.pinned;
+    delete sessionStorage.pinned;
+    showTab("plan");
+  }
 }
 
-const step = (seconds) => () => timeline.seek(timeline.time_s + seconds);
-const panning = (right, down) => () => viewport.pan(right * PAN_PX, down * PAN_PX);
-const KEYS = {
-  " ": () => timeline.play(!timeline.playing),
-  ",": step(-1),
-  ".": step(1),
-  "+": () => viewport.zoom(ZOOM_STEP),
-  "=": () => viewport.zoom(ZOOM_STEP),
-  "-": () => viewport.zoom(1 / ZOOM_STEP),
-  0: () => viewport.fit(),
+bindTabs();
+bindKeys(timeline, { map: viewport, plan: planTool.viewport }, {
   n: pickNextPerson,
   N: pickNextPerson,
-  Escape: () => pick({}),
-};
-const KEYS_WITH_FOCUS = {
-  map: { ArrowLeft: panning(1, 0), ArrowRight: panning(-1, 0), ArrowUp: panning(0, 1), ArrowDown: panning(0, -1) },
-  time: { ArrowLeft: step(-1), ArrowRight: step(1), ArrowDown: step(-1), ArrowUp: step(1) },
-};
-
-document.addEventListener("keydown", (event) => {
-  const taken = event.target.matches(event.key === " " ? "button, select" : "select");
-  const action = KEYS_WITH_FOCUS[event.target.id]?.[event.key] ?? KEYS[event.key];
-  if (!action || taken || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  action();
+  Backspace: () => activeTool()?.undo(),
+  Escape: () => (byId("layers").open ? (byId("layers").open = false) : zoneTool.draft ? zoneTool.cancel() : pick({})),
 });
-for (const [id, key] of [["zoom-in", "+"], ["zoom-out", "-"], ["fit", 0]]) byId(id).addEventListener("click", KEYS[key]);
-for (const button of byId("layers").children) {
-  button.addEventListener("click", () => {
-    state.layers[button.dataset.layer] = !state.layers[button.dataset.layer];
-    button.setAttribute("aria-pressed", state.layers[button.dataset.layer]);
-    redraw();
-  });
-}
+byId("map").addEventListener("pointermove", () => zoneTool.draft && redraw());
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
 
 describeRun();
 timeline.play(!matchMedia("(prefers-reduced-motion: reduce)").matches);
+for (const name of ["floor", "plan"].filter((each) => run[each])) {
+  map.setPicture(name, { image: await loadedImage(run[name].address), edge_m: run[name].edge_m });
+  redraw();
+}

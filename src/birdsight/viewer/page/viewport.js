@@ -7,7 +7,9 @@ class Viewport {
   constructor(canvas, bounds_m, onChange, onClick) {
     Object.assign(this, { canvas, bounds_m, onChange, onClick, pointers: new Map() });
     this.fit();
+    this.pointer = [this.width / 2, this.height / 2];
     new ResizeObserver(() => (this.moved ? onChange() : this.fit())).observe(canvas);
+    canvas.addEventListener("focus", () => canvas.matches(":focus-visible") && this.aim());
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     canvas.addEventListener("pointerdown", (event) => this.press(event));
     canvas.addEventListener("pointermove", (event) => this.drag(event));
@@ -43,9 +45,15 @@ class Viewport {
     this.onChange();
   }
 
+  // From the keyboard, the middle of the canvas is the pointer, and a cross marks it.
+  aim() {
+    this.pointer = [this.width / 2, this.height / 2];
+    this.canvas.classList.add("aiming");
+  }
+
   zoom(factor, about = [this.width / 2, this.height / 2]) {
     const held = this.toFloor(about);
-    this.px_per_m = clamp(this.px_per_m * factor, this.fitted / 10, Math.max(600, this.fitted));
+    this.px_per_m = clamp(this.px_per_m * factor, this.fitted / 10, Math.max(600, 20 * this.fitted));
     const [x, y] = this.toScreen(held);
     this.pan(about[0] - x, about[1] - y);
   }
@@ -82,9 +90,9 @@ class Viewport {
 
   drag(event) {
     const before = this.pointers.get(event.pointerId);
+    const now = (this.pointer = [event.offsetX, event.offsetY]);
+    this.canvas.classList.remove("aiming");
     if (!before) return;
-    const now = [event.offsetX, event.offsetY];
-    const apart = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
     const other = [...this.pointers.values()].find((place) => place !== before);
     this.pointers.set(event.pointerId, now);
     this.travel_px += apart(now, before);
@@ -93,6 +101,6 @@ class Viewport {
   }
 
   release(event) {
-    if (this.pointers.delete(event.pointerId) && this.travel_px < CLICK_PX) this.onClick([event.offsetX, event.offsetY]);
+    if (this.pointers.delete(event.pointerId) && this.travel_px < CLICK_PX) this.onClick(this.toFloor([event.offsetX, event.offsetY]));
   }
 }

@@ -1,0 +1,135 @@
+"""view, pin, stats, render and convert: what is done with a finished run."""
+
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import birdsight
+from birdsight.cli import options
+from birdsight.defaults import DEFAULT_FILM_RATE_HZ, DEFAULT_MARGIN_M, FORMATS
+
+Run = Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a tracks file.")]
+Videos = Annotated[
+    list[str] | None,
+    Option(metavar="INPUT", help="The footage, if it is not where the run read it. Repeat it for several."),
+]
+
+
+def view(
+    run: Run,
+    videos: Videos = None,
+    fps: options.Fps = None,
+    port: Annotated[int, Option(metavar="N", help="The port on this machine. 0 is any that is free.")] = 0,
+    browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
+) -> None:
+    """Explore the map beside the videos, draw zones and pin a plan."""
+    import webbrowser
+
+    with suppress(KeyboardInterrupt), birdsight.view(run, videos=videos, fps=fps, port=port) as address:
+        print(f"The map is at {address} until you press Ctrl-C.", flush=True)
+        if browser and sys.stdout.isatty():
+            webbrowser.open(address)
+        while True:
+            time.sleep(60)
+
+
+def pin(
+    run: Run,
+    points: Annotated[
+        Path,
+        Argument(
+            metavar="POINTS",
+            help="A table of two or more points. Their true places are x_m,y_m or latitude,longitude. Each is a "
+            "camera's own place (camera), a spot of the floor that it sees (camera,u_px,v_px) or a place on the map "
+            "(map_x_m,map_y_m).",
+        ),
+    ],
+    plan: Annotated[
+        Path | None, Option(metavar="PICTURE", help="A floor plan to show, whose lower left corner is at 0,0.")
+    ] = None,
+    plan_width: Annotated[float | None, Option(metavar="M", help="That picture's width in metres.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write a pinned copy, and leave the run as it is.")] = None,
+) -> None:
+    """Move a run onto known places, at true scale."""
+    from birdsight.cli import tables
+
+    tables.show_pinning(birdsight.pin(run, points, plan=plan, plan_width=plan_width, out=out))
+    print(f"Written to {out or run}.")
+
+
+def stats(
+    run: Run,
+    zones: Annotated[
+        Path | None, Option(metavar="FILE", help="Polygons and lines as GeoJSON. By default, DIR/zones.geojson.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The folder to write. By default, DIR/stats.")] = None,
+    start: options.Start = None,
+    end: options.End = None,
+    interval: Annotated[float | None, Option(metavar="S", help="Seconds in each row of the occupancy table.")] = None,
+    margin: Annotated[
+        float, Option(metavar="M", help="Metres that somebody must go past a border for it to count.")
+    ] = DEFAULT_MARGIN_M,
+) -> None:
+    """Count visits, dwell, crossings, distance and speed."""
+    from birdsight.cli import tables
+
+    out = out or (run if run.is_dir() else run.parent) / "stats"
+    tables.show_stats(birdsight.stats(run, zones, start=start, end=end, margin=margin, interval=interval, out=out))
+    print(f"The tables and plots.svg are in {out}.")
+
+
+def render(
+    run: Run,
+    out: Annotated[Path | None, Option(metavar="FILE", help="The .mp4 to write. By default, DIR/map.mp4.")] = None,
+    videos: Videos = None,
+    fps: options.Fps = None,
+    start: options.Start = None,
+    end: options.End = None,
+    rate: Annotated[float, Option(metavar="N", help="Frames a second to draw.")] = DEFAULT_FILM_RATE_HZ,
+) -> None:
+    """Make a video of the cameras beside the map."""
+    written = birdsight.render(run, out, videos=videos, fps=fps, start=start, end=end, rate=rate, progress=True)
+    print(f"Written to {written}.")
+
+
+def convert(
+    source: Annotated[str, Argument(metavar="FROM", help="A rig, sightings, tracks or a run. Its format is found.")],
+    target: Annotated[Path, Argument(metavar="TO", help="The file or folder to write.")],
+    to: Annotated[
+        str | None,
+        Option(metavar="FORMAT", help=" ".join(f"For {what}: {', '.join(names)}." for what, names in FORMATS.items())),
+    ] = None,
+    units: Annotated[
+        str | None, Option(metavar="UNIT", help="The other program's unit: m, cm, mm, ft, in, or its length in metres.")
+    ] = None,
+    left_handed: Annotated[
+        bool | None, Option("--left-handed/--right-handed", help="The other program's world, if the file leaves doubt.")
+    ] = None,
+    names: Annotated[str | None, Option(metavar="A,B,...", help="New names for a rig's cameras, in order.")] = None,
+    size: options.Size = None,
+    fps: Annotated[float | None, Option(metavar="N", help="Frames a second of a file that counts frames.")] = None,
+    start: options.Start = None,
+    end: options.End = None,
+    rig: Annotated[
+        Path | None, Option(metavar="FILE", help="The tracks' rig, if it is not the rig.json beside them.")
+    ] = None,
+) -> None:
+    """Convert rigs, sightings and tracks to and from other programs' formats."""
+    written = birdsight.convert(
+        source,
+        target,
+        to,
+        units=units,
+        left_handed=left_handed,
+        size=options.picture_size(size),
+        names=None if names is None else [name.strip() for name in names.split(",")],
+        fps=fps,
+        start=start,
+        end=end,
+        rig=rig,
+    )
+    print(f"Written to {target}, as {written}.")

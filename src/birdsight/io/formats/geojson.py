@@ -1,0 +1,127 @@
+"""GeoJSON: zones and lines in and out, and tracks out."""
+
+import json
+import logging
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from shapely.geometry import mapping, shape
+from shapely.geometry.base import BaseGeometry
+
+from birdsight.core import Tracks
+from birdsight.io.files import SIGNATURE, read_text, write_text
+from birdsight.io.formats import earth
+from birdsight.io.formats.parsing import parsing
+
+log = logging.getLogger(__name__)
+
+KINDS = {"polygon": "Polygon", "multipolygon": "MultiPolygon", "linestring": "LineString"}
+KINDS |= {"multilinestring": "MultiLineString"}
+NAME_KEYS = ("name", "title", "label", "zone", "id")
+SMALLEST_M = 0.05  # a whole drawing that is smaller than this is in degrees
+FARTHEST_M = 20_000  # from the map's origin
+MOST_SHAPES = 1000
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """Named polygons and lines, in metres."""
+
+    shapes: dict[str, BaseGeometry] = field(default_factory=dict)
+    landmarks: dict[str, list[list[float]]] = field(default_factory=dict)  # of the map that they were drawn on
+
+
+def read_drawing(path: Path, origin_deg: tuple[float, float] | None) -> Drawing:
+    with parsing(path, "a GeoJSON file of zones and lines"):
+        return parse_drawing(json.loads(read_text(path)), origin_deg)
+
+
+def parse_drawing(content: Any, origin_deg: tuple[float, float] | None) -> Drawing:
+    features = content if isinstance(content, list) else content.get("features", [content])
+    if len(features) > MOST_SHAPES:
+        raise ValueError(f"it has {len(features)} shapes, and birdsight takes {MOST_SHAPES}")
+    shapes: dict[str, BaseGeometry] = {}
+    for number, feature in enumerate(features, start=1):
+        geometry = feature.get("geometry", feature) or {"type": "nothing"}
+        kind = KINDS.get(geometry["type"].strip().lower())
+        name = _name(feature) or f"{'line' if 'Line' in (kind or '') else 'zone'} {number}"
+        if kind is None:
+            log.warning("Shape %d is left out: a %s is neither a zone nor a line.", number, geometry["type"])
+        elif name in shapes:
+            raise ValueError(f"two shapes are named {name}")
+        else:
+            shapes[name] = _checked(name, kind, geometry["coordinates"])
+    if features and not shapes:
+        raise ValueError("it has no polygon and no line")
+    about = content.get("birdsight", {}) if isinstance(content, dict) else {}
+    return Drawing(_in_metres(shapes, origin_deg), about.get("landmarks", {}))
+
+
+def drawing_content(drawing: Drawing) -> dict[str, Any]:
+    features = [
+        {"type": "Feature", "properties": {"name": name}, "geometry": mapping(shapely.transform(each, _to_mm))}
+        for name, each in drawing.shapes.items()
+    ]
+    about = {"origin": SIGNATURE, "landmarks": drawing.landmarks}
+    return {"type": "FeatureCollection", "birdsight": about, "features": features}
+
+
+def write_drawing(drawing: Drawing, path: Path) -> None:
+    write_text(json.dumps(drawing_content(drawing), ensure_ascii=False) + "\n", path)
+
+
+def write_tracks_geojson(tracks: Tracks, origin_deg: tuple[float, float], path: Path) -> None:
+    """A line for each person, or a point for somebody seen once, with the time of each of its places."""
+    tracks = tracks[np.lexsort((tracks.time_s, tracks.id))]
+    places = earth.to_degrees(tracks.xy_m, origin_deg).round(8)
+    features = []
+    for rows in np.split(np.arange(len(tracks)), np.flatnonzero(np.diff(tracks.id)) + 1):
+        times_s, line = tracks.time_s[rows].tolist(), places[rows].tolist()
+        geometry = (
+            {"type": "LineString", "coordinates": line} if line[1:] else {"type": "Point", "coordinates": line[0]}
+        )
+        about = {"id": int(tracks.id[rows[0]]), "first_s": times_s[0], "last_s": times_s[-1], "time_s": times_s}
+        features.append({"type": "Feature", "properties": about, "geometry": geometry})
+    content = {"type": "FeatureCollection", "birdsight": {"origin": SIGNATURE}, "features": features}
+    write_text(json.dumps(content, separators=(",", ":")) + "\n", path)
+
+
+def _name(feature: Mapping[str, Any]) -> str:
+    properties = {key.strip().lower(): value for key, value in (feature.get("properties") or {}).items()}
+    given = [*(properties.get(key) for key in NAME_KEYS), feature.get("name"), feature.get("id")]
+    names = (str(name).strip() for name in given if name is not None)
+    return unicodedata.normalize("NFC", next(filter(None, names), ""))
+
+
+def _checked(name: str, kind: str, coordinates: Any) -> BaseGeometry:
+    try:
+        if kind == "Polygon" and np.ndim(coordinates[0]) == 1:  # typed without the brackets round its one ring
+            coordinates = [coordinates]
+        geometry = shapely.force_2d(shape({"type": kind, "coordinates": coordinates}))
+    except (shapely.errors.ShapelyError, ValueError, TypeError, IndexError) as error:
+        raise ValueError(f"the coordinates of {name} do not make a {kind}") from error
+    if not np.isfinite(shapely.get_coordinates(geometry)).all() or not geometry.length:
+        raise ValueError(f"the coordinates of {name} do not make a {kind}")
+    if not geometry.is_valid:
+        raise ValueError(f"the outline of {name} crosses itself, or encloses nothing. List its corners in order")
+    return geometry
+
+
+def _in_metres(shapes: dict[str, BaseGeometry], origin_deg: tuple[float, float] | None) -> dict[str, BaseGeometry]:
+    places = shapely.get_coordinates(list(shapes.values()))
+    if not len(places) or np.ptp(places, axis=0).max() >= SMALLEST_M:
+        return shapes
+    if origin_deg is None:
+        raise ValueError("it is in degrees, and the map is not. Pin the map by latitude and longitude first")
+    if (np.abs((places - origin_deg[::-1] + 180) % 360 - 180) > np.degrees(FARTHEST_M / earth.EQUATOR_RADIUS_M)).any():
+        raise ValueError("its places are far from the map. GeoJSON has the longitude first, then the latitude")
+    return {name: shapely.transform(each, lambda xy: earth.to_metres(xy, origin_deg)) for name, each in shapes.items()}
+
+
+def _to_mm(xy_m: Any) -> Any:
+    return xy_m.round(3)

@@ -1,0 +1,146 @@
+"""OpenCV's FileStorage, as XML or YAML: one file, or intr_NAME and extr_NAME for each camera."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import cv2
+import numpy as np
+
+from birdsight.core import Camera, InputError
+from birdsight.io.files import SIGNATURE, read_text, write_text
+from birdsight.io.formats.lenses import camera_matrix, opencv_lens
+from birdsight.io.formats.parsing import file_name, parsing, visible
+from birdsight.io.formats.world import UNKNOWN_SIZE, Foreign, pose_from_opencv, pose_to_opencv
+
+ENDINGS = (".xml", ".yml", ".yaml")
+WHAT = "an OpenCV calibration"
+KEYS = {  # as compared: in lower case, without underscores
+    "camera_matrix": ("cameramatrix", "k", "m", "mtx", "intrinsic", "intrinsics"),
+    "distortion_coefficients": ("distortioncoefficients", "distcoeffs", "distcoeff", "distortion", "dist", "d"),
+    "rvec": ("rvec", "r", "rotation", "rotationmatrix"),
+    "tvec": ("tvec", "t", "translation", "translationvector"),
+}
+CENTRED_PX = 0.01  # only a simulated camera has its centre this near a whole pixel, which is then the picture's middle
+
+
+def read_opencv(files: Sequence[Path], path: Path) -> Foreign:
+    """Files that name the same camera are joined."""
+    entries: dict[str, dict[str, Any]] = {}
+    sources: dict[str, list[Path]] = {}
+    for file in _with_poses(files, path):
+        with parsing(file, WHAT):
+            content = _content(file)
+            for entry in content.get("cameras", [content]):
+                name = str(entry.get("name") or unquote(re.sub(r"^(intr|extr)(insics?)?[_-]", "", file.stem)))
+                if "camera_matrix" in entries.setdefault(name, {}) and "camera_matrix" in entry:
+                    raise InputError(
+                        f"{path} has two lenses for camera {name}: {sources[name][-1]} and {file}.\n"
+                        "Give the folder of the lenses that fit your pictures. The poses beside it are found."
+                    )
+                entries[name] |= {"metres_per_unit": content.get("metres_per_unit")} | entry
+                sources.setdefault(name, []).append(file)
+    cameras = []
+    for name, entry in entries.items():
+        with parsing(sources[name][0], WHAT):
+            cameras.append(_camera(name, entry))
+    unit_m = next((entry["metres_per_unit"] for entry in entries.values()), None)
+    return Foreign(cameras, unit_m, may_be_left_handed=True)
+
+
+def write_opencv(cameras: Sequence[Camera], path: Path, unit_m: float) -> None:
+    """One file if the name has one of the endings, else the folders that WILDTRACK has."""
+    if path.suffix.lower() in ENDINGS:
+        entries = [{"name": c.name} | _lens_entry(c) | _pose_entry(c, unit_m) for c in cameras]
+        _write(entries[0] if len(entries) == 1 else {"cameras": entries}, path, unit_m)
+        return
+    for camera in cameras:
+        _write(_lens_entry(camera), path / "intrinsic" / f"intr_{file_name(camera.name)}.xml", unit_m)
+        if pose := _pose_entry(camera, unit_m):
+            _write(pose, path / "extrinsic" / f"extr_{file_name(camera.name)}.xml", unit_m)
+
+
+def _with_poses(files: Sequence[Path], path: Path) -> list[Path]:
+    """A folder of lenses alone is completed from the folder of poses beside it."""
+    if not path.is_dir() or not all(file.name.startswith("intr") for file in files):
+        return list(files)
+    wanted = {"extr" + file.stem.removeprefix("intr") for file in files}
+    return [*files, *(file for file in visible(path.resolve().parent, "extr*/extr*") if file.stem in wanted)]
+
+
+def _content(file: Path) -> dict[str, Any]:
+    storage = cv2.FileStorage()
+    try:
+        storage.open(read_text(file).lstrip().replace("\r\n", "\n"), cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+        return dict(_value(storage.root()))
+    except cv2.error as error:
+        raise ValueError("OpenCV cannot parse it") from error
+
+
+def _value(node: cv2.FileNode) -> Any:
+    if node.isMap() and {"rows", "cols", "dt", "data"} <= set(node.keys()):
+        return node.mat()
+    if node.isMap():
+        usual = {other: key for key, others in KEYS.items() for other in others}
+        return {usual.get(key.lower().replace("_", ""), key): _value(node.getNode(key)) for key in node.keys()}  # noqa: SIM118
+    if node.isSeq():
+        return [_value(node.at(index)) for index in range(node.size())]
+    return (
+        node.string()
+        if node.isString()
+        else None
+        if node.isNone()
+        else int(node.real())
+        if node.isInt()
+        else node.real()
+    )
+
+
+def _camera(name: str, entry: dict[str, Any]) -> Camera:
+    centre = np.reshape(entry["camera_matrix"], (3, 3))[:2, 2]
+    size = None
+    if "image_width" in entry:
+        size = int(entry["image_width"]), int(entry["image_height"])
+    elif np.abs(centre - centre.round()).max() < CENTRED_PX:
+        size = 2 * round(centre[0]), 2 * round(centre[1])
+    distortion = entry["distortion_coefficients"]
+    lens = opencv_lens(entry["camera_matrix"], distortion, size, bool(entry.get("fisheye_model")))
+    pose = pose_from_opencv(entry["rvec"], entry["tvec"]) if "rvec" in entry or "tvec" in entry else None
+    return Camera(name, size or UNKNOWN_SIZE, lens, pose)
+
+
+def _lens_entry(camera: Camera) -> dict[str, Any]:
+    assert camera.lens is not None
+    return {
+        "image_width": int(camera.image_size[0]),
+        "image_height": int(camera.image_size[1]),
+        "fisheye_model": int(camera.lens.model == "fisheye"),
+        "camera_matrix": camera_matrix(camera.lens),
+        "distortion_coefficients": np.array([camera.lens.distortion], float),
+    }
+
+
+def _pose_entry(camera: Camera, unit_m: float) -> dict[str, Any]:
+    if camera.world_from_camera is None:
+        return {}
+    rotation, translation = pose_to_opencv(camera.world_from_camera, unit_m)
+    return {"rvec": rotation.as_rotvec()[:, None], "tvec": translation[:, None]}
+
+
+def _write(content: dict[str, Any], path: Path, unit_m: float) -> None:
+    storage = cv2.FileStorage(path.suffix.lower(), cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
+
+    def put(key: str, value: Any) -> None:
+        if not isinstance(value, list | dict):
+            storage.write(key, value)
+            return
+        storage.startWriteStruct(key, cv2.FileNode_MAP if isinstance(value, dict) else cv2.FileNode_SEQ)
+        for inner in value.items() if isinstance(value, dict) else (("", each) for each in value):
+            put(*inner)
+        storage.endWriteStruct()
+
+    for key, value in ({"origin": SIGNATURE, "metres_per_unit": unit_m} | content).items():
+        put(key, value)
+    write_text(storage.releaseAndGetString(), path)

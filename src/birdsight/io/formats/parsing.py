@@ -1,0 +1,33 @@
+"""What the readers and writers of all formats share."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from birdsight.core import InputError
+
+UNSAFE_IN_FILE_NAMES = set('%/\\<>:"|?*')
+
+
+@contextmanager
+def parsing(path: Path, what: str) -> Iterator[None]:
+    """Within it, a file that is not as its format says gives an error that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, ValueError, TypeError, AttributeError, struct.error) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{path} is not {what} that birdsight can read: {cause}.") from error
+
+
+def visible(folder: Path, pattern: str) -> list[Path]:
+    """Without the hidden twins that macOS leaves in archives."""
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith(".") and path.is_file())
+
+
+def file_name(camera: str) -> str:
+    """A camera's name as a part of a file's. `urllib.parse.unquote` gives it back."""
+    return "".join(quote(c, safe="") if c in UNSAFE_IN_FILE_NAMES or not c.isprintable() else c for c in camera)

@@ -1,0 +1,85 @@
+"""A table of points whose true places are known."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from birdsight.core import Array, InputError
+from birdsight.io.files import existing_file
+from birdsight.io.formats import earth
+from birdsight.io.tables import Table, column_names, open_table
+
+METRES = (("x_m", "y_m"), ("x", "y"), ("easting", "northing"))
+DEGREES = (("longitude", "latitude"), ("lon", "lat"), ("lng", "lat"), ("long", "lat"), ("lon_deg", "lat_deg"))
+PIXELS = (("u_px", "v_px"), ("u", "v"), ("x_px", "y_px"), ("pixel_x", "pixel_y"), ("px", "py"))
+ON_MAP = (("map_x_m", "map_y_m"), ("map_x", "map_y"))
+NEEDS = (
+    "It needs x_m,y_m or latitude,longitude for each point's true place, and one of: camera (where that camera "
+    "stands), camera,u_px,v_px (a spot of the floor in its picture), or map_x_m,map_y_m (a place on the map)."
+)
+WIDEST_DEG = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Pins:
+    names: list[str]
+    true_m: Array  # (N, 2)
+    camera: Array  # (N,) "" for a place on the map
+    pixel: Array  # (N, 2) NaN for the camera's own place
+    map_m: Array  # (N, 2) NaN where a camera is named
+    time_s: Array  # (N,) when a camera that moves was there; NaN for its first pose
+    origin_deg: tuple[float, float] | None = None
+
+
+def read_pins(path: Path) -> Pins:
+    for pair in (*METRES, *DEGREES):
+        if _has_columns(path, pair):
+            with open_table(path, pair) as table:
+                return _pins(table)
+    raise InputError(f"{path} does not say where its points truly are. {NEEDS}")
+
+
+def _has_columns(path: Path, names: tuple[str, str]) -> bool:
+    existing_file(path)
+    try:
+        return set(names) <= set(column_names(path, names))
+    except InputError:
+        return False
+
+
+def _pins(table: Table) -> Pins:
+    metres, degrees, pixel, map_m = (_pair(table, names) for names in (METRES, DEGREES, PIXELS, ON_MAP))
+    blank = np.full(len(metres), "")
+    camera, given_names = (table.text(name) if name in table.names else blank for name in ("camera", "name"))
+    in_degrees = not np.isnan(degrees).all()
+    if in_degrees and not np.isnan(metres).all():
+        raise InputError(f"{table.path} gives true places both in metres and in degrees. Keep one pair of columns.")
+    if not (camera != "").any() and np.isnan(map_m).all():
+        raise InputError(f"{table.path} does not say which points of the map these are. {NEEDS}")
+    true = degrees if in_degrees else metres
+    table.refuse(np.isnan(true[:, 0]), "the true place is missing")
+    table.refuse((camera == "") == np.isnan(map_m[:, 0]), "give either a camera or a place on the map")
+    origin_deg = None
+    if in_degrees:
+        table.refuse((np.abs(true) > (180, 90)).any(axis=1), "this is no latitude and longitude in degrees")
+        far = (np.abs((true - true[0] + 180) % 360 - 180) > WIDEST_DEG).any(axis=1)
+        table.refuse(far, "this point is kilometres from the first")
+        origin_deg = float(true[0, 1]), float(true[0, 0])
+        true = earth.to_metres(true, origin_deg)
+    time_s = table.numbers(["time_s"])["time_s"] if "time_s" in table.names else np.full(len(true), np.nan)
+    names = [
+        str(name) or (f"camera {seer}" if seer and np.isnan(spot[0]) else f"point {number}")
+        for number, (name, seer, spot) in enumerate(zip(given_names, camera, pixel, strict=True), start=1)
+    ]
+    return Pins(names, true, camera, pixel, map_m, time_s, origin_deg)
+
+
+def _pair(table: Table, spellings: tuple[tuple[str, str], ...]) -> Array:
+    """(N, 2) the first of these pairs of columns that the table has, else NaN."""
+    for names in spellings:
+        if set(names) <= set(table.names):
+            pair = np.column_stack(list(table.numbers(names).values()))
+            table.refuse(np.isnan(pair).sum(axis=1) == 1, f"only one of {' and '.join(names)} is given")
+            return pair
+    return np.full((len(table.text(next(filter(None, table.names)))), 2), np.nan)

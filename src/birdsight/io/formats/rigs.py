@@ -1,0 +1,85 @@
+"""Which rig format a file or folder holds, and writing rigs in each."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from birdsight.core import Camera, InputError, Rig
+from birdsight.io.files import read_text
+from birdsight.io.formats import anipose, colmap, opencv, ros, tsai
+from birdsight.io.formats.parsing import visible
+from birdsight.io.formats.world import Foreign
+
+log = logging.getLogger(__name__)
+
+MARKS = {  # what only each format's files hold, in the order of testing
+    "tsai": r"<Geometry\b",
+    "kalibr": r"(?m)^cam0:",
+    "opencv": r"<opencv_storage|!!opencv-matrix",
+    "camera-info": r"(?m)^camera_matrix:",
+}
+COLMAP_FILES = [f"{name}{ending}" for name in ("cameras", "images", "points3D") for ending in (".bin", ".txt")]
+WRITERS: dict[str, Callable[[Sequence[Camera], Path, float], None]] = {
+    "opencv": opencv.write_opencv,
+    "colmap": colmap.write_colmap,
+    "anipose": anipose.write_anipose,
+    "camera-info": ros.write_camera_info,
+}
+NEEDS_POSES = ("colmap", "anipose")
+
+
+def read_foreign_rig(path: Path) -> Foreign | None:
+    """None if the path holds no other program's calibration."""
+    foreign = _read(path)
+    if foreign and not foreign.cameras:
+        raise InputError(f"{path} describes no camera.")
+    if foreign and (twice := [name for name, n in Counter(c.name for c in foreign.cameras).items() if n > 1]):
+        raise InputError(f"{path} has more than one camera named {twice[0]}.")
+    return foreign
+
+
+def write_foreign_rig(rig: Rig, path: Path, kind: str, unit_m: float) -> None:
+    """What the format cannot hold is left out, and logged."""
+    need = "pose" if kind in NEEDS_POSES else "lens"
+    cameras = [camera for camera in rig.cameras if (camera.placed if need == "pose" else camera.lens)]
+    if not cameras:
+        raise InputError(f"{kind} needs each camera's {need}, and no camera of this rig has one.")
+    WRITERS[kind](cameras, path, unit_m)
+    for camera in rig.cameras:
+        if camera not in cameras:
+            log.warning("Camera %s has no %s, so it is left out.", camera.name, need)
+        elif camera.moves and kind != "camera-info":
+            log.warning("Camera %s moves, and %s holds only its first pose.", camera.name, kind)
+    if offsets := [f"{c.name} {c.time_offset_s:+.3f} s" for c in cameras if c.time_offset_s]:
+        log.warning("%s holds no clocks. Add these to the cameras' timestamps: %s.", kind, ", ".join(offsets))
+
+
+def _read(path: Path) -> Foreign | None:
+    folders = [path, path / "0", path / "sparse", path / "sparse" / "0"] if path.is_dir() else []
+    models = [folder / name for folder in folders for name in COLMAP_FILES[:2] if (folder / name).is_file()]
+    if models or path.name in COLMAP_FILES:
+        return colmap.read_colmap(models[0] if models else path.with_stem("cameras"))
+    found: dict[str, list[Path]] = {}
+    for file in [*visible(path, "*"), *visible(path, "*/*")] if path.is_dir() else [path]:
+        if kind := _kind(file):
+            found.setdefault(kind, []).append(file)
+    if not found:
+        return None
+    (kind, files), *others = found.items()
+    if others or (kind in ("toml", "kalibr") and len(files) > 1):
+        first, second, *_ = [files[0], others[0][1][0]] if others else files
+        raise InputError(f"{path} holds more than one calibration, such as {first.name} and {second.name}. Give one.")
+    if kind == "opencv":
+        return opencv.read_opencv(files, path)
+    if kind in ("toml", "kalibr"):
+        return anipose.read_toml(files[0]) if kind == "toml" else ros.read_kalibr(files[0])
+    return tsai.read_tsai(files) if kind == "tsai" else ros.read_camera_info(files)
+
+
+def _kind(file: Path) -> str | None:
+    if file.suffix.lower() == ".toml":
+        return "toml"
+    text = read_text(file) if file.suffix.lower() in opencv.ENDINGS else ""
+    return next((kind for kind, mark in MARKS.items() if re.search(mark, text)), None)

@@ -1,0 +1,53 @@
+"""Which format of sightings a file or folder holds."""
+
+import json
+from collections import Counter
+from itertools import groupby
+from pathlib import Path
+
+from birdsight.core import InputError, Sightings
+from birdsight.io.files import existing_file, read_text
+from birdsight.io.formats.coco import read_coco
+from birdsight.io.formats.frames import Filming
+from birdsight.io.formats.mot import is_mot, read_mot
+from birdsight.io.formats.openpose import read_openpose
+from birdsight.io.formats.parsing import parsing, visible
+
+# The first that matches anything is taken, so a sequence's detections come before its truth.
+IN_A_FOLDER = ("det/det.txt", "*/det/det.txt", "gt/gt.txt", "*/gt/gt.txt", "*.txt", "*.json", "*/*.json")
+MARK_REACH_BYTES = 1 << 16
+
+
+def sightings_files(path: Path) -> list[Path]:
+    """The files of MOTChallenge, COCO or OpenPose at this path, if it has any."""
+    if not path.is_dir():
+        return [path] if _kind(existing_file(path)) else []
+    for pattern in IN_A_FOLDER:
+        if files := [file for file in visible(path, pattern) if _kind(file)]:
+            return files
+    return []
+
+
+def read_foreign_sightings(files: list[Path], filming: Filming) -> Sightings:
+    parts = []
+    for (kind, _), group in groupby(files, lambda file: (_kind(file), file.parent)):
+        if kind == "openpose":
+            parts.append(read_openpose(list(group), filming))
+            continue
+        for file in group:
+            with parsing(file, "a file of sightings"):
+                content = None if kind == "mot" else json.loads(read_text(file))
+            parts.append(read_mot(file, filming) if kind == "mot" else read_coco(content, file, filming))
+    if twice := [name for name, count in Counter(n for part in parts for n in part.cameras).items() if count > 1]:
+        raise InputError(f"More than one file is for camera {twice[0]}. Give each as NAME=INPUT.")
+    return Sightings.concatenate(parts)
+
+
+def _kind(file: Path) -> str | None:
+    if file.suffix.lower() != ".json":
+        return "mot" if file.suffix.lower() in (".txt", ".csv") and is_mot(file) else None
+    with file.open("rb") as opened:
+        head = opened.read(MARK_REACH_BYTES).replace(b"\0", b"")  # so that UTF-16 shows its words too
+    if b'"image_id"' in head or b'"images"' in head:
+        return "coco"
+    return "openpose" if b'"people"' in head and b'"birdsight' not in head else None

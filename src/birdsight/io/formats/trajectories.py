@@ -1,0 +1,85 @@
+"""Tracks out, for programs that count evenly spaced frames: MOTChallenge text and PedPy."""
+
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from birdsight.core import Array, InputError, Tracks
+from birdsight.core.tracks import UNIX_TIME_S
+from birdsight.io.files import SIGNATURE, write_text
+
+log = logging.getLogger(__name__)
+
+LONGEST_GAP_S = 1.0  # a person is not made up across a longer gap, unless the rows are usually further apart
+SNAP_FRAMES = 0.25  # a track's end this near a frame is at that frame
+MOST_ROWS = 50_000_000
+# Two such squares overlap by half at 1 m apart, so box metrics at their usual IoU match as the floor's do at 1 m.
+MOT_SQUARE_M = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    fps: float
+    zero_s: float  # the time of frame 0
+    frame: Array
+    id: Array
+    xy_m: Array
+
+
+def resampled(tracks: Tracks, fps: float | None) -> Frames:
+    """Rows that lie on a frame keep their place exactly. By default, the rate is the one on which most do."""
+    instants_s = np.unique(tracks.time_s)
+    own_fps = _own_rate(instants_s)
+    is_counted_from_zero = 0 <= instants_s[0] < UNIX_TIME_S
+    zero_s = 0.0 if is_counted_from_zero else float(math.floor(instants_s[0]))
+    if fps is None:
+        fps = own_fps
+        zero_s = round(instants_s[0] - math.floor((instants_s[0] - zero_s) * fps + 1e-3) / fps, 6) + 0.0
+    if not 0 < fps < math.inf or len(tracks) * fps / own_fps > MOST_ROWS:
+        raise InputError(f"--fps must be above 0 and give at most {MOST_ROWS:,} rows, not {fps:g}.")
+    tracks = tracks[np.lexsort((tracks.time_s, tracks.id))]
+    ends = (np.diff(tracks.id) != 0) | (np.diff(tracks.time_s) > max(LONGEST_GAP_S, 2.5 / own_fps) + 1e-6)
+    pieces = []
+    for rows in np.split(np.arange(len(tracks)), np.flatnonzero(ends) + 1):
+        at = (tracks.time_s[rows] - zero_s) * fps
+        snap = SNAP_FRAMES * min(1, fps / own_fps)
+        frames = np.arange(math.ceil(at[0] - snap), math.floor(at[-1] + snap) + 1)
+        xy_m = np.column_stack([np.interp(frames, at, axis) for axis in tracks.xy_m[rows].T])
+        pieces.append((frames, np.full(len(frames), tracks.id[rows[0]]), xy_m))
+    return Frames(fps, zero_s, *(np.concatenate(column) for column in zip(*pieces, strict=True)))
+
+
+def write_mot(frames: Frames, path: Path, world_columns: bool) -> None:
+    """TrackEval reads a row's world x as its class, so one file cannot have both a box and a place."""
+    log.warning("Frame 1 is at %.10g s, and there are %g frames a second.", frames.zero_s, frames.fps)
+    order = np.lexsort((frames.id, frames.frame))
+    first_id = int(frames.id.min() == 0)
+    if first_id:
+        log.warning("MOTChallenge counts ids from 1, so each is 1 more than in the tracks.")
+    xy_m = frames.xy_m[order] - (0 if world_columns else MOT_SQUARE_M / 2)
+    square = f"%.3f,%.3f,{MOT_SQUARE_M:g},{MOT_SQUARE_M:g},1,-1,-1,-1"
+    line = "%d,%d," + ("-1,-1,-1,-1,1,%.3f,%.3f,0" if world_columns else square) + "\n"
+    write_text(_lines(line, frames.frame[order] + 1, frames.id[order] + first_id, *xy_m.T), path)
+
+
+def write_pedpy(frames: Frames, path: Path) -> None:
+    heading = (
+        f"# {SIGNATURE}\n# frame 0 is at {frames.zero_s} s\n# framerate: {frames.fps} fps\n# id frame x/m y/m z/m\n"
+    )
+    write_text(heading + _lines("%d\t%d\t%.3f\t%.3f\t0\n", frames.id, frames.frame, *frames.xy_m.T), path)
+
+
+def _own_rate(instants_s: Array) -> float:
+    if len(instants_s) < 2:
+        return 1.0
+    steps_s = np.diff(instants_s)
+    shortest_s = np.percentile(steps_s, 10)
+    usual_s = steps_s[steps_s < 1.5 * shortest_s].mean()
+    return float(f"{np.round(steps_s / usual_s).sum() / steps_s.sum():.7g}")
+
+
+def _lines(line: str, *columns: Array) -> str:
+    return "".join([line % row for row in zip(*(column.tolist() for column in columns), strict=True)])

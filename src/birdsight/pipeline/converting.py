@@ -1,0 +1,135 @@
+"""Rigs, sightings and tracks to and from other programs' formats."""
+
+import filecmp
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from birdsight import io
+from birdsight.core import InputError, Rig, Tracks
+from birdsight.defaults import FORMATS
+from birdsight.io.formats import geojson, trajectories
+from birdsight.io.formats.rigs import COLMAP_FILES, read_foreign_rig, write_foreign_rig
+from birdsight.io.formats.sightings import sightings_files
+from birdsight.io.formats.world import UNKNOWN_SIZE, Foreign, settled, unit_length_m
+from birdsight.pipeline.finished import FinishedRun
+from birdsight.pipeline.inputs import is_table, named_paths, read_any_sightings
+from birdsight.pipeline.settings import Reading
+
+BY_ENDING = {".json": "birdsight", ".toml": "anipose", ".xml": "opencv", ".csv": "csv", ".parquet": "parquet"}
+BY_ENDING |= {".geojson": "geojson", ".mcap": "mcap"}
+ALIASES = {"rig": "birdsight", "json": "birdsight", "pose2sim": "anipose", "camera_info": "camera-info"}
+
+
+def convert(
+    source: io.PathLike,
+    target: io.PathLike,
+    to: str | None = None,
+    *,
+    units: str | float | None = None,
+    left_handed: bool | None = None,
+    size: tuple[int, int] | None = None,
+    names: Sequence[str] | None = None,
+    fps: float | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    rig: io.PathLike | None = None,
+) -> str:
+    """What `source` holds is recognised. `to` may be left out where the ending of `target` tells. Gives the format."""
+    reading, target, path = Reading(start, end, fps=fps, size=size), Path(target), named_paths(source)[0][1]
+    to = ALIASES.get(name := (to or BY_ENDING.get(target.suffix.lower(), "")).lower(), name)
+    if not any(to in formats for formats in FORMATS.values()):
+        choices = "; ".join(f"{what}: {', '.join(formats)}" for what, formats in FORMATS.items())
+        raise InputError(f"Name the format to write with --to. For {choices}.")
+    is_run = path.is_dir() and (path / "tracks.csv").exists()
+    foreign = None if is_run else read_foreign_rig(path)
+    what = _content(path, to, is_run, foreign)
+    if to == "birdsight" and what != "rigs":
+        to = "parquet" if target.suffix.lower() == ".parquet" else "csv"
+    if to not in FORMATS[what]:
+        raise InputError(f"{path} holds {what}, which convert to {', '.join(FORMATS[what])}, not to {to}.")
+    if (to == "parquet") != (target.suffix.lower() == ".parquet"):
+        raise InputError(f"{target}: a file's name ends in .parquet if it is Parquet, and only then.")
+    if to == "colmap" and any((target / name).exists() for name in (*COLMAP_FILES[::2], "frames.txt")):
+        raise InputError(f"{target} holds another COLMAP model. Name an empty folder.")
+    with _staged(target) as staged:
+        if what == "sightings":
+            io.write_sightings(read_any_sightings(*named_paths(source)[0], reading).between(*reading.span_s), staged)
+        elif what == "tracks":
+            finished, (start_s, end_s) = FinishedRun(path), reading.span_s
+            tracks = finished.tracks[(finished.tracks.time_s >= start_s) & (finished.tracks.time_s < end_s)]
+            if not len(tracks):
+                raise InputError(f"{path} has no tracks{' between --start and --end' if len(finished.tracks) else ''}.")
+            _write_tracks(tracks, io.read_rig(rig) if rig else finished.rig, staged, to, fps)
+        else:
+            unit_m = None if units is None else unit_length_m(units)
+            own = path / "rig.json" if path.is_dir() else path
+            found = Rig(tuple(settled(foreign, path, unit_m, left_handed, False))) if foreign else io.read_rig(own)
+            found = _renamed(_sized(found, size, path), names)
+            if to == "birdsight":
+                io.write_rig(found, staged)
+            else:
+                write_foreign_rig(found, staged, to, unit_m or 1.0)
+    return to
+
+
+def _content(path: Path, to: str, is_run: bool, foreign: Foreign | None) -> str:
+    if is_run:
+        return "rigs" if to in FORMATS["rigs"] else "tracks"
+    if foreign:
+        return "rigs"
+    if sightings_files(path):
+        return "sightings"
+    if is_table(path):
+        return "tracks" if io.holds_points(path) else "sightings"
+    if path.suffix.lower() == ".json" or (path / "rig.json").exists():
+        return "rigs"
+    raise InputError(f"{path} is no rig, sightings or tracks in a format that birdsight knows.")
+
+
+@contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    """Where to write a file or a folder that then becomes `target`, unless that would replace somebody else's file."""
+    if not target.is_dir() and not target.exists():
+        io.check_writable([target])
+    target = target.resolve()
+    with io.whole_files(target.parent) as staging:
+        yield staging / target.name
+        pairs = [(file, target.parent / file.relative_to(staging)) for file in staging.rglob("*") if file.is_file()]
+        io.check_writable(old for new, old in pairs if not (old.is_file() and filecmp.cmp(new, old, shallow=False)))
+        for _, old in pairs:
+            old.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _sized(rig: Rig, size: tuple[int, int] | None, path: Path) -> Rig:
+    if size is None and any(camera.image_size == UNKNOWN_SIZE for camera in rig.cameras):
+        raise InputError(f"{path} does not say how large its pictures are. Give --size, like 1920x1080.")
+    cameras = (replace(c, image_size=size) if size and c.image_size == UNKNOWN_SIZE else c for c in rig.cameras)
+    return replace(rig, cameras=tuple(cameras))
+
+
+def _renamed(rig: Rig, names: Sequence[str] | None) -> Rig:
+    if names is None:
+        return rig
+    if len(set(names)) != len(names) or len(names) != len(rig.cameras) or not all(names):
+        raise InputError(f"--names needs a different name for each of {', '.join(rig.names)}, in that order.")
+    new = dict(zip(rig.names, names, strict=True))
+    return replace(rig, cameras=tuple(replace(camera, name=new[camera.name]) for camera in rig.cameras), links=())
+
+
+def _write_tracks(tracks: Tracks, rig: Rig, path: Path, to: str, fps: float | None) -> None:
+    if to in ("csv", "parquet"):
+        io.write_tracks(tracks, path)
+    elif to == "geojson":
+        if rig.origin_deg is None:
+            raise InputError("GeoJSON is in latitude and longitude. Pin the run by those first: birdsight pin.")
+        geojson.write_tracks_geojson(tracks, rig.origin_deg, path)
+    elif to == "mcap":
+        from birdsight.io.formats.mcap import write_mcap  # slow to import
+
+        write_mcap(tracks, rig, path)
+    elif to == "pedpy":
+        trajectories.write_pedpy(trajectories.resampled(tracks, fps), path)
+    else:
+        trajectories.write_mot(trajectories.resampled(tracks, fps), path, world_columns=to == "mot-3d")

@@ -1,0 +1,105 @@
+"""Tying a finished run to known places."""
+
+import math
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from birdsight import io
+from birdsight.analytics.frames import Similarity, landmarks
+from birdsight.analytics.pins import PLACE_ERROR_M, Pinning, fit_pins, place_seen
+from birdsight.core import Array, InputError, Rig, Scale
+from birdsight.io.files import existing_file, is_own
+from birdsight.io.formats.geojson import Drawing, write_drawing
+from birdsight.io.formats.overlays import Overlay, read_plan, write_overlay
+from birdsight.io.formats.pins import Pins, read_pins
+from birdsight.io.tables import open_table
+from birdsight.pipeline.finished import FLOOR, PLAN, ZONES, FinishedRun
+from birdsight.viewer import report_html
+
+UNMOVED = ("sightings.parquet", "run.json")
+
+
+def pin(
+    run: io.PathLike,
+    points: io.PathLike,
+    *,
+    plan: io.PathLike | None = None,
+    plan_width: float | None = None,
+    out: io.PathLike | None = None,
+) -> Pinning:
+    """Moves a run into the frame of the points, in its own folder or in `out`. All of its files change, or none.
+
+    `plan` is a picture, `plan_width` metres wide, whose lower left corner is that frame's origin.
+    """
+    finished, pins = FinishedRun(run), read_pins(Path(points))
+    laid = _laid_plan(plan, plan_width, pins)
+    try:
+        pinning = fit_pins(pins.names, *_on_the_map(pins, finished.rig))
+    except InputError as error:
+        raise InputError(f"{points}: {error}") from error
+    move, source, folder = pinning.move, finished.folder, Path(out or finished.folder)
+    rig = replace(move.rig(finished.rig), scale=Scale(), origin_deg=pins.origin_deg)
+    tracks, marks = move.tracks(finished.tracks), landmarks(rig)
+    pictures = {FLOOR: _moved(finished.overlay(FLOOR), move), PLAN: laid or _moved(finished.overlay(PLAN), move)}
+    # Zones that the user wrote are left as they are: they are most likely in the new frame already.
+    drawn = finished.shapes() if is_own(source / ZONES) else {}
+    shapes = {name: shapely.transform(shape, move.points) for name, shape in drawn.items()}
+
+    with io.whole_files(folder) as staging:
+        io.write_tracks(tracks, staging / "tracks.csv")
+        io.write_text(report_html(rig, tracks, pictures[FLOOR], pictures[PLAN], shapes), staging / "report.html")
+        if rig.cameras:
+            io.write_rig(rig, staging / "rig.json")
+        if (source / "cameras.csv").exists():
+            with open_table(source / "cameras.csv", ["time_s"]) as table:
+                io.write_camera_paths(rig, np.unique(table.numbers(["time_s"])["time_s"]), staging / "cameras.csv")
+        if shapes:
+            write_drawing(Drawing(shapes, marks), staging / ZONES)
+        for name, overlay in pictures.items():
+            if overlay:
+                write_overlay(overlay, marks, staging / name)
+        for name in () if folder.samefile(source) else UNMOVED:
+            if (source / name).exists():
+                shutil.copyfile(source / name, staging / name)
+        io.check_writable(folder / file.name for file in staging.iterdir())
+    return pinning
+
+
+def _on_the_map(pins: Pins, rig: Rig) -> tuple[Array, Array, Array]:
+    """The points' places on the map and in truth, as x + iy, and the first's standard deviations."""
+    map_m, deviations_m = pins.map_m @ (1, 1j), np.full(len(pins.names), PLACE_ERROR_M)
+    for row in np.flatnonzero(pins.camera != ""):
+        name, pixel = str(pins.camera[row]), pins.pixel[row]
+        if name not in rig.names:
+            raise InputError(f"there is no camera {name}. The run's cameras are {', '.join(rig.names) or 'none'}.")
+        camera = rig[name]
+        if camera.moves and np.isnan(pins.time_s[row]):
+            raise InputError(f"camera {name} moves, so {pins.names[row]} needs a time_s.")
+        camera = replace(camera, world_from_camera=camera.pose_at(pins.time_s[row]))
+        if not camera.placed:
+            raise InputError(f"camera {name} is not placed, so it cannot pin the map.")
+        if (pixel < 0).any() or (pixel > camera.image_size).any():
+            width, height = camera.image_size
+            raise InputError(f"{pins.names[row]} lies outside the {width}×{height} picture of camera {name}.")
+        map_m[row], deviations_m[row] = place_seen(camera, None if np.isnan(pixel[0]) else pixel)
+        if np.isnan(map_m[row]):
+            raise InputError(f"{pins.names[row]} is above the horizon of camera {name}, so it is not on the floor.")
+    return map_m, pins.true_m @ (1, 1j), deviations_m
+
+
+def _laid_plan(plan: io.PathLike | None, width_m: float | None, pins: Pins) -> Overlay | None:
+    if plan is None and width_m is None:
+        return None
+    if plan is None or width_m is None or not 0 < width_m < math.inf:
+        raise InputError("--plan and --plan-width go together: the picture, and its width in metres.")
+    if pins.origin_deg:
+        raise InputError("With --plan, give the points in metres from the plan's lower left corner, not in degrees.")
+    return Overlay(read_plan(existing_file(plan), str(plan)), np.array([(0, 0), (width_m, 0)], float))
+
+
+def _moved(overlay: Overlay | None, move: Similarity) -> Overlay | None:
+    return overlay and replace(overlay, edge_m=move.points(overlay.edge_m))

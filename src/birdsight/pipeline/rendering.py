@@ -1,0 +1,49 @@
+"""A finished run as a video."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from birdsight import io
+from birdsight.core import Array, InputError
+from birdsight.defaults import DEFAULT_FILM_RATE_HZ
+from birdsight.pipeline.finished import PLAN, FinishedRun
+from birdsight.pipeline.progress import progress_bar
+from birdsight.pipeline.settings import Reading
+from birdsight.viewer.film import Film
+from birdsight.viewer.playback import Playback
+
+
+def render(
+    run: io.PathLike,
+    out: io.PathLike | None = None,
+    *,
+    videos: Iterable[io.PathLike] | None = None,
+    fps: float | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    rate: float = DEFAULT_FILM_RATE_HZ,
+    progress: bool = False,
+) -> Path:
+    """Writes an MP4 of the cameras beside the map, by default as map.mp4 in the run's folder."""
+    finished, (start_s, end_s) = FinishedRun(run), Reading(start, end, rate, fps).span_s
+    path = Path(out or finished.folder / "map.mp4")
+    if path.suffix.lower() != ".mp4":
+        raise InputError(f"{path} must be a file whose name ends in .mp4.")
+    io.check_writable([path])
+    rig, tracks, footage = finished.rig, finished.tracks, finished.footage(videos, fps)
+    if not len(tracks) or tracks.time_s[0] >= end_s or tracks.time_s[-1] < start_s:
+        raise InputError(f"{run} has no tracks{' between --start and --end' if len(tracks) else ''}.")
+    start_s, end_s = max(start_s, tracks.time_s[0]), min(end_s, tracks.time_s[-1] + 1 / rate)
+    count = max(1, math.ceil((end_s - start_s) * rate - 1e-6))
+    playbacks = [Playback(rig[name], each) for name, each in footage.items()]
+    film = Film(rig, tracks, playbacks, finished.overlay(PLAN) or finished.floor(footage), finished.shapes())
+    with progress_bar("Drawing", progress, count) as advance:
+
+        def frames() -> Iterator[tuple[float, Array]]:
+            for index in range(count):
+                advance(index)
+                yield index / rate, film.frame(start_s + index / rate)
+
+        io.write_video(path, frames())
+    return path

@@ -1,0 +1,135 @@
+"""The interactive map of a finished run: its page, its cameras' pictures, and saving what is drawn."""
+
+import base64
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Lock
+from typing import Annotated, Any
+
+import cv2
+import numpy as np
+from fastapi import Body, HTTPException
+from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic import Base64Bytes, FiniteFloat
+
+from birdsight import io
+from birdsight.analytics.frames import landmarks
+from birdsight.core import InputError
+from birdsight.io.documents import Document
+from birdsight.io.files import is_own
+from birdsight.io.formats.geojson import Drawing, parse_drawing, write_drawing
+from birdsight.io.formats.parsing import parsing
+from birdsight.pipeline.finished import FLOOR, PLAN, ZONES, FinishedRun
+from birdsight.pipeline.pinning import pin
+from birdsight.viewer import report_html
+from birdsight.viewer.floor import shrunk
+from birdsight.viewer.marks import Marker
+from birdsight.viewer.playback import Playback
+from birdsight.viewer.report import map_bounds_m, shape_figures
+from birdsight.viewer.serving import guarded_app, serving
+
+LONGEST_SIDE_PX = 960
+JPEG_QUALITY = (cv2.IMWRITE_JPEG_QUALITY, 80)
+
+
+class PlanPins(Document):
+    points: str  # the table that `pin` takes
+    plan: Base64Bytes
+    plan_width: float
+
+
+def view(
+    run: io.PathLike, *, videos: Iterable[io.PathLike] | None = None, fps: float | None = None, port: int = 0
+) -> AbstractContextManager[str]:
+    """Serves the map on loopback for as long as the `with` block lasts, and gives its address."""
+    site, app = _Site(Path(run), videos, fps), guarded_app()
+    app.get("/")(site.page)
+    app.get("/videos/{index}")(site.picture)
+    app.get("/videos/{index}/floor")(site.floor_at)
+    app.put("/zones")(site.save_zones)
+    app.post("/pin")(site.pin_plan)
+    return serving(app, port)
+
+
+class _Site:
+    def __init__(self, path: Path, videos: Iterable[io.PathLike] | None, fps: float | None) -> None:
+        self._path, self._changing = path, Lock()
+        self._footage = FinishedRun(path).footage(videos, fps)
+        self._stamp: list[int] | None = None
+        self._refresh()
+        self._run.shapes()  # so that a fault in them shows in the terminal
+
+    def page(self) -> HTMLResponse:
+        with self._changing:
+            self._refresh()
+            run = self._run
+            overlays = self._floor, run.overlay(PLAN)
+            return HTMLResponse(report_html(run.rig, run.tracks, *overlays, run.shapes(), list(self._footage)))
+
+    def picture(self, index: int, time_s: FiniteFloat) -> JSONResponse:
+        playback = self._playback(index)
+        if (frame := playback.at(time_s)) is None:
+            return JSONResponse(None)
+        jpeg = cv2.imencode(".jpg", cv2.cvtColor(shrunk(frame[1], LONGEST_SIDE_PX), cv2.COLOR_RGB2BGR), JPEG_QUALITY)[1]
+        marks, drawn = self._marker.marks(playback.camera, frame[0]), None
+        if marks:
+            people = zip(
+                marks.person.tolist(), marks.rings.round(1).tolist(), marks.heads.round(1).tolist(), strict=True
+            )
+            drawn = {"grid": [line.round(1).tolist() for line in marks.grid], "people": list(people)}
+        return JSONResponse({"time_s": frame[0], "jpeg": base64.b64encode(jpeg.tobytes()).decode(), "marks": drawn})
+
+    def floor_at(self, index: int, time_s: FiniteFloat, u: FiniteFloat, v: FiniteFloat) -> list[float]:
+        camera = self._playback(index).camera
+        camera = replace(camera, world_from_camera=camera.pose_at(time_s))
+        if not camera.placed or np.isnan(place_m := camera.lift(np.array([u, v]))).any():
+            raise InputError(f"That spot of {camera.name} is not on the map's floor.")
+        return list(place_m.tolist())
+
+    def save_zones(self, content: Annotated[dict[str, Any], Body()]) -> list[dict[str, Any]]:
+        with self._changing:
+            self._refresh()
+            run = self._run
+            with parsing(Path("The drawing"), "GeoJSON"):
+                shapes = run.placed(parse_drawing(content, run.rig.origin_deg), "The drawing")
+            if (run.folder / ZONES).exists() and not is_own(run.folder / ZONES):
+                raise InputError(f"Not saved: the run's {ZONES} is yours, not birdsight's. Download this one instead.")
+            write_drawing(Drawing(shapes, landmarks(run.rig)), run.folder / ZONES)
+            if is_own(run.folder / "report.html"):
+                report = report_html(run.rig, run.tracks, run.overlay(FLOOR), run.overlay(PLAN), shapes)
+                io.write_text(report, run.folder / "report.html")
+            return shape_figures(run.tracks, shapes)
+
+    def pin_plan(self, pins: PlanPins) -> dict[str, float]:
+        with self._changing, TemporaryDirectory() as name:
+            if self._files_stamp() != self._stamp:
+                raise InputError("The run has changed since this page was opened. Reload it.")
+            points, plan = Path(name, "Not pinned"), Path(name, "The plan")
+            points.write_text(pins.points, "utf-8")
+            plan.write_bytes(pins.plan)
+            try:
+                pinning = pin(self._path, points, plan=plan, plan_width=pins.plan_width)
+            except InputError as error:
+                raise InputError(str(error).replace(str(Path(name, "_"))[:-1], "")) from error
+            return {"error_m": pinning.error_m, "scale": pinning.scale}
+
+    def _playback(self, index: int) -> Playback:
+        if not 0 <= index < len(self._playbacks):
+            raise HTTPException(404)
+        return self._playbacks[index]
+
+    def _refresh(self) -> None:
+        """Reads the run again if it has been pinned or made anew."""
+        if (stamp := self._files_stamp()) != self._stamp:
+            run = FinishedRun(self._path)
+            self._footage = {name: each for name, each in self._footage.items() if name in run.rig.names}
+            self._marker, self._floor = Marker(run.tracks, map_bounds_m(run.rig, run.tracks)), run.floor(self._footage)
+            self._playbacks = [Playback(run.rig[name], each) for name, each in self._footage.items()]
+            self._run, self._stamp = run, stamp
+
+    def _files_stamp(self) -> list[int]:
+        files = [self._path / "rig.json", self._path / "tracks.csv"] if self._path.is_dir() else [self._path]
+        return [file.stat().st_mtime_ns for file in files if file.exists()]

@@ -1,0 +1,106 @@
+"""The floor seen from above, stitched from the cameras' backgrounds with the people left out."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import cv2
+import numpy as np
+
+from birdsight.core import Array, Camera, Rig, Sightings, Tracks
+from birdsight.io.formats.overlays import Overlay
+
+MOST_STILLS = 24
+STILL_PX = 640
+# A detector misses somebody now and then, so the boxes of nearby frames hide a still's people too.
+NEARBY_S, BOX_GROWTH = 0.5, 0.12
+# A pixel is kept if enough stills show it clear for their median to drop a person whom nobody boxed.
+LEAST_CLEAR, LEAST_CLEAR_SHARE = 3, 0.25
+FLOOR_PX, FINEST_M = 1024, 0.015
+COARSE = 8  # the floor is projected at every so many pixels
+BEYOND_PATHS_M = 1.0  # further from where people walk, the pictures may show walls and not floor
+BETWEEN_PATHS_M = 2.0
+
+
+class Stills:
+    """Keeps a few small pictures from all over a recording, however long it turns out to be."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[float, Array]] = []
+
+    def passing(self, frames: Iterable[tuple[float, Array]]) -> Iterator[tuple[float, Array]]:
+        stride = 1
+        for index, (time_s, picture) in enumerate(frames):
+            if index % stride == 0:
+                self.keep(time_s, picture)
+            if len(self._kept) > MOST_STILLS:
+                self._kept, stride = self._kept[::2], 2 * stride
+            yield time_s, picture
+
+    def keep(self, time_s: float, picture: Array) -> None:
+        self._kept.append((time_s, shrunk(picture, STILL_PX)))
+
+    def background(self, seen: Sightings) -> Array | None:
+        """(H, W, 4) the scene without its people, from one camera's sightings. What they always hide is clear."""
+        if len(self._kept) < LEAST_CLEAR:
+            return None
+        pictures = np.array([picture for _, picture in self._kept])
+        clear = np.ones(pictures.shape[:3], bool)
+        boxes, box_s = seen.boxes * pictures.shape[2] / seen.image_sizes[seen.frame_camera[0], 0], seen.time_s
+        growth = BOX_GROWTH * (boxes[:, 2:] - boxes[:, :2]).mean(axis=1, keepdims=True) + 1
+        boxes = (boxes + growth * (-1, -1, 1, 1)).clip(0).astype(int)
+        for mask, picture, (time_s, _) in zip(clear, pictures, self._kept, strict=True):
+            for x1, y1, x2, y2 in boxes[np.abs(box_s - time_s) <= NEARBY_S]:
+                mask[y1:y2, x1:x2], picture[y1:y2, x1:x2] = False, 255
+        count = clear.sum(axis=0)
+        pictures.sort(axis=0, kind="stable")  # what is hidden goes last
+        median = np.take_along_axis(pictures, (count // 2)[None, ..., None], axis=0)[0]
+        kept = (count >= max(LEAST_CLEAR, LEAST_CLEAR_SHARE * len(pictures)))[..., None]
+        return np.asarray(np.dstack([median, np.full_like(count, 255)]) * kept, np.uint8)
+
+
+def shrunk(picture: Array, longest_px: int) -> Array:
+    factor = min(longest_px / max(picture.shape[:2]), 1)
+    return cv2.resize(picture, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
+
+
+def stitch_floor(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | None]) -> Overlay | None:
+    """Each spot comes mostly from the camera that sees it in most detail. Cameras that move have no background."""
+    seen = [(c, back) for c in rig.placed if not c.moves and (back := backgrounds.get(c.name)) is not None]
+    if not seen or not len(tracks):
+        return None
+    low_m, high_m = np.percentile(tracks.xy_m, [0.5, 99.5], axis=0) + np.array([[-2], [2]]) * BEYOND_PATHS_M
+    cell_m = COARSE * max(FINEST_M, (high_m - low_m).max() / FLOOR_PX)
+    columns, rows = np.ceil((high_m - low_m) / cell_m).astype(int)
+    x_m, y_m = np.meshgrid(*(low_m[axis] + (np.arange(n) + 0.5) * cell_m for axis, n in enumerate((columns, rows))))
+    floor_m, size = np.dstack([x_m, y_m, np.zeros_like(x_m)]), (columns * COARSE, rows * COARSE)
+    colour, weight = np.zeros((*size[::-1], 3), np.float32), np.zeros(size[::-1], np.float32)
+    for camera, background in seen:
+        laid, worth = _laid(camera, background, floor_m, size)
+        colour += laid * worth[..., None]
+        weight += worth
+    shown = cv2.blur((weight > 0).astype(np.float32), (5, 5)) * (weight > 0)
+    alpha = shown * cv2.resize(_walked(tracks, low_m, cell_m, (rows, columns)), size)
+    picture = np.dstack([colour / np.maximum(weight, 1e-30)[..., None] * (alpha > 0)[..., None], 255 * alpha])
+    return Overlay(picture.round().astype(np.uint8)[::-1], np.array([low_m, low_m + np.array([columns * cell_m, 0])]))
+
+
+def _laid(camera: Camera, background: Array, floor_m: Array, size: tuple[int, int]) -> tuple[Array, Array]:
+    """A background seen from above, and what each of its pixels is worth."""
+    pixels = camera.project(floor_m) * background.shape[1] / camera.image_size[0] - 0.5
+    (u_y, v_y), (u_x, v_x) = (np.moveaxis(slope, -1, 0) for slope in np.gradient(pixels, axis=(0, 1)))
+    detail = np.nan_to_num(np.abs(u_x * v_y - u_y * v_x)).clip(max=1e4).astype(np.float32)
+    where = cv2.resize(np.nan_to_num(pixels, nan=-1e6).clip(-1e6, 1e6).astype(np.float32), size)
+    inward_px = cv2.distanceTransform(np.pad(background[..., 3], 1), cv2.DIST_L2, 3)[1:-1, 1:-1]
+    feather = np.clip((inward_px - 1.5) / (0.04 * background.shape[1]), 0, 1)
+    laid, edge = (cv2.remap(each, where[..., 0], where[..., 1], cv2.INTER_LINEAR) for each in (background, feather))
+    return laid[..., :3], edge * cv2.resize(detail, size) ** 2
+
+
+def _walked(tracks: Tracks, low_m: Array, cell_m: float, shape: tuple[int, int]) -> Array:
+    """1 near and between the paths, fading to 0 away from them."""
+    reach = round(BETWEEN_PATHS_M / cell_m) + 1
+    cells = ((tracks.xy_m - low_m) // cell_m).astype(int)[:, ::-1]
+    untrodden = np.ones(shape, np.uint8)
+    untrodden[*cells[((cells >= 0) & (cells < shape)).all(axis=1)].T] = 0
+    far = cv2.distanceTransform(np.pad(untrodden, reach, constant_values=1), cv2.DIST_L2, 5) * cell_m > BETWEEN_PATHS_M
+    depth_m = cv2.distanceTransform((~far).astype(np.uint8), cv2.DIST_L2, 5)[reach:-reach, reach:-reach] * cell_m
+    return np.asarray(np.clip(2 * (depth_m - BETWEEN_PATHS_M + BEYOND_PATHS_M) / BEYOND_PATHS_M, 0, 1), np.float32)

@@ -1,0 +1,95 @@
+// The tabs, the layer switches, the hint over the map, and the keys.
+
+const ZOOM_STEP = 1.5;
+const PAN_PX = 60;
+const FINE_PAN_PX = 5;
+
+function showTab(name) {
+  for (const tab of byId("tabs").children) {
+    const chosen = tab.dataset.tab === name;
+    filled(tab, { "aria-selected": chosen, tabindex: chosen ? 0 : -1 }, []);
+    byId(`${tab.dataset.tab}-tab`).hidden = !chosen;
+  }
+}
+
+function bindTabs() {
+  const tabs = [...byId("tabs").children];
+  tabs.forEach((tab, index) => {
+    tab.addEventListener("click", () => showTab(tab.dataset.tab));
+    tab.addEventListener("keydown", ({ key }) => {
+      const next = tabs.at((index + ({ ArrowLeft: -1, ArrowRight: 1 }[key] ?? 0)) % tabs.length);
+      next.focus();
+      showTab(next.dataset.tab);
+    });
+  });
+  byId("alarm").addEventListener("click", () => showTab("cameras"));
+}
+
+// Gives the layers' states, which the switches keep up to date. Heat and coverage would hide each other.
+function bindLayers(onChange) {
+  const boxes = [...byId("layers").querySelectorAll("input")];
+  const layers = Object.fromEntries(boxes.map((box) => [box.name, box.checked]));
+  byId("layers").addEventListener("change", ({ target }) => {
+    const rival = { heat: "coverage", coverage: "heat" }[target.name];
+    for (const box of boxes) layers[box.name] = box.checked &&= box.name !== rival;
+    onChange();
+  });
+  addEventListener("pointerdown", ({ target }) => (byId("layers").open &&= byId("layers").contains(target)));
+  return layers;
+}
+
+function offerLayers(present) {
+  for (const [name, there] of Object.entries(present)) byId("layers").querySelector(`[name=${name}]`).parentNode.hidden = !there;
+}
+
+// A hint is its text, and then the words and actions of its buttons.
+function showHint(hint) {
+  const [text, ...buttons] = (hint ?? []).filter(Boolean);
+  const content = JSON.stringify([text, buttons.map(([word]) => word)]);
+  if (content === byId("hint").dataset.content) return;
+  byId("hint").dataset.content = content;
+  byId("hint").hidden = !hint;
+  document.body.classList.toggle("pointing", Boolean(hint));
+  const pressed = buttons.map(([word, action]) => Object.assign(html("button", {}, word), { onclick: action }));
+  byId("hint").replaceChildren(html("span", {}, text), ...pressed);
+}
+
+// `viewports` are by their canvas's id. Keys for moving go to the one with the focus, or else to the map.
+function bindKeys(timeline, viewports, actions) {
+  const step = (seconds) => () => timeline.seek(timeline.time_s + seconds);
+  const zoom = (factor) => (viewport) => viewport.zoom(factor);
+  const pan = (right, down) => (viewport, { shiftKey }) => {
+    viewport.pan(...[right, down].map((way) => way * (shiftKey ? FINE_PAN_PX : PAN_PX)));
+    viewport.aim();
+  };
+  const anywhere = {
+    " ": () => timeline.play(!timeline.playing),
+    ",": step(-1),
+    ".": step(1),
+    "+": zoom(ZOOM_STEP),
+    "=": zoom(ZOOM_STEP),
+    "-": zoom(1 / ZOOM_STEP),
+    0: (viewport) => viewport.fit(),
+    ...actions,
+  };
+  const onCanvas = {
+    ArrowLeft: pan(1, 0),
+    ArrowRight: pan(-1, 0),
+    ArrowUp: pan(0, 1),
+    ArrowDown: pan(0, -1),
+    Enter: (viewport) => viewport.onClick(viewport.centre),
+  };
+  const onSlider = { ArrowLeft: step(-1), ArrowRight: step(1), ArrowDown: step(-1), ArrowUp: step(1) };
+  document.addEventListener("keydown", (event) => {
+    const { target, key } = event;
+    const typing = target.matches("select, input:not([type])");
+    const taken = typing || (key === " " && target.matches("button, summary, [type=checkbox]"));
+    const action = (target.id in viewports ? onCanvas : target.id === "time" ? onSlider : {})[key] ?? anywhere[key];
+    if (!action || taken || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    action(viewports[target.id] ?? viewports.map, event);
+  });
+  for (const [id, key] of [["zoom-in", "+"], ["zoom-out", "-"], ["fit", 0]]) {
+    byId(id).addEventListener("click", () => anywhere[key](viewports.map));
+  }
+}

@@ -1,0 +1,90 @@
+// Two layers that the page works out itself: where time is spent, and how many cameras see each place.
+
+const MOST_CELLS = 400; // along a layer's longer side
+const FINEST_CELL_M = 0.08;
+const HEAT_BLUR_M = 0.25;
+const HEAT_TOP = 0.995; // the colours end at this quantile, so that one busy spot does not dim the rest
+const HEAT_COLOURS = [[255, 214, 102, 0], [255, 196, 70, 150], [245, 130, 40, 205], [214, 50, 50, 225], [140, 15, 70, 240]];
+const COVERAGE_COLOURS = [[0, 0, 0, 0], [222, 84, 66, 120], [232, 184, 56, 130], [70, 176, 140, 135], [44, 110, 205, 145]];
+
+const cssColour = ([red, green, blue, alpha]) => `rgb(${red} ${green} ${blue} / ${alpha / 255})`;
+
+class Cells {
+  constructor([low, high], finest_m) {
+    const margin_m = 0.15 * Math.max(high[0] - low[0], high[1] - low[1]);
+    const sides_m = [0, 1].map((axis) => high[axis] - low[axis] + 2 * margin_m);
+    this.cell_m = Math.max(finest_m, Math.max(...sides_m) / MOST_CELLS);
+    [this.width, this.height] = sides_m.map((side) => Math.ceil(side / this.cell_m));
+    [this.left, this.top] = [low[0] - margin_m, high[1] + margin_m];
+    this.context = new OffscreenCanvas(this.width, this.height).getContext("2d", { willReadFrequently: true });
+  }
+
+  at([x, y]) {
+    return [(x - this.left) / this.cell_m, (this.top - y) / this.cell_m];
+  }
+
+  picture(colourOf) {
+    const pixels = this.context.createImageData(this.width, this.height);
+    for (let cell = 0; cell < this.width * this.height; cell++) pixels.data.set(colourOf(cell), 4 * cell);
+    this.context.putImageData(pixels, 0, 0);
+    const bottom = this.top - this.height * this.cell_m;
+    return { image: this.context.canvas, edge_m: [[this.left, bottom], [this.left + this.width * this.cell_m, bottom]] };
+  }
+}
+
+function blurred(values, stride, sigma) {
+  const reach = Math.ceil(2.5 * sigma);
+  const weights = Array.from({ length: 2 * reach + 1 }, (_, index) => Math.exp(-0.5 * ((index - reach) / sigma) ** 2));
+  const total = weights.reduce((a, b) => a + b);
+  const spread = new Float32Array(values.length);
+  values.forEach((value, cell) => {
+    if (value) weights.forEach((weight, index) => (spread[cell + (index - reach) * stride] += (value * weight) / total));
+  });
+  return spread;
+}
+
+function heatLayer(tracks, bounds_m) {
+  const cells = new Cells(bounds_m, FINEST_CELL_M);
+  const sigma = Math.max(HEAT_BLUR_M / cells.cell_m, 1);
+  const seconds = new Float32Array(cells.width * cells.height);
+  for (const { first, last } of tracks.pieces) {
+    for (let row = first; row < last; row++) {
+      const [x, y] = cells.at(tracks.place(row));
+      const inside = x > 2.5 * sigma + 1 && x < cells.width - 2.5 * sigma - 1;
+      if (inside) seconds[Math.floor(y) * cells.width + Math.floor(x)] += tracks.time(row + 1) - tracks.time(row);
+    }
+  }
+  const heat = blurred(blurred(seconds, 1, sigma), cells.width, sigma);
+  const warm = heat.filter((value) => value > 0).sort();
+  const top = warm[Math.floor(HEAT_TOP * warm.length)] ?? 1;
+  const shades = Array.from({ length: 256 }, (_, shade) => {
+    const position = (shade / 256) * (HEAT_COLOURS.length - 1);
+    const [from, to] = HEAT_COLOURS.slice(Math.floor(position));
+    return from.map((value, channel) => value + (position % 1) * (to[channel] - value));
+  });
+  const ramp = html("span", { class: "ramp" });
+  ramp.style.background = `linear-gradient(90deg, ${HEAT_COLOURS.map(cssColour)})`;
+  const key = ["Time spent", "0", ramp, `${Number((top / cells.cell_m ** 2).toPrecision(2)).toLocaleString("en")} s per m²`];
+  return { ...cells.picture((cell) => shades[Math.min(255, Math.floor((256 * heat[cell]) / top))]), key };
+}
+
+function coverageLayer(stays, bounds_m) {
+  const cells = new Cells(bounds_m, 0);
+  const { context, width, height } = cells;
+  Object.assign(context, { globalCompositeOperation: "lighter", fillStyle: "rgb(32 0 0)" });
+  context.fillRect(0, 0, width, height);
+  for (const { floor_m } of stays) {
+    context.beginPath();
+    for (const place of floor_m) context.lineTo(...cells.at(place));
+    context.fill();
+  }
+  const { data } = context.getImageData(0, 0, width, height);
+  const most = COVERAGE_COLOURS.length - 1;
+  const swatches = COVERAGE_COLOURS.slice(1, stays.length + 1).map((colour, index) => {
+    const swatch = html("span", { class: "swatch" }, index + 1 < most ? `${index + 1}` : `${most}+`);
+    swatch.style.background = cssColour(colour);
+    return swatch;
+  });
+  const picture = cells.picture((cell) => COVERAGE_COLOURS[Math.min(most, Math.round(data[4 * cell] / 32) - 1)]);
+  return { ...picture, key: ["Cameras that see the floor", ...swatches] };
+}
