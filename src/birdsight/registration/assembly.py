@@ -1,5 +1,6 @@
 """Puts what was found into a Rig: in the map's frame and metres, on the reference camera's clock, with verdicts."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from birdsight.registration.estimate import Estimate
 from birdsight.registration.lens_choice import standard_lens
 from birdsight.registration.scale import KnownLength, rescaling
 from birdsight.registration.settling import Settled
+from birdsight.registration.turning import degrees_between
 from birdsight.registration.verdicts import Refusal
 
 ALONE_DEPTH_ERROR = 0.5  # one view tells its focal length, and so all distances ahead of it, only from people's pace
@@ -136,10 +138,7 @@ def _with_moves(camera: Camera, main: Estimate, findings: Findings, turn: comple
 
 
 def _same_pose(first: Array, second: Array) -> bool:
-    cosine = (np.trace(first[:3, :3].T @ second[:3, :3]) - 1) / 2
-    return bool(
-        cosine > np.cos(np.radians(SAME_POSE_DEG)) and np.linalg.norm(first[:3, 3] - second[:3, 3]) < SAME_POSE_M
-    )
+    return degrees_between(first, second) < SAME_POSE_DEG and math.dist(first[:3, 3], second[:3, 3]) < SAME_POSE_M
 
 
 def _kept_verdict(camera: Camera) -> Verdict:

@@ -21,6 +21,7 @@ from birdsight.registration.settling import MOST_KNOCKS, Settled, settle
 from birdsight.registration.single_view import finds_floor, single_view_fits
 from birdsight.registration.trails import Trails
 from birdsight.registration.trial import same_answer
+from birdsight.registration.turning import gain_from_turning
 from birdsight.registration.verdicts import Refusal
 
 MOST_CAMERAS = 200
@@ -137,9 +138,10 @@ def _with_given_restored(
         *others, new, old = shared_plans(
             [*(each for each in estimates.values() if each is not found), found, restored], BOXES
         )
-        if Agreement.of(old, others).share > Agreement.of(new, others).share - BETTER_SHARE and len(new):
-            if same_answer(found, restored, complex(new.place.mean())):
-                estimates[name] = restored
+        as_good = Agreement.of(old, others).share > Agreement.of(new, others).share - BETTER_SHARE
+        alike = len(new) > 0 and same_answer(found, restored, complex(new.place.mean()))
+        if as_good and alike and not gain_from_turning(restored, [plan.estimate for plan in others]):
+            estimates[name] = restored
     return shared_plans(list(estimates.values()), BOXES) if doubted else group
 
 
@@ -173,8 +175,7 @@ def _placed_pieces(settled: Settled) -> list[Estimate]:
         if len(grown) == len(group):
             continue
         plans = shared_plans([plan.estimate for plan in grown[::-1]], BOXES)
-        found = agreements(plans)[:1]
-        if knock := worst_knock(plans[:1], found):
+        if knock := worst_knock(plans, agreements(plans)[:1]):
             kept, more = knock.pieces([plan.estimate for plan in plans[1:]])
             placed, pieces = [*placed, kept], pieces + more
         else:

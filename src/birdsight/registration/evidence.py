@@ -13,10 +13,8 @@ from birdsight.registration.plan import Plan
 BLUR_M = 0.08
 SHARES = np.linspace(0, 0.9, 19)
 SHUFFLES = (0.31, 0.62)
-JOINTS_AGREE_M, JOINTS_FRESH_S = (
-    0.045,
-    1.0,
-)  # rays to one joint pass closer than this; postures change in about a second
+JOINTS_AGREE_M = 0.045  # rays to one joint pass closer than this
+JOINTS_FRESH_S = 1.0  # postures change in about this long
 FEWEST_JOINTS = 6
 
 ENOUGH_EVIDENCE = 18.0  # nats. A search over turns, shifts, stretches and clocks finds about 12 in anything
@@ -82,8 +80,12 @@ class Agreement:
         return float(self.weight[rows] @ self.seen[rows])
 
     @cached_property
+    def overall(self) -> tuple[float, float]:
+        return self.among(np.ones_like(self.walking))
+
+    @property
     def share(self) -> float:
-        return self.among(np.ones_like(self.walking))[0]
+        return self.overall[0]
 
     @cached_property
     def walking_share(self) -> float:
@@ -96,6 +98,11 @@ class Agreement:
             self.walking, self.held_out, self.held_out / max(self.held_out.mean(), 0.3) if len(self.seen) else 0
         )
         return best_share(self.seen, self.ratio, weight)[1] + float(self.posture @ self.held_out)
+
+    @property
+    def usual_turn_deg(self) -> float:
+        turns_deg = self.turn_deg[np.isfinite(self.turn_deg)]
+        return float(np.median(turns_deg)) if len(turns_deg) else 0.0
 
     @property
     def convincing(self) -> bool:

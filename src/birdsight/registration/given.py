@@ -15,6 +15,7 @@ from birdsight.registration.pairing import BOXES
 from birdsight.registration.plan import Plan
 from birdsight.registration.refinement import shared_plans
 from birdsight.registration.trails import Trails
+from birdsight.registration.turning import SLIGHTEST_DEG, gain_from_turning
 
 UNITS = {"feet": 3.281, "decimetres": 10.0, "inches": 39.37, "centimetres": 100.0, "millimetres": 1000.0}
 WRONG_UNIT = 2.2  # people who come out this many times too tall or too short
@@ -44,8 +45,8 @@ def stature_scale(cameras: Sequence[Camera], trails: Mapping[str, Trails]) -> fl
         unit = min(UNITS, key=lambda name: abs(np.log(UNITS[name] / ratio)))
         seems = f"seems to be in {unit}" if abs(np.log(UNITS[unit] / ratio)) < 0.45 else "is not in metres"
         raise InputError(
-            f"The given rig {seems}: its cameras are {np.median(heights):.4g} above the floor, which makes people about "
-            f"{ratio * ASSUMED_STATURE_M:.3g} tall. Give its positions in metres."
+            f"The given rig {seems}: its cameras are {np.median(heights):.4g} above the floor, "
+            f"which makes people about {ratio * ASSUMED_STATURE_M:.3g} tall. Give its positions in metres."
         )
     return float(np.clip(ratio, *SLIGHTLY_OFF))
 
@@ -87,9 +88,12 @@ def sort_out(given: Sequence[Estimate]) -> tuple[list[Plan], dict[str, Agreement
         bad = bad or [
             k for k in range(1, len(plans)) if chances[k] <= ENOUGH_CHANCES and plans[k].estimate.trails.walks
         ]
-        if not bad:
+        if bad:
+            worst = min(bad, key=lambda k: (found[k].walking_share, -_misfit(plans[k])))
+        elif (gains := _gains_from_turning(plans, found)).any():
+            worst = int(gains.argmax())
+        else:
             return plans, doubted
-        worst = min(bad, key=lambda k: (found[k].walking_share, -_misfit(plans[k])))
         doubted[plans.pop(worst).estimate.name] = found[worst]
 
 
@@ -109,6 +113,17 @@ def refuse_mirrored(given: Mapping[str, Estimate], found: Sequence[Estimate]) ->
             "The given rig is a mirror image of where the cameras stand: its world is left-handed. "
             "Negate y in every camera's position and direction."
         )
+
+
+def _gains_from_turning(plans: Sequence[Plan], found: Sequence[Agreement]) -> Array:
+    """(C,) for the cameras whose matches lie to one side."""
+    gains = np.zeros(len(plans))
+    for index, each in enumerate(found):
+        if abs(each.usual_turn_deg) > SLIGHTEST_DEG / 2:
+            gains[index] = gain_from_turning(
+                plans[index].estimate, [plans[k].estimate for k in np.unique(each.neighbour)]
+            )
+    return gains
 
 
 def _misfit(plan: Plan) -> float:

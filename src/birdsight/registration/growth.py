@@ -82,7 +82,7 @@ class Growth:
             if (partner, effort) in candidate.tried:
                 continue
             untried = [other for own, other in pairs if own == name and (other, effort) not in candidate.tried]
-            # Cameras that showed no sign of sharing people at the guessed clocks are only worth the search of all clocks.
+            # Partners that showed no sign of sharing people are worth only the search of all clocks.
             candidate.tried.update(
                 (other, effort) for other in (untried[:PARTNERS] if effort == Effort.ANY_CLOCK else untried)
             )

@@ -1,6 +1,6 @@
 """Finds a camera that agrees with the others for only a part of the recording."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,18 +8,18 @@ import numpy as np
 from birdsight.core import Array
 from birdsight.registration.estimate import Estimate
 from birdsight.registration.evidence import ENOUGH_SHARE, SHARES, Agreement, log_ratios
+from birdsight.registration.jolts import Jolts
 from birdsight.registration.plan import INSTANT_STEP_S, Instants, Plan
 from birdsight.registration.trails import Trails
+from birdsight.registration.turning import SLIGHTEST_DEG, gain_from_splitting
 
 BINS = 40
 ENOUGH_GAIN = 25.0  # nats, for two shares against one
 FALL = 0.3  # a crowd hides people, and can halve the share that two cameras both see; a knock does more
-SLIGHT_TURN_DEG, SLIGHT_SURENESS = (
-    1.2,
-    7.0,
-)  # a knock that spares the matches still turns them, by so many standard errors
+WORTH_A_LOOK = 5.0  # standard errors
 UNSURE = 6.0  # nats: times this close to the likeliest moment of the knock are kept out of the map
-JOLT = 0.15  # of a box's height
+LIKELY_JOLT, SURE_JOLT = 2.5, 8.0  # nats
+JOLT_LEEWAY_S = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Knock:
     end_s: float
     leeway_s: float
     gain: float
-    slight: bool
+    timed: bool  # as closely as can be
 
     def pieces(self, neighbours: Sequence[Estimate]) -> tuple[Estimate, list[Trails]]:
         """The camera in the longest piece that agrees, and the other pieces. The unsure moments are in neither."""
@@ -53,21 +53,52 @@ class Knock:
         """The first and last time at which agreement can have ended (sign 1) or begun (-1)."""
         if np.isinf(rough_s):
             return rough_s, rough_s
+        if self.timed:
+            return rough_s - self.leeway_s, rough_s + self.leeway_s
         step_s = max(INSTANT_STEP_S, self.leeway_s / 500)
         instants = Instants(np.arange(rough_s - self.leeway_s, rough_s + self.leeway_s, step_s))
         found = Agreement.of(Plan.of(self.plan.estimate, instants), [Plan.of(each, instants) for each in neighbours])
         evidence = log_ratios(found.seen, found.ratio, np.array([0.5]))[0] * found.weight * found.watched
         total = sign * np.cumsum(np.bincount(np.searchsorted(instants.time_s, found.time_s), evidence, len(instants)))
-        likely = instants.time_s if self.slight else instants.time_s[total > total.max() - UNSURE]
+        likely = instants.time_s[total > total.max() - UNSURE]
         return float(likely[0] - step_s), float(likely[-1] + 2 * step_s)
 
 
 def worst_knock(plans: Sequence[Plan], found: Sequence[Agreement]) -> Knock | None:
-    """A knocked camera's neighbours agree less too. The one whose own boxes jumped, or that lost the most, is to blame."""
-    knocks = [
-        knock for plan, each in zip(plans, found, strict=True) if (knock := _fall(plan, each) or _turn(plan, each))
-    ]
-    return max(knocks, key=lambda knock: (not knock.slight, knock.gain * (0.2 + _jolt(knock))), default=None)
+    """Of the plans that have an agreement. A knocked camera's neighbours agree less too, but their boxes stay put."""
+    judged = [(plan, each) for plan, each in zip(plans, found, strict=False) if len(each.time_s)]
+    knocks = [knock for plan, each in judged if (knock := _fall(plan, each) or _fall_at_jolt(plan, each))]
+    knocks = knocks or [knock for plan, each in judged for knock in _slight_knocks(plan, each, plans)]
+    return max(knocks, key=_blame, default=None)
+
+
+def _slight_knocks(plan: Plan, found: Agreement, plans: Sequence[Plan]) -> Iterator[Knock]:
+    estimate, neighbours = plan.estimate, [plans[other].estimate for other in np.unique(found.neighbour)]
+    jolt = Jolts.of(estimate).sharpest()
+    for time_s, leeway_s in [(jolt[0], JOLT_LEEWAY_S)] if jolt[1] > LIKELY_JOLT else _sharpest_turn(found):
+        if gain := gain_from_splitting(estimate, neighbours, float(estimate.own_time(np.array(time_s)))):
+            yield Knock(plan, *_side(time_s, time_s > np.median(found.time_s)), leeway_s, gain, timed=True)
+
+
+def _fall_at_jolt(plan: Plan, found: Agreement) -> Knock | None:
+    """People who stand are too few to prove a fall, but a jolt that it starts at does."""
+    time_s, nats = Jolts.of(plan.estimate).sharpest()
+    if nats < SURE_JOLT:
+        return None
+    early, late = (found.among(rows)[0] for rows in (found.time_s < time_s, found.time_s >= time_s))
+    if min(early, late) > max(early, late) / 2 or max(early, late) < ENOUGH_SHARE:
+        return None
+    return Knock(plan, *_side(time_s, late < early), JOLT_LEEWAY_S, nats, timed=True)
+
+
+def _side(time_s: float, later: bool | np.bool_) -> tuple[float, float]:
+    return (time_s, np.inf) if later else (-np.inf, time_s)
+
+
+def _blame(knock: Knock) -> float:
+    time_s, nats = Jolts.of(knock.plan.estimate)
+    near = np.minimum(abs(time_s - knock.start_s), abs(time_s - knock.end_s)) < knock.leeway_s
+    return knock.gain * (2 + min(float(nats[near].max(initial=0)), 10))
 
 
 def _bins(found: Agreement) -> tuple[Array, Array, float]:
@@ -79,8 +110,6 @@ def _bins(found: Agreement) -> tuple[Array, Array, float]:
 
 
 def _fall(plan: Plan, found: Agreement) -> Knock | None:
-    if not len(found.time_s):
-        return None
     bounds, bin_of, leeway_s = _bins(found)
     evidence = log_ratios(found.seen, found.ratio) * found.weight * (found.watched & found.walking)
     total = np.cumsum([np.bincount(bin_of + 1, row, BINS + 1) for row in evidence], axis=1)
@@ -93,37 +122,25 @@ def _fall(plan: Plan, found: Agreement) -> Knock | None:
     best = gain.argmax()
     if gain[best] < ENOUGH_GAIN:
         return None
-    return Knock(plan, bounds[start[best]], bounds[end[best]], leeway_s, gain[best], slight=False)
+    return Knock(plan, bounds[start[best]], bounds[end[best]], leeway_s, gain[best], timed=False)
 
 
-def _turn(plan: Plan, found: Agreement) -> Knock | None:
-    matched = np.isfinite(found.turn_deg) & found.walking
-    if matched.sum() < 10 * BINS:
-        return None
+def _sharpest_turn(found: Agreement) -> list[tuple[float, float]]:
+    """The time, with its leeway, after which the matches lie to one side or become fewer; if there is one."""
     bounds, bin_of, leeway_s = _bins(found)
-    filled = np.flatnonzero(np.bincount(bin_of[matched]) >= 5)
+    matched = np.isfinite(found.turn_deg)
+    filled = np.flatnonzero(np.bincount(bin_of[matched], minlength=1) >= 3)
     turns = np.array([np.median(found.turn_deg[matched & (bin_of == index)]) for index in filled])
-    best = None
-    for split in range(4, len(turns) - 3):
-        early, late = turns[:split], turns[split:]
-        change = abs(early.mean() - late.mean())
-        sureness = change / np.sqrt(
-            (len(early) * early.var() + len(late) * late.var()) / (len(early) * len(late)) + 1e-9
-        )
-        if change > SLIGHT_TURN_DEG and sureness > (best.gain if best else SLIGHT_SURENESS):
-            time_s = bounds[filled[split]]
-            span = (time_s, np.inf) if len(late) <= len(early) else (-np.inf, time_s)
-            best = Knock(plan, *span, leeway_s, sureness, slight=True)
-    return best
+    shares = np.bincount(bin_of, matched, BINS) / (np.bincount(bin_of, found.seen, BINS) + 1)
+    changes = [
+        (sureness, bounds[bins[split]])
+        for values, bins, least in ((turns, filled, SLIGHTEST_DEG / 2), (shares, np.arange(BINS), shares.max() / 4))
+        for split in range(4, len(values) - 3)
+        if (sureness := _sureness(values[:split], values[split:], least)) > WORTH_A_LOOK
+    ]
+    return [(float(max(changes)[1]), leeway_s)] if changes else []
 
 
-def _jolt(knock: Knock) -> float:
-    """The largest share of a frame's trails that break or jump, about when the knock was."""
-    estimate, trails = knock.plan.estimate, knock.plan.estimate.trails
-    time_s = estimate.common_time(trails.time_s[1:-1])
-    near = np.flatnonzero(np.minimum(abs(time_s - knock.start_s), abs(time_s - knock.end_s)) < knock.leeway_s) + 1
-    boxes, broken = trails.boxes, trails.trail[near + 1] != trails.trail[near - 1]
-    jerk = abs(boxes[near + 1] - 2 * boxes[near] + boxes[near - 1]).reshape(-1, 2, 2).min(axis=1).max(axis=1, initial=0)
-    jolted = broken | (jerk > JOLT * (boxes[near, 3] - boxes[near, 1]))
-    frame = np.unique(trails.time_s[near], return_inverse=True)[1]
-    return float((np.bincount(frame, jolted) / (np.bincount(frame) + 1)).max(initial=0))
+def _sureness(early: Array, late: Array, least: float) -> float:
+    change = abs(early.mean() - late.mean())
+    return float((change > least) * change / np.sqrt(early.var() / len(late) + late.var() / len(early) + 1e-9))

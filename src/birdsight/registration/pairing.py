@@ -64,7 +64,7 @@ def plans_of(first: Estimate, second: Estimate) -> tuple[Plan, Plan]:
 
 
 def likely_offsets(first: Estimate, second: Estimate, reach_s: float = np.inf) -> list[float]:
-    """Values for the second camera's `offset_s`, within reach of its own, at which its walkers move as the first one's."""
+    """Values of the second camera's `offset_s`, within reach of its own, at which both see walkers move alike."""
     spans = np.array([each.common_time(each.trails.frame_time_s[[0, -1]]) for each in (first, second)])
     if np.isfinite(reach_s):
         middle_s = np.clip(np.median(second.common_time(second.trails.time_s)), spans[:, 0].max(), spans[:, 1].min())
@@ -86,7 +86,7 @@ def likely_offsets(first: Estimate, second: Estimate, reach_s: float = np.inf) -
 
 
 def _grow(first: Plan, second: Plan, peak: Peak) -> Hypothesis | None:
-    """From a peak's turn and shift to the affine map and delay that fit the whole overlap, by expectation-maximisation."""
+    """From a peak to the affine map and delay that fit the whole overlap, by expectation-maximisation."""
     # The unknowns change the peak's map: turn, skew and shift, each a complex number, and the delay.
     spread = np.array([WARP_SPREAD] * 4 + [3 * peak.cell_m] * 2 + [DELAY_SPREAD_S])
     turned, change = second.warped(peak.turn, 0, peak.shift_m, 0), np.zeros(7)
