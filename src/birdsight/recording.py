@@ -47,7 +47,7 @@ def _first_pass(plan: Schedule, fuser: Fuser) -> tuple[Fused, Hindsight]:
         track = tracker.update(parts[-1].fixes, expected, fuser.stature_m)
         keys.append(tracker.tracks["key"][track])
     fused, instant = Fused.concatenate(parts)
-    return fused, Hindsight(plan.times_s, instant, fused.fixes, np.concatenate(keys), tracker.habits)
+    return fused, Hindsight(plan.times_s, instant, fused.fixes, np.concatenate(keys), tracker.habits, sweeps=1)
 
 
 def _second_pass(plan: Schedule, fuser: Fuser, draft: Hindsight) -> tuple[Fused, Array, Array]:

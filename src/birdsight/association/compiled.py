@@ -1,4 +1,4 @@
-"""How the loops of fusion and tracking are compiled. None of them may meet a NaN or an infinity."""
+"""How the hot loops are compiled. None of them may meet a NaN or an infinity."""
 
 import math
 from collections.abc import Callable
@@ -11,8 +11,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
-    """A loop that Python calls."""
-    return cast(Function, njit(cache=True, error_model="numpy", fastmath=True, no_cfunc_wrapper=True)(function))
+    """A loop that Python calls. Other threads run meanwhile."""
+    options: dict[str, Any] = {"no_cfunc_wrapper": True, "nogil": True}
+    return cast(Function, njit(cache=True, error_model="numpy", fastmath=True, **options)(function))
 
 
 def inner(function: Function) -> Function:

@@ -21,7 +21,7 @@ FIX = np.dtype(
         ("covariance", "f8", (3, 3)),
         ("log_evidence", "f8"),  # times a density of people per m², the odds that somebody is there
         ("log_unseen", "f8"),  # the chance that somebody there would have left no fix
-        ("views", "i8"),
+        ("views", "i8"),  # its boxes, without those that lie within a better one
         ("look", "f4", (LOOK_SIZE,)),  # in units of one sighting's scatter
         ("look_weight", "f8"),  # in sightings; 0 without a look
         # The log likelihood of facing the unit vector f = x + iy is Re(facing[0] / f + facing[1] / f²).

@@ -15,6 +15,7 @@ from birdsight.fusion.records import FEATURES, Instant, Lore
 from birdsight.fusion.visibility import draw
 
 PLACELESS = 4  # the features before these many say nothing of where a box is
+NESTED = 0.8  # of the smaller box
 SUREST_BOX = 4.0  # in log odds
 SUREST_SCORE = 2.0  # until the recording has shown what the scores mean
 
@@ -48,6 +49,7 @@ def appraise(lore: Lore, instant: Instant, scores: Array, lifted: Lifted, newcom
             logit = math.log(score / (1 - score))
             box.frame, box.owner, box.prior = index, -1, min(max(logit, -SUREST_SCORE), SUREST_SCORE)
             union, smaller = _overlap(instant.pixels, scores, frame, row)
+            box.nested = smaller > NESTED
             cut = is_cut(view, TOP, pixels[TOP]) or is_cut(view, BOTTOM, pixels[BOTTOM])
             box.features[0] = slot(table, 6.0, float(SHARED), 2 * math.asinh(logit), 0.0)
             box.features[1] = slot(table, 7.0, float(SHARED), 6 * union, smaller + 0.15)

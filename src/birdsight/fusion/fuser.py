@@ -171,8 +171,9 @@ def _conclude(
         if candidate.views == 0:
             continue
         clear(work.factor)
-        row = candidate.box
+        row, views = candidate.box, 0
         while row >= 0:
+            views += not instant.boxes[row].nested
             add(work.factor, instant.boxes[row].factor, 1.0)
             row = instant.boxes[row].sibling
         stranger(work.rest, 30.0, stature_m - candidate.anchor[2], STATURE_SPREAD * stature_m, 1.0)
@@ -191,7 +192,7 @@ def _conclude(
             fix.mean[i] = candidate.anchor[i] + work.after.mean[i]
             for j in range(3):
                 fix.covariance[i, j] = work.after.covariance[i, j]
-        fix.log_evidence, fix.log_unseen, fix.views = evidence, candidate.log_unseen, candidate.views
+        fix.log_evidence, fix.log_unseen, fix.views = evidence, candidate.log_unseen, views
         expectation[count], row = index if candidate.expected else -1, candidate.box
         while row >= 0:
             fix_of[row], row = count, instant.boxes[row].sibling

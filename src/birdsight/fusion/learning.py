@@ -35,6 +35,8 @@ def learn(lore: Lore, instant: Instant, turn: int, outlines: Array, news: float,
         candidate, found = instant.candidates[outline.candidate], outline.box >= 0
         if not candidate.walked and candidate.views - found < 2:
             continue  # it may be a poster, which would teach that the other cameras are blind
+        if found and candidate.views < 2 and instant.boxes[outline.box].nested:
+            continue
         work.rest = candidate.total
         if found:
             add(work.rest, instant.boxes[outline.box].factor, -1.0)
@@ -54,7 +56,7 @@ def learn(lore: Lore, instant: Instant, turn: int, outlines: Array, news: float,
         if box.owner >= 0:
             owner = instant.candidates[box.owner]
             real = chance(owner.log_odds)
-            if owner.views < 2 and not owner.walked:  # being there every time proves nothing
+            if owner.views < 2 and (box.nested or not owner.walked):  # being there every time proves nothing
                 real = chance(log_odds(lore.table, box.features, box.prior, np.int64(PLACELESS)) + owner.log_turnout)
             elif owner.views < 2 and owner.velocity[0] ** 2 + owner.velocity[1] ** 2 < STANDING_M_S**2:
                 continue  # somebody has stopped here, or their track has caught on a poster

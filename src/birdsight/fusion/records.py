@@ -33,6 +33,7 @@ BOX = np.dtype(
         ("frame", "i8"),
         ("features", "i8", (FEATURES,)),
         ("prior", "f8"),  # log odds that it is a person's, before anything is learnt
+        ("nested", "i8"),  # whether it lies within a better box, as a second box on one person does
         ("log_worth", "f8"),  # turns the likelihood of its edges into a ratio against its being false
         ("alone", "f8"),  # its worth as a newcomer
         ("seed", "f8", (3,)),  # where it alone puts somebody

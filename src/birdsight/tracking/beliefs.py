@@ -57,6 +57,7 @@ MOOD_S = 1.0  # how long somebody keeps their agility
 WALKED_M = 0.8
 WALKED_STRIDES = 3.0
 SUREST_STANDING = 1.0  # in log odds for each step
+GLITCH_M, GLITCH_M_S = 0.3, 0.5
 MOST_LOOKS = 40.0  # a belief's look forgets, so that one mistake does not stain it for ever
 LOOK_BIAS = 0.2  # the share of a sighting's scatter that no number of them averages out
 LOOK_TRUST = 0.5  # the numbers of a look are neither Gaussian nor independent
@@ -161,6 +162,9 @@ def follow(belief: Record, fix: Record, time_s: float, habits: Record, work: Rec
     log_density, span, w = weigh(belief, fix, time_s, habits, work), time_s - belief.time_s, work.modes
     news, total = min(abs(span) / INDEPENDENT_S, 1.0), w[0, 0] + w[0, 1] + w[0, 2]
     predict(belief.state, span, usual_agility((w[0, 0], w[0, 1], w[0, 2])), work.ahead)
+    change = (fix.mean[STATURE] - work.ahead.mean[STATURE]) ** 2
+    if change > SUREST_STATURE * (work.ahead.covariance[STATURE, STATURE] + fix.covariance[STATURE, STATURE]):
+        work.ahead.covariance[STATURE, STATURE] += change / SUREST_STATURE
     load(fix, (w[1, 0] * STRAYS_M[0] + w[1, 1] * STRAYS_M[1] + w[1, 2] * STRAYS_M[2]) / total, work.other)
     meet(work.ahead, work.other, np.int64(3), work.gains)
     belief.state, belief.time_s = work.ahead, time_s
@@ -177,9 +181,9 @@ def follow(belief: Record, fix: Record, time_s: float, habits: Record, work: Rec
         for i in range(LOOK_SIZE):
             belief.look[i] += share * (fix.look[i] - belief.look[i])
 
-    # A poster is found in the same place every time, too. So keeping still proves little, and jitter is no walk.
+    # A poster is found in the same place every time, too. And a second box on somebody follows them about.
     walking = _stride(belief, fix, abs(span))
-    if fix.views < 2 and not belief.walked:
+    if fix.views < 2 - belief.walked:
         log_density = min(log_density, math.log(CROWD_PER_M2))
     elif not walking:
         log_density = min(log_density, math.log(CROWD_PER_M2) + SUREST_STANDING)
@@ -224,16 +228,33 @@ def bounded(log_ratio: float) -> float:
 
 
 @inner
-def agree(early: Record, late: Record, habits: Record, work: Record) -> float:
-    """The log density per m² of what one side of a path says, given the other side, against a stranger's."""
+def agree(early: Record, late: Record, glitches: float, habits: Record, work: Record) -> float:
+    """The log density per m² of what one side of a path says, given the other side, against a stranger's.
+
+    With the chance `glitches`, the two only lie roughly together: somebody sat down, or one side took a wrong box.
+    """
     mean, covariance = late.state.mean, late.state.covariance
     stature = (STATURE_SPREAD * habits.stature_m) ** 2 + covariance[STATURE, STATURE]
     speed = WALKING_SPREAD_M_S**2 + (covariance[VX, VX] + covariance[VY, VY]) / 2
     oddness = min((mean[STATURE] - habits.stature_m) ** 2 / stature, 6.0)  # children are not that rare
-    oddness += (mean[VX] ** 2 + mean[VY] ** 2) / speed
+    oddness += min((mean[VX] ** 2 + mean[VY] ** 2) / speed, 100.0)
     total = weigh_modes(early, late, habits, work) * (2 * math.pi) ** 1.5 * speed * math.sqrt(stature)
-    looks = alike(early.look, early.look_weight, late.look, late.look_weight, habits)
-    return math.log(total) + 0.5 * oddness + bounded(looks)
+    total = total * math.exp(0.5 * oddness) + glitches * roughly(early, late)
+    return math.log(total) + bounded(alike(early.look, early.look_weight, late.look, late.look_weight, habits))
+
+
+@inner
+def roughly(early: Record, late: Record) -> float:
+    """The density per m² with which two beliefs meet halfway in time, whatever their statures and courses."""
+    one, other, span = early.state, late.state, late.time_s - early.time_s
+    half = 0.5 * span / (1 + abs(span) / 3)
+    dx = other.mean[X] - one.mean[X] - half * (one.mean[VX] + other.mean[VX])
+    dy = other.mean[Y] - one.mean[Y] - half * (one.mean[VY] + other.mean[VY])
+    slack = GLITCH_M**2 + (GLITCH_M_S * span) ** 2
+    a, d = one.covariance[X, X] + other.covariance[X, X] + slack, one.covariance[Y, Y] + other.covariance[Y, Y] + slack
+    b = one.covariance[X, Y] + other.covariance[X, Y]
+    distance = (d * dx * dx - 2 * b * dx * dy + a * dy * dy) / (a * d - b * b)
+    return 1 / (2 * math.pi * math.sqrt(a * d - b * b) * (1 + distance / 6) ** 4)  # Student's t
 
 
 @inner

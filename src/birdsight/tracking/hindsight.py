@@ -16,11 +16,13 @@ PRIOR_STAYS = 2
 
 
 class Hindsight:
-    """`key` (N,) is a first guess at which fixes are one person."""
+    """`key` (N,) is a first guess at which fixes are one person, and `sweeps` how often it is gone over."""
 
-    def __init__(self, times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array) -> None:
+    def __init__(
+        self, times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array, sweeps: int = 2
+    ) -> None:
         self.habits = habits
-        self.paths = link(times_s, instant, fixes, key, habits)
+        self.paths = link(times_s, instant, fixes, key, habits, sweeps)
         self.path = path_numbers(self.paths.neighbour)
         log_odds = self.paths.beliefs["log_odds"][1] + self.paths.openings[0] + np.log(CROWD_PER_M2)
         self.real = log_odds[self.path] > 0
@@ -58,4 +60,9 @@ class Hindsight:
         order = np.argsort(steps["path"], kind="stable")
         heading_deg = turn_paths(steps, places, order, paths.times_s, paths.fixes, float(walking))
         ids = identify(paths, self.real, self.habits)[steps["path"]]
-        return make_tracks(paths.times_s[steps["instant"]], ids, places["mean"][:, :2], heading_deg, places["velocity"])
+        # Where one path hands a person over to the next, the better placed of the two speaks.
+        doubt_m2 = places["covariance"][:, 0, 0] + places["covariance"][:, 1, 1]
+        rows = np.lexsort((doubt_m2, ids, steps["instant"]))
+        rows = rows[(np.diff(ids[rows], prepend=0) != 0) | (np.diff(steps["instant"][rows], prepend=-1) != 0)]
+        time_s, xy_m = paths.times_s[steps["instant"][rows]], places["mean"][rows, :2]
+        return make_tracks(time_s, ids[rows], xy_m, heading_deg[rows], places["velocity"][rows])

@@ -15,10 +15,13 @@ from birdsight.tracking.motion import BELIEF, STATURE, X, Y
 LONGEST_HIDING_S = 30.0
 HIDING_S = 3.0  # the usual length of the longer gaps
 HIDDEN_SHARE = 0.3  # of tracks that end though their person stays
+GLITCHES = 0.3  # of those; ends that agreed better would have been linked already
+OVERLAP_S = 2.0  # one path may take a person over from another before that has ended
 RETURNING_ODDS = 0.1  # that a newcomer has been here before; low, since a wrong id is worse than a new one
 RUNNING_M_S = 3.0
 REMEMBERED = 1024  # absent people; more than this cannot be told apart by their looks
 STRANGERS_MARGIN = 1.0  # in log odds, over the most alike of those who were there together
+MISSED_S = 0.7  # after this, a track that overlapped a newer one is taken to have ended
 YOUNG_S = 3.0  # a track this new may still turn out to be somebody known
 
 PERSON = np.dtype([("belief", BELIEF), ("id", "i8"), ("known", "i8")], align=True)
@@ -27,7 +30,7 @@ PERSON = np.dtype([("belief", BELIEF), ("id", "i8"), ("known", "i8")], align=Tru
 @inner
 def same_person(gone: Record, come: Record, absent: int, surest_stranger: float, habits: Record, work: Record) -> float:
     """Log odds that a belief which ends and one which begins later are one person, out of some who are absent."""
-    one, other, span = gone.state, come.state, come.time_s - gone.time_s
+    one, other, span = gone.state, come.state, abs(come.time_s - gone.time_s)
     variance = other.covariance[X, X] + other.covariance[Y, Y]
     reach = RUNNING_M_S * span + 1 + 3 * math.sqrt(variance + one.covariance[X, X] + one.covariance[Y, Y])
     apart = math.sqrt((one.mean[X] - other.mean[X]) ** 2 + (one.mean[Y] - other.mean[Y]) ** 2)
@@ -36,9 +39,9 @@ def same_person(gone: Record, come: Record, absent: int, surest_stranger: float,
     odds = -1.0
     if span < LONGEST_HIDING_S and apart < 2 + 2 * math.sqrt(span) + 3 * math.sqrt(variance):
         hiding = math.log(HIDDEN_SHARE * HIDING_S / (HIDING_S + span) ** 2) - log_turnover(habits, 1.0)
-        odds = agree(gone, come, habits, work) + hiding - math.log(CROWD_PER_M2) - STRANGERS_MARGIN
+        odds = agree(gone, come, GLITCHES, habits, work) + hiding - math.log(CROWD_PER_M2) - STRANGERS_MARGIN
         odds -= come.log_door + max(gone.log_door, 0.0)
-    if gone.look_weight > 0 and come.look_weight > 0:
+    if gone.look_weight > 0 and come.look_weight > 0 and come.time_s > gone.time_s:
         looks = alike(gone.look, gone.look_weight, come.look, come.look_weight, habits)
         doubt = one.covariance[STATURE, STATURE] + other.covariance[STATURE, STATURE] + 0.04**2
         stature = log_normal(one.mean[STATURE] - other.mean[STATURE], doubt)
@@ -62,7 +65,15 @@ def identify(paths: Paths, keep: Array, habits: Array) -> Array:
     comes["log_door"], gones["log_door"] = paths.doors[0, first], paths.doors[1, last]
     ends_s = np.empty(len(first))
     ends_s[number[last]] = gones["time_s"]
-    gone = _rejoin(comes, gones, ends_s, habits, np.zeros(1, WORK), Market.of(len(comes), len(gones)))
+    gone = _rejoin(
+        comes,
+        gones,
+        comes["time_s"][number[last]],
+        ends_s,
+        habits,
+        np.zeros(1, WORK),
+        Market.of(len(comes), len(gones)),
+    )
     root = np.where(gone < 0, np.arange(len(first)), number[last][gone])
     while not np.array_equal(root, further := root[root]):
         root = further
@@ -70,12 +81,14 @@ def identify(paths: Paths, keep: Array, habits: Array) -> Array:
 
 
 @kernel
-def _rejoin(comes: Array, gones: Array, ends_s: Array, all_habits: Array, works: Array, market: Market) -> Array:
+def _rejoin(
+    comes: Array, gones: Array, starts_s: Array, ends_s: Array, all_habits: Array, works: Array, market: Market
+) -> Array:
     """For each path that begins, the one that ended before it, or -1. Both are in order of time."""
     habits, pairs, offered, ended = all_habits[0], market.pairs, np.int64(0), 0
     for row in range(len(comes)):
         come, surest = comes[row], 0.0
-        while ended < len(gones) and gones[ended].time_s < come.time_s:
+        while ended < len(gones) and gones[ended].time_s < come.time_s + OVERLAP_S:
             ended += 1
         for other in range(max(row - REMEMBERED, 0), min(row + REMEMBERED, len(comes)) if come.look_weight > 0 else 0):
             if other != row and min(ends_s[row], ends_s[other]) - max(come.time_s, comes[other].time_s) > LONGEST_GAP_S:
@@ -85,6 +98,8 @@ def _rejoin(comes: Array, gones: Array, ends_s: Array, all_habits: Array, works:
             span = come.time_s - gones[column].time_s
             if span > LONGEST_HIDING_S and (come.look_weight == 0 or ended - column > REMEMBERED):
                 break
+            if starts_s[column] >= come.time_s or gones[column].time_s >= ends_s[row]:
+                continue
             odds = same_person(gones[column], come, min(ended, REMEMBERED), surest, habits, works[0])
             offered = offer(pairs, offered, row, column, odds)
     assign(market, offered, len(comes), len(gones))
@@ -117,7 +132,7 @@ def _name(tracks: Array, people: Array, issued: int, time_s: float, all_habits: 
     for row in range(len(tracks)):
         track, belief = tracks[row], tracks[row].belief
         young = track.id > 0 and time_s - track.born_s < YOUNG_S and not people[track.slot].known
-        if not track.shown or track.fix < 0 or not (track.id == 0 or (young and belief.look_weight > 0)):
+        if not track.shown or track.fix < 0 or not (track.id == 0 or young):
             continue
         best, best_odds, oldest, surest = -1, 0.0, 0, 0.0
         for other in range(len(tracks)):
@@ -128,7 +143,9 @@ def _name(tracks: Array, people: Array, issued: int, time_s: float, all_habits: 
             person = people[slot]
             if people[oldest].id > 0 and (person.id == 0 or person.belief.time_s < people[oldest].belief.time_s):
                 oldest = slot
-            if person.id > 0 and person.belief.time_s < track.born_s:
+            if person.id > 0 and person.belief.time_s < max(
+                track.born_s, min(track.born_s + OVERLAP_S, time_s - MISSED_S)
+            ):
                 odds = same_person(person.belief, belief, absent, surest, habits, works[0])
                 if odds > best_odds:
                     best, best_odds = slot, odds

@@ -21,7 +21,8 @@ from birdsight.tracking.motion import BELIEF
 
 LONGEST_GAP_S = 4.0  # longer ones are left to `identities`
 DOUBTFUL_GAP_S = 1.1  # for a piece that would not count as a person by itself
-SWEEPS = 2
+GLITCHES = 1e-3  # of the steps along a path
+FRESH_MISSES = 0.12  # the share of a run that is independent of the rest
 LOG_CROWD = math.log(CROWD_PER_M2)
 
 
@@ -38,7 +39,7 @@ class Paths(NamedTuple):
     beliefs: Array  # (2, N) BELIEF from the fix and all before it, or all after it
 
 
-def link(times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array) -> Paths:
+def link(times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array, sweeps: int) -> Paths:
     """Starts from the paths that `key` (N,) names, in which no key comes twice at an instant."""
     order = np.argsort(key, kind="stable")
     joined = key[order[1:]] == key[order[:-1]]
@@ -56,9 +57,9 @@ def link(times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array
     room += int(np.max(np.diff(starts)))
     scratch = np.zeros(1, WORK), Market.of(room, room), np.empty((2, room), np.int64), np.empty((COLUMNS + 1, room))
     _sweep(paths, 1, False, habits, *scratch)
-    for sweep in range(SWEEPS):
+    for sweep in range(sweeps):
         _sweep(paths, sweep % 2, True, habits, *scratch)
-    _sweep(paths, SWEEPS % 2, False, habits, *scratch)
+    _sweep(paths, sweeps % 2, False, habits, *scratch)
     return paths
 
 
@@ -79,8 +80,10 @@ def _log_gap(paths: Paths, one: int, other: int) -> float:
     times_s = paths.times_s
     step_s = min(times_s[first + 1] - times_s[first], times_s[last] - times_s[last - 1], INDEPENDENT_S)
     misses = (last - first - 1) * step_s / INDEPENDENT_S
-    unseen = max((paths.fixes[one].log_unseen + paths.fixes[other].log_unseen) / 2, SUREST_MISS)
-    return float(unseen * min(misses, 1.0) - (0.5 - 0.4 * unseen) * math.log(max(misses, 1.0)))
+    unseen = (paths.fixes[one].log_unseen + paths.fixes[other].log_unseen) / 2
+    first_miss = max(unseen, SUREST_MISS)
+    run = first_miss * min(misses, 1.0) - (0.5 - 0.4 * first_miss) * math.log(max(misses, 1.0))
+    return float(run + FRESH_MISSES * unseen * misses)
 
 
 @inner
@@ -167,7 +170,7 @@ def _pair(
             for column in range(first, end):
                 if table[ROOM, column] > 0:
                     tail = ahead[tails[column]]
-                    joint = agree(head, tail, habits, work) + _log_gap(paths, heads[row], tails[column])
+                    joint = agree(head, tail, GLITCHES, habits, work) + _log_gap(paths, heads[row], tails[column])
                     gain = softplus(LOG_CROWD + head.log_odds + joint + tail.log_odds) - alone - table[COLUMNS, column]
                     offered = offer(market.pairs, offered, row, column, gain)
     assign(market, offered, len(heads), len(tails))
