@@ -1,7 +1,7 @@
 """What each person wears."""
 
 import colorsys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,7 +29,16 @@ class Outfit:
     folds: Array  # a small RGBA picture of factors near 1, to stretch over the figure
 
 
-def outfit(seed: int, person: int) -> Outfit:
+def outfit(seed: int, person: int, alike: float = 0.0) -> Outfit:
+    """`alike` is the share of people who are in pairs with the same top and trousers."""
+    own = _own_outfit(seed, person)
+    if person % 2 == 0 or np.random.default_rng([seed, person, 1]).random() >= alike:
+        return own
+    other = _own_outfit(seed, person - 1)
+    return replace(own, top=other.top, trousers=other.trousers)
+
+
+def _own_outfit(seed: int, person: int) -> Outfit:
     rng = np.random.default_rng([seed, person])
     skin, hair, trousers, shoes = (choices[rng.integers(len(choices))] for choices in (SKINS, HAIRS, TROUSERS, SHOES))
 

@@ -20,7 +20,7 @@ def pictures(scene: Scene, camera_name: str) -> Iterator[tuple[float, Array]]:
     """Each frame's time on the camera's own clock, and its RGB picture. Frames are drawn as they are asked for."""
     if camera_name not in scene.rig.names:
         raise InputError(f"The scene has no camera {camera_name!r}. It has {', '.join(scene.rig.names)}.")
-    stage, dressed = scene.stage, cache(partial(outfit, scene.seed))
+    stage, dressed = scene.stage, cache(partial(outfit, scene.seed, alike=scene.stage.alike))
     for camera, times_s, own_s in stage.recorders[scene.rig.names.index(camera_name)].takes(stage.duration_s):
         assert camera.world_from_camera is not None
         empty, wall_range_m = backdrop(camera, stage.walls_m, scene.seed)

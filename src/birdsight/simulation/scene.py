@@ -14,6 +14,7 @@ from birdsight.simulation.faults import DETECTORS
 from birdsight.simulation.presets import PRESETS, hall
 from birdsight.simulation.stage import Recorder, Stage
 
+POSE_MODEL = "modest"  # the detector whose scores are like a pose model's
 MOST_CAMERAS = 200
 MOST_PEOPLE = 2000
 MOST_PERSON_SECONDS = 1e6  # 500 people for half an hour
@@ -54,12 +55,12 @@ def simulate(
         people=stage.people if people is None else people,
     )
     _check_size(stage)
-    drawn = str(staging.choice(list(DETECTORS)))
+    drawn = POSE_MODEL if stage.labelled else str(staging.choice(list(DETECTORS)))
     if knock:
         stage = replace(stage, recorders=(*stage.recorders[:-1], _knocked(staging, stage)))
     times_s = [r.camera.reference_time(r.own_times_s(stage.duration_s)) for r in stage.recorders]
     crowd = Crowd.on(stage, min(times[0] for times in times_s), max(times[-1] for times in times_s), walking)
-    sightings = sightings_of(erring, stage, crowd, DETECTORS[detector or drawn], joints)
+    sightings = sightings_of(erring, stage, crowd, DETECTORS[detector or drawn], joints or stage.labelled)
     rig = Rig(tuple(recorder.camera for recorder in stage.recorders))
     return Scene(rig, _truth(stage, crowd, times_s[0][:: stage.truth_every]), sightings, stage, crowd, seed)
 

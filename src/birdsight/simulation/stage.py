@@ -54,3 +54,5 @@ class Stage:
     walls_m: Array = field(default_factory=lambda: np.empty((0, 5)))  # (W, 5) x0, y0, x1, y1, height
     habits: Habits = Habits()
     truth_every: int = 1  # the truth is given at every so many frames of the first camera
+    labelled: bool = False  # for training: it always has joints, and is saved with its ids and videos
+    alike: float = 0.0  # share of people who wear the same top and trousers as somebody else
