@@ -83,8 +83,15 @@ def project(view: View, x: float, y: float, z: float) -> tuple[float, float, flo
     a = r[0, 0] * x + r[1, 0] * y + r[2, 0] * z
     b = r[0, 1] * x + r[1, 1] * y + r[2, 1] * z
     c = r[0, 2] * x + r[1, 2] * y + r[2, 2] * z
-    step = 1e-5
     u, v = _through_lens(view, a, b, c)
+    if view.model == UNIFIED and c > view.widest_cot * math.sqrt(a * a + b * b + 1e-12):  # the fits' hot path
+        distance = math.sqrt(x * x + y * y + z * z)
+        ahead, out, scale = 1 - view.bend, view.bend / distance, 1 / (c + view.bend * (distance - c))
+        dx, dy, dz = ahead * r[0, 2] + out * x, ahead * r[1, 2] + out * y, ahead * r[2, 2] + out * z
+        fx, fy, du, dv = scale * view.fx, scale * view.fy, scale * (u - view.cx), scale * (v - view.cy)
+        ux, uy, uz = fx * r[0, 0] - du * dx, fx * r[1, 0] - du * dy, fx * r[2, 0] - du * dz
+        return u, v, ux, uy, uz, fy * r[0, 1] - dv * dx, fy * r[1, 1] - dv * dy, fy * r[2, 1] - dv * dz
+    step = 1e-5
     ux, vx = _through_lens(view, a + step * r[0, 0], b + step * r[0, 1], c + step * r[0, 2])
     uy, vy = _through_lens(view, a + step * r[1, 0], b + step * r[1, 1], c + step * r[1, 2])
     uz, vz = _through_lens(view, a + step * r[2, 0], b + step * r[2, 1], c + step * r[2, 2])

@@ -157,6 +157,10 @@ class Sightings:
         """(F + 1,) frame f holds boxes `frame_starts[f]:frame_starts[f + 1]`."""
         return run_starts(self.frame, len(self.frame_time_s))
 
+    def times_of(self, name: str) -> Array:
+        """One camera's frame times, on its own clock."""
+        return self.frame_time_s[slice(*np.searchsorted(self.frame_camera, self.cameras.index(name) + np.arange(2)))]
+
     def keep_boxes(self, keep: Array) -> "Sightings":
         """Only the boxes of an (N,) mask. All frames stay."""
         columns = {name: column[keep] for name, column in self._columns().items()}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from birdsight.association.views import VIEW
 from birdsight.core import ASSUMED_STATURE_M, Array
 from birdsight.registration import priors
 from birdsight.registration.estimate import CENTRE, CLOCK, LOG_FOCAL, UNKNOWNS, Estimate
@@ -67,9 +68,8 @@ class Fit:
         information, pull = self._reduced
         scale = 1 / np.sqrt(np.diag(information) + 1e-9)
         scaled = information * scale * scale[:, None] + damping * np.eye(len(scale))
-        step = np.zeros(len(self.free))
-        step[self.free] = scale * np.linalg.solve(scaled, scale * (pull.sum(axis=0) + self._prior.pull)[self.free])
-        step = step.reshape(-1, UNKNOWNS)
+        step: Array = np.zeros((len(self.estimates), UNKNOWNS))
+        step.flat[self.free] = scale * np.linalg.solve(scaled, scale * (pull.sum(axis=0) + self._prior.pull)[self.free])
         step /= max(abs(step[:, :3]).max() / LONGEST_TURN_RAD, abs(step[:, LOG_FOCAL]).max() / LONGEST_ZOOM, 1)
         return replace(
             self.with_people_stepped(step),
@@ -108,7 +108,8 @@ class Fit:
 
     @cached_property
     def _views(self) -> Array:
-        return np.concatenate([estimate.view for estimate in self.estimates], dtype=self.estimates[0].view.dtype)
+        views: Array = np.concatenate([estimate.view for estimate in self.estimates], dtype=VIEW)
+        return views
 
     @cached_property
     def _prior(self) -> Prior:

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from birdsight.core import Array, Camera, Move, Rig, Scale, Sightings, Verdict
 from birdsight.core.poses import ahead, moved_pose
 from birdsight.registration import estimate as unknown
@@ -17,6 +15,7 @@ from birdsight.registration.verdicts import Refusal
 
 ALONE_DEPTH_ERROR = 0.5  # one view tells its focal length, and so all distances ahead of it, only from people's pace
 SAME_POSE_M, SAME_POSE_DEG = 0.3, 1.0
+SAME_CLOCK_S = 0.001
 
 
 @dataclass(eq=False)
@@ -82,17 +81,9 @@ def _stays(estimate: Estimate, findings: Findings) -> list[Estimate]:
 
 def _placed(camera: Camera, estimate: Estimate, findings: Findings, turn: complex, shift_m: complex) -> Camera:
     kept = not estimate.free[unknown.X]
-    offset_s = estimate.offset_s - estimate.drift * estimate.trails.middle_s
-    if (
-        not kept
-        or abs(
-            offset_s
-            + estimate.drift * estimate.trails.middle_s
-            - camera.reference_time(np.array(estimate.trails.middle_s))
-            + estimate.trails.middle_s
-        )
-        > 1e-3
-    ):
+    ends_s = estimate.trails.frame_time_s[[0, -1]]
+    if not kept or abs(estimate.common_time(ends_s) - camera.reference_time(ends_s)).max() > SAME_CLOCK_S:
+        offset_s = estimate.offset_s - estimate.drift * estimate.trails.middle_s
         camera = replace(camera, time_offset_s=float(offset_s), clock_drift_ppm=float(1e6 * estimate.drift))
     if kept:
         verdict = _kept_verdict(camera)
@@ -108,17 +99,13 @@ def _placed(camera: Camera, estimate: Estimate, findings: Findings, turn: comple
         camera = _with_moves(camera, estimate, findings, turn, shift_m)
         if camera.moves:
             lost = camera.world_from_camera is None or camera.moves[-1].world_from_camera is None
-            reason = "moved during the recording" + (
-                ", and is left out where it could not be placed" if lost else ", and was placed again"
-            )
-            verdict = replace(verdict, reason=reason, advice="fix it more firmly")
+            outcome = "is left out where it could not be placed" if lost else "was placed again"
+            verdict = replace(verdict, reason=f"moved during the recording, and {outcome}", advice="fix it more firmly")
     return replace(camera, verdict=verdict)
 
 
 def _with_moves(camera: Camera, main: Estimate, findings: Findings, turn: complex, shift_m: complex) -> Camera:
-    frames_s = findings.sightings.frame_time_s[
-        findings.sightings.frame_camera == findings.sightings.cameras.index(camera.name)
-    ]
+    frames_s = findings.sightings.times_of(camera.name)
     stays, moves = _stays(main, findings), []
     unmoved = [_same_pose(stay.pose, main.pose) for stay in stays]
     for stay, same in zip(stays, unmoved, strict=True):
@@ -150,10 +137,9 @@ def _found_verdict(estimate: Estimate, settled: Settled, factor: float) -> Verdi
         return Verdict("placed", round(factor * bounds.position_m, 3), round(bounds.heading_deg, 2))
     if not estimate.free[unknown.LOG_FOCAL]:
         return Verdict("placed", reason="placed from its own view alone")
-    range_m = np.median(abs(settled.plans[0].place - complex(*estimate.pose[:2, 3])))
     return Verdict(
         "placed",
-        position_m=round(float(factor * ALONE_DEPTH_ERROR * range_m), 1),
+        position_m=round(factor * ALONE_DEPTH_ERROR * settled.plans[0].range_m, 1),
         reason="placed from its own view alone, so distances ahead of it are rough",
         advice="add a camera that sees the same people, or give its lens",
     )

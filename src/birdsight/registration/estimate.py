@@ -70,6 +70,10 @@ class Estimate:
         free[unknowns] = False
         return replace(self, free=free)
 
+    def freeing(self, unknowns: list[int]) -> "Estimate":
+        """With only these unknowns free."""
+        return replace(self, free=np.isin(np.arange(UNKNOWNS), unknowns))
+
     def posed(self, world_from_camera: Array) -> "Estimate":
         view = self.view.copy()
         view["rotation"], view["position_m"] = world_from_camera[:3, :3], world_from_camera[:3, 3]

@@ -15,6 +15,7 @@ from birdsight.registration.pairing import BOXES
 from birdsight.registration.plan import Plan
 from birdsight.registration.refinement import shared_plans
 from birdsight.registration.trails import Trails
+from birdsight.registration.trial import same_answer
 from birdsight.registration.turning import SLIGHTEST_DEG, gain_from_turning
 
 UNITS = {"feet": 3.281, "decimetres": 10.0, "inches": 39.37, "centimetres": 100.0, "millimetres": 1000.0}
@@ -24,6 +25,8 @@ TALLEST_MAST_M = 60.0
 FEWEST_BOXES = 20
 DOUBTFUL_SHARE = 0.3  # a given camera that agrees on fewer people is placed afresh, to see if that does better
 ENOUGH_CHANCES = 25.0
+BETTER_SHARE = 0.15  # a new place must agree on this much more of the people to replace a given one
+HOPELESS_SHARE = 0.1
 
 
 def stature_scale(cameras: Sequence[Camera], trails: Mapping[str, Trails]) -> float:
@@ -79,7 +82,8 @@ def as_given(camera: Camera, trails: Trails) -> Estimate:
 
 def sort_out(given: Sequence[Estimate]) -> tuple[list[Plan], dict[str, Agreement]]:
     """The given cameras that agree with each other, and those that do not. The worst goes first."""
-    plans, doubted = shared_plans(given, BOXES) if given else [], {}
+    plans = shared_plans(given, BOXES) if given else []
+    doubted: dict[str, Agreement] = {}
     while True:
         found = agreements(plans)
         chances = [each.chances(each.walking) for each in found]
@@ -95,6 +99,27 @@ def sort_out(given: Sequence[Estimate]) -> tuple[list[Plan], dict[str, Agreement
         else:
             return plans, doubted
         doubted[plans.pop(worst).estimate.name] = found[worst]
+
+
+def restored(group: list[Plan], posed: Mapping[str, Estimate], doubted: Mapping[str, Agreement]) -> list[Plan]:
+    """A doubted camera keeps its given pose, on the clock that was found, unless there is clear evidence against it."""
+    estimates = {plan.estimate.name: plan.estimate for plan in group}
+    for name, agreement in doubted.items():
+        if name not in estimates:
+            untested = agreement.chances(agreement.walking) <= ENOUGH_CHANCES
+            if untested or agreement.walking_share > HOPELESS_SHARE:
+                estimates[name] = posed[name]
+            continue
+        found = estimates[name]
+        kept = replace(posed[name], offset_s=found.during(posed[name].trails).offset_s)
+        *others, new, old = shared_plans(
+            [*(each for each in estimates.values() if each is not found), found, kept], BOXES
+        )
+        as_good = Agreement.of(old, others).share > Agreement.of(new, others).share - BETTER_SHARE
+        alike = len(new) > 0 and same_answer(found, kept, complex(new.place.mean()))
+        if as_good and alike and not gain_from_turning(kept, [plan.estimate for plan in others]):
+            estimates[name] = kept
+    return shared_plans(list(estimates.values()), BOXES) if doubted else group
 
 
 def refuse_mirrored(given: Mapping[str, Estimate], found: Sequence[Estimate]) -> None:

@@ -14,6 +14,7 @@ from birdsight.registration.evidence import ENOUGH_EVIDENCE
 from birdsight.registration.pairing import BOXES, Hypothesis, hypotheses, likely_offsets, plans_of
 from birdsight.registration.plan import Plan
 from birdsight.registration.refinement import anchored, refine, shared_plans
+from birdsight.registration.threads import for_each
 from birdsight.registration.trial import Trial, attempt, same_answer, same_clock
 from birdsight.registration.voting import Voters, peaks
 
@@ -169,10 +170,9 @@ class Growth:
         """A quick sign of which cameras share people, if their clocks agree. It only sets the order of the search."""
         plans = shared_plans([candidate.fits[0] for candidate in self.candidates.values()], BOXES)
         voters = dict(zip(self.candidates, map(Voters.of, plans), strict=True))
-        affinity = {}
-        for a, b in combinations(voters, 2):
-            affinity[a, b] = affinity[b, a] = sum(peak.height for peak in peaks(voters[a], voters[b], 1))
-        return affinity
+        pairs = list(combinations(voters, 2))
+        heights = for_each(lambda pair: sum(peak.height for peak in peaks(voters[pair[0]], voters[pair[1]], 1)), pairs)
+        return dict(zip(pairs + [(b, a) for a, b in pairs], heights * 2, strict=True))
 
 
 def _at_nearby_clocks(hypothesis: Hypothesis, trial: Trial) -> Iterator[Hypothesis]:

@@ -69,15 +69,16 @@ def likely_offsets(first: Estimate, second: Estimate, reach_s: float = np.inf) -
     if np.isfinite(reach_s):
         middle_s = np.clip(np.median(second.common_time(second.trails.time_s)), spans[:, 0].max(), spans[:, 1].min())
         spans = np.clip(spans, middle_s - NEAR_SCAN_S / 2, middle_s + NEAR_SCAN_S / 2)
-    voters, starts_s = [], []
+    voters: list[Voters] = []
+    starts_s = spans[:, 0]
     for estimate, (start_s, end_s) in zip((first, second), spans, strict=True):
         plan = Plan.of(estimate, Instants(np.arange(start_s, end_s, SCAN_STEP_S)))
         voters.append(Voters.of(plan, walkers_only=True, most=SCAN_PAIRS // SCAN_VOTERS if voters else SCAN_VOTERS))
-        starts_s.append(start_s)
     overlap = int(SHORTEST_OVERLAP_S / SCAN_STEP_S)
     lags = np.arange(overlap - len(voters[0].starts), len(voters[1].starts) - overlap)
     lags = lags[abs(starts_s[0] - starts_s[1] - lags * SCAN_STEP_S) <= reach_s]
-    heights, offsets = height_by_lag(voters[0], voters[1], lags), []
+    heights = height_by_lag(voters[0], voters[1], lags)
+    offsets: list[float] = []
     while len(offsets) < DELAYS and heights.max(initial=0) > 0:
         best = heights.argmax()
         offsets.append(second.offset_s + starts_s[0] - starts_s[1] - lags[best] * SCAN_STEP_S)

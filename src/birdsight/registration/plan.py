@@ -162,6 +162,11 @@ class Plan:
     def held_out(self) -> Array:
         return self.instants.held_out.take(self.instant)
 
+    @property
+    def range_m(self) -> float:
+        """How far from the camera people usually are."""
+        return float(np.median(abs(self.place - complex(*self.estimate.pose[:2, 3])))) if len(self) else 0.0
+
     @cached_property
     def starts(self) -> Array:
         return run_starts(self.instant, len(self.instants))

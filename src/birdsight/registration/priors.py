@@ -21,7 +21,7 @@ ROLL_SPREAD = 0.15  # in radians: few cameras hang crooked, and people on one li
 ALIKE_BOX_SHAPE = (0.015, 0.015)  # one detector draws alike in all cameras
 
 
-ALIKE_FOCALS = 0.03  # cameras of one picture size are often of one make. The tail is Cauchy's, since often they are not
+ALIKE_FOCALS = 0.02  # cameras of one picture size are often of one make. The tail is Cauchy's, since often they are not
 
 
 class Prior(NamedTuple):
@@ -56,7 +56,7 @@ class Prior(NamedTuple):
 
         right = views["rotation"][:, :, 0] / ROLL_SPREAD  # level, unless the camera is rolled
         slopes = right[:, [1, 0]] * (1, -1)
-        tilts = np.arange(count)[:, None] * UNKNOWNS + [unknown.TILT_X, unknown.TILT_Y]
+        tilts = np.arange(count * UNKNOWNS).reshape(count, -1)[:, [unknown.TILT_X, unknown.TILT_Y]]
         information[tilts[:, :, None], tilts[:, None]] += slopes[:, :, None] * slopes[:, None]
         pull[tilts] -= slopes * right[:, 2:]
         return cls(float(cost + right[:, 2] @ right[:, 2] / 2), information, pull)

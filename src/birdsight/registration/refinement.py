@@ -12,6 +12,7 @@ from birdsight.registration.levelness import levelness
 from birdsight.registration.matching import match, overlapping, people
 from birdsight.registration.observations import Observations
 from birdsight.registration.plan import Instants, Plan
+from birdsight.registration.threads import for_each
 
 # A box that no other camera confirms may be anything, but steadies the lens where views do not overlap.
 LONE_WEIGHT = 0.02
@@ -63,4 +64,4 @@ def replanned(plans: Sequence[Plan], estimates: Sequence[Estimate]) -> list[Plan
 
 def shared_plans(estimates: Sequence[Estimate], boxes_each: int) -> list[Plan]:
     instants = Instants.shared_by(estimates, boxes_each)
-    return [Plan.of(estimate, instants) for estimate in estimates]
+    return for_each(lambda estimate: Plan.of(estimate, instants), estimates)

@@ -80,10 +80,8 @@ def _judged(settled: Settled) -> bool:
     }
     settled.plans = [plan for plan, kept in zip(plans, joined, strict=True) if kept]
     names = [plan.estimate.name for plan in plans]
-    pairs = zip(*np.nonzero(np.triu(np.maximum(shares, shares.T))), strict=True)
-    settled.links = [
-        Link(tuple(sorted((names[a], names[b]))), round(max(shares[a, b], shares[b, a]), 2)) for a, b in pairs
-    ]  # type: ignore[arg-type]
+    pairs = zip(*np.nonzero(np.triu(shares)), strict=True)
+    settled.links = [Link((min(names[a], names[b]), max(names[a], names[b])), round(shares[a, b], 2)) for a, b in pairs]
     return bool(joined.all())
 
 
@@ -94,7 +92,7 @@ def _shares(found: Sequence[Agreement]) -> Array:
         for other in np.unique(agreement.neighbour):
             share, evidence = agreement.among(agreement.neighbour == other)
             shares[index, other] = share if evidence > LINK_EVIDENCE and share >= ENOUGH_SHARE / 2 else 0
-    return shares
+    return np.maximum(shares, shares.T)
 
 
 def _fit_finally(settled: Settled, expected_clocks_s: dict[str, float]) -> None:
@@ -110,18 +108,16 @@ def _fit_finally(settled: Settled, expected_clocks_s: dict[str, float]) -> None:
         estimates, settled.adult_m = list(fit.estimates), adult_stature(fit.statures, fit.passes.trail_weight)
     settled.plans = [replace(plan, estimate=estimate) for plan, estimate in zip(plans, estimates, strict=True)]
 
-    ranges_m = [np.median(abs(plan.place - complex(*plan.estimate.pose[:2, 3]))) if len(plan) else 0 for plan in plans]
-    kept = list(range(len(plans)))
+    _drop_unsure(settled, covariance)
+
+
+def _drop_unsure(settled: Settled, covariance: Array) -> None:
+    estimates, kept = settled.estimates, list(range(len(settled.plans)))
+    widest = np.maximum([(WIDEST_SHARE_OF_RANGE * plan.range_m, 0) for plan in settled.plans], WIDEST_BOUNDS)
     while len(kept) > 1:
         found = bounds(estimates, covariance, kept)
-        excess = [
-            max(
-                each.heading_deg / WIDEST_BOUNDS.heading_deg,
-                each.position_m / max(WIDEST_BOUNDS.position_m, WIDEST_SHARE_OF_RANGE * ranges_m[index]),
-            )
-            for index, each in zip(kept, found, strict=True)
-        ]
-        if max(excess) <= 1:
+        excess = (np.array(found) / widest[kept]).max(axis=1)
+        if excess.max() <= 1:
             settled.bounds = {estimates[index].name: each for index, each in zip(kept, found, strict=True)}
             break
         settled.refused[estimates[kept.pop(int(np.argmax(excess)))].name] = Refusal.UNSURE

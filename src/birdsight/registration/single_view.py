@@ -26,6 +26,8 @@ BOX_TRUST = 0.25  # boxes alone hint at the focal length mostly through their wi
 
 def single_view_fits(start: Estimate) -> list[Estimate]:
     """Fits for several focal lengths, likeliest first. One view says little about which is right."""
+    if not len(start.trails):
+        return []
     instants, glimpses = _sample(start)
     if not len(glimpses.boxes):
         return []

@@ -1,7 +1,6 @@
 """Whether a camera that still roughly agrees with the others would agree much better if it were turned."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +25,7 @@ class Turned(NamedTuple):
     @classmethod
     def of(cls, estimate: Estimate, neighbours: Sequence[Estimate]) -> "Turned":
         instants = Instants.shared_by([estimate], BOXES // 2)
-        loose = replace(estimate, free=np.arange(UNKNOWNS) <= unknown.HEADING)
+        loose = estimate.freeing([unknown.TILT_X, unknown.TILT_Y, unknown.HEADING])
         plan, *others = (Plan.of(each, instants) for each in [loose, *neighbours])
         free = np.zeros((1 + len(others), UNKNOWNS), bool)
         free[0] = True
