@@ -119,6 +119,19 @@ def test_a_knocked_camera_has_its_pose_of_the_moment(report):
         expect(page.locator(".camera.warn .pose")).to_contain_text(text)
 
 
+def test_a_camera_that_moves_at_every_instant_is_animated_and_stays_small(report):
+    moves = [
+        Move(t, pose_from_angles((t / 2 - 6, -4, 1), 90, 0, 0) if not 8 <= t < 9 else None) for t in np.arange(500) / 25
+    ]
+    rig = Rig((replace(LEFT, moves=tuple(moves)), RIGHT))
+    assert len(report_html(rig, walkers())) - len(report_html(RIG, walkers())) < 60_000
+    page = report(rig, walkers())
+    expect(page.locator(".camera").first).to_contain_text("It moves, and is lost once.")
+    for time_s, text in (("4", "At (−4.00, −4.00) m"), ("8.5", "No pose"), ("16", "At (2.00, −4.00) m")):
+        page.locator("#time").fill(time_s)
+        expect(page.locator(".pose").first).to_contain_text(text)
+
+
 def test_a_dark_phone(report):
     long_name = replace(LEFT, name="x" * 80)
     page = report(Rig((long_name, RIGHT)), walkers(), viewport={"width": 340, "height": 700}, color_scheme="dark")

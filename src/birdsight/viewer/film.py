@@ -23,6 +23,7 @@ MAP_PX, CAMERAS_PX = 640, 1280  # the map's side, which is the video's height, a
 MARGIN_PX, GAP_PX = 44, 4
 TRAIL_S, PERSON_M = 4.0, 0.22
 MOST_LABELS = 60
+PAPER = 220
 CAMERA_SHAPE = np.array([-8 - 5j, 3 - 5j, 3 - 2j, 10 - 6j, 10 + 6j, 3 + 2j, 3 + 5j, -8 + 5j])
 DISC = np.exp(1j * np.linspace(1, 1 + 2 * np.pi, 25))
 DROP = np.append(np.exp(1j * np.linspace(1, 2 * np.pi - 1, 20)), 1.85)
@@ -75,7 +76,7 @@ class Film:
                 paint.lines(tile, [ring], self._colours[person], 2, closed=True)
                 paint.label(tile, str(self._marker.ids[person]), head - (0, 12), paint.FLOOR, self._colours[person])
         note = "" if marks else " · no picture" if picture is None else " · not placed"
-        paint.label(tile, camera.name + note, (6, 15), paint.BAD if note else paint.TEXT, paint.PAGE, 0)
+        paint.label(tile, camera.name + note, (6, height - 15), paint.BAD if note else paint.TEXT, paint.PAGE, 0)
         self._tiles[playback] = shown_s, tile
         return tile
 
@@ -93,7 +94,9 @@ class Film:
             corner = left - 1j * turn * small.shape[0]
             matrix = np.array([[turn.real, -turn.imag, corner.real], [turn.imag, turn.real, corner.imag]])
             laid = cv2.warpAffine(small, matrix, (MAP_PX, MAP_PX)).astype(float)
-            floor = (floor + (laid[..., :3] - floor) * laid[..., 3:] / 255 * 0.55).astype(np.uint8)
+            if np.median(small[..., :3]) > PAPER:  # a plan on white would outshine the people
+                laid[..., :3] += 280 - 2 * laid[..., :3].mean(axis=2, keepdims=True)
+            floor = (floor + (laid[..., :3].clip(0, 255) - floor) * laid[..., 3:] / 255 * 0.7).astype(np.uint8)
         for name, shape in shapes.items():
             parts = shapely.get_parts(shape.boundary if shape.area else shape)
             paint.lines(floor, [self._pixels(shapely.get_coordinates(part)) for part in parts], paint.ACCENT, 2)
@@ -115,7 +118,7 @@ class Film:
                 paint.label(picture, camera.name, at + np.array([0, math.copysign(20, facing.imag)]), paint.TEXT, None)
         for person, xy_m in zip(people.id, people.xy_m, strict=True):
             trail = self._pixels(np.vstack([trails.xy_m[trails.id == person], xy_m]))
-            paint.lines(picture, [trail], self._colours[person], 1)
+            paint.lines(picture, [trail], self._colours[person], 2)
         for person, at, heading_deg in zip(people.id, self._pixels(people.xy_m), people.heading_deg, strict=True):
             shape = DISC if np.isnan(heading_deg) else DROP * np.exp(1j * np.radians(heading_deg))
             paint.fill(picture, _placed(radius * shape, at), self._colours[person])

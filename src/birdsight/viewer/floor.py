@@ -18,6 +18,9 @@ FLOOR_PX, FINEST_M = 1024, 0.015
 COARSE = 8  # the floor is projected at every so many pixels
 BEYOND_PATHS_M = 1.0  # further from where people walk, the pictures may show walls and not floor
 BETWEEN_PATHS_M = 2.0
+WALKING_M_S = 0.3
+MOST_GAIN = 1.6
+SMEARED = 0.3  # floor that is seen in less than this share of the usual detail fades out
 
 
 class Stills:
@@ -67,20 +70,29 @@ def stitch_floor(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | Non
     seen = [(c, back) for c in rig.placed if not c.moves and (back := backgrounds.get(c.name)) is not None]
     if not seen or not len(tracks):
         return None
-    low_m, high_m = np.percentile(tracks.xy_m, [0.5, 99.5], axis=0) + np.array([[-2], [2]]) * BEYOND_PATHS_M
+    walking = ~(tracks.speed_m_s < WALKING_M_S)  # what never moves may be a coat on a wall
+    paths_m = tracks.xy_m[walking] if walking.any() else tracks.xy_m
+    low_m, high_m = np.percentile(paths_m, [0.5, 99.5], axis=0) + np.array([[-2], [2]]) * BEYOND_PATHS_M
     cell_m = COARSE * max(FINEST_M, (high_m - low_m).max() / FLOOR_PX)
     columns, rows = np.ceil((high_m - low_m) / cell_m).astype(int)
     x_m, y_m = np.meshgrid(*(low_m[axis] + (np.arange(n) + 0.5) * cell_m for axis, n in enumerate((columns, rows))))
     floor_m, size = np.dstack([x_m, y_m, np.zeros_like(x_m)]), (columns * COARSE, rows * COARSE)
+    walked = cv2.resize(_walked(paths_m, low_m, cell_m, (rows, columns)), size)
     colour, weight = np.zeros((*size[::-1], 3), np.float32), np.zeros(size[::-1], np.float32)
     for camera, background in seen:
         laid, worth = _laid(camera, background, floor_m, size)
+        shared = (weight > 0) & (worth > 0) & (walked > 0)
+        if shared.any():  # cameras differ in exposure and tint, which would show as seams
+            ratios = colour[shared][::7] / weight[shared][::7, None] / np.maximum(laid[shared][::7], 1)
+            laid = laid * np.median(ratios, axis=0).clip(1 / MOST_GAIN, MOST_GAIN)
         colour += laid * worth[..., None]
         weight += worth
-    shown = cv2.blur((weight > 0).astype(np.float32), (5, 5)) * (weight > 0)
-    alpha = shown * cv2.resize(_walked(tracks, low_m, cell_m, (rows, columns)), size)
+    if not (shown := (weight > 0) & (walked > 0)).any():
+        return None
+    alpha = walked * np.clip(2 * np.sqrt(weight / np.median(weight[shown])) / SMEARED - 1, 0, 1)
     picture = np.dstack([colour / np.maximum(weight, 1e-30)[..., None] * (alpha > 0)[..., None], 255 * alpha])
-    return Overlay(picture.round().astype(np.uint8)[::-1], np.array([low_m, low_m + np.array([columns * cell_m, 0])]))
+    edge_m = np.array([low_m, low_m + np.array([columns * cell_m, 0])])
+    return Overlay(picture.round().clip(0, 255).astype(np.uint8)[::-1], edge_m)
 
 
 def _laid(camera: Camera, background: Array, floor_m: Array, size: tuple[int, int]) -> tuple[Array, Array]:
@@ -95,10 +107,10 @@ def _laid(camera: Camera, background: Array, floor_m: Array, size: tuple[int, in
     return laid[..., :3], edge * cv2.resize(detail, size) ** 2
 
 
-def _walked(tracks: Tracks, low_m: Array, cell_m: float, shape: tuple[int, int]) -> Array:
+def _walked(paths_m: Array, low_m: Array, cell_m: float, shape: tuple[int, int]) -> Array:
     """1 near and between the paths, fading to 0 away from them."""
     reach = round(BETWEEN_PATHS_M / cell_m) + 1
-    cells = ((tracks.xy_m - low_m) // cell_m).astype(int)[:, ::-1]
+    cells = ((paths_m - low_m) // cell_m).astype(int)[:, ::-1]
     untrodden = np.ones(shape, np.uint8)
     untrodden[*cells[((cells >= 0) & (cells < shape)).all(axis=1)].T] = 0
     far = cv2.distanceTransform(np.pad(untrodden, reach, constant_values=1), cv2.DIST_L2, 5) * cell_m > BETWEEN_PATHS_M

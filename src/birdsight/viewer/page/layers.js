@@ -1,19 +1,20 @@
 // Two layers that the page works out itself: where time is spent, and how many cameras see each place.
 
-const MOST_CELLS = 400; // along a layer's longer side
+const HEAT_CELLS = 400; // at most, along the longer side
+const COVERAGE_CELLS = 900;
 const FINEST_CELL_M = 0.08;
 const HEAT_BLUR_M = 0.25;
 const HEAT_TOP = 0.995; // the colours end at this quantile, so that one busy spot does not dim the rest
 const HEAT_COLOURS = [[255, 214, 102, 0], [255, 196, 70, 150], [245, 130, 40, 205], [214, 50, 50, 225], [140, 15, 70, 240]];
-const COVERAGE_COLOURS = [[0, 0, 0, 0], [222, 84, 66, 120], [232, 184, 56, 130], [70, 176, 140, 135], [44, 110, 205, 145]];
+const COVERAGE_COLOURS = [[0, 0, 0, 0], [222, 84, 66, 70], [232, 184, 56, 115], [70, 176, 140, 135], [44, 110, 205, 145]];
 
 const cssColour = ([red, green, blue, alpha]) => `rgb(${red} ${green} ${blue} / ${alpha / 255})`;
 
 class Cells {
-  constructor([low, high], finest_m) {
+  constructor([low, high], most, finest_m) {
     const margin_m = 0.15 * Math.max(high[0] - low[0], high[1] - low[1]);
     const sides_m = [0, 1].map((axis) => high[axis] - low[axis] + 2 * margin_m);
-    this.cell_m = Math.max(finest_m, Math.max(...sides_m) / MOST_CELLS);
+    this.cell_m = Math.max(finest_m, Math.max(...sides_m) / most);
     [this.width, this.height] = sides_m.map((side) => Math.ceil(side / this.cell_m));
     [this.left, this.top] = [low[0] - margin_m, high[1] + margin_m];
     this.context = new OffscreenCanvas(this.width, this.height).getContext("2d", { willReadFrequently: true });
@@ -23,9 +24,11 @@ class Cells {
     return [(x - this.left) / this.cell_m, (this.top - y) / this.cell_m];
   }
 
-  picture(colourOf) {
+  picture(colours, shadeOf) {
     const pixels = this.context.createImageData(this.width, this.height);
-    for (let cell = 0; cell < this.width * this.height; cell++) pixels.data.set(colourOf(cell), 4 * cell);
+    const palette = new Uint32Array(Uint8ClampedArray.from(colours.flat()).buffer);
+    const painted = new Uint32Array(pixels.data.buffer);
+    for (let cell = 0; cell < painted.length; cell++) painted[cell] = palette[Math.min(shadeOf(cell), palette.length - 1)];
     this.context.putImageData(pixels, 0, 0);
     const bottom = this.top - this.height * this.cell_m;
     return { image: this.context.canvas, edge_m: [[this.left, bottom], [this.left + this.width * this.cell_m, bottom]] };
@@ -44,7 +47,7 @@ function blurred(values, stride, sigma) {
 }
 
 function heatLayer(tracks, bounds_m) {
-  const cells = new Cells(bounds_m, FINEST_CELL_M);
+  const cells = new Cells(bounds_m, HEAT_CELLS, FINEST_CELL_M);
   const sigma = Math.max(HEAT_BLUR_M / cells.cell_m, 1);
   const seconds = new Float32Array(cells.width * cells.height);
   for (const { first, last } of tracks.pieces) {
@@ -65,11 +68,13 @@ function heatLayer(tracks, bounds_m) {
   const ramp = html("span", { class: "ramp" });
   ramp.style.background = `linear-gradient(90deg, ${HEAT_COLOURS.map(cssColour)})`;
   const key = ["Time spent", "0", ramp, `${Number((top / cells.cell_m ** 2).toPrecision(2)).toLocaleString("en")} s per m²`];
-  return { ...cells.picture((cell) => shades[Math.min(255, Math.floor((256 * heat[cell]) / top))]), key };
+  return { ...cells.picture(shades, (cell) => Math.floor((256 * heat[cell]) / top)), key };
 }
 
 function coverageLayer(stays, bounds_m) {
-  const cells = new Cells(bounds_m, 0);
+  const places = [...bounds_m, ...stays.flatMap(({ floor_m }) => floor_m)];
+  const corner = (end) => [0, 1].map((axis) => places.reduce((far, place) => end(far, place[axis]), places[0][axis]));
+  const cells = new Cells([Math.min, Math.max].map(corner), COVERAGE_CELLS, 0);
   const { context, width, height } = cells;
   Object.assign(context, { globalCompositeOperation: "lighter", fillStyle: "rgb(32 0 0)" });
   context.fillRect(0, 0, width, height);
@@ -85,6 +90,6 @@ function coverageLayer(stays, bounds_m) {
     swatch.style.background = cssColour(colour);
     return swatch;
   });
-  const picture = cells.picture((cell) => COVERAGE_COLOURS[Math.min(most, Math.round(data[4 * cell] / 32) - 1)]);
+  const picture = cells.picture(COVERAGE_COLOURS, (cell) => Math.round(data[4 * cell] / 32) - 1);
   return { ...picture, key: ["Cameras that see the floor", ...swatches] };
 }

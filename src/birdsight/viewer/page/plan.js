@@ -18,7 +18,7 @@ function fittedMove(from, to) {
 class PlanTool {
   constructor({ videos }, map, onChange) {
     Object.assign(this, { map, onChange, served: videos !== null, onPlan: [], onMap: [] });
-    this.viewport = new Viewport(byId("plan"), [[0, 0], [1, 1]], onChange, (place) => this.add(this.onPlan, place));
+    this.viewport = new Viewport(byId("plan"), [[0, 0], [1, 1]], onChange, (place) => this.add(this.onPlan, place), [12, 12]);
     this.pen = new Pen(byId("plan"), this.viewport);
     byId("choose-plan").addEventListener("click", () => byId("plan-file").click());
     byId("plan-file").addEventListener("change", ({ target }) => target.files.length && this.open(target.files[0]));

@@ -4,8 +4,8 @@ const MARGINS_PX = [46, 70]; // room for the labels and the controls
 const CLICK_PX = 5;
 
 class Viewport {
-  constructor(canvas, bounds_m, onChange, onClick) {
-    Object.assign(this, { canvas, bounds_m, onChange, onClick, pointers: new Map() });
+  constructor(canvas, bounds_m, onChange, onClick, margins_px = MARGINS_PX) {
+    Object.assign(this, { canvas, bounds_m, onChange, onClick, margins_px, pointers: new Map() });
     this.fit();
     this.pointer = [this.width / 2, this.height / 2];
     new ResizeObserver(() => (this.moved ? onChange() : this.fit())).observe(canvas);
@@ -32,7 +32,7 @@ class Viewport {
   fit() {
     this.measure();
     const [low, high] = this.bounds_m;
-    const room = [this.width, this.height].map((side, axis) => Math.max(side - 2 * MARGINS_PX[axis], 50));
+    const room = [this.width, this.height].map((side, axis) => Math.max(side - 2 * this.margins_px[axis], 50));
     this.centre = low.map((value, axis) => (value + high[axis]) / 2);
     this.px_per_m = this.fitted = Math.min(...room.map((side, axis) => side / (high[axis] - low[axis])));
     this.moved = false;

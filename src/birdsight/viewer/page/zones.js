@@ -19,7 +19,7 @@ function figuresText(row) {
   if (row.line !== undefined) return `${counted(row.crossings, "crossing", "crossings")} · ${row.left_to_right} L→R · ${row.right_to_left} R→L`;
   if (!row.visits) return "No visits";
   const dwell = row.median_dwell_s < 10 ? `${fixed(row.median_dwell_s, 1)} s` : durationText(row.median_dwell_s);
-  return `${counted(row.visits, "visit", "visits")} · median ${dwell} · at most ${row.most_present} at once`;
+  return `${counted(row.visits, "visit", "visits")} · median ${dwell} · peak ${row.most_present}`;
 }
 
 class ZoneTool {
