@@ -141,3 +141,16 @@ def test_start_times_and_sound_give_clock_hints(tmp_path):
 def test_real_videos_lose_no_frame(shared):
     times_s = times(opened(shared / "data/terrace/videos/c0.mp4"))
     assert (len(times_s), times_s[:4], times_s[-1]) == (601, [0.4, 0.6, 1.0, 1.4], 200.4)
+
+
+@pytest.mark.parametrize(("second_starts", "shift_s"), [("10:00:01", 1.1), ("10:00:00", 1.1), ("10:01:00", 60)])
+def test_videos_that_are_given_one_name_are_one_recording(tmp_path, second_starts, shift_s):
+    for name, started in (("part9", "10:00:00"), ("part10", second_starts)):
+        film(tmp_path / f"{name}.mp4", np.arange(33) / 30, metadata={"creation_time": f"2024-05-01T{started}Z"})
+    (whole,) = find_footage([("door", tmp_path)], None).values()
+    every_s = np.concatenate([np.arange(33) / 30, np.arange(33) / 30 + shift_s])
+    assert times(whole, rate_hz=30) == pytest.approx(every_s, abs=1e-3)
+    sampled_s = np.array(times(whole, start_s=0.4))
+    assert len(sampled_s) >= 7
+    assert np.abs(sampled_s - np.round(sampled_s * 4) / 4).max() < 0.02
+    assert len(list(whole.glimpses(Sampling(), 4))) == 4

@@ -136,3 +136,26 @@ def test_real_joints_are_read(shared):
     sightings = io.read_sightings(shared / "data/shelf/detections.csv")
     assert sightings.joints[0, 0].tolist() == [659.679, 163.154, 0.8569]
     assert np.isnan(sightings.joints[0, 2, :2]).all()
+
+
+@pytest.mark.parametrize(
+    ("cells", "first_s"),
+    [
+        (("9:59:59.5", "10:00:01"), 35_999.5),
+        (("2024-05-01 23:59:59.5", "2024-05-02T00:00:01"), 1_714_607_999.5),
+        (("2024-05-02T01:59:59.5+02:00", "2024-05-02T00:00:01Z"), 1_714_607_999.5),
+    ],
+)
+def test_clock_times_become_seconds(tmp_path, cells, first_s):
+    (tmp_path / "a.csv").write_text("time_s,x_m,y_m\n" + "".join(f"{cell},1.5,2\n" for cell in cells))
+    assert io.read_points(tmp_path / "a.csv")[0].tolist() == [first_s, first_s + 1.5]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [(("23:59:59", "00:00:01"), "cross midnight"), (("01:30", "01:31"), "not a number")],
+)
+def test_ambiguous_clock_times_are_refused(tmp_path, cells, cause):
+    (tmp_path / "a.csv").write_text("time_s,x_m,y_m\n" + "".join(f"{cell},1.5,2\n" for cell in cells))
+    with pytest.raises(InputError, match=cause):
+        io.read_points(tmp_path / "a.csv")

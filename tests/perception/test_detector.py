@@ -15,6 +15,7 @@ from birdsight.networks.calibration_pictures import calibration_pictures
 from birdsight.perception.detector import LOWEST_SCORE, Detector, resized
 from birdsight.perception.embedding import Embedder
 from birdsight.perception.input_size import choose_input_size
+from birdsight.perception.stacking import InputSize, find_people
 
 LABELS = {"id2label": {0: "cat", 1: "person"}, "label2id": {"cat": 0, "person": 1}}
 TINY_VIT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
@@ -131,14 +132,28 @@ def test_a_processor_without_vnni_or_bfloat16_finds_the_same_people(detr, tmp_pa
     assert errors.max() < 0.03
 
 
-def test_the_input_grows_only_for_small_people(detr):
+def test_the_input_is_as_small_as_the_people_allow(detr):
     scene = simulation.simulate("demo", 0, duration_s=1)
     ((_, picture),) = islice(simulation.pictures(scene, "c0"), 1)
-    near = resized(picture, (1280, 720))
-    far = np.pad(resized(picture, (320, 180)), ((270, 270), (480, 480), (0, 0)), mode="edge")
-    assert choose_input_size(detr, (360, 288), lambda: [resized(picture, (360, 288))]) == (544, 448)
-    assert choose_input_size(detr, (1280, 720), lambda: [near]) == (1024, 576)
-    assert choose_input_size(detr, (1280, 720), lambda: [far])[0] > 1280
+    far = np.pad(resized(picture, (320, 180)), ((90, 90), (160, 160), (0, 0)), mode="edge")
+    assert choose_input_size(detr, (1920, 1080), lambda: [resized(picture, (1920, 1080))] * 2).size[0] < 800
+    assert choose_input_size(detr, (640, 360), lambda: [far]).size[0] > 900
+    assert choose_input_size(detr, (1920, 1080), list) == InputSize((1024, 576))
+    assert choose_input_size(detr, (360, 288), list) == InputSize((352, 288), stacked=2)
+
+
+def test_stacked_small_pictures_give_the_boxes_of_enlarged_ones(detr, shared):
+    (video,) = find_footage([(None, shared / "data/terrace/videos/c1.mp4")], None).values()
+    pictures = [picture for _, picture in video.frames(Sampling(0.2, 100, 130))]
+    size, errors = choose_input_size(detr, video.image_size, lambda: pictures[:4]), [[], []]
+    for pair in zip(pictures[::2], pictures[1::2], strict=True):
+        for place, (boxes, _) in enumerate(find_people(detr, pair, size)):
+            wanted, scores = detr(pair[place], (544, 448))
+            errors[place] += [min(boxes - box, key=np.linalg.norm) for box in wanted[scores > 0.98]]
+    upper_px, lower_px = np.median(errors[0], axis=0), np.median(errors[1], axis=0)
+    assert min(map(len, errors)) >= 8
+    assert np.abs([upper_px, lower_px]).max() < 2.5
+    assert abs((upper_px - lower_px)[1::2].mean()) < 2
 
 
 def test_a_device_that_is_not_there_is_refused():

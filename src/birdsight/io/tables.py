@@ -16,8 +16,9 @@ import numpy as np
 from birdsight.core import Array, InputError
 from birdsight.io.files import PathLike, existing_file, read_text, whole_file
 from birdsight.io.header import Header, find_header, plain_name
-from birdsight.io.numbers import BLANK, number_expressions
+from birdsight.io.numbers import BLANK, CLOCK_TIME, number_expressions
 
+HALF_DAY_S = 12 * 3600
 SPACES = " \t\u00a0\u200b\ufeff"
 # A spreadsheet would run text that starts so; a leading apostrophe keeps it text.
 FORMULA, GUARDED_FORMULA = re.compile(r"^(?='*[-=+@])"), re.compile(r"^'(?='*[-=+@])")
@@ -40,6 +41,10 @@ class Table:
         cells = {name: self._cell(name) for name in names}
         texts = [self._cell(name) for name in names if self._types[self.names.index(name)] == "VARCHAR"]
         spelled = number_expressions(self._database, texts, self._header.delimiter if self._header else ",", self.path)
+        if cells.get("time_s") in spelled:
+            spelled[cells["time_s"]] = f"coalesce({spelled[cells['time_s']]}, {CLOCK_TIME.format(cells['time_s'])})"
+        elif "time_s" in cells and self._types[self.names.index("time_s")].startswith(("TIME", "INTERVAL")):
+            spelled[cells["time_s"]] = f"epoch({cells['time_s']})"
         # Infinity stands for a cell that is neither blank nor a number.
         selected = [
             f"coalesce({spelled[cell]}, CASE WHEN {BLANK.format(cell)} THEN 'nan' ELSE 'inf' END::DOUBLE) AS {cell}"
@@ -52,6 +57,9 @@ class Table:
             self.refuse(np.isinf(found[cell]), f"{name} is not a number", name)
             if name in required:
                 self.refuse(np.isnan(found[cell]), f"{name} is empty")
+        if cells.get("time_s") in texts and np.diff(np.unique(found[cells["time_s"]])).max(initial=0) > HALF_DAY_S:
+            undated = np.isin(np.char.find(self.text("time_s"), ":"), (1, 2))
+            self.refuse(undated, "times of day cross midnight, so add their dates")
         return {name: found[cell] for name, cell in cells.items()}
 
     def text(self, name: str) -> Array:

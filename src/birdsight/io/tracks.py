@@ -1,10 +1,12 @@
 """Tracks, floor points and camera paths as tables."""
 
+import json
+
 import numpy as np
 
 from birdsight.core import Array, InputError, Rig, Tracks
 from birdsight.core.poses import pose_angles
-from birdsight.io.files import PathLike
+from birdsight.io.files import SIGNATURE, PathLike
 from birdsight.io.sightings import read_ids
 from birdsight.io.tables import Table, column_names, open_table, write_table
 
@@ -56,7 +58,7 @@ def write_tracks(tracks: Tracks, path: PathLike) -> None:
         "heading_deg": _rounded(tracks.heading_deg, 1),
         "speed_m_s": _rounded(tracks.speed_m_s, 2),
     }
-    write_table(columns, path)
+    write_table(columns, path, {"birdsight": json.dumps({"format": "birdsight.tracks", "origin": SIGNATURE})})
 
 
 def write_camera_paths(rig: Rig, times_s: Array, path: PathLike) -> None:

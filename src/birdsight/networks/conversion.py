@@ -12,7 +12,7 @@ import torch
 
 from birdsight.networks.calibration_pictures import calibration_pictures
 
-CALIBRATION_PICTURES = 24
+CALIBRATION_PICTURES = 12
 SAMPLE_SIZE = (320, 256)
 
 
@@ -26,15 +26,36 @@ def converted(module: torch.nn.Module, size: tuple[int, int] | None) -> Any:
         return ov.convert_model(traced, example_input=example, input=[(shape, ov.Type.u8)])
 
 
-def with_int8_convolutions(model: Any) -> Any:
-    """The transformer stays in floating point: it is a small share of the time, and it places the boxes."""
-    convolutional, waiting = set(), [op for op in model.get_ops() if op.get_type_name() == "Convolution"]
-    while waiting:
+class _PointwiseFeedForward(torch.nn.Module):
+    """A transformer's two-layer perceptron as 1×1 convolutions, which alone have quick int8 kernels without VNNI."""
+
+    def __init__(self, perceptron: Any) -> None:
+        super().__init__()
+        self.widen, self.narrow = (torch.nn.Conv2d(1, 1, 1) for _ in range(2))
+        for convolution, linear in ((self.widen, perceptron.fc1), (self.narrow, perceptron.fc2)):
+            convolution.weight, convolution.bias = torch.nn.Parameter(linear.weight[..., None, None]), linear.bias
+        self.activation = perceptron.activation_fn
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        row: torch.Tensor = self.narrow(self.activation(self.widen(tokens[None].permute(0, 3, 1, 2))))
+        return row.permute(0, 2, 3, 1)[0]
+
+
+def converted_to_int8(detr: torch.nn.Module) -> Any:
+    """The backbone and the perceptrons, which take the time. Attention and the heads, which place the boxes, do not."""
+    for layer in list(detr.modules()):
+        if hasattr(layer, "mlp"):
+            layer.mlp = _PointwiseFeedForward(layer.mlp)
+    model = converted(detr, None)
+    convolutions = [op for op in model.get_ops() if op.get_type_name() == "Convolution"]
+    chosen = {op.get_friendly_name() for op in convolutions if ".mlp." in op.get_friendly_name()}
+    waiting = [op for op in convolutions if op.get_friendly_name() not in chosen]
+    while waiting:  # all that leads to the backbone's convolutions
         op = waiting.pop()
-        if op.get_friendly_name() not in convolutional:
-            convolutional.add(op.get_friendly_name())
+        if op.get_friendly_name() not in chosen:
+            chosen.add(op.get_friendly_name())
             waiting += [source.get_node() for source in op.input_values()]
-    others = {op.get_friendly_name() for op in model.get_ops() if op.get_type_name() != "Constant"} - convolutional
+    others = {op.get_friendly_name() for op in model.get_ops() if op.get_type_name() != "Constant"} - chosen
     pictures = [picture[None] for picture in calibration_pictures(CALIBRATION_PICTURES, SAMPLE_SIZE)]
     # Seven-bit weights lose no accuracy, and cannot overflow the 16-bit sums of processors without VNNI.
     advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE, disable_bias_correction=True)

@@ -19,7 +19,7 @@ from birdsight.networks.checkpoint import Checkpoint
 log = logging.getLogger(__name__)
 
 Task: TypeAlias = Literal["detection", "embedding"]
-CONVERSION = 1  # raise this when a change here makes converted models stale
+CONVERSION = 2  # raise this when a change here makes converted models stale
 MOST_WORKERS = 8  # each holds its own pictures and activations
 
 
@@ -83,8 +83,8 @@ class OpenVinoNetwork:
 
         from birdsight.networks import conversion, modules
 
-        model = conversion.converted(modules.load_module(self._checkpoint, self._task), size)
-        model = conversion.with_int8_convolutions(model) if int8 else model
+        module = modules.load_module(self._checkpoint, self._task)
+        model = conversion.converted_to_int8(module) if int8 else conversion.converted(module, size)
         ov.save_model(model, folder / "model.xml", compress_to_fp16=False)
 
 

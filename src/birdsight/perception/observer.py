@@ -8,35 +8,45 @@ from itertools import islice
 import numpy as np
 
 from birdsight.core import Array, Sightings
+from birdsight.perception.change import Change
 from birdsight.perception.detector import Detector
-from birdsight.perception.input_size import InputSize, find_people
+from birdsight.perception.stacking import InputSize, find_people
 
 Describe = Callable[[Array, Array], tuple[Array, Array]]  # picture and boxes → appearance and pose features
-Frame = tuple[float, Array]  # time and RGB picture
-Seen = tuple[float, Array, Array, Array, Array]  # time, boxes, scores, appearance, pose features
+Seen = tuple[Array, Array, Array, Array]  # boxes, scores, appearance, pose features
 
 
 def observe(
     camera: str,
     image_size: tuple[int, int],
-    frames: Iterable[Frame],
+    frames: Iterable[tuple[float, Array]],
     detector: Detector,
     input_size: InputSize,
     describe: Describe,
 ) -> Sightings | None:
     """From rising times and RGB pictures, which are drawn only as fast as they are used. None if there are none."""
 
-    def look(batch: list[Frame]) -> list[Seen]:
-        found = find_people(detector, [picture for _, picture in batch], input_size)
-        return [
-            (time_s, boxes, scores, *describe(picture, boxes))
-            for (time_s, picture), (boxes, scores) in zip(batch, found, strict=True)
-        ]
+    def look(pictures: list[Array]) -> list[Seen]:
+        found = zip(pictures, find_people(detector, pictures, input_size), strict=True)
+        return [(boxes, scores, *describe(picture, boxes)) for picture, (boxes, scores) in found]
 
-    seen = list(_overlapped(look, iter(frames), input_size.abreast, detector.workers))
+    times_s: list[float] = []
+    shown: list[int] = []  # for each frame, the last that was looked at: nothing has changed since
+
+    def changed_frames() -> Iterator[Array]:
+        has_changed, last = Change(input_size.size), -1
+        for time_s, picture in frames:
+            if has_changed(time_s, picture):
+                last += 1
+                yield picture
+            times_s.append(time_s)
+            shown.append(last)
+
+    looks = list(_overlapped(look, changed_frames(), input_size.stacked, detector.workers))
+    seen = [looks[index] for index in shown]
     if not seen:
         return None
-    times_s, boxes, scores, appearance, pose_features = zip(*seen, strict=True)
+    boxes, scores, appearance, pose_features = zip(*seen, strict=True)
     return Sightings(
         cameras=(camera,),
         image_sizes=np.array([image_size]),
@@ -51,12 +61,12 @@ def observe(
 
 
 def _overlapped(
-    look: Callable[[list[Frame]], list[Seen]], frames: Iterator[Frame], at_once: int, workers: int
+    look: Callable[[list[Array]], list[Seen]], pictures: Iterator[Array], at_once: int, workers: int
 ) -> Iterator[Seen]:
     """This thread decodes the next pictures while the workers look at the last ones."""
     waiting: deque[Future[list[Seen]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
-        while batch := list(islice(frames, at_once)):
+        while batch := list(islice(pictures, at_once)):
             waiting.append(pool.submit(look, batch))
             if len(waiting) > 2 * workers:
                 yield from waiting.popleft().result()

@@ -14,8 +14,9 @@ from birdsight.io.footage import Footage, Sampling
 from birdsight.perception import appearance, sound
 from birdsight.perception.detector import Detector
 from birdsight.perception.embedding import Embedder
-from birdsight.perception.input_size import InputSize, choose_input_size
+from birdsight.perception.input_size import choose_input_size
 from birdsight.perception.observer import Describe, observe
+from birdsight.perception.stacking import InputSize
 from birdsight.pipeline.progress import progress_bar
 from birdsight.pipeline.settings import Reading
 from birdsight.viewer.floor import Stills

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from birdsight.core import InputError
+from birdsight.io.footage.parts import Parts
 from birdsight.io.footage.pictures import Pictures, frame_numbers, natural_order
 from birdsight.io.footage.sampling import Footage
 from birdsight.io.footage.video import Video
@@ -20,11 +21,16 @@ PICTURE_ENDINGS = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".
 def find_footage(inputs: Sequence[tuple[str | None, Path]], fps: float | None) -> dict[str, Footage]:
     """From paths, each with the name that the user gave its camera, if any. All are opened, so faults show at once."""
     found: list[tuple[str | None, Footage]] = []
+    parts: dict[str, list[Footage]] = {}
     for name, path in inputs:
         cameras = _in_folder(path, fps) if path.is_dir() else [_video(path, fps)]
-        if name and len(cameras) > 1:
+        if not name:
+            found += [(None, footage) for footage in cameras]
+        elif len(cameras) > 1 and not isinstance(cameras[0], Video):
             raise InputError(f"{name}={path} gives one name to {len(cameras)} cameras. Name each of them, or none.")
-        found += [(name, footage) for footage in cameras]
+        else:  # videos that are given one name are one recording
+            parts.setdefault(name, []).extend(cameras)
+    found += [(name, Parts(own) if len(own) > 1 else own[0]) for name, own in parts.items()]
     plain = Counter(name or _own_name(footage.path) for name, footage in found)
     named: dict[str, Footage] = {}
     for name, footage in found:

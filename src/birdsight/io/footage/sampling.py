@@ -25,6 +25,7 @@ class Sampling:
     rate_hz: float | None = None
     start_s: float = -math.inf
     end_s: float = math.inf
+    tick_s: float = 0.0  # one of the instants to sample at
 
     def rate_for(self, own_rate_hz: float) -> float | None:
         """The rate to thin such footage to, or None to keep every frame."""
@@ -37,7 +38,7 @@ class Sampling:
 
     def pick(self, frames: Iterable[tuple[float, Frame]], own_rate_hz: float) -> Iterator[tuple[float, Frame]]:
         rate_hz = self.rate_for(own_rate_hz)
-        for time_s, frame in _nearest_to_ticks(frames, rate_hz, 1 / own_rate_hz) if rate_hz else frames:
+        for time_s, frame in _nearest_to_ticks(frames, rate_hz, 1 / own_rate_hz, self.tick_s) if rate_hz else frames:
             if time_s >= self.end_s:
                 return
             if time_s >= self.start_s:
@@ -76,12 +77,12 @@ def fitted(picture: Array, image_size: tuple[int, int], where: str) -> Array:
 
 
 def _nearest_to_ticks(
-    frames: Iterable[tuple[float, Frame]], rate_hz: float, period_s: float
+    frames: Iterable[tuple[float, Frame]], rate_hz: float, period_s: float, tick_s: float
 ) -> Iterator[tuple[float, Frame]]:
     """The ticks are multiples of 1 / rate_hz, so cameras whose clocks agree give the same instants."""
 
     def ticks_before(time_s: float) -> int:
-        return math.floor((time_s + TIE_S) * rate_hz)
+        return math.floor((time_s - tick_s + TIE_S) * rate_hz)
 
     held, ticks = None, 0
     for time_s, frame in frames:

@@ -53,7 +53,7 @@ class Video:
     def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
         with self._opened() as container:
             self._seek(container, sampling.start_s - RUN_UP_S)
-            decoded = self._decoded(container, sampling.rate_for(self._rate_hz), log.warning)
+            decoded = self._decoded(container, sampling, log.warning)
             time_s = -math.inf
             for time_s, frame in sampling.pick(decoded, self._rate_hz):
                 yield time_s, fitted(self._upright(frame), self.image_size, f"{self.path}: the frame at {time_s:.2f} s")
@@ -109,11 +109,11 @@ class Video:
                 container.seek(round(min(time_s, self.span_s[1]) * av.time_base))
 
     def _decoded(
-        self, container: InputContainer, rate_hz: float | None = None, warn: Callable[[str], None] = log.debug
+        self, container: InputContainer, sampling: Sampling | None = None, warn: Callable[[str], None] = log.debug
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         """Frames with rising times."""
         last_s, shift_s = None, 0.0
-        for frame in self._intact(container, rate_hz, warn):
+        for frame in self._intact(container, sampling, warn):
             next_s = 0.0 if last_s is None else last_s + 1 / self._rate_hz
             time_s = frame.time + shift_s if self._is_timed and frame.time is not None else next_s
             if last_s is not None and time_s < last_s - CLOCK_RESET_S:
@@ -124,19 +124,20 @@ class Video:
                 yield round(time_s, 6), frame
 
     def _intact(
-        self, container: InputContainer, rate_hz: float | None, warn: Callable[[str], None]
+        self, container: InputContainer, sampling: Sampling | None, warn: Callable[[str], None]
     ) -> Iterator[av.VideoFrame]:
-        """Skips damaged frames, and those far from a tick of `rate_hz` on which no other frame depends."""
+        """Skips damaged frames, and those far from a tick of the sampling on which no other frame depends."""
         stream = container.streams[self._index]
         assert isinstance(stream, av.VideoStream)
         decoder, damaged = stream.codec_context, 0
         if not decoder.is_open:
             decoder.thread_type = "AUTO"
+        rate_hz, tick_s = (sampling.rate_for(self._rate_hz), sampling.tick_s) if sampling else (None, 0.0)
         can_skip = self._is_timed and container.format.name.startswith(("mov", "matroska"))  # their packets have times
         try:
             for packet in container.demux(stream):
                 if rate_hz and can_skip and packet.pts is not None:
-                    ticks = float(packet.pts * packet.time_base) * rate_hz
+                    ticks = (float(packet.pts * packet.time_base) - tick_s) * rate_hz
                     far = abs(ticks - round(ticks)) / rate_hz > 1 / self._rate_hz
                     decoder.skip_frame = "NONREF" if far else "DEFAULT"
                 try:

@@ -1,0 +1,58 @@
+"""birdsight's time per picture against transformers' DETR in PyTorch, on all cores and the same pictures.
+
+python benchmarks/detector_speed.py [VIDEO]
+"""
+
+import sys
+import time
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from birdsight.defaults import DEFAULT_DETECTOR
+from birdsight.io.footage import Sampling, find_footage
+from birdsight.networks.checkpoint import find_checkpoint
+from birdsight.networks.modules import load_module
+from birdsight.perception.appearance import describe
+from birdsight.perception.detector import Detector, resized
+from birdsight.perception.input_size import choose_input_size
+from birdsight.perception.observer import observe
+
+TERRACE = Path(__file__).resolve().parents[2] / "shared/data/terrace/videos/c0.mp4"
+SHORTEST_SIDE_PX = 800  # what transformers' processor resizes to when left alone
+
+
+def pytorch_ms(module, inputs, pictures_each=1):
+    with torch.inference_mode():
+        module(torch.tensor(inputs[0][None]))
+        started = time.perf_counter()
+        for picture in inputs:
+            module(torch.tensor(picture[None]))
+    return 1e3 * (time.perf_counter() - started) / len(inputs) / pictures_each
+
+
+def main(path=TERRACE):
+    (video,) = find_footage([(None, Path(path))], None).values()
+    frames = list(islice(video.frames(Sampling(start_s=sum(video.span_s) / 2)), 48))
+    detector = Detector(DEFAULT_DETECTOR, "cpu")
+    chosen = choose_input_size(detector, video.image_size, lambda: video.glimpses(Sampling(), 6))
+    observe("camera", video.image_size, frames[:4], detector, chosen, describe)
+    started = time.perf_counter()
+    observe("camera", video.image_size, frames, detector, chosen, describe)
+    own_ms = 1e3 * (time.perf_counter() - started) / len(frames)
+    print(f"birdsight, {chosen}, with resizing and appearance: {own_ms:.0f} ms a picture")
+
+    module, pictures = load_module(find_checkpoint(DEFAULT_DETECTOR), "detection"), [picture for _, picture in frames]
+    same = [np.vstack([resized(picture, chosen.size)] * chosen.stacked) for picture in pictures[:8]]
+    own_size = tuple(round(side * SHORTEST_SIDE_PX / min(video.image_size)) for side in video.image_size)
+    for name, peer_ms in (
+        ("the same input", pytorch_ms(module, same, chosen.stacked)),
+        (f"its own default size, {own_size}", pytorch_ms(module, [resized(one, own_size) for one in pictures[:2]])),
+    ):
+        print(f"PyTorch, {name}, the network alone: {peer_ms:.0f} ms, {peer_ms / own_ms:.1f}× as long")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,100 @@
+"""Whole commands as a user types them: time, memory and accuracy.
+
+    python benchmarks/whole_runs.py terrace | terrace-boxes | multiviewx | 1080p | demo | help [FOLDER]
+
+FOLDER keeps the outputs. The recordings and their scorer are in ../shared.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+TERRACE, MULTIVIEWX = SHARED / "data/terrace", SHARED / "data/multiviewx-sample"
+BIRDSIGHT = Path(sys.executable).with_name("birdsight")
+
+
+def timed(*arguments, **options):
+    """Seconds on the clock, seconds of CPU and peak GB."""
+    started = time.perf_counter()
+    process = subprocess.Popen([BIRDSIGHT, *map(str, arguments)], **options)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status := os.waitstatus_to_exitcode(status):
+        print(f"exit status {status}")
+    peak_gb = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak_gb
+
+
+def report(length_s, *arguments, **options):
+    wall_s, cpu_s, peak_gb = timed(*arguments, **options)
+    against = f", {wall_s / length_s:.2f}× the recording's {length_s} s" if length_s else ""
+    print(f"{wall_s:.1f} s{against}; {cpu_s:.0f} s of CPU on {os.cpu_count()} cores; {peak_gb:.2f} GB", flush=True)
+
+
+def judge(*arguments):
+    subprocess.run([sys.executable, SHARED / "score.py", *arguments], check=True)
+
+
+def warm_up(out):
+    """Fills the caches of the model and of Numba."""
+    timed("run", TERRACE / "videos", "--start", 100, "--end", 104, "--out", out / "warm", stdout=subprocess.DEVNULL)
+
+
+def terrace(out):
+    warm_up(out)
+    report(200, "run", TERRACE / "videos", "--out", out)
+    judge("rig", TERRACE, out / "rig.json")
+    judge("tracks", TERRACE, out / "tracks.csv", "--fit", out / "rig.json")
+
+
+def terrace_boxes(out):
+    report(200, "track", TERRACE / "detections.csv", "--rig", TERRACE / "rig.json", "--out", out / "tracks.csv")
+    judge("tracks", TERRACE, out / "tracks.csv")
+
+
+def multiviewx(out):
+    report(5, "run", MULTIVIEWX / "Image_subsets", "--fps", 2, "--rig", MULTIVIEWX / "rig.json", "--out", out)
+    judge("tracks", MULTIVIEWX, out / "tracks.csv")
+
+
+def full_hd(out):
+    scene = out / "scene"
+    if not scene.exists():
+        timed("simulate", "1080p", "--videos", "--out", scene)
+    warm_up(out)
+    length_s = round(float((scene / "truth.csv").read_text().splitlines()[-1].split(",")[0])) + 1
+    report(length_s, "run", scene / "videos", "--out", out)
+    judge("rig", scene, out / "rig.json")
+    judge("tracks", scene, out / "tracks.csv", "--fit", out / "rig.json")
+
+
+def demo(out):
+    """As on a first run: only the download is kept."""
+    with tempfile.TemporaryDirectory() as empty:
+        report(0, "demo", "--out", out, env=os.environ | {"BIRDSIGHT_CACHE": empty, "NUMBA_CACHE_DIR": empty})
+
+
+def help_page(_):
+    times_s = [timed("--help", stdout=subprocess.DEVNULL)[0] for _ in range(11)]
+    print(json.dumps({"median_s": round(statistics.median(times_s), 3), "slowest_s": round(max(times_s), 3)}))
+
+
+JOBS = {
+    "terrace": terrace,
+    "terrace-boxes": terrace_boxes,
+    "multiviewx": multiviewx,
+    "1080p": full_hd,
+    "demo": demo,
+    "help": help_page,
+}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1] not in JOBS:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        JOBS[sys.argv[1]](Path(sys.argv[2] if len(sys.argv) > 2 else scratch))

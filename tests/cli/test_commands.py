@@ -1,0 +1,86 @@
+import json
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from birdsight import io, simulation
+from birdsight.pipeline import stages
+
+
+def test_run_writes_a_map_that_scores_well(birdsight, scene):
+    ending = birdsight("run", scene / "detections.csv", "--out", "out")
+    assert ending.status == 0
+    assert all(f"c{index}" in ending.out for index in range(4))
+    assert "Tracked 5 people" in ending.out
+    assert "assumed stature" in ending.out
+    assert "Placing cameras" in ending.err
+    scores = json.loads(birdsight("score", scene, "out", "--json").out)
+    assert (scores["placed"], scores["fitted"]) == (4, True)
+    assert scores["MODA"] > 85
+
+
+@pytest.mark.parametrize("name", ["tracks.csv", "tracks.parquet"])
+def test_track_keeps_a_given_rigs_frame_and_replaces_its_own_file(birdsight, scene, name):
+    for _ in range(2):
+        assert birdsight("track", scene / "detections.csv", "--rig", scene / "rig.json", "--out", name).status == 0
+    scores = json.loads(birdsight("score", scene, name, "--json").out)
+    assert not scores["fitted"]
+    assert scores["MODA"] > 85
+
+
+def test_a_camera_from_elsewhere_is_not_placed_and_the_status_says_so(birdsight, scene):
+    seen = simulation.simulate("corridor", 0, duration_s=22).sightings
+    rows = seen.to_rows()
+    io.write_sightings(seen.from_rows(**{key: rows[key][rows["camera"] == "c0"] for key in rows}), "other.csv")
+    ending = birdsight("run", scene / "detections.csv", "stray[/b]=other.csv", "--out", "out")
+    assert ending.status == 3
+    assert "stray[/b]: " in ending.out
+    assert [camera.name for camera in io.read_rig("out/rig.json").placed] == ["c0", "c1", "c2", "c3"]
+
+
+def test_where_no_camera_can_be_placed_every_file_is_still_written(birdsight):
+    Path("few.csv").write_text("camera,time_s,x1,y1,x2,y2,image_width,image_height\na,0,0,0,50,480,640,480\n")
+    ending = birdsight("run", "few.csv", "--out", "out")
+    assert ending.status == 3
+    assert "Nobody was tracked" in ending.out
+    assert len(list(Path("out").iterdir())) == 5
+
+
+def test_calibrate_takes_a_known_height(birdsight, scene):
+    assert birdsight("calibrate", scene / "detections.csv", "--camera-height", "c1=4m", "--out", "rig.json").status == 0
+    assert io.read_rig("rig.json")["c1"].world_from_camera[2, 3] == pytest.approx(4)
+
+
+def test_the_demo_maps_the_videos_that_it_draws(birdsight, monkeypatch):
+    monkeypatch.setattr(simulation, "simulate", partial(simulation.simulate, duration_s=3))
+    ending = birdsight("demo")
+    assert "MODA" in ending.out
+    scores = json.loads(birdsight("score", "birdsight-demo/scene", "birdsight-demo", "--json").out)
+    assert scores["placed"] >= 3
+    assert scores["MODA"] > 70
+
+
+def test_detections_survive_a_later_failure(birdsight, monkeypatch):
+    scene = simulation.simulate("demo", 0, duration_s=0.25)
+    io.write_video("a.mp4", simulation.pictures(scene, "c0"))
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(stages.registration, "calibrate", interrupt)
+    assert birdsight("run", "a.mp4", "--out", "out").status != 0
+    assert [path.name for path in Path("out").iterdir()] == ["rescued-sightings.parquet"]
+    assert birdsight("detect", "a.mp4", "--out", "a.csv").status == 0
+    rescued, detected = io.read_sightings("out/rescued-sightings.parquet"), io.read_sightings("a.csv")
+    assert len(rescued) >= 3
+    assert np.array_equal(rescued.boxes, detected.boxes)
+
+
+def test_a_wrong_clock_hint_is_not_believed(birdsight, scene):
+    seen = io.read_sightings(scene / "detections.csv")
+    io.write_sightings(replace(seen, clock_hints_s=np.array([[0.0], [7], [0], [3600]])), "hinted.parquet")
+    assert birdsight("calibrate", "hinted.parquet", "--out", "rig.json").status == 0
+    assert [camera.time_offset_s for camera in io.read_rig("rig.json").cameras] == pytest.approx([0] * 4, abs=0.05)

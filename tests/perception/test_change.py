@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from birdsight import io, simulation
+from birdsight.io.footage import Sampling, find_footage
+from birdsight.perception.appearance import describe
+from birdsight.perception.change import Change
+from birdsight.perception.detector import Detector
+from birdsight.perception.observer import observe
+from birdsight.perception.stacking import InputSize
+
+
+@pytest.fixture(scope="module")
+def pictures():
+    return [picture for _, picture in simulation.pictures(simulation.simulate("demo", 0, duration_s=3), "c0")]
+
+
+def test_noise_and_compression_are_no_change_but_time_is(pictures, tmp_path):
+    noise = np.random.default_rng(0).normal(0, 4, (8, *pictures[0].shape))
+    noisy = (pictures[0] + noise).clip(0, 255).astype(np.uint8)
+    io.write_video(tmp_path / "a.mp4", enumerate(noisy))
+    (video,) = find_footage([(None, tmp_path / "a.mp4")], None).values()
+    has_changed = Change((640, 352))
+    assert [time_s for time_s, picture in video.frames(Sampling()) if has_changed(time_s, picture)] == [0, 5]
+
+
+@pytest.mark.parametrize("dimming", [1, 12])
+def test_walking_is_change_even_at_night(pictures, dimming):
+    has_changed = Change((640, 352))
+    assert all(has_changed(index / 4, picture // dimming) for index, picture in enumerate(pictures))
+
+
+def test_people_who_stand_still_stay_in_every_frame(pictures):
+    frames = enumerate([pictures[0]] * 3 + [pictures[-1]] * 2 + [pictures[5]])
+    detector = Detector("facebook/detr-resnet-50")
+    seen = observe("a", (640, 360), frames, detector, InputSize((640, 352), 2), describe)
+    boxes = [seen.boxes[seen.frame == frame].tolist() for frame in range(6)]
+    assert seen.frame_time_s.tolist() == list(range(6))
+    assert boxes[0] == boxes[2] != boxes[3] == boxes[4] != boxes[5]
+    assert min(map(len, boxes)) >= 3
