@@ -88,9 +88,11 @@ def test_instant_by_instant_gives_the_same_events(seed):
 def test_the_tables():
     tracks = walk([(0, -2, 0), (8, 6, 0)], [(1, 1, 1), (5, 1, 1), (10, -4, 1.5)])
     stats = measure(tracks, {"room": ROOM, "empty": box(9, 9, 10, 10), "door": DOOR}, interval_s=5)
-    assert stats.visits["dwell_s"] == pytest.approx([5, 4])
-    assert [stats.zones[name][0] for name in ("visits", "total_dwell_s", "most_present")] == pytest.approx([2, 9, 2])
-    assert stats.occupancy["mean_present"] == pytest.approx([1.4, 0.4, 0, 0])
+    assert stats.visits["dwell_s"] == pytest.approx([5, 4], abs=1e-3)
+    assert [stats.zones[name][0] for name in ("visits", "total_dwell_s", "most_present")] == pytest.approx(
+        [2, 9, 2], abs=1e-3
+    )
+    assert stats.occupancy["mean_present"] == pytest.approx([1.4, 0.4, 0, 0], abs=1e-3)
     assert [stats.lines[name][0] for name in ("left_to_right", "right_to_left")] == [1, 0]
     assert stats.people["distance_m"] == pytest.approx([8, np.hypot(5, 0.5)])
     assert stats.people["top_speed_m_s"] == pytest.approx([1, 1], abs=0.01)

@@ -16,6 +16,7 @@ Kind: TypeAlias = Literal["enter", "leave", "left_to_right", "right_to_left"]
 Found: TypeAlias = Iterator[tuple[float, int, Kind]]  # when, who and what
 
 SETTLED_S = 3.0  # jitter does not keep anybody on one side of a border for this long
+HALVINGS = 9  # find the border to a thousandth of a step
 
 
 @dataclass
@@ -44,13 +45,14 @@ class ZoneBorder:
         deep = _holds(self._core, steps.to_m)
         passes = inside != _holds(self._zone, steps.from_m)
         share = np.zeros(len(inside))
-        before, after = (self._depth_m(ends[passes]) for ends in (steps.from_m, steps.to_m))
-        share[passes] = before / np.maximum(before + after, 1e-12)
+        share[passes] = self._share_to_border(steps.from_m[passes], steps.to_m[passes], inside[passes])
         passed_s = steps.from_s + share * (steps.to_s - steps.from_s)
         passed_m = steps.from_m + share * (steps.to_m - steps.from_m)
 
+        # Between passing the border and getting clear of it, steps outside change nothing either.
+        used = inside | passes | ~near | steps.last
         columns = steps.id, steps.to_s, steps.to_m, steps.last, deep, inside, near, passed_s, passed_m
-        for person, time_s, place_m, last, is_deep, is_inside, is_near, border_s, border_m in _rows(*columns):
+        for person, time_s, place_m, last, is_deep, is_inside, is_near, border_s, border_m in _rows(used, columns):
             visit = self._visits.get(person)
             if is_inside:
                 visit = self._visits[person] = visit or _Visit(border_s, border_m)
@@ -66,8 +68,12 @@ class ZoneBorder:
                 if visit.counts:
                     yield time_s if visit.left_s is None else visit.left_s, person, "leave"
 
-    def _depth_m(self, places_m: Array) -> Array:
-        return np.asarray(shapely.distance(self._zone.boundary, shapely.points(places_m.real, places_m.imag)))
+    def _share_to_border(self, from_m: Array, to_m: Array, ends_inside: Array) -> Array:
+        share = np.full(len(from_m), 0.5)
+        for halving in range(2, HALVINGS + 2 if len(share) else 0):
+            is_past = _holds(self._zone, from_m + share * (to_m - from_m)) == ends_inside
+            share += np.where(is_past, -1, 1) / 2**halving
+        return share
 
 
 @dataclass
@@ -91,9 +97,9 @@ class LineBorder:
         steps = steps.within(self._line.bounds, self._margin_m)
         rightward, crossed_s = self._crossings(steps)
         near = _holds(self._around, steps.to_m)
-        used = near | _holds(self._around, steps.from_m) | (rightward != 0)
+        used = (near != _holds(self._around, steps.from_m)) | (rightward != 0) | (near & (steps.first | steps.last))
         columns = steps.id, steps.first, steps.last, near, rightward, crossed_s
-        for person, first, last, is_near, direction, time_s in _rows(*(column[used] for column in columns)):
+        for person, first, last, is_near, direction, time_s in _rows(used, columns):
             passage = self._passages.get(person) or self._passages.setdefault(person, _Passage(not first))
             if direction:
                 passage.balance += direction
@@ -127,5 +133,5 @@ def _holds(area: BaseGeometry, places_m: Array) -> Array:
     return np.asarray(shapely.intersects_xy(area, places_m.real, places_m.imag))
 
 
-def _rows(*columns: Array) -> Iterator[tuple[Any, ...]]:
-    return zip(*(column.tolist() for column in columns), strict=True)
+def _rows(used: Array, columns: tuple[Array, ...]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(column[used].tolist() for column in columns), strict=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
 from shapely.geometry.base import BaseGeometry
@@ -51,4 +52,4 @@ class Watcher:
             for name, border in self._borders.items()
             for time_s, person, kind in border.update(steps)
         ]
-        return sorted(events, key=lambda event: event.time_s)
+        return sorted(events, key=attrgetter("time_s"))

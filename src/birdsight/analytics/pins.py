@@ -7,12 +7,12 @@ import numpy as np
 
 from birdsight.analytics.frames import Similarity
 from birdsight.core import Array, Camera, InputError
-from birdsight.core.poses import fit_similarity
 
-PLACE_ERROR_M = 0.1  # of a camera's place, or of a click on the map
-RAY_ERROR_RAD = np.radians(0.3)  # of a found camera's aim; on the floor it grows with the square of the range
+PLACE_ERROR_M = 0.05  # of a camera's place, of a click on the map, or across a camera's ray
+TILT_ERROR_RAD = np.radians(0.5)  # of a found camera; on the floor it grows with the square of the range
 LEAST_SPREAD_M = 0.25  # from the points' middle. Nearer points leave the turn and the scale to their errors
 SCALES = (0.5, 2.0)  # no assumed stature is further off than this, so the points are in another unit
+LEAST_MISTAKE_M = 0.5
 WRONG_SHARE = 0.15  # of the points' spread: more error than this, and than five of its own, is a mistake
 
 
@@ -32,30 +32,44 @@ class Pinning:
         return abs(self.move.turn)
 
 
-def place_seen(camera: Camera, pixel: Array | None) -> tuple[complex, float]:
-    """Where the map has a placed camera, or the floor at one of its pixels, and that place's standard deviation."""
+def place_seen(camera: Camera, pixel: Array | None) -> tuple[complex, complex]:
+    """Where the map has a placed camera, or the floor at one of its pixels, and how unsure that is along the ray."""
     assert camera.world_from_camera is not None
     x, y, height_m = camera.world_from_camera[:3, 3]
     if pixel is None:
-        return complex(x, y), PLACE_ERROR_M
-    place_m = complex(*camera.lift(pixel))
-    along_m = RAY_ERROR_RAD * (abs(place_m - complex(x, y)) ** 2 + height_m**2) / abs(height_m)
-    return place_m, float(np.hypot(PLACE_ERROR_M, along_m))
+        return complex(x, y), 0
+    ray_m = complex(*camera.lift(pixel)) - complex(x, y)
+    along_m = TILT_ERROR_RAD * (abs(ray_m) ** 2 + height_m**2) / abs(height_m)
+    return complex(x, y) + ray_m, along_m * np.exp(1j * np.angle(ray_m))
 
 
-def fit_pins(names: Sequence[str], map_m: Array, true_m: Array, deviations_m: Array) -> Pinning:
-    """From (N,) places as x + iy. Points that cannot all be right are refused, with the likely cause."""
+def fit_pins(names: Sequence[str], map_m: Array, true_m: Array, doubts_m: Array) -> Pinning:
+    """From (N,) places as x + iy. Points that cannot all be right are refused, with the likely cause.
+
+    A camera gives a spot's bearing far better than its range. `doubts_m` point along those rays, and are as long as
+    that standard deviation, so that the bearings of different cameras decide the fit.
+    """
     if len(names) < 2:
         raise InputError("it takes two or more points to pin a map.")
     if min(map_m.std(), true_m.std()) < LEAST_SPREAD_M:
         raise InputError("the points are too close together to fix the map's turn and scale. Give some far apart.")
+    along_m = np.hypot(PLACE_ERROR_M, np.abs(doubts_m))
 
-    def fit(source_m: Array) -> tuple[Similarity, Array]:
-        turn, shift_m = fit_similarity(source_m, true_m, deviations_m**-2)
-        return Similarity(turn, shift_m), np.abs(turn * source_m + shift_m - true_m)
+    def weighed(offsets_m: Array) -> Array:
+        turned_m = offsets_m * np.exp(-1j * np.angle(doubts_m))
+        return np.concatenate([turned_m.real / along_m, turned_m.imag / PLACE_ERROR_M])
 
-    (move, errors_m), (_, mirrored_m) = fit(map_m), fit(map_m.conj())
-    allowed_m = np.maximum(WRONG_SHARE * true_m.std(), 5 * deviations_m)
+    def fit(known_m: Array) -> tuple[Similarity, Array]:
+        # The errors are the map's, so the fit runs from the true places to it, and is then inverted.
+        centred_m, one = known_m - known_m.mean(), np.ones(len(known_m))
+        slopes = np.column_stack([weighed(each) for each in (centred_m, 1j * centred_m, one, 1j * one)])
+        back, middle_m = np.linalg.lstsq(slopes, weighed(map_m))[0].view(complex)
+        turn = complex(1 / (back or 1e-9))
+        move = Similarity(turn, complex(known_m.mean() - turn * middle_m))
+        return move, np.abs(turn * map_m + move.shift_m - known_m)
+
+    (move, errors_m), (_, mirrored_m) = fit(true_m), fit(true_m.conj())
+    allowed_m = np.maximum(WRONG_SHARE * true_m.std(), 5 * along_m).clip(LEAST_MISTAKE_M)
     if (errors_m > allowed_m).any():
         if (mirrored_m <= allowed_m).all():
             raise InputError(

@@ -1,6 +1,7 @@
 """Tracks as steps from each row of a person to their next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
@@ -22,15 +23,18 @@ class Steps:
     last: Array
 
     def __getitem__(self, rows: Array) -> "Steps":
-        return Steps(*(column[rows] for column in vars(self).values()))
+        rows = np.flatnonzero(rows)
+        return Steps(*(getattr(self, column.name).take(rows) for column in fields(self)))
 
     def within(self, bounds_m: tuple[float, float, float, float], reach_m: float) -> "Steps":
         """The steps that may come within reach of the rectangle x0, y0, x1, y1."""
-        near = np.ones(len(self.id), bool)
-        for axis, (start, end) in enumerate([(self.from_m.real, self.to_m.real), (self.from_m.imag, self.to_m.imag)]):
-            low, high = bounds_m[axis] - reach_m, bounds_m[axis + 2] + reach_m
-            near &= ((start >= low) | (end >= low)) & ((start <= high) | (end <= high))
-        return self[np.flatnonzero(near)]
+        (x0, y0, x1, y1), (left, bottom, right, top) = bounds_m, self._bounds_m
+        return self[(right >= x0 - reach_m) & (top >= y0 - reach_m) & (left <= x1 + reach_m) & (bottom <= y1 + reach_m)]
+
+    @cached_property
+    def _bounds_m(self) -> list[Array]:
+        axes = (self.from_m.real, self.to_m.real), (self.from_m.imag, self.to_m.imag)
+        return [end(*axis) for end in (np.minimum, np.maximum) for axis in axes]
 
 
 class Stepper:

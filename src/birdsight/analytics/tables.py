@@ -46,8 +46,9 @@ def measure(
     visits = _visits(events)
     crossings = _table(
         {"line": str, "id": int, "time_s": float, "direction": str},
-        [(e.name, e.id, e.time_s, e.kind) for e in sorted(events) if e.kind not in ("enter", "leave")],
+        [(e.name, e.id, e.time_s, e.kind) for e in events if e.kind not in ("enter", "leave")],
     )
+    crossings = _in_order(crossings, "time_s")
     by_zone = {name: {key: column[visits["zone"] == name] for key, column in visits.items()} for name in zones}
     return Stats(
         zones=_zones(by_zone, edges_s[-1] - edges_s[0]),
@@ -76,8 +77,8 @@ def _visits(events: Sequence[Event]) -> Table:
             entered_s[name, person] = time_s
         elif kind == "leave":
             rows.append((name, person, entered_s[name, person], time_s, time_s - entered_s[name, person]))
-    rows.sort(key=lambda row: row[2])
-    return _table({"zone": str, "id": int, "enter_s": float, "leave_s": float, "dwell_s": float}, rows)
+    kinds = {"zone": str, "id": int, "enter_s": float, "leave_s": float, "dwell_s": float}
+    return _in_order(_table(kinds, rows), "enter_s")
 
 
 def _zones(by_zone: Mapping[str, Table], length_s: float) -> Table:
@@ -86,7 +87,7 @@ def _zones(by_zone: Mapping[str, Table], length_s: float) -> Table:
         dwell_s = visits["dwell_s"]
         typical = (dwell_s.mean(), np.median(dwell_s), dwell_s.max()) if len(dwell_s) else (np.nan,) * 3
         present = dwell_s.sum() / length_s if length_s else np.nan, _present(visits)[1].max(initial=0)
-        rows.append((name, len(dwell_s), len(set(visits["id"])), dwell_s.sum(), *typical, *present))
+        rows.append((name, len(dwell_s), len(np.unique(visits["id"])), dwell_s.sum(), *typical, *present))
     dwell = dict.fromkeys(("total_dwell_s", "mean_dwell_s", "median_dwell_s", "longest_dwell_s"), float)
     return _table(
         {"zone": str, "visits": int, "people": int, **dwell, "mean_present": float, "most_present": int}, rows
@@ -117,7 +118,7 @@ def _lines(names: Sequence[str], crossings: Table) -> Table:
     for name in names:
         own = crossings["line"] == name
         rightward = (crossings["direction"][own] == "left_to_right").sum()
-        rows.append((name, own.sum(), rightward, own.sum() - rightward, len(set(crossings["id"][own]))))
+        rows.append((name, own.sum(), rightward, own.sum() - rightward, len(np.unique(crossings["id"][own]))))
     return _table({"line": str} | dict.fromkeys(("crossings", "left_to_right", "right_to_left", "people"), int), rows)
 
 
@@ -137,6 +138,11 @@ def _people(tracks: Tracks) -> Table:
         "mean_speed_m_s": distance_m / np.where(seen_s > 0, seen_s, np.nan),
         "top_speed_m_s": np.fmax.reduceat(speed_m_s, starts),
     }
+
+
+def _in_order(table: Table, key: str) -> Table:
+    order = np.argsort(table[key], kind="stable")
+    return {name: column[order] for name, column in table.items()}
 
 
 def _table(kinds: Mapping[str, type], rows: Sequence[Sequence[Any]]) -> Table:

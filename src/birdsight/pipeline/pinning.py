@@ -10,7 +10,7 @@ import shapely
 
 from birdsight import io
 from birdsight.analytics.frames import Similarity, landmarks
-from birdsight.analytics.pins import PLACE_ERROR_M, Pinning, fit_pins, place_seen
+from birdsight.analytics.pins import Pinning, fit_pins, place_seen
 from birdsight.core import Array, InputError, Rig, Scale
 from birdsight.io.files import existing_file, is_own
 from birdsight.io.formats.geojson import Drawing, write_drawing
@@ -70,8 +70,8 @@ def pin(
 
 
 def _on_the_map(pins: Pins, rig: Rig) -> tuple[Array, Array, Array]:
-    """The points' places on the map and in truth, as x + iy, and the first's standard deviations."""
-    map_m, deviations_m = pins.map_m @ (1, 1j), np.full(len(pins.names), PLACE_ERROR_M)
+    """The points' places on the map and in truth, as x + iy, and the doubts of the first."""
+    map_m, doubts_m = pins.map_m @ (1, 1j), np.zeros(len(pins.names), complex)
     for row in np.flatnonzero(pins.camera != ""):
         name, pixel = str(pins.camera[row]), pins.pixel[row]
         if name not in rig.names:
@@ -85,10 +85,10 @@ def _on_the_map(pins: Pins, rig: Rig) -> tuple[Array, Array, Array]:
         if (pixel < 0).any() or (pixel > camera.image_size).any():
             width, height = camera.image_size
             raise InputError(f"{pins.names[row]} lies outside the {width}×{height} picture of camera {name}.")
-        map_m[row], deviations_m[row] = place_seen(camera, None if np.isnan(pixel[0]) else pixel)
+        map_m[row], doubts_m[row] = place_seen(camera, None if np.isnan(pixel[0]) else pixel)
         if np.isnan(map_m[row]):
             raise InputError(f"{pins.names[row]} is above the horizon of camera {name}, so it is not on the floor.")
-    return map_m, pins.true_m @ (1, 1j), deviations_m
+    return map_m, pins.true_m @ (1, 1j), doubts_m
 
 
 def _laid_plan(plan: io.PathLike | None, width_m: float | None, pins: Pins) -> Overlay | None:
