@@ -11,9 +11,11 @@ import numpy as np
 
 from birdsight.evaluation import camera_errors, score_rig
 from birdsight.registration import calibrate
-from birdsight.simulation import PRESETS, simulate
+from birdsight.simulation import simulate
 
+PRESETS = ["demo", "robots", "room", "junction", "phones", "standing", "children", "corridor", "hall", "1080p"]
 SHARED_BOXES = 50  # a camera shares people when another sees this many of its boxes' people at about the same time
+HALL_CAMERAS = 12  # registration_scale.py has the hall of 50
 COLUMNS = ("sharing", "placed", "position_m", "heading_deg", "position_bound_m", "heading_bound_deg", "clock_s")
 
 
@@ -30,7 +32,7 @@ def sharing_cameras(scene):
 
 def measure(job):
     preset, seed = job
-    scene = simulate(preset, seed)
+    scene = simulate(preset, seed, cameras=HALL_CAMERAS if preset == "hall" else None)
     start = time.process_time()
     rig = calibrate(scene.sightings)
     seconds = time.process_time() - start
@@ -73,7 +75,7 @@ def summary(name, results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", default=list(PRESETS))
+    parser.add_argument("presets", nargs="*", default=PRESETS)
     parser.add_argument("--scenes", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--workers", type=int, default=2)

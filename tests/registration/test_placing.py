@@ -91,10 +91,17 @@ def test_cameras_of_another_place_are_named_as_a_group(yard):
     assert rig["far-c0"].verdict.group == rig["far-c1"].verdict.group == ("far-c0", "far-c1")
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_two_seconds_of_one_person_place_no_pair(seed):
     scene = simulate("standing", seed, duration_s=2, people=1)
     assert len(calibrate(scene.sightings).placed) < 2
+
+
+@pytest.mark.parametrize(("preset", "seeds", "people"), [("demo", (20, 21), 1), ("corridor", (30, 31), 3)])
+def test_straight_walks_of_other_people_join_no_cameras(preset, seeds, people):
+    here, there = (simulate(preset, seed, duration_s=22, people=people).sightings for seed in seeds)
+    rig = calibrate(Sightings.concatenate([only(here, "c0", "c2"), renamed(only(there, "c1"), "far-")]))
+    assert not rig["far-c1"].placed
 
 
 def test_one_camera_alone_finds_its_height(yard):

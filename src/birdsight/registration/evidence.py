@@ -9,6 +9,7 @@ import numpy as np
 from birdsight.core import Array
 from birdsight.registration.matching import Matches, match, overlapping
 from birdsight.registration.plan import Plan
+from birdsight.registration.surprise import surprise
 
 BLUR_M = 0.08
 SHARES = np.linspace(0, 0.9, 19)
@@ -18,6 +19,8 @@ JOINTS_FRESH_S = 1.0  # postures change in about this long
 FEWEST_JOINTS = 6
 
 ENOUGH_EVIDENCE = 18.0  # nats. A search over turns, shifts, stretches and clocks finds about 12 in anything
+# Nats. Unrelated recordings reached 8 at one offset of the clocks, and 17 at the best of all offsets.
+ENOUGH_COINCIDENCE, ENOUGH_AT_ANY_CLOCK = 15.0, 26.0
 ENOUGH_SHARE = 0.25
 ENOUGH_WALKING = 12.0  # strides in common view, from which walkers alone must agree
 
@@ -33,6 +36,7 @@ class Agreement:
     seen: Array
     ratio: Array
     weight: Array  # the point's freshness, split among its rows
+    surprise: Array  # the same, with a straight walk counted once
     posture: Array  # nats from joints
     watched: Array  # whether the neighbour saw anybody at all then
     turn_deg: Array  # from the point to its match, as the camera sees them; NaN without a match
@@ -65,6 +69,7 @@ class Agreement:
             seen=seen[neighbour, point],
             ratio=ratio[neighbour, point],
             weight=plan.fresh[point] * split,
+            surprise=surprise(plan)[point] / np.maximum(seen.sum(axis=0), 1)[point],
             posture=posture[neighbour, point] * split,
             watched=watched[neighbour, point] > 0,
             turn_deg=turn[neighbour, point],
@@ -99,6 +104,11 @@ class Agreement:
         )
         return best_share(self.seen, self.ratio, weight)[1] + float(self.posture @ self.held_out)
 
+    @cached_property
+    def coincidence(self) -> float:
+        """The evidence of all instants, with what could have been foretold left out."""
+        return best_share(self.seen, self.ratio, self.surprise)[1] + float(self.posture.sum())
+
     @property
     def usual_turn_deg(self) -> float:
         turns_deg = self.turn_deg[np.isfinite(self.turn_deg)]
@@ -108,7 +118,15 @@ class Agreement:
     def convincing(self) -> bool:
         # People who stand agree at any offset of the clocks, so they cannot outvote walkers who do not.
         walkers_object = self.chances(self.walking) > ENOUGH_WALKING and self.walking_share < ENOUGH_SHARE
-        return self.evidence >= ENOUGH_EVIDENCE and self.share >= ENOUGH_SHARE and not walkers_object
+        enough = self.evidence >= ENOUGH_EVIDENCE and self.coincidence >= ENOUGH_COINCIDENCE
+        return enough and self.share >= ENOUGH_SHARE and not walkers_object
+
+    @property
+    def shows_clock(self) -> bool:
+        """Whether it holds at an offset that a search came up with. Only walkers can tell."""
+        return (
+            self.coincidence >= ENOUGH_AT_ANY_CLOCK and self.among(self.walking & self.held_out)[1] >= ENOUGH_EVIDENCE
+        )
 
 
 def agreements(plans: Sequence[Plan]) -> list[Agreement]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from birdsight.core import Array
 from birdsight.registration.estimate import Estimate
-from birdsight.registration.evidence import ENOUGH_EVIDENCE
 from birdsight.registration.pairing import BOXES, Hypothesis, hypotheses, likely_offsets, plans_of
 from birdsight.registration.plan import Plan
 from birdsight.registration.refinement import anchored, refine, shared_plans
@@ -157,9 +156,7 @@ class Growth:
         return None if candidate.torn else best
 
     def _holds(self, candidate: Candidate, trial: Trial) -> bool:
-        agreement = trial.agreement
-        clock_shown = agreement.among(agreement.walking & agreement.held_out)[1] >= ENOUGH_EVIDENCE
-        return agreement.convincing and (clock_shown or self._on_guessed_clock(candidate, trial))
+        return trial.agreement.convincing and (trial.agreement.shows_clock or self._on_guessed_clock(candidate, trial))
 
     def _on_guessed_clock(self, candidate: Candidate, trial: Trial) -> bool:
         offsets = self._guessed_offsets(candidate, trial.plans[0].estimate)
