@@ -1,12 +1,12 @@
 import json
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from birdsight import io, simulation
+from birdsight.cli import scenes
 from birdsight.pipeline import stages
 
 
@@ -14,7 +14,7 @@ def test_run_writes_a_map_that_scores_well(birdsight, scene):
     ending = birdsight("run", scene / "detections.csv", "--out", "out")
     assert ending.status == 0
     assert all(f"c{index}" in ending.out for index in range(4))
-    assert "Tracked 5 people" in ending.out
+    assert "at most 5 at once" in ending.out
     assert "assumed stature" in ending.out
     assert "Placing cameras" in ending.err
     scores = json.loads(birdsight("score", scene, "out", "--json").out)
@@ -31,10 +31,9 @@ def test_track_keeps_a_given_rigs_frame_and_replaces_its_own_file(birdsight, sce
     assert scores["MODA"] > 85
 
 
-def test_a_camera_from_elsewhere_is_not_placed_and_the_status_says_so(birdsight, scene):
-    seen = simulation.simulate("corridor", 0, duration_s=22).sightings
-    rows = seen.to_rows()
-    io.write_sightings(seen.from_rows(**{key: rows[key][rows["camera"] == "c0"] for key in rows}), "other.csv")
+def test_a_camera_that_shares_nobody_is_not_placed_and_the_status_says_so(birdsight, scene):
+    rows = "".join(f"x,{step / 4},300,100,350,260,640,480\n" for step in range(80))
+    Path("other.csv").write_text(f"camera,time_s,x1,y1,x2,y2,image_width,image_height\n{rows}")
     ending = birdsight("run", scene / "detections.csv", "stray[/b]=other.csv", "--out", "out")
     assert ending.status == 3
     assert "stray[/b]: " in ending.out
@@ -55,7 +54,7 @@ def test_calibrate_takes_a_known_height(birdsight, scene):
 
 
 def test_the_demo_maps_the_videos_that_it_draws(birdsight, monkeypatch):
-    monkeypatch.setattr(simulation, "simulate", partial(simulation.simulate, duration_s=3))
+    monkeypatch.setattr(scenes, "DEMO_S", 2.5)
     ending = birdsight("demo")
     assert "MODA" in ending.out
     scores = json.loads(birdsight("score", "birdsight-demo/scene", "birdsight-demo", "--json").out)

@@ -71,8 +71,8 @@ def test_a_rig_with_no_placed_camera_is_completed(scene):
 
 def test_a_known_length_fixes_the_scale(scene):
     a, b = (scene.rig[name].world_from_camera[:3, 3] for name in ("c0", "c2"))
-    rig = birdsight.calibrate(scene.sightings, camera_distance=("c0", "c2", 2 * np.linalg.norm(a - b)))
-    assert rig["c1"].world_from_camera[2, 3] == pytest.approx(2 * scene.rig["c1"].world_from_camera[2, 3], rel=0.08)
+    rig = birdsight.calibrate(scene.sightings, camera_distance=("c0", "c2", 1.2 * np.linalg.norm(a - b)))
+    assert rig["c1"].world_from_camera[2, 3] == pytest.approx(1.2 * scene.rig["c1"].world_from_camera[2, 3], rel=0.06)
 
 
 def test_a_stretch_and_an_area_limit_the_tracks(scene):
@@ -87,13 +87,13 @@ def test_floor_points_need_no_rig(scene):
 
 
 def test_a_video_and_a_folder_of_smaller_pictures_are_mapped_together(tmp_path):
-    scene = simulation.simulate("demo", 0, duration_s=1.5)
+    scene = simulation.simulate("demo", 0, duration_s=1)
     io.write_video(tmp_path / "a.mp4", simulation.pictures(scene, "c0"))
     (tmp_path / "b").mkdir()
     for index, (_, picture) in enumerate(simulation.pictures(scene, "c1")):
-        Image.fromarray(picture).resize((576, 324)).save(tmp_path / "b" / f"{index}.jpg", quality=90)
+        Image.fromarray(picture).resize((624, 351)).save(tmp_path / "b" / f"{index}.jpg", quality=90)
     found = birdsight.run({"c0": tmp_path / "a.mp4", "c1": tmp_path / "b"}, rig=scene.rig, fps=4)
-    assert found.sightings.image_sizes.tolist() == [[640, 360], [576, 324]]
+    assert found.sightings.image_sizes.tolist() == [[640, 360], [624, 351]]
     assert evaluation.score_tracks(found.tracks, scene.truth, area_m=scene.area_m)["MODA"] >= 75
 
 

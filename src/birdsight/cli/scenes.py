@@ -9,6 +9,8 @@ from typer import Argument, Option
 import birdsight
 from birdsight.cli import options
 
+DEMO_S = 15.0  # enough to place the cameras well, and little to wait for
+
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same scene.")]
 
 
@@ -20,7 +22,9 @@ def simulate(
         ),
     ],
     out: options.OutFolder,
-    seed: Seed = 0,
+    seed: DEMO_S = 15.0  # enough to place the cameras well, and little to wait for
+
+Seed = 0,
     videos: Annotated[bool, Option("--videos", help="Draw each camera's video as well as its boxes.")] = False,
     duration: Annotated[float | None, Option(metavar="S", help="Seconds, in place of the preset's own.")] = None,
     people: Annotated[int | None, Option(metavar="N", help="People, in place of the preset's own.")] = None,
@@ -62,16 +66,20 @@ def score(
         printing.show_scores(scores)
 
 
-def demo(out: options.OutFolder = Path("birdsight-demo"), seed: Seed = 0, device: options.Device = "auto") -> None:
+def demo(out: options.OutFolder = Path("birdsight-demo"), seed: DEMO_S = 15.0  # enough to place the cameras well, and little to wait for
+
+Seed = 0, device: options.Device = "auto") -> None:
     """Simulate videos, map them and show the errors."""
     from birdsight import simulation
     from birdsight.cli import printing
+    from birdsight.pipeline.rehearsal import rehearsing
     from birdsight.pipeline.result import saving_to
     from birdsight.pipeline.trials import save_scene, score_run
 
-    with saving_to(out):
-        save_scene(simulation.simulate("demo", seed), out / "scene", videos=True, progress=True)
-        result = birdsight.run(out / "scene" / "videos", device=device, progress=True)
+    scene = simulation.simulate("demo", seed, duration_s=DEMO_S)
+    with saving_to(out), rehearsing(scene.sightings) as wait:
+        save_scene(scene, out / "scene", videos=True, progress=True)
+        result = birdsight.run(out / "scene" / "videos", device=device, progress=True, on_detected=wait)
         result.save(out)
     printing.show_rig(result.rig)
     printing.show_tracks(result.tracks)

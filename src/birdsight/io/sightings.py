@@ -75,6 +75,8 @@ def write_sightings(sightings: Sightings, path: PathLike) -> None:
 
 def read_ids(table: Table) -> Array:
     """Whole numbers stay as they are, other labels are numbered, and a blank is -1."""
+    if (numbers := table.counts("id")) is not None:  # the usual case, and far quicker
+        return numbers
     labels, index = np.unique(table.text("id"), return_inverse=True)
     whole = [label.removesuffix(".0") for label in labels.tolist()]
     if all(label in ("", "-1") or (label.isdecimal() and len(label) < 16) for label in whole):

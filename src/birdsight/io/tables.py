@@ -67,6 +67,14 @@ class Table:
         tidy = {cell: unicodedata.normalize("NFC", GUARDED_FORMULA.sub("", cell.strip(SPACES))) for cell in set(cells)}
         return np.array([tidy[cell] for cell in cells], str)
 
+    def counts(self, name: str) -> Array | None:
+        """The column as integers, if every cell is plain digits."""
+        cell = f"{self._cell(name)}::VARCHAR"
+        found = self._fetch(
+            f"CASE WHEN regexp_full_match({cell}, '[0-9]{{1,15}}') THEN {cell}::BIGINT ELSE -1 END AS n"
+        )
+        return found["n"] if (found["n"] >= 0).all() else None
+
     def vectors(self, name: str) -> Array | None:
         """(N, D) from a column of lists, or from the columns name_0, name_1 and so on."""
         if name not in self.names or self._header:

@@ -18,6 +18,7 @@ AREA_PER_PERSON_PX = 10_000  # a crowd needs room to be told apart
 MOST_ENLARGEMENT = 2.0  # past this there is no more detail to bring out
 GOOD_PERSON_PX = 64  # two strides of the detector's input; below one and a half, many are missed
 SMALLER_PEOPLE_PERCENT = 20
+SAME_SCALE = 0.1  # a smaller change is within what other glimpses would have shown
 SURE_SCORE = 0.7
 FEWEST_PEOPLE = 5  # in all glimpses together, to trust what they show
 
@@ -40,7 +41,8 @@ def choose_input_size(
             smaller_px, typical_px = np.percentile(everybody, [SMALLER_PEOPLE_PERCENT, 50])
             roomy = np.sqrt(np.median([len(one) for one in heights]) * AREA_PER_PERSON_PX / area)
             wanted = max(min(GOOD_PERSON_PX / smaller_px, usual), GOOD_PERSON_PX / typical_px, roomy)
-            chosen = _scaled(image_size, np.clip(wanted, least if len(everybody) >= FEWEST_PEOPLE else usual, largest))
+            wanted = np.clip(wanted, least if len(everybody) >= FEWEST_PEOPLE else usual, largest)
+            chosen = tried if abs(wanted / scale - 1) < SAME_SCALE else _scaled(image_size, wanted)
             if chosen.stacked == 1:
                 return chosen
             looks = looks if chosen == tried else _sure_boxes(detector, glimpses(), chosen)

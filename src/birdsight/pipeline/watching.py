@@ -23,7 +23,8 @@ from birdsight.viewer.floor import Stills
 
 log = logging.getLogger(__name__)
 
-GLIMPSES = 6
+MOST_GLIMPSES = 6
+GLIMPSE_EVERY_S = 8.0  # sooner, much the same people stand in much the same places
 LIKELY_SCORE = 0.5  # footage with no box surer than this shows only furniture and shadows
 
 
@@ -76,7 +77,9 @@ def clock_hints(cameras: Sequence[Footage], sampling: Sampling) -> Array | None:
 
 
 def _sized(detector: Detector, sampling: Sampling, footage: Footage) -> InputSize:
-    chosen = choose_input_size(detector, footage.image_size, partial(footage.glimpses, sampling, GLIMPSES))
+    start_s, end_s = sampling.within(footage.span_s)
+    count = math.ceil(min((end_s - start_s) / GLIMPSE_EVERY_S, MOST_GLIMPSES))
+    chosen = choose_input_size(detector, footage.image_size, partial(footage.glimpses, sampling, count))
     log.info("%s goes into the detector as %s.", footage.path, chosen)
     return chosen
 
