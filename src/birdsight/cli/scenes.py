@@ -22,9 +22,7 @@ def simulate(
         ),
     ],
     out: options.OutFolder,
-    seed: DEMO_S = 15.0  # enough to place the cameras well, and little to wait for
-
-Seed = 0,
+    seed: Seed = 0,
     videos: Annotated[bool, Option("--videos", help="Draw each camera's video as well as its boxes.")] = False,
     duration: Annotated[float | None, Option(metavar="S", help="Seconds, in place of the preset's own.")] = None,
     people: Annotated[int | None, Option(metavar="N", help="People, in place of the preset's own.")] = None,
@@ -66,9 +64,7 @@ def score(
         printing.show_scores(scores)
 
 
-def demo(out: options.OutFolder = Path("birdsight-demo"), seed: DEMO_S = 15.0  # enough to place the cameras well, and little to wait for
-
-Seed = 0, device: options.Device = "auto") -> None:
+def demo(out: options.OutFolder = Path("birdsight-demo"), seed: Seed = 0, device: options.Device = "auto") -> None:
     """Simulate videos, map them and show the errors."""
     from birdsight import simulation
     from birdsight.cli import printing
