@@ -1,7 +1,8 @@
 """Whole commands as a user types them: time, memory and accuracy.
 
-    python benchmarks/whole_runs.py terrace | terrace-boxes | multiviewx | 1080p | demo | help [FOLDER]
+    python benchmarks/whole_runs.py terrace | terrace-boxes | multiviewx | 1080p | 1080p-looped | demo | help [FOLDER]
 
+Drawing 1080p takes far longer than mapping it, so 1080p-looped draws 24 s, plays them five times and scores the first.
 FOLDER keeps the outputs. The recordings and their scorer are in ../shared.
 """
 
@@ -12,7 +13,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+
+import av
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 TERRACE, MULTIVIEWX = SHARED / "data/terrace", SHARED / "data/multiviewx-sample"
@@ -42,7 +46,7 @@ def judge(*arguments):
 
 def warm_up(out):
     """Fills the caches of the model and of Numba."""
-    timed("run", TERRACE / "videos", "--start", 100, "--end", 104, "--out", out / "warm", stdout=subprocess.DEVNULL)
+    timed("run", TERRACE / "videos", "--start", 100, "--end", 103, "--out", out / "warm", stdout=subprocess.DEVNULL)
 
 
 def terrace(out):
@@ -62,21 +66,35 @@ def multiviewx(out):
     judge("tracks", MULTIVIEWX, out / "tracks.csv")
 
 
-def full_hd(out):
-    scene = out / "scene"
+def full_hd(out, loops=1):
+    scene, drawn_s = out / "scene", 120 // loops
     if not scene.exists():
-        timed("simulate", "1080p", "--videos", "--out", scene)
+        timed("simulate", "1080p", "--videos", "--duration", drawn_s, "--out", scene)
+    (out / "videos").mkdir(exist_ok=True)
+    for video in (scene / "videos").iterdir():
+        repeat(video, out / "videos" / video.name, drawn_s, loops)
     warm_up(out)
-    length_s = round(float((scene / "truth.csv").read_text().splitlines()[-1].split(",")[0])) + 1
-    report(length_s, "run", scene / "videos", "--out", out)
+    report(120, "run", out / "videos", "--out", out)
     judge("rig", scene, out / "rig.json")
     judge("tracks", scene, out / "tracks.csv", "--fit", out / "rig.json")
 
 
+def repeat(source, target, length_s, loops):
+    with av.open(target, "w") as looped:
+        for loop in range(loops):
+            with av.open(source) as video:
+                stream = looped.streams.video[0] if loop else looped.add_stream_from_template(video.streams.video[0])
+                for packet in video.demux(video=0):
+                    if packet.size:
+                        packet.pts = packet.dts = packet.pts + round(loop * length_s / packet.time_base)
+                        packet.stream = stream
+                        looped.mux(packet)
+
+
 def demo(out):
     """As on a first run: only the download is kept."""
-    with tempfile.TemporaryDirectory() as empty:
-        report(0, "demo", "--out", out, env=os.environ | {"BIRDSIGHT_CACHE": empty, "NUMBA_CACHE_DIR": empty})
+    (empty := out / "caches").mkdir(parents=True)
+    report(0, "demo", "--out", out, env=os.environ | {"BIRDSIGHT_CACHE": str(empty), "NUMBA_CACHE_DIR": str(empty)})
 
 
 def help_page(_):
@@ -89,6 +107,7 @@ JOBS = {
     "terrace-boxes": terrace_boxes,
     "multiviewx": multiviewx,
     "1080p": full_hd,
+    "1080p-looped": partial(full_hd, loops=5),
     "demo": demo,
     "help": help_page,
 }
