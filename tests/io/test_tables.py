@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import duckdb
 import numpy as np
 import pytest
 
@@ -159,3 +160,10 @@ def test_ambiguous_clock_times_are_refused(tmp_path, cells, cause):
     (tmp_path / "a.csv").write_text("time_s,x_m,y_m\n" + "".join(f"{cell},1.5,2\n" for cell in cells))
     with pytest.raises(InputError, match=cause):
         io.read_points(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("kind", ["TIMESTAMP", "TIMESTAMPTZ"])
+def test_a_parquet_column_of_dates_becomes_unix_time(tmp_path, kind):
+    row = f"SELECT '2024-05-01 10:00:00.5+00'::{kind} AS time_s, 1.0 AS x_m, 2.0 AS y_m"
+    duckdb.sql(row).write_parquet(str(tmp_path / "a.parquet"))
+    assert io.read_points(tmp_path / "a.parquet")[0].tolist() == [1_714_557_600.5]

@@ -7,7 +7,7 @@ import duckdb
 
 from birdsight.core import InputError
 
-BLANK = "coalesce(lower(trim({})), '') IN ('', 'na', 'n/a', '#n/a', 'null', 'none', '-')"
+BLANK = "coalesce(lower(trim({}::VARCHAR)), '') IN ('', 'na', 'n/a', '#n/a', 'null', 'none', '-')"
 # Seconds since midnight for 14:05:09.25, and since 1970 for an ISO date and time, which is UTC unless it has an offset.
 CLOCK_TIME = r"""CASE
     WHEN regexp_full_match(trim({0}), '\d\d?:\d\d:\d\d([.,]\d+)?') THEN epoch(TRY_CAST(replace({0}, ',', '.') AS TIME))
