@@ -110,6 +110,7 @@ def test_a_degree_has_its_published_length():
         (lambda x, y: (x, ""), "line 2"),
         ("camera,x_m,y_m\nnobody,0,0\nnone,1,1", "no camera nobody"),
         ("map_x_m,map_y_m,x_m,y_m\n0,0,1,1", "two or more"),
+        ("camera,x,y,x_m,y_m\na,300,200,0,0\nb,100,200,3,3", "x, y are pixels"),
         ("x_m,y_m\n0,0\n1,1", "which points"),
         ("a,b\n0,0", "latitude,longitude"),
     ],

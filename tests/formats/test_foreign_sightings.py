@@ -51,6 +51,14 @@ def test_mot_truth_keeps_only_people_who_count_and_show(tmp_path):
         converted(written(file, "\n".join([*rows, "2,1,11"])), **FILMING)
 
 
+@pytest.mark.parametrize(
+    "row", ["1;-1;11,5;21,5;30;80;0,9", '# det\n"1","-1","11.5","21.5","30","80"', "1e0 -1 1.15E+1 21.5 30 80"]
+)
+def test_mot_as_other_programs_spell_it(tmp_path, row):
+    (tmp_path / "door.txt").write_text(row, "utf-16")
+    assert converted(tmp_path / "door.txt", **FILMING).boxes.tolist() == [[10.5, 20.5, 40.5, 100.5]]
+
+
 def test_a_coco_data_set_of_two_cameras(tmp_path):
     names = ["data/c1/frame_0009.jpg", "data/c1/frame_0010.jpg", "data/c2/frame_0010.jpg"]
     images = [{"id": 50 - index, "file_name": name, "width": 640, "height": 480} for index, name in enumerate(names)]

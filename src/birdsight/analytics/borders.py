@@ -32,7 +32,7 @@ class ZoneBorder:
 
     def __init__(self, zone: BaseGeometry, margin_m: float) -> None:
         self._zone, self._margin_m, self._visits = zone, margin_m, dict[int, _Visit]()
-        self._inward_m = min(margin_m, shapely.maximum_inscribed_circle(zone).length)
+        self._inward_m = min(margin_m, shapely.maximum_inscribed_circle([zone])[0].length)
         self._core, self._around = zone.buffer(-self._inward_m), zone.buffer(margin_m)
 
     def update(self, steps: Steps) -> Found:

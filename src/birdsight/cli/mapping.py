@@ -1,7 +1,7 @@
 """run, detect, calibrate and track."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
@@ -144,7 +144,7 @@ def track(
         found = None
         tracks = birdsight.track(sightings, rig, start=start, end=end, online=online, area=corners, progress=True)
     else:
-        others = lengths | {"fps": fps, "size": options.picture_size(size)}
+        others: dict[str, Any] = lengths | {"fps": fps, "size": options.picture_size(size)}
         result = birdsight.run(
             sightings, rig=rig, start=start, end=end, online=online, area=corners, progress=True, **others
         )

@@ -112,7 +112,7 @@ class FinishedRun:
         for name in footage.keys() & set(sightings.cameras):
             seen, stills = sightings.keep_frames(sightings.frame_camera == sightings.cameras.index(name)), Stills()
             for index in np.unique(np.linspace(0, len(seen.frame_time_s) - 1, STILLS_SOUGHT).astype(int)):
-                for frame in islice(footage[name].frames(Sampling(None, seen.frame_time_s[index] - 1e-3)), 1):
+                for frame in islice(footage[name].frames(Sampling(None, float(seen.frame_time_s[index]) - 1e-3)), 1):
                     stills.keep(*frame)
             backgrounds[name] = stills.background(seen)
         return stitch_floor(self.rig, self.tracks, backgrounds)

@@ -24,6 +24,8 @@ def read_any_rig(path: Path, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
     from birdsight.io.formats.world import UNKNOWN_SIZE, settled
 
     if (foreign := read_foreign_rig(path)) is None:
+        if path.is_dir() or path.suffix.lower() in (".xml", ".yml", ".yaml", ".txt"):
+            raise InputError(f"{path} holds no calibration in a format that birdsight knows.")
         return io.read_rig(path)
     cameras = settled(foreign, path, None, None, needs_floor=True)
     names = _paired([camera.name for camera in cameras], list(image_sizes), all(camera.placed for camera in cameras))

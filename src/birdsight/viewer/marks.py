@@ -34,7 +34,8 @@ class Marker:
         (left, bottom), (right, top) = (np.array([np.floor, np.ceil][i](bounds_m[i] / self.step_m)) for i in (0, 1))
         ends = [((x, bottom, 0), (x, top, 0)) for x in np.arange(left, right + 1)]
         ends += [((left, y, 0), (right, y, 0)) for y in np.arange(bottom, top + 1)]
-        self.grid_m = np.linspace(*np.moveaxis(np.array(ends) * self.step_m, 1, 0), POINTS_PER_LINE, axis=1)
+        from_m, to_m = np.moveaxis(np.array(ends) * self.step_m, 1, 0)
+        self.grid_m = np.linspace(from_m, to_m, POINTS_PER_LINE, axis=1)
 
     def people_at(self, time_s: float) -> Tracks:
         """With ranks for ids. Those in the nearest instant, each on the way to their place in the other."""

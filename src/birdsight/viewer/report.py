@@ -77,7 +77,7 @@ def map_bounds_m(rig: Rig, tracks: Tracks) -> Array:
     places = [pose[:2, 3] for camera in rig.cameras for _, _, pose in camera.stays()]
     if len(tracks):
         places.extend(np.percentile(tracks.xy_m, [STRAYS_PERCENT, 100 - STRAYS_PERCENT], axis=0))
-    low, high = np.min(places or [(0, 0)], axis=0), np.max(places or [(0, 0)], axis=0)
+    low, high = np.percentile(places or [np.zeros(2)], [0, 100], axis=0)
     grow_m = np.maximum(SMALLEST_VIEW_M - (high - low), 0) / 2
     return np.array([low - grow_m, high + grow_m])
 

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from birdsight.core import Camera
-from birdsight.io.files import SIGNATURE, read_text, write_text
+from birdsight.io.files import SIGNATURE, write_text
 from birdsight.io.formats.lenses import camera_matrix, opencv_lens
-from birdsight.io.formats.parsing import parsing
+from birdsight.io.formats.parsing import parsing, unix_text
 from birdsight.io.formats.world import Foreign, pose_from_opencv, pose_to_opencv
 
 
 def read_toml(path: Path) -> Foreign:
     with parsing(path, "an Anipose, Pose2Sim or Caliscope calibration"):
-        content = tomllib.loads(read_text(path))
+        content = tomllib.loads(unix_text(path))
         if "cameras" in content:  # Caliscope, which works in metres and names its videos cam_N
             used = {number: entry for number, entry in content["cameras"].items() if not entry.get("ignore")}
             return Foreign([_camera(f"cam_{number}", entry) for number, entry in used.items()], 1.0)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -94,7 +95,7 @@ def write_tracks_geojson(tracks: Tracks, origin_deg: tuple[float, float], path: 
 def _name(feature: Mapping[str, Any]) -> str:
     properties = {key.strip().lower(): value for key, value in (feature.get("properties") or {}).items()}
     given = [*(properties.get(key) for key in NAME_KEYS), feature.get("name"), feature.get("id")]
-    names = (str(name).strip() for name in given if name is not None)
+    names = (re.sub(r"[\x00-\x1f\x7f]+", " ", str(name)).strip() for name in given if name is not None)
     return unicodedata.normalize("NFC", next(filter(None, names), ""))
 
 

@@ -39,7 +39,7 @@ def nearest_lens(lens: Lens, rays: Array, pixels: Array) -> Lens:
     fits = []
     for model, formula, count in (("pinhole", pinhole, 5), ("fisheye", fisheye, 4)):
         # Both models are linear in their terms.
-        plain, *bent = (np.stack(formula(*rays.T, *terms), axis=1) * focal for terms in np.eye(count + 1, count, -1))  # type: ignore[operator]
+        plain, *bent = (np.stack(formula(*rays.T, *terms), axis=1) * focal for terms in np.eye(count + 1, count, -1))
         slopes, wanted = np.stack([(each - plain).ravel() for each in bent], axis=1), pixels - (lens.cx, lens.cy)
         terms = np.linalg.lstsq(slopes, (wanted - plain).ravel())[0]
         error_px = np.linalg.norm((slopes @ terms).reshape(-1, 2) + plain - wanted, axis=1).max()

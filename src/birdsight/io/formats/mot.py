@@ -9,16 +9,18 @@ import numpy as np
 from birdsight.core import Sightings
 from birdsight.io.files import read_text
 from birdsight.io.formats.frames import Filming, corners, framed, frames_spanned
-from birdsight.io.formats.parsing import parsing
+from birdsight.io.formats.parsing import head, parsing
 
-FIRST_LINE = re.compile(rb"\A(\xef\xbb\xbf)?\s*\d+(\.0*)?([,; \t]+-?[\d.]+(e[-+]?\d+)?){5,}[,; \t]*(\r|\n|\Z)")
+# After any byte-order mark and comments, a line of six or more numbers.
+FIRST_LINE = re.compile(
+    rb'[\x80-\xff]*(\s*#[^\r\n]*+)*+\s*"?\d[-+.\deE]*([,; \t"]+-?\.?\d[-+.\deE]*){5,}[,; \t"]*(\r|\n|\Z)'
+)
 TRUTH_COLUMNS = 9  # then the last three are whether the box counts, its class and how much of it shows
 PEOPLE_CLASSES = (-1, 1)
 
 
 def is_mot(path: Path) -> bool:
-    with path.open("rb") as file:
-        return FIRST_LINE.match(file.read(1 << 16)) is not None
+    return FIRST_LINE.match(head(path)) is not None
 
 
 def read_mot(path: Path, filming: Filming) -> Sightings:
@@ -26,7 +28,9 @@ def read_mot(path: Path, filming: Filming) -> Sightings:
     sequence = path.absolute().parents[int(in_sequence)]
     filming = _described(sequence / "seqinfo.ini", filming)
     with parsing(path, "a MOTChallenge file"):
-        rows = np.loadtxt(read_text(path).translate(str.maketrans(",;", "  ")).splitlines(), ndmin=2)
+        text = read_text(path)
+        comma = "." if re.search(r"\d[;\t]-?\d", text) else " "  # a decimal mark, if it does not part the numbers
+        rows = np.loadtxt(text.translate(str.maketrans(',;"', f"{comma}  ")).splitlines(), ndmin=2)
         frames = frames_spanned(rows[:, 0].astype(np.int64))
         score = rows[:, 6] if rows.shape[1] > 6 and (rows[:, 6] != -1).any() else np.ones(len(rows))
         if path.stem == "gt" or (rows.shape[1] == TRUTH_COLUMNS and np.isin(score, (0, 1)).all()):

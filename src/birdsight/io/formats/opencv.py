@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 
 from birdsight.core import Camera, InputError
-from birdsight.io.files import SIGNATURE, read_text, write_text
+from birdsight.io.files import SIGNATURE, write_text
 from birdsight.io.formats.lenses import camera_matrix, opencv_lens
-from birdsight.io.formats.parsing import file_name, parsing, visible
+from birdsight.io.formats.parsing import file_name, parsing, unix_text, visible
 from birdsight.io.formats.world import UNKNOWN_SIZE, Foreign, pose_from_opencv, pose_to_opencv
 
 ENDINGS = (".xml", ".yml", ".yaml")
@@ -73,7 +73,7 @@ def _with_poses(files: Sequence[Path], path: Path) -> list[Path]:
 def _content(file: Path) -> dict[str, Any]:
     storage = cv2.FileStorage()
     try:
-        storage.open(read_text(file).lstrip().replace("\r\n", "\n"), cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+        storage.open(unix_text(file).lstrip(), cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
         return dict(_value(storage.root()))
     except cv2.error as error:
         raise ValueError("OpenCV cannot parse it") from error

@@ -7,7 +7,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from birdsight.core import InputError
+from birdsight.io.files import read_text
 
+HEAD_BYTES = 1 << 16
 UNSAFE_IN_FILE_NAMES = set('%/\\<>:"|?*')
 
 
@@ -21,6 +23,16 @@ def parsing(path: Path, what: str) -> Iterator[None]:
     except (LookupError, ValueError, TypeError, AttributeError, struct.error) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{path} is not {what} that birdsight can read: {cause}.") from error
+
+
+def unix_text(path: Path) -> str:
+    return read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def head(path: Path) -> bytes:
+    """Enough of a file to tell its format. The words of UTF-16 show in it too."""
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES).replace(b"\0", b"")
 
 
 def visible(folder: Path, pattern: str) -> list[Path]:

@@ -14,6 +14,7 @@ METRES = (("x_m", "y_m"), ("x", "y"), ("easting", "northing"))
 DEGREES = (("longitude", "latitude"), ("lon", "lat"), ("lng", "lat"), ("long", "lat"), ("lon_deg", "lat_deg"))
 PIXELS = (("u_px", "v_px"), ("u", "v"), ("x_px", "y_px"), ("pixel_x", "pixel_y"), ("px", "py"))
 ON_MAP = (("map_x_m", "map_y_m"), ("map_x", "map_y"))
+OTHER_COLUMNS = ("", "camera", "name", "time_s", "id", "note", "z", "z_m", "height_m", "altitude", "elevation")
 NEEDS = (
     "It needs x_m,y_m or latitude,longitude for each point's true place, and one of: camera (where that camera "
     "stands), camera,u_px,v_px (a spot of the floor in its picture), or map_x_m,map_y_m (a place on the map)."
@@ -57,13 +58,17 @@ def _pins(table: Table) -> Pins:
         raise InputError(f"{table.path} gives true places both in metres and in degrees. Keep one pair of columns.")
     if not (camera != "").any() and np.isnan(map_m).all():
         raise InputError(f"{table.path} does not say which points of the map these are. {NEEDS}")
+    known = {name for pair in (METRES[0], *METRES[2:], *DEGREES, *PIXELS, *ON_MAP) for name in pair} | {*OTHER_COLUMNS}
+    known |= set() if in_degrees or "x_m" in table.names else {"x", "y"}
+    if np.isnan(pixel).all() and np.isnan(map_m).all() and len(strange := set(table.names) - known) > 1:
+        raise InputError(f"{table.path}: if its columns {', '.join(sorted(strange))} are pixels, name them u_px,v_px.")
     true = degrees if in_degrees else metres
     table.refuse(np.isnan(true[:, 0]), "the true place is missing")
     table.refuse((camera == "") == np.isnan(map_m[:, 0]), "give either a camera or a place on the map")
     origin_deg = None
     if in_degrees:
-        table.refuse((np.abs(true) > (180, 90)).any(axis=1), "this is no latitude and longitude in degrees")
-        far = (np.abs((true - true[0] + 180) % 360 - 180) > WIDEST_DEG).any(axis=1)
+        table.refuse((np.abs(true) / (180, 90)).max(axis=1) > 1, "this is no latitude and longitude in degrees")
+        far = np.abs((true - true[0] + 180) % 360 - 180).max(axis=1) > WIDEST_DEG
         table.refuse(far, "this point is kilometres from the first")
         origin_deg = float(true[0, 1]), float(true[0, 0])
         true = earth.to_metres(true, origin_deg)

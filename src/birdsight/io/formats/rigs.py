@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from birdsight.core import Camera, InputError, Rig
-from birdsight.io.files import read_text
 from birdsight.io.formats import anipose, colmap, opencv, ros, tsai
-from birdsight.io.formats.parsing import visible
+from birdsight.io.formats.parsing import unix_text, visible
 from birdsight.io.formats.world import Foreign
 
 log = logging.getLogger(__name__)
@@ -81,5 +80,5 @@ def _read(path: Path) -> Foreign | None:
 def _kind(file: Path) -> str | None:
     if file.suffix.lower() == ".toml":
         return "toml"
-    text = read_text(file) if file.suffix.lower() in opencv.ENDINGS else ""
+    text = unix_text(file) if file.suffix.lower() in opencv.ENDINGS else ""
     return next((kind for kind, mark in MARKS.items() if re.search(mark, text)), None)

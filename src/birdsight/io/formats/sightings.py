@@ -11,11 +11,10 @@ from birdsight.io.formats.coco import read_coco
 from birdsight.io.formats.frames import Filming
 from birdsight.io.formats.mot import is_mot, read_mot
 from birdsight.io.formats.openpose import read_openpose
-from birdsight.io.formats.parsing import parsing, visible
+from birdsight.io.formats.parsing import head, parsing, visible
 
 # The first that matches anything is taken, so a sequence's detections come before its truth.
 IN_A_FOLDER = ("det/det.txt", "*/det/det.txt", "gt/gt.txt", "*/gt/gt.txt", "*.txt", "*.json", "*/*.json")
-MARK_REACH_BYTES = 1 << 16
 
 
 def sightings_files(path: Path) -> list[Path]:
@@ -46,8 +45,7 @@ def read_foreign_sightings(files: list[Path], filming: Filming) -> Sightings:
 def _kind(file: Path) -> str | None:
     if file.suffix.lower() != ".json":
         return "mot" if file.suffix.lower() in (".txt", ".csv") and is_mot(file) else None
-    with file.open("rb") as opened:
-        head = opened.read(MARK_REACH_BYTES).replace(b"\0", b"")  # so that UTF-16 shows its words too
-    if b'"image_id"' in head or b'"images"' in head:
+    start = head(file)
+    if b'"image_id"' in start or b'"images"' in start:
         return "coco"
-    return "openpose" if b'"people"' in head and b'"birdsight' not in head else None
+    return "openpose" if b'"people"' in start and b'"birdsight' not in start else None
