@@ -13,6 +13,7 @@ import numpy as np
 from shapely import LineString, box
 
 import birdsight
+from birdsight.evaluation.alignment import fitted
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 SCENE = SHARED / "data" / "terrace"
@@ -64,13 +65,20 @@ def main(run):
         f"MODA pinned, {DRAWS} sets of points: median {np.median(pinned):.2f}, {pinned.min():.2f} to {pinned.max():.2f}"
     )
     print(f"error left: median {np.median(errors_m):.2f} m")
-    print(f"{'dwell s, or crossings':22} {'truth':>7} {'median':>7} {'off %':>6} {'worst set %':>12}")
+    print(
+        f"{'dwell s, or crossings':22} {'truth':>7} {'median':>7} {'off %':>6} {'worst set %':>12} {'with --fit %':>13}"
+    )
+    own = birdsight.io.read_tracks(run / "tracks.csv")
+    best = figures(fitted(own, scene.truth, scene.truth, birdsight.io.read_rig(run / "rig.json"), scene.rig), drawn)
     true, found = figures(scene.truth, drawn), np.array(found)
     rows = {name: [index] for index, name in enumerate(drawn)} | {"all quarters": range(4), "all lines": range(5, 11)}
     for name, columns in rows.items():
         truth, ours = true[list(columns)].sum(), found[:, list(columns)].sum(axis=1)
         off = 100 * (ours / truth - 1)
-        print(f"{name:22} {truth:7.0f} {np.median(ours):7.0f} {np.median(off):+6.1f} {max(off, key=abs):+12.1f}")
+        print(
+            f"{name:22} {truth:7.0f} {np.median(ours):7.0f} {np.median(off):+6.1f} {max(off, key=abs):+12.1f}", end=" "
+        )
+        print(f"{100 * (best[list(columns)].sum() / truth - 1):+13.1f}")
 
 
 if __name__ == "__main__":

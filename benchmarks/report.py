@@ -60,8 +60,6 @@ def main():
             page.wait_for_selector("#clock:not(:empty)")
             print(f"report: opens in {time.perf_counter() - started:.2f} s")
             print(f"report: plays at {page.evaluate(FRAMES_IN_3_S) / 3:.0f} frames a second")
-        if len(sys.argv) > 1:
-            shutil.copytree(folder, sys.argv[1], dirs_exist_ok=True)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from birdsight.io.formats.sightings import sightings_files
 from birdsight.io.formats.world import UNKNOWN_SIZE, Foreign, settled, unit_length_m
 from birdsight.pipeline.finished import FinishedRun
 from birdsight.pipeline.inputs import is_table, named_paths, read_any_sightings
+from birdsight.pipeline.matching import read_any_rig
 from birdsight.pipeline.settings import Reading
 
 BY_ENDING = {".json": "birdsight", ".toml": "anipose", ".xml": "opencv", ".csv": "csv", ".parquet": "parquet"}
@@ -61,7 +62,7 @@ def convert(
             tracks = finished.tracks[(finished.tracks.time_s >= start_s) & (finished.tracks.time_s < end_s)]
             if not len(tracks):
                 raise InputError(f"{path} has no tracks{' between --start and --end' if len(finished.tracks) else ''}.")
-            _write_tracks(tracks, io.read_rig(rig) if rig else finished.rig, staged, to, fps)
+            _write_tracks(tracks, read_any_rig(Path(rig), {}) if rig else finished.rig, staged, to, fps)
         else:
             unit_m = None if units is None else unit_length_m(units)
             own = path / "rig.json" if path.is_dir() else path

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ZONES, FLOOR, PLAN = "zones.geojson", "floor.png", "plan.png"
-STILLS_SOUGHT = 12
+STILLS_SOUGHT = 16  # each costs a seek
 
 
 class _Input(Document):

@@ -36,6 +36,8 @@ def pin(
     `plan` is a picture, `plan_width` metres wide, whose lower left corner is that frame's origin.
     """
     finished, pins = FinishedRun(run), read_pins(Path(points))
+    if Path(run) not in (finished.folder, finished.folder / "tracks.csv"):
+        raise InputError(f"{run} is a file. Give the run's folder, so that its cameras and tracks move together.")
     laid = _laid_plan(plan, plan_width, pins)
     try:
         pinning = fit_pins(pins.names, *_on_the_map(pins, finished.rig))

@@ -17,8 +17,10 @@ LEAST_CLEAR, LEAST_CLEAR_SHARE = 3, 0.25
 FLOOR_PX, FINEST_M = 1024, 0.015
 COARSE = 8  # the floor is projected at every so many pixels
 BEYOND_PATHS_M = 1.0  # further from where people walk, the pictures may show walls and not floor
-BETWEEN_PATHS_M = 2.0
+BETWEEN_PATHS_M = 5.0  # gaps between paths are filled up to twice this wide
+EDGE_M = 0.15
 WALKING_M_S = 0.3
+RIM, FEATHER = 0.02, 0.08  # of a picture's width: many have black rims, and a sharp edge would show as a seam
 MOST_GAIN = 1.6
 SMEARED = 0.3  # floor that is seen in less than this share of the usual detail fades out
 
@@ -72,15 +74,16 @@ def stitch_floor(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | Non
         return None
     walking = ~(tracks.speed_m_s < WALKING_M_S)  # what never moves may be a coat on a wall
     paths_m = tracks.xy_m[walking] if walking.any() else tracks.xy_m
-    low_m, high_m = np.percentile(paths_m, [0.5, 99.5], axis=0) + np.array([[-2], [2]]) * BEYOND_PATHS_M
+    low_m, high_m = np.percentile(paths_m, [0.5, 99.5], axis=0) + np.array([[-2.5], [2.5]]) * BEYOND_PATHS_M
     cell_m = COARSE * max(FINEST_M, (high_m - low_m).max() / FLOOR_PX)
     columns, rows = np.ceil((high_m - low_m) / cell_m).astype(int)
     x_m, y_m = np.meshgrid(*(low_m[axis] + (np.arange(n) + 0.5) * cell_m for axis, n in enumerate((columns, rows))))
     floor_m, size = np.dstack([x_m, y_m, np.zeros_like(x_m)]), (columns * COARSE, rows * COARSE)
-    walked = cv2.resize(_walked(paths_m, low_m, cell_m, (rows, columns)), size)
-    colour, weight = np.zeros((*size[::-1], 3), np.float32), np.zeros(size[::-1], np.float32)
+    walked = _walked(paths_m, low_m, cell_m, (rows, columns))
+    colour, (weight, finest) = np.zeros((*size[::-1], 3), np.float32), np.zeros((2, *size[::-1]), np.float32)
     for camera, background in seen:
-        laid, worth = _laid(camera, background, floor_m, size)
+        laid, detail, feather = _laid(camera, background, floor_m, size)
+        worth, finest = (feather * detail) ** 2, np.maximum(finest, detail * np.minimum(8 * feather, 1))
         shared = (weight > 0) & (worth > 0) & (walked > 0)
         if shared.any():  # cameras differ in exposure and tint, which would show as seams
             ratios = colour[shared][::7] / weight[shared][::7, None] / np.maximum(laid[shared][::7], 1)
@@ -89,22 +92,23 @@ def stitch_floor(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | Non
         weight += worth
     if not (shown := (weight > 0) & (walked > 0)).any():
         return None
-    alpha = walked * np.clip(2 * np.sqrt(weight / np.median(weight[shown])) / SMEARED - 1, 0, 1)
+    alpha = walked * np.clip(2 * finest / np.median(finest[shown]) / SMEARED - 1, 0, 1)
     picture = np.dstack([colour / np.maximum(weight, 1e-30)[..., None] * (alpha > 0)[..., None], 255 * alpha])
     edge_m = np.array([low_m, low_m + np.array([columns * cell_m, 0])])
     return Overlay(picture.round().clip(0, 255).astype(np.uint8)[::-1], edge_m)
 
 
-def _laid(camera: Camera, background: Array, floor_m: Array, size: tuple[int, int]) -> tuple[Array, Array]:
-    """A background seen from above, and what each of its pixels is worth."""
+def _laid(camera: Camera, background: Array, floor_m: Array, size: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """A background seen from above, its pixels for each cell, and a weight that falls to 0 at its edges."""
     pixels = camera.project(floor_m) * background.shape[1] / camera.image_size[0] - 0.5
     (u_y, v_y), (u_x, v_x) = (np.moveaxis(slope, -1, 0) for slope in np.gradient(pixels, axis=(0, 1)))
     detail = np.nan_to_num(np.abs(u_x * v_y - u_y * v_x)).clip(max=1e4).astype(np.float32)
     where = cv2.resize(np.nan_to_num(pixels, nan=-1e6).clip(-1e6, 1e6).astype(np.float32), size)
-    inward_px = cv2.distanceTransform(np.pad(background[..., 3], 1), cv2.DIST_L2, 3)[1:-1, 1:-1]
-    feather = np.clip((inward_px - 1.5) / (0.04 * background.shape[1]), 0, 1)
+    rim = max(1, round(RIM * background.shape[1]))
+    inward_px = cv2.distanceTransform(np.pad(background[rim:-rim, rim:-rim, 3], rim), cv2.DIST_L2, 3)
+    feather = np.clip((inward_px - 1.5) / (FEATHER * background.shape[1]), 0, 1)
     laid, edge = (cv2.remap(each, where[..., 0], where[..., 1], cv2.INTER_LINEAR) for each in (background, feather))
-    return laid[..., :3], edge * cv2.resize(detail, size) ** 2
+    return laid[..., :3], cv2.resize(detail, size), edge
 
 
 def _walked(paths_m: Array, low_m: Array, cell_m: float, shape: tuple[int, int]) -> Array:
@@ -115,4 +119,5 @@ def _walked(paths_m: Array, low_m: Array, cell_m: float, shape: tuple[int, int])
     untrodden[*cells[((cells >= 0) & (cells < shape)).all(axis=1)].T] = 0
     far = cv2.distanceTransform(np.pad(untrodden, reach, constant_values=1), cv2.DIST_L2, 5) * cell_m > BETWEEN_PATHS_M
     depth_m = cv2.distanceTransform((~far).astype(np.uint8), cv2.DIST_L2, 5)[reach:-reach, reach:-reach] * cell_m
-    return np.asarray(np.clip(2 * (depth_m - BETWEEN_PATHS_M + BEYOND_PATHS_M) / BEYOND_PATHS_M, 0, 1), np.float32)
+    depth_m = cv2.resize(cv2.GaussianBlur(depth_m, (0, 0), 1.5), None, fx=COARSE, fy=COARSE)
+    return np.asarray(np.clip((depth_m - BETWEEN_PATHS_M + BEYOND_PATHS_M) / EDGE_M, 0, 1), np.float32)
