@@ -10,11 +10,13 @@ from birdsight.association.lifting import Lifted
 from birdsight.association.people import CROWD_PER_M2, STATURE_SPREAD
 from birdsight.core import Array
 from birdsight.fusion.factors import BOTTOM, TOP, fit_box, join, solve, stranger
-from birdsight.fusion.odds import SHARED, log_odds, slot, stance_slot
+from birdsight.fusion.odds import CAMERA, FIXTURE, OVERLAP, REGION, SCORE, SHAPE, SHARED, log_odds, slot, stance_slot
 from birdsight.fusion.records import FEATURES, Instant, Lore
 from birdsight.fusion.visibility import draw
 
 PLACELESS = 4  # the features before these many say nothing of where a box is
+FIXTURE_CELL = 0.3  # of a box's longer side
+REGIONS = 5  # along each side of a picture; within one, what the lens model gets wrong is about constant
 NESTED = 0.8  # of the smaller box
 SUREST_BOX = 4.0  # in log odds
 SUREST_SCORE = 2.0  # until the recording has shown what the scores mean
@@ -36,13 +38,27 @@ def _overlap(pixels: Array, scores: Array, frame: Record, row: int) -> tuple[flo
     return union, smaller
 
 
+@inner
+def _place_features(table: Array, frame: Record, view: Record, pixels: Array, box: Record) -> None:
+    """The rows of what has been learnt about boxes of this size in this part of the picture."""
+    size = math.log(max(pixels[2] - pixels[0], pixels[3] - pixels[1]))
+    u, v = (pixels[0] + pixels[2]) / 2, (pixels[1] + pixels[3]) / 2
+    for grid in range(2):  # two grids, half a cell apart, find the false boxes that stay in one place
+        level = math.floor(2.5 * size + 0.5 * grid)
+        cell = FIXTURE_CELL * math.exp((level + 0.5 - 0.5 * grid) / 2.5)
+        kind = FIXTURE + 2 * level + grid
+        box.features[PLACELESS + grid] = stance_slot(table, kind, frame, u / cell + 0.5 * grid, v / cell + 0.5 * grid)
+    kind = REGION + math.floor(1.5 * size)
+    box.region = slot(table, kind, float(frame.camera), REGIONS * u / view.width, REGIONS * v / view.height) // 4 * 4
+
+
 @kernel
 def appraise(lore: Lore, instant: Instant, scores: Array, lifted: Lifted, newcomers: float, works: Array) -> None:
     """Fills in the instant's boxes."""
     work, table, stature = works[0], lore.table, lore.stature[0]
     for index in range(len(instant.frames)):
         frame = instant.frames[index]
-        view, manner, own = instant.views[index], lore.manners[frame.camera], float(frame.camera)
+        view, manner = instant.views[index], lore.manners[frame.camera]
         for row in range(frame.first, frame.end):
             box, pixels, trial = instant.boxes[row], instant.pixels[row], work.trial
             score = min(max(scores[row], 1e-3), 1 - 1e-4)
@@ -51,16 +67,13 @@ def appraise(lore: Lore, instant: Instant, scores: Array, lifted: Lifted, newcom
             union, smaller = _overlap(instant.pixels, scores, frame, row)
             box.nested = smaller > NESTED
             cut = is_cut(view, TOP, pixels[TOP]) or is_cut(view, BOTTOM, pixels[BOTTOM])
-            box.features[0] = slot(table, 6.0, float(SHARED), 2 * math.asinh(logit), 0.0)
-            box.features[1] = slot(table, 7.0, float(SHARED), 6 * union, smaller + 0.15)
-            box.features[2] = slot(table, 8.0, float(SHARED), math.log(max(lifted.misfit[row], 2.0)), 1.0 * cut)
-            box.features[3] = slot(table, 9.0, own, 0.0, 0.0)
-            size = math.log(max(pixels[2] - pixels[0], pixels[3] - pixels[1]))
-            for grid in range(2):  # two grids, half a cell apart, find the false boxes that stay in one place
-                level = math.floor(2.5 * size + 0.5 * grid)
-                cell = 0.6 * math.exp((level + 0.5 - 0.5 * grid) / 2.5)
-                u, v = (pixels[0] + pixels[2]) / cell + 0.5 * grid, (pixels[1] + pixels[3]) / cell + 0.5 * grid
-                box.features[PLACELESS + grid] = stance_slot(table, 100.0 + 2 * level + grid, frame, u, v)
+            box.features[0] = slot(table, SCORE, SHARED, 2 * math.asinh(logit), 0.0)
+            box.features[1] = slot(table, OVERLAP, SHARED, 6 * union, smaller + 0.15)
+            box.features[2] = slot(table, SHAPE, SHARED, math.log(max(lifted.misfit[row], 2.0)), 1.0 * cut)
+            box.features[3] = slot(table, CAMERA, float(frame.camera), 0.0, 0.0)
+            _place_features(table, frame, view, pixels, box)
+            for edge in range(4):
+                box.bias[edge] = manner.bias[edge] + table[box.region + edge, 0]
 
             for i in range(3):
                 box.seed[i] = trial.anchor[i] = trial.mean[i] = lifted.mean[row, i]
@@ -72,7 +85,7 @@ def appraise(lore: Lore, instant: Instant, scores: Array, lifted: Lifted, newcom
             draw(view, trial, frame.lag_s, work.outline)
             stranger(trial.total, box.seed_spread_m, stature - box.seed[2], STATURE_SPREAD * stature, 1.0)
             log_area = solve(trial.total, work.before)
-            anywhere = fit_box(view, manner, pixels, work.outline, work) + log_area
+            anywhere = fit_box(view, manner, box, pixels, work.outline, work) + log_area
             odds = log_odds(table, box.features, box.prior, np.int64(FEATURES))
             log_ratio = min(odds, SUREST_BOX) - math.log(CROWD_PER_M2)
             box.log_worth, box.alone = log_ratio - anywhere, softplus(log_ratio + math.log(newcomers) - 1)

@@ -31,33 +31,35 @@ class Cues:
         return self.looks.spread if self.looks else np.zeros(LOOK_SIZE)
 
     def add_looks(self, fused: Fused, shots: Shots) -> None:
-        if self.looks and (appearance := shots.sightings.appearance) is not None:
-            self.looks.describe(fused.fixes, appearance[shots.rows], shots.camera, fused.fix, _weights(fused))
+        if self.looks and shots.sightings.appearance is not None:
+            appearance, weight = _known(shots.sightings.appearance[shots.rows], fused)
+            self.looks.describe(fused.fixes, appearance, shots.camera, fused.fix, weight)
 
     def add_facing(self, fused: Fused, shots: Shots) -> None:
         if not len(fused.fixes):
             return
-        weights = _weights(fused)
         if shots.sightings.joints is not None:
             joints = shots.sightings.joints[shots.rows].astype(float)
             joints[~np.isfinite(joints).all(axis=2)] = 0.0
             face_by_joints(fused.fixes, shots.views, joints, shots.frame, fused.fix)
-        if self.facing and (features := shots.sightings.pose_features) is not None:
-            self.facing.describe(fused.fixes, features[shots.rows], _bearings(fused, shots), fused.fix, weights)
+        if self.facing and shots.sightings.pose_features is not None:
+            features, weight = _known(shots.sightings.pose_features[shots.rows], fused)
+            self.facing.describe(fused.fixes, features, _bearings(fused, shots), fused.fix, weight)
 
     def note(self, fused: Fused, shots: Shots, person: Array, velocity: Array) -> None:
         """Keeps a lesson for `learn`. For each fix, `person` is a number or -1, and `velocity` is x + iy or 0."""
         if not len(fused.fixes):
             return
-        person, velocity = person[fused.fix], velocity[fused.fix]
-        weight = _weights(fused) * (fused.fix >= 0) * (person >= 0)
-        if (appearance := shots.sightings.appearance) is not None:
-            use = np.flatnonzero(weight)
-            self._look_lessons.append((appearance[shots.rows[use]], shots.camera[use], person[use], weight[use]))
-        if (features := shots.sightings.pose_features) is not None:
-            use = np.flatnonzero(weight * (np.abs(velocity) > WALKING_M_S))
+        person, velocity = np.append(person, -1)[fused.fix], velocity[fused.fix]
+        if shots.sightings.appearance is not None:
+            appearance, weight = _known(shots.sightings.appearance[shots.rows], fused)
+            use = (weight > 0) & (person >= 0)
+            self._look_lessons.append((appearance[use], shots.camera[use], person[use], weight[use]))
+        if shots.sightings.pose_features is not None:
+            features, weight = _known(shots.sightings.pose_features[shots.rows], fused)
+            use = (weight > 0) & (person >= 0) & (np.abs(velocity) > WALKING_M_S)
             direction = velocity[use] / np.abs(velocity[use]) / _bearings(fused, shots)[use]
-            self._facing_lessons.append((features[shots.rows[use]], direction, weight[use]))
+            self._facing_lessons.append((features[use], direction, weight[use]))
 
     def learn(self) -> Array:
         """Fits the models to the lessons noted. Returns the matrix that turns old looks into new ones."""
@@ -76,10 +78,11 @@ def _gathered(lessons: list[tuple[Array, ...]]) -> list[Array]:
     return columns
 
 
-def _weights(fused: Fused) -> Array:
-    """A box that is partly somebody else says little."""
-    weights: Array = fused.shown**3
-    return weights
+def _known(descriptors: Array, fused: Fused) -> tuple[Array, Array]:
+    """The boxes' descriptors without blanks, and their weights. A box that is partly somebody else says little."""
+    known = np.isfinite(descriptors).all(axis=1)
+    descriptors[~known] = 0
+    return descriptors, known * fused.shown**3
 
 
 def _bearings(fused: Fused, shots: Shots) -> Array:

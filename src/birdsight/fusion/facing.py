@@ -67,8 +67,7 @@ class FacingModel:
 
     def learn(self, features: Array, direction: Array, weight: Array) -> None:
         """`direction` (N,) is a unit vector, 1 for somebody who walks straight away from the camera."""
-        use = np.flatnonzero((weight > 0) & np.isfinite(features[:, 0]))
-        use = use[:: 1 + len(use) // int(MOST_EXAMPLES)]
+        use = np.arange(0, len(weight), 1 + len(weight) // int(MOST_EXAMPLES))
         rows = np.column_stack([features[use], np.ones(len(use)), direction[use].real, direction[use].imag])
         rows *= np.sqrt(weight[use])[:, None]
         self._moments += rows.T @ rows
@@ -87,6 +86,6 @@ class FacingModel:
 
     def describe(self, fixes: Array, features: Array, bearing: Array, fix: Array, weight: Array) -> None:
         """Adds the boxes' evidence to their fixes."""
-        seen = np.nan_to_num(features.astype(np.float32) @ self._weights[:-1] + self._weights[-1])
+        seen = features.astype(np.float32) @ self._weights[:-1] + self._weights[-1]
         evidence = (seen[:, 0] + 1j * seen[:, 1]) * bearing * weight
         np.add.at(fixes["facing"][:, 0], fix[fix >= 0], evidence[fix >= 0])

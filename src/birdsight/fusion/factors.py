@@ -56,14 +56,14 @@ def stranger(factor: Record, spread_m: float, stature_m: float, stature_spread_m
 
 @inner
 def edge_misfit(
-    view: Record, manner: Record, pixels: Array, outline: Record, edge: int, body: Record
+    view: Record, box: Record, pixels: Array, outline: Record, edge: int, body: Record
 ) -> tuple[float, float, float, float]:
     """An edge's error from a body's mean, and its slopes by x, y and stature, in standard deviations."""
     e = outline.edges
     jx, jy, js = e[edge, BY_X], e[edge, BY_Y], e[edge, BY_STATURE]
     shift = jx * (body.mean[0] - outline.at[0]) + jy * (body.mean[1] - outline.at[1])
     error, weight = edge_error(view, pixels, edge, e[edge, PIXEL] + shift + js * (body.mean[2] - outline.at[2]))
-    return error * weight - manner.bias[edge], jx * weight, jy * weight, js * weight
+    return error * weight - box.bias[edge], jx * weight, jy * weight, js * weight
 
 
 @inner
@@ -76,7 +76,7 @@ def times(c: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
 
 
 @inner
-def fit_box(view: Record, manner: Record, pixels: Array, outline: Record, work: Record) -> float:
+def fit_box(view: Record, manner: Record, box: Record, pixels: Array, outline: Record, work: Record) -> float:
     """The log likelihood of a box round the body `work.before`. Leaves the box's factor, with no level, in `work`.
 
     Each edge is either near the body's or wild, as when legs are hidden or two people share a box.
@@ -86,7 +86,7 @@ def fit_box(view: Record, manner: Record, pixels: Array, outline: Record, work: 
     clear(factor)
     for turn in range(4):
         edge = 2 * (turn % 2) + turn // 2  # the bottom is the least sure, so the others judge it
-        error, jx, jy, js = edge_misfit(view, manner, pixels, outline, edge, body)
+        error, jx, jy, js = edge_misfit(view, box, pixels, outline, edge, body)
         work.trust[edge] = -1.0
         if jx == 0 and jy == 0:
             continue

@@ -10,8 +10,9 @@ from birdsight.association.lifting import Lifted, invert_symmetric, lift
 from birdsight.association.people import FIX, STATURE_SPREAD
 from birdsight.core import ASSUMED_STATURE_M, Array
 from birdsight.fusion.boxes import appraise
-from birdsight.fusion.factors import add, clear, settle, solve, stranger
-from birdsight.fusion.grouping import FARTHEST_MERGE_M, deal, list_boxes, log_crush, merge, seed
+from birdsight.fusion.factors import settle, solve
+from birdsight.fusion.fixes import conclude
+from birdsight.fusion.grouping import FARTHEST_MERGE_M, deal, list_boxes, merge, seed
 from birdsight.fusion.learning import learn, new_manners
 from birdsight.fusion.odds import grown_table
 from birdsight.fusion.records import BOX, CANDIDATE, FACTOR, OUTLINE, WORK, Instant, Lore
@@ -22,7 +23,6 @@ ROUNDS = 2
 WHOLE_BODY_MISFIT = 9.0  # χ² past which a box is taken to lack its feet
 SUREST_EXPECTATION = 4.0  # in log odds
 SLACK_M = 0.05  # added to an expected place, whose own errors repeat
-HOPELESS_LOG_EVIDENCE = -4.0
 
 
 class Fused(NamedTuple):
@@ -69,7 +69,7 @@ class Fuser:
         appraise(self.lore, instant, shots.scores, self._lifted(shots), newcomers_per_m2, self._work)
         _group(self.lore, instant, expected, newcomers_per_m2, news, self._work, Market.of(room, boxes))
         fixes, expectation, fix = np.zeros(boxes, FIX), np.empty(boxes, np.int64), np.full(boxes, -1)
-        count = _conclude(instant, expected, self.stature_m, fixes, expectation, fix, self._work)
+        count = conclude(instant, expected, self.stature_m, fixes, expectation, fix, self._work)
         return Fused(fixes[:count].copy(), expectation[:count], fix, 1 - instant.boxes["hidden"])
 
     def _lifted(self, shots: Shots) -> Lifted:
@@ -156,45 +156,3 @@ def _group(
 def _mark(places: Array, index: int, candidate: Record) -> None:
     places[0, index], places[1, index] = candidate.mean[0], candidate.mean[1]
     places[2, index] = candidate.expected + candidate.views
-
-
-@kernel
-def _conclude(
-    instant: Instant, expected: Array, stature_m: float, fixes: Array, expectation: Array, fix_of: Array, works: Array
-) -> int:
-    """Each candidate's fix: what its boxes say, without what was expected. Returns their number."""
-    work, count = works[0], 0
-    for index in range(len(instant.candidates)):
-        candidate, fix = instant.candidates[index], fixes[min(count, len(fixes) - 1)]
-        if candidate.expected:
-            expected[index].log_unseen = candidate.log_unseen
-        if candidate.views == 0:
-            continue
-        clear(work.factor)
-        row, views = candidate.box, 0
-        while row >= 0:
-            views += not instant.boxes[row].nested
-            add(work.factor, instant.boxes[row].factor, 1.0)
-            row = instant.boxes[row].sibling
-        stranger(work.rest, 30.0, stature_m - candidate.anchor[2], STATURE_SPREAD * stature_m, 1.0)
-        add(work.rest, work.factor, 1.0)
-        evidence = solve(work.rest, work.after) + candidate.log_turnout
-        if candidate.neighbour >= 0:
-            neighbour = instant.candidates[candidate.neighbour]
-            if neighbour.views > 0 and neighbour.log_odds > candidate.log_odds:
-                evidence += log_crush(candidate, neighbour)
-        if evidence < HOPELESS_LOG_EVIDENCE:
-            continue
-        stranger(work.rest, 30.0, stature_m - candidate.anchor[2], stature_m, 1.0)
-        add(work.rest, work.factor, 1.0)
-        solve(work.rest, work.after)
-        for i in range(3):
-            fix.mean[i] = candidate.anchor[i] + work.after.mean[i]
-            for j in range(3):
-                fix.covariance[i, j] = work.after.covariance[i, j]
-        fix.log_evidence, fix.log_unseen, fix.views = evidence, candidate.log_unseen, views
-        expectation[count], row = index if candidate.expected else -1, candidate.box
-        while row >= 0:
-            fix_of[row], row = count, instant.boxes[row].sibling
-        count += 1
-    return count

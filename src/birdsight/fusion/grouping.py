@@ -66,7 +66,7 @@ def deal(lore: Lore, instant: Instant, turn: int, outlines: Array, work: Record,
                 < LEAST_EDGES
             ):
                 continue
-            ratio = fit_box(view, manner, pixels[row], outline, work) + boxes[row].log_worth
+            ratio = fit_box(view, manner, boxes[row], pixels[row], outline, work) + boxes[row].log_worth
             gain = softplus(odds + outline.log_found + ratio) - without - boxes[row].alone
             offered = offer(market.pairs, offered, index, row - frame.first, gain)
 
@@ -78,7 +78,7 @@ def deal(lore: Lore, instant: Instant, turn: int, outlines: Array, work: Record,
             outline.box = frame.first + market.choice[index]
             box = boxes[outline.box]
             solve(candidate.total, work.before)
-            ratio = fit_box(view, manner, pixels[outline.box], outline, work) + box.log_worth
+            ratio = fit_box(view, manner, box, pixels[outline.box], outline, work) + box.log_worth
             join(candidate, work.factor, ratio, work)
             box.owner, box.factor = outline.candidate, work.factor
         settle(candidate, work)
@@ -137,7 +137,7 @@ def merge(lore: Lore, instant: Instant, source: int, work: Record, factors: Arra
             work.outline.hidden = box.hidden
             solve(trial.total, work.before)
             ratio = fit_box(
-                instant.views[box.frame], lore.manners[frame.camera], instant.pixels[row], work.outline, work
+                instant.views[box.frame], lore.manners[frame.camera], box, instant.pixels[row], work.outline, work
             )
             if ratio + box.log_worth > box.log_miss:
                 join(trial, work.factor, ratio + box.log_worth, work)

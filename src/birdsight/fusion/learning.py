@@ -12,6 +12,8 @@ from birdsight.fusion.records import MANNER, Instant, Lore
 
 SURE_LOG_ODDS = 2.0
 MOST_BOXES = 400.0
+PRIOR_REGION_BOXES = 15.0
+BIAS_DECAY = 0.02  # or the cameras could agree to shift the whole map
 MOST_STATURES = 3000.0
 LEAST_VARIANCE = 0.15
 RAREST_WILD = 0.005
@@ -36,7 +38,7 @@ def learn(lore: Lore, instant: Instant, turn: int, outlines: Array, news: float,
         if not candidate.walked and candidate.views - found < 2:
             continue  # it may be a poster, which would teach that the other cameras are blind
         if found and candidate.views < 2 and instant.boxes[outline.box].nested:
-            continue
+            continue  # or a second box on somebody, which would teach that hidden people are found
         work.rest = candidate.total
         if found:
             add(work.rest, instant.boxes[outline.box].factor, -1.0)
@@ -47,7 +49,9 @@ def learn(lore: Lore, instant: Instant, turn: int, outlines: Array, news: float,
             teach(lore.table, outline.features, outline.prior, 1.0 * found, news)
         if found:
             manner, pixels = lore.manners[frame.camera], instant.pixels[outline.box]
-            _learn_edges(view, manner, pixels, outline, candidate.views, news, work)
+            _learn_edges(
+                lore.table, view, manner, instant.boxes[outline.box], pixels, outline, candidate.views, news, work
+            )
             lore.stature[1] = min(lore.stature[1] + news, MOST_STATURES)
             lore.stature[0] += news * (candidate.mean[2] - lore.stature[0]) / lore.stature[1]
 
@@ -65,22 +69,33 @@ def learn(lore: Lore, instant: Instant, turn: int, outlines: Array, news: float,
 
 @inner
 def _learn_edges(
-    view: Record, manner: Record, pixels: Array, outline: Record, views: int, news: float, work: Record
+    table: Array,
+    view: Record,
+    manner: Record,
+    box: Record,
+    pixels: Array,
+    outline: Record,
+    views: int,
+    news: float,
+    work: Record,
 ) -> None:
     """A step of expectation maximisation, against the body `work.before`."""
-    fit_box(view, manner, pixels, outline, work)
+    fit_box(view, manner, box, pixels, outline, work)
     manner.boxes = min(manner.boxes + news, MOST_BOXES)
     for edge in range(4):
         trust, rate = work.trust[edge], news / manner.boxes
         if trust < 0:
             continue
-        error, jx, jy, js = edge_misfit(view, manner, pixels, outline, edge, work.after)
+        error, jx, jy, js = edge_misfit(view, box, pixels, outline, edge, work.after)
         gain = times(work.after.covariance, jx, jy, js)
         square = error * error + jx * gain[0] + jy * gain[1] + js * gain[2] - outline.blur_m2 * (jx * jx + jy * jy)
         variance = manner.variance[edge] + rate * trust * (square - manner.variance[edge])
         manner.variance[edge] = max(variance, LEAST_VARIANCE)
         if views > 1:
-            manner.bias[edge] += rate * (trust * error - 0.02 * manner.bias[edge])
+            manner.bias[edge] += rate * (trust * error - BIAS_DECAY * manner.bias[edge])
+            local = table[box.region + edge]
+            local[1] = min(local[1] + news, MOST_BOXES / 2)
+            local[0] += news * (trust * error - 2.5 * BIAS_DECAY * local[0]) / (PRIOR_REGION_BOXES + local[1])
         rates = manner.wild[int(outline.hidden > PARTLY_HIDDEN), edge]
         for inwards in range(2):
             wild = (1 - trust) * (((error > 0) == (edge < 2)) == inwards)

@@ -23,10 +23,9 @@ class LookModel:
         self.spread = np.zeros(LOOK_SIZE)  # variance between people, in units of that within one
 
     def learn(self, descriptors: Array, camera: Array, person: Array, weight: Array) -> Array:
-        """`person` (N,) groups the boxes of one person, or is -1. Returns the matrix that turns old looks into new."""
-        use = (person >= 0) & np.isfinite(descriptors[:, 0])
-        descriptors, camera, weight = descriptors[use].astype(float), camera[use], weight[use]
-        names, person = np.unique(person[use], return_inverse=True)
+        """`person` (N,) groups the boxes of one person. Returns the matrix that turns old looks into new."""
+        descriptors = descriptors.astype(float)
+        names, person = np.unique(person, return_inverse=True)
         self._make_room(camera)
         earlier = self._offsets
         for _ in range(3):
@@ -50,8 +49,7 @@ class LookModel:
             return
         self._make_room(camera)
         looks = (descriptors - self._offset(camera)) @ self._projection[:-1] + self._projection[-1]
-        known = np.isfinite(looks[:, 0])
-        sums = sum_rows(np.nan_to_num(looks), weight * known, fix, len(fixes))
+        sums = sum_rows(looks, weight, fix, len(fixes))
         fixes["look"], fixes["look_weight"] = sums[:, :-1] / (sums[:, -1:] + 1e-9), sums[:, -1]
 
     def _make_room(self, camera: Array) -> None:

@@ -11,7 +11,11 @@ from birdsight.fusion.viewpoints import MOVING
 
 SLOTS_PER_CAMERA = 2**13
 MOST_EVIDENCE = 60.0  # so that a weight can still follow a change
-SHARED = -1  # in place of a camera, for what all cameras have in common
+SHARED = -1.0  # in place of a camera, for what all cameras have in common
+
+# The kinds of feature, which need only differ. Those from 100 add a level of size to their number.
+SHOWN, CAMERA_SHOWN, SIZE, RANGE, SCORE, OVERLAP, SHAPE, CAMERA, BLIND_AREA = np.arange(9.0)
+FIXTURE, REGION = 100.0, 200.0
 
 
 def grown_table(table: Array, cameras: int) -> Array:
@@ -29,9 +33,9 @@ def slot(table: Array, kind: float, whose: float, a: float, b: float) -> int:
 
 @inner
 def stance_slot(table: Array, kind: float, frame: Record, a: float, b: float) -> int:
-    """The row of a feature that holds for one pose only. A camera on the move has one row for all of them."""
+    """The row of a feature that holds for one pose only. A camera on the move has one row for the whole kind."""
     if frame.stance == MOVING:
-        return slot(table, 10.0 + (kind >= 100), float(frame.camera), kind % 2, 0.0)
+        return slot(table, -kind, float(frame.camera), 0.0, 0.0)
     return slot(table, kind, float(frame.stance), a, b)
 
 

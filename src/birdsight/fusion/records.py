@@ -34,6 +34,8 @@ BOX = np.dtype(
         ("features", "i8", (FEATURES,)),
         ("prior", "f8"),  # log odds that it is a person's, before anything is learnt
         ("nested", "i8"),  # whether it lies within a better box, as a second box on one person does
+        ("region", "i8"),  # the first of the table's four rows that hold each edge's further bias around here
+        ("bias", "f8", (4,)),
         ("log_worth", "f8"),  # turns the likelihood of its edges into a ratio against its being false
         ("alone", "f8"),  # its worth as a newcomer
         ("seed", "f8", (3,)),  # where it alone puts somebody

@@ -7,7 +7,7 @@ import numpy as np
 from birdsight.association.body import PIXEL, body_edges
 from birdsight.association.compiled import Record, chance, inner
 from birdsight.core import Array
-from birdsight.fusion.odds import SHARED, log_odds, slot, stance_slot
+from birdsight.fusion.odds import BLIND_AREA, CAMERA_SHOWN, RANGE, SHARED, SHOWN, SIZE, log_odds, slot, stance_slot
 from birdsight.fusion.records import FEATURES, Instant, Lore
 
 SUREST_FIND = 0.95
@@ -74,18 +74,26 @@ def survey(lore: Lore, instant: Instant, turn: int, places: Array, outlines: Arr
                 shown *= 1 - flat[5, other] * wide * tall / ((x2 - x1) * (y2 - y1))
         outline.hidden = 1 - shown
 
-        usual = 0.02 + 0.88 * min(1.8 * outline.inside, 1.0) * min(1.35 * shown, 1.0) ** 2
-        outline.prior = math.log(usual / (1 - usual))
-        features, own = outline.features, float(frame.camera)
-        features[0] = slot(table, 0.0, float(SHARED), 3.99 * outline.inside + 0.8, 6 * outline.hidden + 0.5)
-        features[1] = slot(table, 1.0, own, outline.inside + 0.5, 2.5 * outline.hidden)
-        size = max(outline.edges[3, PIXEL] - outline.edges[1, PIXEL], 1.0) / view.height
-        features[2] = slot(table, 2.0, float(SHARED), 3 * math.log(size), outline.inside + 0.5)
-        features[3] = slot(table, 3.0, own, 2 * math.log(flat[4, row] + 1), 0.0)
-        for level in range(2):
-            cell = BLIND_CELLS_M[level]
-            features[4 + level] = stance_slot(table, 4.0 + level, frame, flat[6, row] / cell, flat[7, row] / cell)
-        found = chance(log_odds(table, features, outline.prior, np.int64(FEATURES)))
-        found = min(max(found * min(10 * outline.inside, 1.0), LEAST_FIND), SUREST_FIND)
-        outline.log_found, outline.log_miss = math.log(found), math.log(1 - found)
+        _chance_found(table, frame, view, outline, flat[6, row], flat[7, row], flat[4, row])
     return count
+
+
+@inner
+def _chance_found(
+    table: Array, frame: Record, view: Record, outline: Record, x: float, y: float, range2: float
+) -> None:
+    """From how much of the body shows, corrected by what the recording has taught."""
+    inside, hidden, features, own = outline.inside, outline.hidden, outline.features, float(frame.camera)
+    usual = 0.02 + 0.88 * min(1.8 * inside, 1.0) * min(1.35 * (1 - hidden), 1.0) ** 2
+    outline.prior = math.log(usual / (1 - usual))
+    size = max(outline.edges[3, PIXEL] - outline.edges[1, PIXEL], 1.0) / view.height
+    features[0] = slot(table, SHOWN, SHARED, 3.99 * inside + 0.8, 6 * hidden + 0.5)
+    features[1] = slot(table, CAMERA_SHOWN, own, inside + 0.5, 2.5 * hidden)
+    features[2] = slot(table, SIZE, SHARED, 3 * math.log(size), inside + 0.5)
+    features[3] = slot(table, RANGE, own, 2 * math.log(range2 + 1), 0.0)
+    for level in range(2):
+        cell = BLIND_CELLS_M[level]
+        features[4 + level] = stance_slot(table, BLIND_AREA + level, frame, x / cell, y / cell)
+    found = chance(log_odds(table, features, outline.prior, np.int64(FEATURES)))
+    found = min(max(found * min(10 * inside, 1.0), LEAST_FIND), SUREST_FIND)
+    outline.log_found, outline.log_miss = math.log(found), math.log(1 - found)

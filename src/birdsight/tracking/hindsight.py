@@ -6,7 +6,7 @@ from birdsight.association.people import CROWD_PER_M2, INDEPENDENT_S
 from birdsight.core import Array, Tracks
 from birdsight.tracking.heading import turn_paths
 from birdsight.tracking.identities import identify
-from birdsight.tracking.linking import link, path_numbers
+from birdsight.tracking.linking import LONGEST_GAP_S, Paths, link, path_numbers
 from birdsight.tracking.output import make_tracks
 from birdsight.tracking.smoothing import smooth, steps_of
 
@@ -55,14 +55,26 @@ class Hindsight:
 
     def tracks(self, *, walking: bool = True) -> Tracks:
         """Without `walking`, headings come from the fixes' evidence alone."""
-        paths, steps = self.paths, steps_of(self.paths, self.real)
-        places = smooth(paths, steps, self.habits, own_fix=True)
+        ids = identify(self.paths, self.real, self.habits)
+        paths = _bridged(self.paths, ids)
+        steps = steps_of(paths, self.real)
+        places, ids = smooth(paths, steps, self.habits, own_fix=True), ids[steps["path"]]
         order = np.argsort(steps["path"], kind="stable")
         heading_deg = turn_paths(steps, places, order, paths.times_s, paths.fixes, float(walking))
-        ids = identify(paths, self.real, self.habits)[steps["path"]]
         # Where one path hands a person over to the next, the better placed of the two speaks.
         doubt_m2 = places["covariance"][:, 0, 0] + places["covariance"][:, 1, 1]
         rows = np.lexsort((doubt_m2, ids, steps["instant"]))
         rows = rows[(np.diff(ids[rows], prepend=0) != 0) | (np.diff(steps["instant"][rows], prepend=-1) != 0)]
         time_s, xy_m = paths.times_s[steps["instant"][rows]], places["mean"][rows, :2]
         return make_tracks(time_s, ids[rows], xy_m, heading_deg[rows], places["velocity"][rows])
+
+
+def _bridged(paths: Paths, ids: Array) -> Paths:
+    """With links over the short gaps between paths that turned out to be one person's."""
+    order = np.argsort(ids, kind="stable")
+    early, late, neighbour = order[:-1], order[1:], paths.neighbour.copy()
+    gap_s = np.diff(paths.times_s[paths.instant[order]])
+    loose = (ids[early] > 0) & (ids[early] == ids[late]) & (neighbour[1, early] < 0) & (neighbour[0, late] < 0)
+    short = loose & (gap_s > 0) & (gap_s < LONGEST_GAP_S)
+    neighbour[1, early[short]], neighbour[0, late[short]] = late[short], early[short]
+    return paths._replace(neighbour=neighbour)

@@ -8,9 +8,11 @@ from birdsight.association.assignment import Market, assign, offer
 from birdsight.association.compiled import Record, inner, kernel
 from birdsight.association.people import CROWD_PER_M2, STATURE_SPREAD, log_normal, sum_rows
 from birdsight.core import Array
-from birdsight.tracking.beliefs import MOST_LOOKS, WORK, agree, alike, log_turnover
+from birdsight.tracking.agreement import agree, alike
+from birdsight.tracking.beliefs import MOST_LOOKS, WORK
+from birdsight.tracking.habits import log_turnover
 from birdsight.tracking.linking import LONGEST_GAP_S, Paths, path_numbers
-from birdsight.tracking.motion import BELIEF, STATURE, X, Y
+from birdsight.tracking.motion import STATURE, X, Y
 
 LONGEST_HIDING_S = 30.0
 HIDING_S = 3.0  # the usual length of the longer gaps
@@ -21,10 +23,6 @@ RETURNING_ODDS = 0.1  # that a newcomer has been here before; low, since a wrong
 RUNNING_M_S = 3.0
 REMEMBERED = 1024  # absent people; more than this cannot be told apart by their looks
 STRANGERS_MARGIN = 1.0  # in log odds, over the most alike of those who were there together
-MISSED_S = 0.7  # after this, a track that overlapped a newer one is taken to have ended
-YOUNG_S = 3.0  # a track this new may still turn out to be somebody known
-
-PERSON = np.dtype([("belief", BELIEF), ("id", "i8"), ("known", "i8")], align=True)
 
 
 @inner
@@ -104,60 +102,3 @@ def _rejoin(
             offered = offer(pairs, offered, row, column, odds)
     assign(market, offered, len(comes), len(gones))
     return market.choice[: len(comes)]
-
-
-class Register:
-    """Gives ids to the online tracker's tracks, and remembers the people who have gone."""
-
-    def __init__(self) -> None:
-        self.people = np.zeros(REMEMBERED, PERSON)
-        self._issued = 0
-        self._work = np.zeros(1, WORK)
-
-    def name(self, tracks: Array, time_s: float, habits: Array) -> None:
-        if len(self.people) < REMEMBERED // 2 + len(tracks):
-            self.people = np.concatenate([self.people, np.zeros(len(tracks), PERSON)])
-        self._issued = _name(tracks, self.people, self._issued, time_s, habits, self._work)
-
-
-@kernel
-def _name(tracks: Array, people: Array, issued: int, time_s: float, all_habits: Array, works: Array) -> int:
-    habits, absent = all_habits[0], 1
-    for slot in range(len(people)):
-        absent += people[slot].id > 0 and people[slot].belief.time_s < time_s - LONGEST_GAP_S
-    for row in range(len(tracks)):
-        track = tracks[row]
-        if track.id > 0 and people[track.slot].id == track.id and track.fix >= 0:
-            people[track.slot].belief = track.belief
-    for row in range(len(tracks)):
-        track, belief = tracks[row], tracks[row].belief
-        young = track.id > 0 and time_s - track.born_s < YOUNG_S and not people[track.slot].known
-        if not track.shown or track.fix < 0 or not (track.id == 0 or young):
-            continue
-        best, best_odds, oldest, surest = -1, 0.0, 0, 0.0
-        for other in range(len(tracks)):
-            if other != row and tracks[other].shown:
-                twin = tracks[other].belief
-                surest = max(surest, alike(twin.look, twin.look_weight, belief.look, belief.look_weight, habits))
-        for slot in range(len(people)):
-            person = people[slot]
-            if people[oldest].id > 0 and (person.id == 0 or person.belief.time_s < people[oldest].belief.time_s):
-                oldest = slot
-            if person.id > 0 and person.belief.time_s < max(
-                track.born_s, min(track.born_s + OVERLAP_S, time_s - MISSED_S)
-            ):
-                odds = same_person(person.belief, belief, absent, surest, habits, works[0])
-                if odds > best_odds:
-                    best, best_odds = slot, odds
-        if best >= 0:
-            for other in range(len(tracks)):
-                if tracks[other].id == people[best].id:  # it has been waiting in the wrong place
-                    tracks[other].id, tracks[other].shown, tracks[other].belief.log_odds = 0, 0, -30.0
-            if track.id > 0:
-                people[track.slot].id = 0
-            track.id, track.slot, people[best].known = people[best].id, best, 1
-        elif track.id == 0:
-            issued += 1
-            track.id, track.slot, people[oldest].id, people[oldest].known = issued, oldest, issued, 0
-        people[track.slot].belief = belief
-    return issued

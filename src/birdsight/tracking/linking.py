@@ -14,9 +14,11 @@ from birdsight.association.assignment import Market, assign, offer
 from birdsight.association.compiled import Record, inner, kernel, softplus
 from birdsight.association.people import CROWD_PER_M2, INDEPENDENT_S
 from birdsight.core import Array
-from birdsight.tracking.beliefs import SUREST_MISS, WORK, agree, begin, follow, log_turnover
+from birdsight.tracking.agreement import agree
+from birdsight.tracking.beliefs import SUREST_MISS, WORK, begin, follow
 from birdsight.tracking.doors import door_rates
 from birdsight.tracking.gating import COLUMNS, ROOM, enter, gate
+from birdsight.tracking.habits import log_turnover
 from birdsight.tracking.motion import BELIEF
 
 LONGEST_GAP_S = 4.0  # longer ones are left to `identities`

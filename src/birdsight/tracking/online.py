@@ -8,23 +8,14 @@ from birdsight.association.assignment import Market, assign, offer
 from birdsight.association.compiled import Record, inner, kernel, softplus
 from birdsight.association.people import CROWD_PER_M2, EXPECTED, INDEPENDENT_S
 from birdsight.core import Array, Tracks
-from birdsight.tracking.beliefs import (
-    SUREST_MISS,
-    WORK,
-    alike,
-    begin,
-    bounded,
-    follow,
-    foresee,
-    load,
-    new_habits,
-    weigh,
-)
+from birdsight.tracking.agreement import alike, bounded
+from birdsight.tracking.beliefs import SUREST_MISS, WORK, begin, follow, foresee, load, weigh
 from birdsight.tracking.gating import COLUMNS, ROOM, SLACK_M_S, enter, gate
+from birdsight.tracking.habits import new_habits
 from birdsight.tracking.heading import turn_tracks
-from birdsight.tracking.identities import Register
 from birdsight.tracking.motion import BELIEF, STATE, VX, VY, X, Y
 from birdsight.tracking.output import make_tracks
+from birdsight.tracking.register import Register
 
 TRACK = np.dtype(
     [

@@ -5,7 +5,8 @@ import numpy as np
 from birdsight.association.compiled import kernel
 from birdsight.association.people import EXPECTED
 from birdsight.core import Array
-from birdsight.tracking.beliefs import WORK, foresee, usual_agility, weigh_modes
+from birdsight.tracking.agreement import weigh_modes
+from birdsight.tracking.beliefs import WORK, foresee, usual_agility
 from birdsight.tracking.linking import Paths, path_numbers
 from birdsight.tracking.motion import meet, predict
 from birdsight.tracking.online import describe

@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import linear_sum_assignment
+from staging import SIZE, circle, film, square
+
+from birdsight.association.assignment import MOST_PAIRS, Market, assign, offer
+from birdsight.association.compiled import kernel
+from birdsight.core import Sightings
+from birdsight.evaluation import score_tracks
+from birdsight.recording import track_recording
+from birdsight.simulation import simulate
+
+
+def assert_well_formed(tracks):
+    keys = list(zip(tracks.time_s, tracks.id, strict=True))
+    assert keys == sorted(set(keys))
+    assert (tracks.id > 0).all()
+    assert np.isfinite(tracks.xy_m).all()
+    assert np.isfinite(tracks.speed_m_s).all()
+    assert not (np.abs(tracks.heading_deg) > 180).any()
+
+
+@pytest.mark.parametrize(
+    ("preset", "detector"),
+    [
+        ("room", "confident"),
+        ("room", "unscored"),
+        ("junction", "unscored"),
+        ("standing", "confident"),
+        ("children", "modest"),
+        ("robots", "modest"),
+        ("corridor", "confident"),
+    ],
+)
+def test_one_set_of_defaults_serves_each_kind_of_place(preset, detector):
+    scene = simulate(preset, 500, duration_s=25, detector=detector, people=15 if preset == "room" else None)
+    for online in (False, True):
+        tracks = track_recording(scene.sightings, scene.rig, online=online)
+        assert_well_formed(tracks)
+        scores = score_tracks(tracks, scene.truth, area_m=scene.area_m)
+        assert scores["MODA"] > 88
+        assert scores["IDF1"] > 80
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_senseless_boxes_give_well_formed_tracks(seed):
+    rng = np.random.default_rng(seed)
+    count = int(rng.choice([1, 2, 10, 200]))
+    corner, size = rng.uniform(-200, 1400, (count, 2)), 10 ** rng.uniform(-2, 4, (count, 2)) * rng.choice([1, 1, -1, 0])
+    boxes = np.hstack([corner, corner + size])[rng.integers(count, size=count)]
+    boxes[rng.random(count) < 0.1] = np.nan
+    time_s = rng.integers(20, size=count) * rng.choice([1e-4, 0.25, 3600])
+    score = rng.choice([0, 0.5, 1, -3, 100, np.nan], count)
+    sightings = Sightings.from_rows(rng.choice(list("abcz"), count), time_s, boxes, score, SIZE)
+    for online in (False, True):
+        assert_well_formed(track_recording(sightings, square(), online=online))
+
+
+def test_the_order_of_boxes_in_a_frame_does_not_matter():
+    times_s = np.arange(0, 10, 0.25)
+    sightings = film(square(), times_s, [circle(times_s, phase=phase) for phase in range(6)])
+    order = np.argsort(sightings.frame + np.random.default_rng(0).random(len(sightings)))
+    one, other = (
+        track_recording(each, square()) for each in (sightings, replace(sightings, boxes=sightings.boxes[order]))
+    )
+    assert len(one) == len(other) == 6 * len(times_s)
+    assert np.sort(one.xy_m, axis=0) == pytest.approx(np.sort(other.xy_m, axis=0), abs=0.03)
+
+
+@kernel
+def choose(gains, market):
+    count = np.int64(0)
+    for row in range(gains.shape[0]):
+        for column in range(gains.shape[1]):
+            count = offer(market.pairs, count, row, column, gains[row, column])
+    assign(market, count, gains.shape[0], gains.shape[1])
+
+
+def test_the_sparse_assignment_is_as_good_as_scipys():
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        gains = rng.normal(size=rng.integers(MOST_PAIRS + 1, size=2)).round(rng.integers(3))
+        market = Market.of(*gains.shape)
+        choose(gains, market)
+        rows = np.flatnonzero(market.choice[: len(gains)] >= 0)
+        assert len(set(market.choice[rows])) == len(rows)
+        best = gains.clip(0)[linear_sum_assignment(gains.clip(0), maximize=True)].sum()
+        assert gains[rows, market.choice[rows]].sum() == pytest.approx(best)
