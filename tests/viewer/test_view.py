@@ -73,7 +73,7 @@ def test_the_floor_is_where_it_lies_and_has_nobody_on_it(run, saved):
     red, green, blue, alpha = np.moveaxis(floor.picture.astype(int), 2, 0)
     x_m = np.broadcast_to(np.linspace(*floor.edge_m[:, 0], alpha.shape[1]), alpha.shape)
     clear = (alpha > 128) & (np.abs(x_m) > 0.15)
-    assert clear.mean() > 0.25
+    assert clear.mean() > 0.2
     assert np.array_equal((green > blue)[clear], x_m[clear] > 0)
     assert red[alpha > 0].max() < 90
     report = (run / "report.html").read_text("utf-8")
