@@ -18,11 +18,11 @@ FLOOR_PX, FINEST_M = 1024, 0.015
 COARSE = 8  # the floor is projected at every so many pixels
 BEYOND_PATHS_M = 1.0  # further from where people walk, the pictures may show walls and not floor
 BETWEEN_PATHS_M = 5.0  # gaps between paths are filled up to twice this wide
-EDGE_M = 0.15
+EDGE_M, SLIVER_M = 0.15, 0.5
 WALKING_M_S = 0.3
 RIM, FEATHER = 0.02, 0.08  # of a picture's width: many have black rims, and a sharp edge would show as a seam
 MOST_GAIN = 1.6
-SMEARED = 0.3  # floor that is seen in less than this share of the usual detail fades out
+SMEARED = 0.1  # floor that is seen in less than this share of the paths' usual detail is left out
 
 
 class Stills:
@@ -83,16 +83,17 @@ def stitch_floor(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | Non
     colour, (weight, finest) = np.zeros((*size[::-1], 3), np.float32), np.zeros((2, *size[::-1]), np.float32)
     for camera, background in seen:
         laid, detail, feather = _laid(camera, background, floor_m, size)
-        worth, finest = (feather * detail) ** 2, np.maximum(finest, detail * np.minimum(8 * feather, 1))
+        worth, finest = (feather * detail) ** 2, np.maximum(finest, detail * (feather > 0))
         shared = (weight > 0) & (worth > 0) & (walked > 0)
         if shared.any():  # cameras differ in exposure and tint, which would show as seams
             ratios = colour[shared][::7] / weight[shared][::7, None] / np.maximum(laid[shared][::7], 1)
             laid = laid * np.median(ratios, axis=0).clip(1 / MOST_GAIN, MOST_GAIN)
         colour += laid * worth[..., None]
         weight += worth
-    if not (shown := (weight > 0) & (walked > 0)).any():
+    usual = np.median(finest[*_cells(paths_m, low_m, cell_m / COARSE, finest.shape)])
+    if not (sharp := (finest > SMEARED * usual) & (weight > 0)).any():
         return None
-    alpha = walked * np.clip(2 * finest / np.median(finest[shown]) / SMEARED - 1, 0, 1)
+    alpha = np.minimum(walked, _rounded(sharp, cell_m / COARSE))
     picture = np.dstack([colour / np.maximum(weight, 1e-30)[..., None] * (alpha > 0)[..., None], 255 * alpha])
     edge_m = np.array([low_m, low_m + np.array([columns * cell_m, 0])])
     return Overlay(picture.round().clip(0, 255).astype(np.uint8)[::-1], edge_m)
@@ -114,10 +115,22 @@ def _laid(camera: Camera, background: Array, floor_m: Array, size: tuple[int, in
 def _walked(paths_m: Array, low_m: Array, cell_m: float, shape: tuple[int, int]) -> Array:
     """1 near and between the paths, fading to 0 away from them."""
     reach = round(BETWEEN_PATHS_M / cell_m) + 1
-    cells = ((paths_m - low_m) // cell_m).astype(int)[:, ::-1]
     untrodden = np.ones(shape, np.uint8)
-    untrodden[*cells[((cells >= 0) & (cells < shape)).all(axis=1)].T] = 0
+    untrodden[*_cells(paths_m, low_m, cell_m, shape)] = 0
     far = cv2.distanceTransform(np.pad(untrodden, reach, constant_values=1), cv2.DIST_L2, 5) * cell_m > BETWEEN_PATHS_M
     depth_m = cv2.distanceTransform((~far).astype(np.uint8), cv2.DIST_L2, 5)[reach:-reach, reach:-reach] * cell_m
     depth_m = cv2.resize(cv2.GaussianBlur(depth_m, (0, 0), 1.5), None, fx=COARSE, fy=COARSE)
     return np.asarray(np.clip((depth_m - BETWEEN_PATHS_M + BEYOND_PATHS_M) / EDGE_M, 0, 1), np.float32)
+
+
+def _rounded(mask: Array, cell_m: float) -> Array:
+    """The mask without its slivers, fading to 0 at its edge."""
+    core = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 5) * cell_m > SLIVER_M
+    apart_m = cv2.distanceTransform((~core).astype(np.uint8), cv2.DIST_L2, 5) * cell_m
+    return np.asarray(np.clip((SLIVER_M - apart_m) / EDGE_M, 0, 1) * mask)
+
+
+def _cells(places_m: Array, low_m: Array, cell_m: float, shape: tuple[int, ...]) -> Array:
+    """(2, N) the rows and columns of those places that lie on the grid."""
+    cells = ((places_m - low_m) // cell_m).astype(int)[:, ::-1]
+    return np.asarray(cells[((cells >= 0) & (cells < shape)).all(axis=1)].T)

@@ -85,7 +85,7 @@ class Viewport {
     if (event.button) return;
     this.canvas.setPointerCapture(event.pointerId);
     this.travel_px = this.pointers.size ? Infinity : 0;
-    this.pointers.set(event.pointerId, [event.offsetX, event.offsetY]);
+    this.pointers.set(event.pointerId, (this.pointer = [event.offsetX, event.offsetY]));
   }
 
   drag(event) {
