@@ -21,10 +21,15 @@ def run(
     detector: options.Detector = DEFAULT_DETECTOR,
     appearance: options.Appearance = None,
     device: options.Device = "auto",
+    pose: options.Pose = None,
+    method: options.Method = "default",
+    model: options.Model = None,
     size: options.Size = None,
     stature: options.Stature = None,
     camera_height: options.CameraHeight = None,
     camera_distance: options.CameraDistance = None,
+    moving: options.Moving = "",
+    odometry: options.Odometry = None,
     online: options.Online = False,
     area: options.Area = None,
 ) -> None:
@@ -44,7 +49,12 @@ def run(
             detector=detector,
             appearance=appearance,
             device=device,
+            pose=pose,
+            method=method,
+            model=model,
             size=options.picture_size(size),
+            moving=moving,
+            odometry=odometry,
             online=online,
             area=options.area_numbers(area),
             progress=True,
@@ -68,6 +78,9 @@ def detect(
     detector: options.Detector = DEFAULT_DETECTOR,
     appearance: options.Appearance = None,
     device: options.Device = "auto",
+    pose: options.Pose = None,
+    method: options.Method = "default",
+    model: options.Model = None,
 ) -> None:
     """Find the people in each picture."""
     from birdsight.cli import printing
@@ -83,6 +96,9 @@ def detect(
         detector=detector,
         appearance=appearance,
         device=device,
+        pose=pose,
+        method=method,
+        model=model,
         progress=True,
     )
     birdsight.io.write_sightings(sightings, out)
@@ -101,15 +117,37 @@ def calibrate(
     stature: options.Stature = None,
     camera_height: options.CameraHeight = None,
     camera_distance: options.CameraDistance = None,
+    moving: options.Moving = "",
+    odometry: options.Odometry = None,
+    each_instant: Annotated[
+        bool, Option("--each-instant", help="Place the cameras from every instant alone. --out is then a .csv.")
+    ] = False,
+    pose: options.Pose = None,
+    method: options.Method = "default",
+    model: options.Model = None,
 ) -> None:
     """Find each camera's lens, place and clock."""
     from birdsight.cli import printing
 
-    _check_out(out, ".json")
+    _check_out(out, ".csv" if each_instant else ".json")
     lengths = options.known_lengths(stature, camera_height, camera_distance)
-    pixels = options.picture_size(size)
-    found = birdsight.calibrate(sightings, rig, start=start, end=end, fps=fps, size=pixels, progress=True, **lengths)
-    birdsight.io.write_rig(found, out)
+    others = lengths | {"fps": fps, "size": options.picture_size(size), "moving": moving, "odometry": odometry}
+    found = birdsight.calibrate(
+        sightings,
+        rig,
+        start=start,
+        end=end,
+        each_instant=each_instant,
+        pose=pose,
+        method=method,
+        model=model,
+        progress=True,
+        **others,
+    )
+    if each_instant:
+        birdsight.io.write_camera_paths(found, found.move_times_s, out)
+    else:
+        birdsight.io.write_rig(found, out)
     printing.show_rig(found)
     printing.say(f"Written to {out}.")
     printing.exit_by_verdicts(found)
@@ -129,6 +167,8 @@ def track(
     stature: options.Stature = None,
     camera_height: options.CameraHeight = None,
     camera_distance: options.CameraDistance = None,
+    moving: options.Moving = "",
+    odometry: options.Odometry = None,
     online: options.Online = False,
     area: options.Area = None,
 ) -> None:
@@ -139,12 +179,17 @@ def track(
     _check_out(out, ".csv", ".parquet")
     lengths, corners = options.known_lengths(stature, camera_height, camera_distance), options.area_numbers(area)
     if holds_points(sightings):
-        if any(lengths.values()):
-            raise BadParameter("floor points are in metres already, so they take no known length")
+        if any(lengths.values()) or moving or odometry:
+            raise BadParameter("floor points are on the map already, so they take no known length or moving cameras")
         found = None
         tracks = birdsight.track(sightings, rig, start=start, end=end, online=online, area=corners, progress=True)
     else:
-        others: dict[str, Any] = lengths | {"fps": fps, "size": options.picture_size(size)}
+        others: dict[str, Any] = lengths | {
+            "fps": fps,
+            "size": options.picture_size(size),
+            "moving": moving,
+            "odometry": odometry,
+        }
         result = birdsight.run(
             sightings, rig=rig, start=start, end=end, online=online, area=corners, progress=True, **others
         )

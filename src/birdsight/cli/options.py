@@ -36,6 +36,14 @@ Appearance = Annotated[
     str | None,
     Option(metavar="MODEL", help="A transformers image model, by hub name or folder, to help tell people apart."),
 ]
+Pose = Annotated[
+    str | None,
+    Option(metavar="MODEL", help="Finds joints: a transformers pose model, or MediaPipe's landmark file (.tflite)."),
+]
+Method = Annotated[
+    str, Option(metavar="NAME", help="paper: the graph-registration paper's own method, on each instant alone.")
+]
+Model = Annotated[Path | None, Option(metavar="DIR", help="A model from `train`, in place of the shipped one.")]
 Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.")]
 Stature = Annotated[float | None, Option(metavar="M", help="Fixes the scale: the people's typical height in metres.")]
 CameraHeight = Annotated[
@@ -43,6 +51,10 @@ CameraHeight = Annotated[
 ]
 CameraDistance = Annotated[
     str | None, Option(metavar="A,B=M", help="Fixes the scale: the distance between two cameras in metres.")
+]
+Moving = Annotated[str, Option(metavar="NAME,...", help="The cameras that move, or all.", show_default=False)]
+Odometry = Annotated[
+    Path | None, Option(metavar="FILE", help="Moving cameras' own motion: time_s,camera,x_m,y_m,heading_deg.")
 ]
 Online = Annotated[bool, Option("--online", help="Track with no later frames, as a live system must.")]
 Area = Annotated[

@@ -85,7 +85,7 @@ def _remarks(camera: Camera) -> list[str]:
     remarks = [verdict.reason] if verdict else []
     if verdict and verdict.group:
         remarks.append(f"it belongs to a separate group: {', '.join(verdict.group)}")
-    for move in camera.moves:
+    for move in () if camera.travels else camera.moves:
         state = "left out of the map" if move.world_from_camera is None else "placed anew"
         remarks.append(f"{state} from {move.time_s:.1f} s")
     if camera.clock_drift_ppm:

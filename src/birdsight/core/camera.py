@@ -1,13 +1,16 @@
 """One camera: its lens, pose and clock, and how far they can be trusted."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from birdsight.core.arrays import Array
 from birdsight.core.lens import Lens
+from birdsight.core.poses import moved_pose
+
+MOST_MOVES_OF_A_FIXED_CAMERA = 20
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,24 @@ class Camera:
     @property
     def placed(self) -> bool:
         return self.lens is not None and self.world_from_camera is not None
+
+    @property
+    def travels(self) -> bool:
+        """Whether it has a path, as opposed to a pose that a few knocks changed."""
+        return len(self.moves) > MOST_MOVES_OF_A_FIXED_CAMERA
+
+    def moved(self, turn: complex, shift_m: complex) -> "Camera":
+        """After the floor's points x + iy become `turn * point + shift_m`. Heights scale with them."""
+
+        def moved(pose: Array | None) -> Array | None:
+            return None if pose is None else moved_pose(pose, turn, shift_m)
+
+        return replace(
+            self,
+            world_from_camera=moved(self.world_from_camera),
+            mount=self.mount and replace(self.mount, height_m=abs(turn) * self.mount.height_m),
+            moves=tuple(Move(move.time_s, moved(move.world_from_camera)) for move in self.moves),
+        )
 
     def reference_time(self, own_time_s: Array) -> Array:
         return own_time_s * (1 + self.clock_drift_ppm * 1e-6) + self.time_offset_s

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
+from birdsight.core.arrays import Array
 from birdsight.core.camera import Camera
 
 # The mean of adults in shoes, over both sexes and many countries.
@@ -42,6 +45,11 @@ class Rig:
     @property
     def placed(self) -> tuple[Camera, ...]:
         return tuple(camera for camera in self.cameras if camera.placed)
+
+    @property
+    def move_times_s(self) -> Array:
+        """Sorted: when any camera takes a new pose, or loses its place."""
+        return np.unique([move.time_s for camera in self.cameras for move in camera.moves])
 
     @property
     def reference(self) -> Camera:

@@ -20,6 +20,7 @@ JOINT_NAMES = (
 )
 PERSON_CLASSES = ("person", "people", "pedestrian", "human", "player", "goalkeeper", "referee")
 OPTIONAL_COLUMNS = {"joints": np.nan, "appearance": np.nan, "pose_features": np.nan, "person_id": -1}  # with blanks
+FRAME_COLUMNS = ("picture_motion", "odometry")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,8 @@ class Sightings:
     person_id: Array | None = None  # (N,) labels, for training; -1 where unknown
     # (C, H) guesses at each clock, NaN where there is none. Within a column, adding them gives one common clock.
     clock_hints_s: Array | None = None
+    picture_motion: Array | None = None  # (F, 9) the homography of the background from the frame before; or NaN
+    odometry: Array | None = None  # (F, 3) x_m, y_m and heading_deg in a frame of the camera's own; or NaN
 
     @classmethod
     def from_rows(
@@ -66,7 +69,11 @@ class Sightings:
             frame=(np.cumsum(opens_frame) - 1)[has_box],
             boxes=boxes[rows],
             score=np.asarray(score, float)[rows],
-            **{name: np.asarray(column)[rows] for name, column in optional.items() if column is not None},
+            **{
+                name: np.asarray(column)[order[opens_frame] if name in FRAME_COLUMNS else rows]
+                for name, column in optional.items()
+                if column is not None
+            },
         )
 
     @classmethod
@@ -124,7 +131,7 @@ class Sightings:
         }
         for name, column in self._columns().items():
             rows[name] = np.concatenate([column, _blanks(name, column, len(frame) - len(self))])[order]
-        return rows
+        return rows | self._frame_columns(frame[order])
 
     @classmethod
     def concatenate(cls, parts: Sequence["Sightings"]) -> "Sightings":
@@ -170,11 +177,28 @@ class Sightings:
         """Only the frames of an (F,) mask. All cameras stay."""
         kept = self.keep_boxes(keep[self.frame])
         frame = (np.cumsum(keep) - 1)[kept.frame]
-        return replace(kept, frame=frame, frame_camera=self.frame_camera[keep], frame_time_s=self.frame_time_s[keep])
+        columns = {"frame_camera": self.frame_camera[keep], "frame_time_s": self.frame_time_s[keep]}
+        return replace(kept, frame=frame, **columns, **self._frame_columns(keep))  # type: ignore[arg-type]
+
+    def of_cameras(self, names: Sequence[str]) -> "Sightings":
+        chosen = np.isin(self.cameras, names)
+        if chosen.all():
+            return self
+        kept = self.keep_frames(chosen[self.frame_camera])
+        return replace(
+            kept,
+            cameras=tuple(name for name in self.cameras if name in names),
+            image_sizes=self.image_sizes[chosen],
+            frame_camera=(np.cumsum(chosen) - 1)[kept.frame_camera],
+            clock_hints_s=None if self.clock_hints_s is None else self.clock_hints_s[chosen],
+        )
 
     def between(self, start_s: float = -np.inf, end_s: float = np.inf) -> "Sightings":
         """The frames with start_s <= time < end_s, on each camera's own clock."""
         return self.keep_frames((self.frame_time_s >= start_s) & (self.frame_time_s < end_s))
+
+    def _frame_columns(self, frames: Array) -> dict[str, Array]:
+        return {name: column[frames] for name in FRAME_COLUMNS if (column := getattr(self, name)) is not None}
 
     def _columns(self) -> dict[str, Array]:
         columns = {name: getattr(self, name) for name in ("boxes", "score", *OPTIONAL_COLUMNS)}

@@ -1,6 +1,7 @@
 """Files in and out. Footage is in `io.footage`, apart, because its libraries are slow to import."""
 
 from birdsight.io.files import PathLike, check_writable, whole_files, write_text
+from birdsight.io.odometry import read_odometry
 from birdsight.io.rigs import read_rig, write_rig
 from birdsight.io.scenes import SceneTruth, read_scene, write_scene
 from birdsight.io.sightings import read_sightings, write_sightings
@@ -12,6 +13,7 @@ __all__ = [
     "SceneTruth",
     "check_writable",
     "holds_points",
+    "read_odometry",
     "read_points",
     "read_rig",
     "read_scene",

@@ -14,7 +14,7 @@ CORNERS = ("x1", "y1", "x2", "y2")
 SIZE = ("image_width", "image_height")
 NEEDED = ("time_s", "camera", *CORNERS, *SIZE)
 JOINT_COLUMNS = tuple(f"{joint}_{part}" for joint in JOINT_NAMES for part in ("x", "y", "score"))
-VECTORS = ("appearance", "pose_features")
+VECTORS = ("appearance", "pose_features", "picture_motion", "odometry")
 TOTALS = ("total", "totals", "grand total", "sum")
 LARGEST_FRACTION = 2.0  # if no corner is larger, the corners are fractions of the picture
 

@@ -62,12 +62,12 @@ def write_tracks(tracks: Tracks, path: PathLike) -> None:
 
 
 def write_camera_paths(rig: Rig, times_s: Array, path: PathLike) -> None:
-    """Every camera's pose at each of the (T,) times, blank while it is not placed."""
+    """Every camera's pose at each of the (T,) sorted times, blank while it is not placed."""
     poses = np.full((len(times_s), len(rig.cameras), len(PATH_COLUMNS)), np.nan)
     for index, camera in enumerate(rig.cameras):
         for start_s, end_s, pose in camera.stays():
             (x, y, z), (heading, pitch, roll) = pose[:3, 3], pose_angles(pose)
-            poses[(times_s >= start_s) & (times_s < end_s), index] = x, y, heading, z, pitch, roll
+            poses[slice(*np.searchsorted(times_s, (start_s, end_s))), index] = x, y, heading, z, pitch, roll
     columns = {"time_s": np.repeat(times_s, len(rig.cameras)), "camera": np.tile(rig.names, len(times_s))}
     columns |= dict(zip(PATH_COLUMNS, _rounded(poses, 3).reshape(-1, len(PATH_COLUMNS)).T, strict=True))
     write_table(columns, path)

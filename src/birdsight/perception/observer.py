@@ -10,10 +10,11 @@ import numpy as np
 from birdsight.core import Array, Sightings
 from birdsight.perception.change import Change
 from birdsight.perception.detector import Detector
+from birdsight.perception.flow import STILL, Flow
 from birdsight.perception.stacking import InputSize, find_people
 
-Describe = Callable[[Array, Array], tuple[Array, Array]]  # picture and boxes → appearance and pose features
-Seen = tuple[Array, Array, Array, Array]  # boxes, scores, appearance, pose features
+Describe = Callable[[Array, Array], tuple[Array, ...]]  # picture and boxes → appearance, pose features, any joints
+Seen = tuple[Array, ...]  # boxes, scores, and their description
 
 
 def observe(
@@ -31,14 +32,16 @@ def observe(
         return [(boxes, scores, *describe(picture, boxes)) for picture, (boxes, scores) in found]
 
     times_s: list[float] = []
+    warps: list[Array] = []
     shown: list[int] = []  # for each frame, the last that was looked at: nothing has changed since
 
     def changed_frames() -> Iterator[Array]:
-        has_changed, last = Change(input_size.size), -1
+        has_changed, flow, last = Change(input_size.size), Flow(image_size), -1
         for time_s, picture in frames:
-            if has_changed(time_s, picture):
+            if changed := has_changed(time_s, picture):
                 last += 1
                 yield picture
+            warps.append(flow(picture) if changed else STILL)
             times_s.append(time_s)
             shown.append(last)
 
@@ -46,17 +49,19 @@ def observe(
     seen = [looks[index] for index in shown]
     if not seen:
         return None
-    boxes, scores, appearance, pose_features = zip(*seen, strict=True)
+    boxes, scores, appearance, pose_features, *joints = zip(*seen, strict=True)
     return Sightings(
         cameras=(camera,),
         image_sizes=np.array([image_size]),
         frame_camera=np.zeros(len(seen), np.int64),
         frame_time_s=np.array(times_s),
+        picture_motion=np.array(warps, np.float32),
         frame=np.repeat(np.arange(len(seen)), [len(found) for found in scores]),
         boxes=np.concatenate(boxes),
         score=np.concatenate(scores),
         appearance=np.concatenate(appearance),
         pose_features=np.concatenate(pose_features),
+        joints=np.concatenate(joints[0]) if joints else None,
     )
 
 

@@ -1,6 +1,6 @@
 """What the user says of the cameras, checked against the inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +8,8 @@ from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Verdict
 from birdsight.pipeline.matching import read_any_rig
 from birdsight.registration import KnownLength
+
+Moving = Collection[str] | str  # names, or "a,b", or "all"
 
 SAME_SHAPE = 0.01  # the relative difference of two aspect ratios that rounding explains
 
@@ -30,7 +32,19 @@ def given_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int
 
 
 def check_known_cameras(known: KnownLength | None, names: tuple[str, ...]) -> None:
-    for name in known.cameras if known else ():
+    _check_named(known.cameras if known else (), names)
+
+
+def moving_cameras(moving: Moving, names: tuple[str, ...]) -> list[str]:
+    if isinstance(moving, str):
+        listed = [moving] if moving in names else [name.strip() for name in moving.split(",") if name.strip()]
+        moving = names if moving == "all" else listed
+    _check_named(moving, names)
+    return sorted(set(moving))
+
+
+def _check_named(named: Collection[str], names: tuple[str, ...]) -> None:
+    for name in named:
         if name not in names:
             raise InputError(f"There is no camera {name}. The inputs' cameras are {_listed(names)}.")
 

@@ -9,8 +9,9 @@ from birdsight import io, registration
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.io.formats.sightings import sightings_files
-from birdsight.pipeline.given import check_known_cameras, given_rig, taken_as_given
+from birdsight.pipeline.given import Moving, check_known_cameras, given_rig, moving_cameras, taken_as_given
 from birdsight.pipeline.inputs import Inputs, InputsLike, is_table, named_paths
+from birdsight.pipeline.methods import paper_method
 from birdsight.pipeline.progress import progress_bar
 from birdsight.pipeline.result import Result
 from birdsight.pipeline.settings import Area, Reading, area_polygon, known_length
@@ -28,10 +29,14 @@ def detect(
     detector: str = DEFAULT_DETECTOR,
     appearance: str | None = None,
     device: str = "auto",
+    pose: str | None = None,
+    method: str = "default",
+    model: io.PathLike | None = None,
     progress: bool = False,
 ) -> Sightings:
     """Finds the people in videos or folders of pictures."""
-    return Inputs(inputs, Reading(start, end, rate, fps, detector, appearance, device)).sightings(progress)
+    reading = Reading(start, end, rate, fps, detector, appearance, device, None, pose, method, model)
+    return Inputs(inputs, reading).sightings(progress)
 
 
 def calibrate(
@@ -45,14 +50,32 @@ def calibrate(
     stature: float | None = None,
     camera_height: tuple[str, float] | None = None,
     camera_distance: tuple[str, str, float] | None = None,
+    moving: Moving = (),
+    odometry: io.PathLike | None = None,
+    each_instant: bool = False,
+    pose: str | None = None,
+    method: str = "default",
+    model: io.PathLike | None = None,
     progress: bool = False,
 ) -> Rig:
     """Finds each camera's lens, place and clock. What `rig` gives is checked, kept and completed."""
     known = known_length(stature, camera_height, camera_distance)
-    inputs = Inputs(sightings, Reading(start, end, fps=fps, size=size))
+    reading = Reading(start, end, fps=fps, size=size, pose=pose, method=method, model=model)
+    inputs = Inputs(sightings, reading)
     check_known_cameras(known, tuple(inputs.image_sizes))
     given = given_rig(rig, inputs.image_sizes)
-    return _placed(inputs.sightings(progress), given, known, False, progress)
+    if paper := paper_method(reading, bool(inputs.footage), known, odometry):
+        return paper.place(paper.completed(inputs.sightings(progress), inputs, progress), given, None, progress)[0]
+    if each_instant:
+        if known or moving or odometry:
+            raise InputError(
+                "--each-instant uses nothing but one instant and the rig: no known length, motion or odometry."
+            )
+        with progress_bar("Placing cameras", progress):
+            return registration.place_each_instant(inputs.sightings(False), given)
+    names, wheels = moving_cameras(moving, tuple(inputs.image_sizes)), odometry and io.read_odometry(odometry)
+    sightings = inputs.sightings(progress)
+    return _placed(wheels.added_to(sightings) if wheels else sightings, given, known, names, False, progress)
 
 
 def track(
@@ -63,6 +86,8 @@ def track(
     end: float | None = None,
     fps: float | None = None,
     size: tuple[int, int] | None = None,
+    moving: Moving = (),
+    odometry: io.PathLike | None = None,
     online: bool = False,
     area: Area | None = None,
     progress: bool = False,
@@ -70,11 +95,21 @@ def track(
     """Follows the people. Floor points, as a file or as (N, 3) rows of time_s, x_m and y_m, need no rig."""
     if not isinstance(sightings, np.ndarray) and not holds_points(sightings):
         return run(
-            sightings, rig=rig, start=start, end=end, fps=fps, size=size, online=online, area=area, progress=progress
+            sightings,
+            rig=rig,
+            start=start,
+            end=end,
+            fps=fps,
+            size=size,
+            moving=moving,
+            odometry=odometry,
+            online=online,
+            area=area,
+            progress=progress,
         ).tracks
     assert not isinstance(sightings, Sightings)
-    if rig is not None:
-        raise InputError("Floor points are on the map already, so they take no rig.")
+    if rig is not None or moving or odometry:
+        raise InputError("Floor points are on the map already, so they take no rig, moving cameras or odometry.")
     (start_s, end_s), polygon = Reading(start, end).span_s, area_polygon(area)
     points = sightings if isinstance(sightings, np.ndarray) else np.column_stack(io.read_points(sightings))
     if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
@@ -98,31 +133,45 @@ def run(
     detector: str = DEFAULT_DETECTOR,
     appearance: str | None = None,
     device: str = "auto",
+    pose: str | None = None,
+    method: str = "default",
+    model: io.PathLike | None = None,
     size: tuple[int, int] | None = None,
     stature: float | None = None,
     camera_height: tuple[str, float] | None = None,
     camera_distance: tuple[str, str, float] | None = None,
+    moving: Moving = (),
+    odometry: io.PathLike | None = None,
     online: bool = False,
     area: Area | None = None,
     progress: bool = False,
     on_detected: Callable[[Sightings], None] | None = None,
 ) -> Result:
     """The whole job. `on_detected` gets the sightings so far whenever the slow part, detection, ends a camera."""
-    reading = Reading(start, end, rate, fps, detector, appearance, device, size)
+    reading = Reading(start, end, rate, fps, detector, appearance, device, size, pose, method, model)
     known, polygon = known_length(stature, camera_height, camera_distance), area_polygon(area)
     opened = Inputs(inputs, reading)
     check_known_cameras(known, tuple(opened.image_sizes))
     given = given_rig(rig, opened.image_sizes)
+    names, wheels = moving_cameras(moving, tuple(opened.image_sizes)), odometry and io.read_odometry(odometry)
+    paper = paper_method(reading, bool(opened.footage), known, odometry)
 
     sightings = opened.sightings(progress, on_detected)
     if on_detected and opened.footage:
         on_detected(sightings)
-    found = _placed(sightings, given, known, online, progress)
-    tracks = _tracked(sightings, found, online, polygon, progress)
+    sightings = wheels.added_to(sightings) if wheels else sightings
+    if paper:
+        sightings = paper.completed(sightings, opened, progress)
+        found, tracks = paper.place(sightings, given, polygon, progress)
+    else:
+        found = _placed(sightings, given, known, names, online, progress)
+        tracks = _tracked(sightings, found, online, polygon, progress)
 
     settings = asdict(reading) | {
         "rig": "given in Python" if isinstance(rig, Rig) else rig,
         "known_length": asdict(known) if known else None,
+        "moving": names,
+        "odometry": odometry,
         "online": online,
         "area": None if polygon is None else polygon.tolist(),
     }
@@ -138,12 +187,17 @@ def holds_points(source: Sightings | io.PathLike) -> bool:
 
 
 def _placed(
-    sightings: Sightings, given: Rig | None, known: registration.KnownLength | None, online: bool, progress: bool
+    sightings: Sightings,
+    given: Rig | None,
+    known: registration.KnownLength | None,
+    moving: list[str],
+    online: bool,
+    progress: bool,
 ) -> Rig:
-    if online and given and known is None and len(given.placed) == len(sightings.cameras):
+    if online and given and not (known or moving) and len(given.placed) == len(sightings.cameras):
         return taken_as_given(given)  # checking it would use later frames
     with progress_bar("Placing cameras", progress):
-        found = registration.calibrate(sightings, given, known=known)
+        found = registration.calibrate(sightings, given, known=known, moving=moving)
     return replace(found, origin_deg=given.origin_deg) if given and given.placed else found
 
 

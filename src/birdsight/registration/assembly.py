@@ -50,7 +50,7 @@ def assemble(findings: Findings, known: KnownLength | None) -> Rig:
     links = sorted(
         (link for link in findings.settled.links if set(link.cameras) <= set(found)), key=lambda link: link.cameras
     )
-    return _on_reference_clock(Rig(tuple(cameras), tuple(links), scale))
+    return on_reference_clock(Rig(tuple(cameras), tuple(links), scale))
 
 
 def _frame(findings: Findings, found: dict[str, Estimate], known: KnownLength | None) -> tuple[complex, complex, Scale]:
@@ -145,7 +145,7 @@ def _found_verdict(estimate: Estimate, settled: Settled, factor: float) -> Verdi
     )
 
 
-def _on_reference_clock(rig: Rig) -> Rig:
+def on_reference_clock(rig: Rig) -> Rig:
     if not rig.placed or not (rig.reference.time_offset_s or rig.reference.clock_drift_ppm):
         return rig
     offset_s, rate = rig.reference.time_offset_s, 1 + rig.reference.clock_drift_ppm * 1e-6

@@ -1,109 +1,61 @@
-"""The steps of registration, in order."""
+"""Fixed cameras first, and then the moving ones among them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
-from birdsight.core import Array, Camera, InputError, Rig, Sightings
-from birdsight.registration import given as givens
-from birdsight.registration.assembly import Findings, assemble
-from birdsight.registration.estimate import Estimate, first_estimate
-from birdsight.registration.evidence import ENOUGH_EVIDENCE, ENOUGH_SHARE
-from birdsight.registration.growth import Candidate, Growth
-from birdsight.registration.pairing import BOXES
-from birdsight.registration.pieces import placed_pieces, with_halves
-from birdsight.registration.refinement import shared_plans
+from birdsight.core import Camera, InputError, Rig, Sightings
+from birdsight.registration.fixed import calibrate_fixed
+from birdsight.registration.moving.joining import MOST_MOVING, with_moving
+from birdsight.registration.moving.own_motion import shaky_cameras
 from birdsight.registration.scale import KnownLength
-from birdsight.registration.settling import Settled, settle
-from birdsight.registration.single_view import finds_floor, single_view_fits
-from birdsight.registration.threads import for_each
-from birdsight.registration.trails import Trails
-from birdsight.registration.verdicts import Refusal
 
-MOST_CAMERAS = 200
-MOST_PEOPLE = 1000  # in one picture
+MOSTLY_PLACED = 0.7  # of its frames. A camera that is placed in fewer as a fixed one may be moving
 
 
-def calibrate(sightings: Sightings, given: Rig | None = None, *, known: KnownLength | None = None) -> Rig:
+def calibrate(
+    sightings: Sightings, given: Rig | None = None, *, known: KnownLength | None = None, moving: Collection[str] = ()
+) -> Rig:
     """Places the cameras that can be placed. What `given` says of them is kept, unless the people contradict it."""
+    for name in sorted(set(moving) - set(sightings.cameras)):
+        raise InputError(f"Camera {name} is said to move, but the cameras are {', '.join(sightings.cameras)}.")
     told = {camera.name: camera for camera in (given.cameras if given else ()) if camera.name in sightings.cameras}
-    _check(sightings, told, known)
-    trails = {name: Trails.of(sightings, index) for index, name in enumerate(sightings.cameras)}
-    # The fits assume a stature, so they work in a world that is scaled to it.
-    scale = givens.stature_scale(list(told.values()), trails)
-    cameras = {name: givens.rescaled(camera, 1 / scale) for name, camera in told.items()}
-    posed = {
-        name: givens.as_given(cameras[name], trails[name])
-        for name in cameras
-        if cameras[name].stays() and len(trails[name])
-    }
-    trusted, doubted = givens.sort_out(list(posed.values()))
+    with_paths = [camera for camera in told.values() if camera.travels and camera.name not in moving]
+    moving = {*moving, *shaky_cameras(sightings), *_with_odometry(sightings)} - {camera.name for camera in with_paths}
+    if len(moving) > MOST_MOVING:
+        raise InputError(f"{len(moving)} cameras move, and one map can have {MOST_MOVING} that do.")
 
-    def own_fits(name: str) -> list[Estimate]:
-        if name in posed and name not in doubted:
-            return [posed[name]]
-        return single_view_fits(first_estimate(trails[name], cameras.get(name)))
+    fixed = [name for name in sightings.cameras if name not in {*moving, *(camera.name for camera in with_paths)}]
+    anchored = not with_paths or any(told[name].placed for name in fixed if name in told)
+    rig = calibrate_fixed(sightings.of_cameras(fixed), given, known=known) if fixed and anchored else Rig(())
+    cameras = {camera.name: camera for camera in (*rig.cameras, *with_paths)}
+    for name, (width, height) in zip(sightings.cameras, sightings.image_sizes.tolist(), strict=True):
+        cameras.setdefault(
+            name, replace(told.get(name, Camera(name, (width, height))), world_from_camera=None, moves=())
+        )
+    rig = replace(rig, cameras=tuple(cameras[name] for name in sightings.cameras))
+    if with_paths and given:
+        rig = replace(rig, scale=given.scale)
 
-    candidates = {
-        name: Candidate(fits, _clock_guesses(sightings, name, posed.get(name)))
-        for name, fits in zip(trails, for_each(own_fits, trails), strict=True)
-        if fits
-    }
-    findings = Findings(
-        sightings, given, scale, refused={name: Refusal.NOBODY for name in trails if name not in candidates}
+    shares = {name: _placed_share(sightings, rig[name]) for name in rig.names if not rig[name].travels}
+    suspects = {name: share for name, share in shares.items() if share < MOSTLY_PLACED and name not in moving}
+    if not moving and (not suspects or len(suspects) > MOST_MOVING or len(rig.cameras) < 2):
+        return rig
+    return with_moving(
+        sightings, rig, told, known, moving, suspects if len(suspects) + len(moving) <= MOST_MOVING else {}
     )
-    if any(camera.stays() for camera in told.values()) and not trusted:
-        candidates = {}  # nothing could tie them to the given frame
-    if candidates:
-        growth = Growth(candidates)
-        group, *others = growth.groups(trusted)
-        givens.refuse_mirrored(posed, [plan.estimate for plan in group])
-        group = givens.restored(with_halves(growth, group), posed, doubted)
-        settled = settle(group, {name: candidate.clock_guesses_s[0] for name, candidate in candidates.items()})
-        if len(settled.plans) == 1 and not trusted:
-            settled = _alone(settled, candidates)
-        findings.settled, findings.moved = settled, placed_pieces(settled)
-        findings.refused |= {name: _refusal(candidate, name in doubted) for name, candidate in candidates.items()}
-        findings.refused |= settled.refused
-        findings.groups = [tuple(sorted(plan.estimate.name for plan in other)) for other in others if len(other) > 1]
-    return assemble(findings, known)
 
 
-def _check(sightings: Sightings, told: Mapping[str, Camera], known: KnownLength | None) -> None:
-    if len(sightings.cameras) > MOST_CAMERAS:
-        raise InputError(f"There are {len(sightings.cameras)} cameras, and one map can have {MOST_CAMERAS}.")
-    crowd = np.diff(sightings.frame_starts)
-    if crowd.max(initial=0) > MOST_PEOPLE:
-        name = sightings.cameras[sightings.frame_camera[crowd.argmax()]]
-        raise InputError(f"Camera {name} has {crowd.max()} boxes in one picture, and the limit is {MOST_PEOPLE}.")
-    for camera in told.values():
-        if camera.world_from_camera is not None and camera.lens is None:
-            raise InputError(f"The given rig has a pose but no lens for camera {camera.name}. Give both, or neither.")
-    if known:
-        known.check(sightings.cameras)
-        if any(camera.stays() or camera.mount for camera in told.values()):
-            raise InputError(f"The given rig already sets the scale, so the {known.kind} cannot. Leave one out.")
+def _placed_share(sightings: Sightings, camera: Camera) -> float:
+    times_s = camera.reference_time(sightings.times_of(camera.name))
+    placed = sum(np.count_nonzero((times_s >= start_s) & (times_s < end_s)) for start_s, end_s, _ in camera.stays())
+    return placed / max(len(times_s), 1)
 
 
-def _clock_guesses(sightings: Sightings, name: str, given: Estimate | None) -> Array:
-    hints = () if sightings.clock_hints_s is None else sightings.clock_hints_s[sightings.cameras.index(name)]
-    return np.array([given.offset_s if given else 0.0, 0.0, *hints])
-
-
-def _alone(settled: Settled, candidates: Mapping[str, Candidate]) -> Settled:
-    """No two cameras join, so the first that finds the floor by itself is the map."""
-    refused = dict(settled.refused)
-    for name, candidate in candidates.items():
-        if finds_floor(candidate.fits[0]):
-            return Settled(shared_plans(candidate.fits[:1], BOXES), refused=refused)
-        refused[name] = Refusal.NO_FLOOR
-    return Settled([], refused=refused)
-
-
-def _refusal(candidate: Candidate, doubted: bool) -> Refusal:
-    if doubted:
-        return Refusal.STALE
-    if candidate.torn:
-        return Refusal.TORN
-    promising = candidate.best_evidence > ENOUGH_EVIDENCE / 2 and candidate.best_share >= ENOUGH_SHARE
-    return Refusal.TOO_LITTLE if promising else Refusal.SHARES_NOBODY
+def _with_odometry(sightings: Sightings) -> set[str]:
+    """The cameras whose odometry says that they moved."""
+    if sightings.odometry is None:
+        return set()
+    moved = (abs(np.diff(sightings.odometry, axis=0)) > 1e-3).any(axis=1) & (np.diff(sightings.frame_camera) == 0)
+    return {sightings.cameras[camera] for camera in np.unique(sightings.frame_camera[1:][moved])}

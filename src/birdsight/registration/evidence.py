@@ -17,6 +17,7 @@ SHUFFLES = (0.31, 0.62)
 JOINTS_AGREE_M = 0.045  # rays to one joint pass closer than this
 JOINTS_FRESH_S = 1.0  # postures change in about this long
 FEWEST_JOINTS = 6
+WIDEST_TURN_DEG, FEW_PAIRS = 5.0, 100  # so that neither wrong matches nor a handful of right ones make a wobble
 
 ENOUGH_EVIDENCE = 18.0  # nats. A search over turns, shifts, stretches and clocks finds about 12 in anything
 # Nats. Unrelated recordings reached 8 at one offset of the clocks, and 17 at the best of all offsets.
@@ -113,6 +114,15 @@ class Agreement:
     def usual_turn_deg(self) -> float:
         turns_deg = self.turn_deg[np.isfinite(self.turn_deg)]
         return float(np.median(turns_deg)) if len(turns_deg) else 0.0
+
+    @property
+    def wobble_deg(self) -> float:
+        """How far the matches of one instant all lie to one side together, as when the camera sways."""
+        rows = np.isfinite(self.turn_deg)
+        turns_deg = np.clip(self.turn_deg[rows] - self.usual_turn_deg, -WIDEST_TURN_DEG, WIDEST_TURN_DEG)
+        _, instant, count = np.unique(self.time_s[rows] + 1j * self.neighbour[rows], False, True, True)
+        together = (np.bincount(instant, turns_deg) ** 2).sum() - turns_deg @ turns_deg
+        return float(np.sqrt(max(together, 0) / (count @ (count - 1) + FEW_PAIRS)))
 
     @property
     def convincing(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from birdsight.association.body import BORDER
 from birdsight.core import ASSUMED_STATURE_M, Array, Camera, InputError
-from birdsight.core.poses import ahead, fit_similarity, moved_pose, pose_from_angles
+from birdsight.core.poses import ahead, fit_similarity, pose_from_angles
 from birdsight.registration import estimate as unknown
 from birdsight.registration.estimate import Estimate, first_estimate
 from birdsight.registration.evidence import Agreement, agreements
@@ -52,20 +52,6 @@ def stature_scale(cameras: Sequence[Camera], trails: Mapping[str, Trails]) -> fl
             f"which makes people about {ratio * ASSUMED_STATURE_M:.3g} tall. Give its positions in metres."
         )
     return float(np.clip(ratio, *SLIGHTLY_OFF))
-
-
-def rescaled(camera: Camera, factor: float) -> Camera:
-    """With all its lengths multiplied."""
-
-    def scaled(pose: Array | None) -> Array | None:
-        return None if pose is None else moved_pose(pose, factor, 0j)
-
-    return replace(
-        camera,
-        world_from_camera=scaled(camera.world_from_camera),
-        mount=camera.mount and replace(camera.mount, height_m=factor * camera.mount.height_m),
-        moves=tuple(replace(move, world_from_camera=scaled(move.world_from_camera)) for move in camera.moves),
-    )
 
 
 def as_given(camera: Camera, trails: Trails) -> Estimate:

@@ -56,6 +56,19 @@ def linearise(
     return equations
 
 
+def box_rows(view: Array, boxes: Array, points: Array) -> Array:
+    """(N, 4, ERROR + 1) for boxes of one camera, whose people are at the (N, 3) points. Row 3 is the lower edge."""
+    rows, scratch = np.zeros((len(boxes), 4, ERROR + 1)), (np.zeros(4), np.zeros((4, body.EDGE_COLUMNS)))
+    _box_rows(view, np.ascontiguousarray(boxes, float), np.ascontiguousarray(points), rows, *scratch)
+    return rows
+
+
+@kernel
+def _box_rows(view: Array, boxes: Array, points: Array, rows: Array, rates: Array, edges: Array) -> None:
+    for k in range(len(boxes)):
+        _view_rows(boxes[k], rates, 0.0, False, 2 * WIDTH_WEIGHT, view[0], points[k], 0.0, edges, rows[k])
+
+
 @inner
 def _fill_row(view: View, point: Array, edges: Array, edge: int, row: Array) -> None:
     gx, gy, gz = edges[edge, body.BY_X], edges[edge, body.BY_Y], edges[edge, body.BY_Z]
@@ -80,8 +93,9 @@ def _fill_row(view: View, point: Array, edges: Array, edge: int, row: Array) -> 
 
 @inner
 def _view_rows(
-    seen: Observations,
-    index: int,
+    pixels: Array,
+    rates: Array,
+    since_middle_s: float,
     is_joint: bool,
     width_weight: float,
     view: View,
@@ -100,9 +114,9 @@ def _view_rows(
             edges[axis, body.BY_FOOT_RADIUS] = edges[axis, body.BY_GIRTH] = 0.0
     else:
         body_edges(view, point[0], point[1], point[2], edges)
-    pixels, both_sides = seen.pixels[index], not is_joint
+    both_sides = not is_joint
     for edge in range(4):
-        row, rate = rows[edge], seen.rate[index, edge]
+        row, rate = rows[edge], rates[edge]
         expected = edges[edge, body.PIXEL] + rate * delay_s
         if is_joint:
             error, weight = pixels[edge] - expected, (edge < 2) / pixels[2]
@@ -110,7 +124,7 @@ def _view_rows(
             error, weight = edge_error(view, pixels, edge, expected)
         both_sides = both_sides and (weight > 0 or edge % 2 == 1)
         _fill_row(view, point, edges, edge, row)
-        row[unknown.OFFSET], row[unknown.DRIFT], row[ERROR] = rate, rate * seen.since_middle_s[index], error
+        row[unknown.OFFSET], row[unknown.DRIFT], row[ERROR] = rate, rate * since_middle_s, error
         for column in range(ERROR + 1):
             row[column] *= weight
     if both_sides:
@@ -146,7 +160,8 @@ def _linearise(
 
         for k in range(count):
             view, at = views[seen.camera[first + k]], seen.camera[first + k] * UNKNOWNS
-            _view_rows(seen, first + k, is_joint, width_weight, view, points[point], delay_s[first + k], edges, rows[k])
+            sighted = seen.pixels[first + k], seen.rate[first + k], seen.since_middle_s[first + k]
+            _view_rows(*sighted, is_joint, width_weight, view, points[point], delay_s[first + k], edges, rows[k])
             for a in range(3):
                 for p in range(UNKNOWNS):
                     mixed[k, a, p] = 0.0

@@ -8,9 +8,10 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from birdsight.association.lifting import lift
-from birdsight.core import JOINT_NAMES, Array
+from birdsight.core import Array
 from birdsight.core.arrays import run_starts
 from birdsight.registration.estimate import Estimate
+from birdsight.registration.facing import facing
 from birdsight.registration.trails import Glimpses
 
 INSTANT_STEP_S = 0.19
@@ -20,7 +21,6 @@ STRIDE_M = 0.7  # somebody who has come this far is fresh evidence
 PLAUSIBLE_MISFIT = 25.0
 VAGUEST_M = 3.0  # a box that cannot be placed better than this is left out
 FASTEST_M_S = 10.0
-SHOULDERS_APART, NOSE_AHEAD = 0.19, 0.08  # in statures
 DENSITY_CELL_M, DENSITY_BLUR_M, DENSITY_REACH_M = 0.5, 0.7, 80.0
 
 
@@ -136,7 +136,7 @@ class Plan:
             spread=np.ascontiguousarray(spread),
             velocity=velocity,
             speed_noise=1 / seen.span_s**2,
-            facing=_facing(seen, ray[keep]),
+            facing=facing(seen.joints, seen.boxes, ray[keep]),
             walked=walked,
             stood=(1 - walking) / _times_seen(seen.boxes),
         )
@@ -181,8 +181,8 @@ class Plan:
         place = turn * self.place + skew * self.place.conj() + shift_m - delay_s * velocity
         a, b, c, d = (turn + skew).real, (skew - turn).imag, (turn + skew).imag, (turn - skew).real
         mixing = np.array([[a * a, a * c, c * c], [2 * a * b, a * d + b * c, 2 * c * d], [b * b, b * d, d * d]])
-        facing = self.facing * turn / abs(turn)
-        return replace(self, place=place, velocity=velocity, spread=self.spread @ mixing, facing=facing)
+        turned = self.facing * turn / abs(turn)
+        return replace(self, place=place, velocity=velocity, spread=self.spread @ mixing, facing=turned)
 
     def out_of_step(self, share: float) -> "Plan":
         """The same points, each that share of the instants later and wrapped round: all that chance can match."""
@@ -191,20 +191,6 @@ class Plan:
         columns = ("place", "stature_m", "spread", "velocity", "speed_noise", "facing", "walked", "stood")
         glimpses = self.glimpses._replace(instant=instant).taking(order)
         return replace(self, glimpses=glimpses, **{name: getattr(self, name)[order] for name in columns})
-
-
-def _facing(seen: Glimpses, ray: Array) -> Array:
-    """Shoulders show how squarely somebody faces the camera, and the nose shows to which side."""
-    if seen.joints is None:
-        return np.zeros(len(ray), complex)
-    nose, left, right = (
-        seen.joints[:, JOINT_NAMES.index(name), 0] for name in ("nose", "left_shoulder", "right_shoulder")
-    )
-    size = seen.boxes[:, 3] - seen.boxes[:, 1]
-    away, sideways = (right - left) / (SHOULDERS_APART * size), (nose - (left + right) / 2) / (NOSE_AHEAD * size)
-    turn = np.nan_to_num(away) - 1j * np.nan_to_num(sideways)
-    facing: Array = turn / np.maximum(abs(turn), 1) * ray
-    return facing
 
 
 def _times_seen(boxes: Array) -> Array:

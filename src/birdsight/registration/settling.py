@@ -21,6 +21,7 @@ from birdsight.registration.verdicts import Refusal
 
 FINAL_BOXES, MOST_BOXES = 4000, 80_000  # for each camera, and for all
 MOST_KNOCKS = 4  # of one camera; more, and it is not a fixed one
+WOBBLE_DEG = 1.5  # people who walk together, and clocks that differ a little, can make 1.3
 LINK_EVIDENCE = 6.0
 AGREEING_CLOCKS_S, CLOCK_SURENESS = 0.025, 4.0  # a smaller or less sure change leaves a clock as it was
 # A camera is placed only if it is this sure, or nearly as sure for its distance from the people.
@@ -66,6 +67,10 @@ def _judged(settled: Settled) -> bool:
             settled.pieces += pieces
             return False
 
+    wobbles_deg = [each.wobble_deg for each in found]
+    if max(wobbles_deg) > WOBBLE_DEG:
+        settled.refused[plans.pop(int(np.argmax(wobbles_deg))).estimate.name] = Refusal.MOVES
+        return False
     failing = [k for k, each in enumerate(found) if plans[k].estimate.free[unknown.X] and not each.convincing]
     if failing:
         worst = min(failing, key=lambda index: (found[index].evidence, -index))

@@ -24,8 +24,8 @@ WALKING_M_S, WALKING_SPREAD = 1.15, 0.3  # the spread is of the speed's logarith
 BOX_TRUST = 0.25  # boxes alone hint at the focal length mostly through their widths, which detectors draw as they like
 
 
-def single_view_fits(start: Estimate) -> list[Estimate]:
-    """Fits for several focal lengths, likeliest first. One view says little about which is right."""
+def single_view_fits(start: Estimate, focal: float | None = None) -> list[Estimate]:
+    """Fits for that focal length, or for several and likeliest first. One view says little about which is right."""
     if not len(start.trails):
         return []
     instants, glimpses = _sample(start)
@@ -48,9 +48,10 @@ def single_view_fits(start: Estimate) -> list[Estimate]:
         box_cost *= BOX_TRUST * min(2 * walks + 2, 100)
         return box_cost + _pace_cost(plan, min(walks, 40)) + focal_cost(estimate), estimate
 
-    if not start.free[unknown.LOG_FOCAL]:
-        return [estimate for cost, estimate in [fitted(start)] if np.isfinite(cost)]
-    scored = [fitted(_with_focal(start, focal)) for focal in FOCALS]
+    if focal or not start.free[unknown.LOG_FOCAL]:
+        cost, estimate = fitted(_with_focal(start, focal) if focal else start)
+        return [estimate] if np.isfinite(cost) else []
+    scored = [fitted(_with_focal(start, each)) for each in FOCALS]
     costs = np.array([cost for cost, _ in scored])
     if not np.isfinite(costs).any():
         return []

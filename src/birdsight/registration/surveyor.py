@@ -3,7 +3,7 @@
 from collections import deque
 
 from birdsight.core import InputError, Rig, Sightings
-from birdsight.registration.calibration import calibrate
+from birdsight.registration.fixed import calibrate_fixed
 
 FIRST_TRY_S = 5.0  # of footage before the first calibration; each wait is half as long again as the last
 LONGEST_WAIT_S = 30.0
@@ -42,7 +42,7 @@ class Surveyor:
         if not len(gathered):
             return None
         try:
-            found = calibrate(gathered, rig)
+            found = calibrate_fixed(gathered, rig)
         except InputError:  # too few people so far
             return None
         complete = len(found.placed) == len(self._clocks)

@@ -8,13 +8,13 @@ import numpy as np
 from birdsight.association.tracklets import link_boxes
 from birdsight.core import Array, Sightings
 from birdsight.core.arrays import run_starts
+from birdsight.registration.facing import sure_joints
 
 SHORTEST_STEP_S = 0.11  # frames closer than this say little that is new
 LONGEST_GAP_S = 1.05  # a trail survives this long without a box, or two frames if that is longer
 CONFIDENT_SHARE = 0.6  # of the detector's usual top score, since scores mean different things in different detectors
 FEWEST_BOXES = 3
 MOTION_WINDOW_S = 0.7  # motion is measured from this long before to this long after
-SURE_JOINT_SCORE = 0.4
 
 
 class Glimpses(NamedTuple):
@@ -52,9 +52,7 @@ class Trails:
         rows = np.arange(*np.searchsorted(sightings.frame, [frames[0], frames[-1] + 1])) if len(frames) else frames
         stride = int(np.ceil(SHORTEST_STEP_S / step_s))
         frame, frame_time_s = sightings.frame[rows] - frames[:1].sum(), sightings.frame_time_s[frames[::stride]]
-        keep = frame % stride == 0
-        if len(rows):
-            keep &= sightings.score[rows] >= CONFIDENT_SHARE * np.quantile(sightings.score[rows], 0.9)
+        keep = (frame % stride == 0) & confident(sightings.score[rows])
         rows, frame = rows[keep], frame[keep] // stride
 
         longest_gap_s = max(LONGEST_GAP_S, min(2.1 * step_s, 2.5))
@@ -63,10 +61,6 @@ class Trails:
         order = order[np.bincount(first_box)[first_box[order]] >= FEWEST_BOXES]
         rows, trail = rows[order], np.cumsum(np.diff(first_box[order], prepend=-1) > 0) - 1
 
-        joints = None
-        if sightings.joints is not None:
-            seen = sightings.joints[rows]
-            joints = np.where(seen[..., 2:] >= SURE_JOINT_SCORE, seen[..., :2], np.nan)
         width, height = sightings.image_sizes[camera]
         return cls(
             name=sightings.cameras[camera],
@@ -76,7 +70,7 @@ class Trails:
             time_s=frame_time_s[frame[order]],
             trail=trail,
             boxes=sightings.boxes[rows].astype(float),
-            joints=joints,
+            joints=None if sightings.joints is None else sure_joints(sightings.joints[rows]),
             looks=None if sightings.appearance is None else _looks(sightings.appearance[rows], trail),
         )
 
@@ -151,6 +145,10 @@ class Trails:
         share = (time_s - self.time_s[row]) / (self.time_s[row + 1] - self.time_s[row])
         blended: Array = values[row] + share.reshape(-1, *[1] * (values.ndim - 1)) * (values[row + 1] - values[row])
         return blended
+
+
+def confident(score: Array) -> Array:
+    return score >= CONFIDENT_SHARE * (np.quantile(score, 0.9) if len(score) else 0)
 
 
 def _looks(appearance: Array, trail: Array) -> Array | None:

@@ -21,6 +21,10 @@ class Refusal(Enum):
         "agrees with the others on too few people",
         "check that it does not move or zoom, and that it sees the same level floor as the others",
     )
+    MOVES = (
+        "seems to move, and could not be followed",
+        "fix it firmly, or give its lens and mount and name it in --moving",
+    )
     UNSURE = "could be too far off", "have somebody walk over more of the floor that it shares, near it and far from it"
     OTHER_GROUP = "joins a group that shares nobody with the map", "add or turn a camera so that one sees both areas"
     STALE = (

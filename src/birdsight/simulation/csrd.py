@@ -38,7 +38,7 @@ def walled_floor(rng: Generator) -> Stage:
         middle = np.array([x_m + rng.uniform(-1.5, 1.5), rng.uniform(-2.5, 2.5)])
         reach = rng.permutation([0, rng.uniform(1.5, 2.5)])
         walls_m.append([*middle - reach, *middle + reach])
-    return _with_walls(stage, np.array(walls_m))
+    return with_walls(stage, np.array(walls_m))
 
 
 def screened_floor(rng: Generator) -> Stage:
@@ -67,10 +67,10 @@ def _stage(rng: Generator, half_m: complex, stands: list[tuple[complex, float]],
         labelled=True,
         alike=0.2,
     )
-    return _with_walls(stage, walls_m)
+    return with_walls(stage, walls_m)
 
 
-def _with_walls(stage: Stage, walls_m: Array) -> Stage:
+def with_walls(stage: Stage, walls_m: Array) -> Stage:
     """(W, 4) walls along the axes. Each cuts the paths that it crosses into those on its four sides."""
     paths = [tuple(path) for path in stage.paths_m]
     for left, near, right, far in walls_m + np.multiply(CLEARANCE_M, (-1, -1, 1, 1)):

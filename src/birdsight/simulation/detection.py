@@ -1,10 +1,12 @@
 """What a simulated detector reports of a crowd."""
 
+from dataclasses import fields, replace
+
 import numpy as np
 from numpy.random import Generator
 
 from birdsight.core import Array, Camera, Sightings
-from birdsight.simulation.crowd import Crowd
+from birdsight.simulation.crowd import Crowd, Figures
 from birdsight.simulation.faults import NOBODY, Detector, false_boxes, people_boxes
 from birdsight.simulation.joints import noisy_joints
 from birdsight.simulation.outlines import Outlines, near_view, outline
@@ -17,9 +19,19 @@ def sightings_of(rng: Generator, stage: Stage, crowd: Crowd, detector: Detector,
     own_times_s = [recorder.own_times_s(stage.duration_s) for recorder in stage.recorders]
     parts, first_frame = [], 0
     for recorder in stage.recorders:
-        for camera, times_s, _ in recorder.takes(stage.duration_s):
-            outlines = outline(camera, near_view(camera, crowd, times_s), stage.walls_m)
-            parts.append(detect(rng, detector, camera, outlines, times_s, joints))
+        takes = [
+            (camera, outline(camera, near_view(camera, crowd, times_s), stage.walls_m), times_s)
+            for camera, times_s, _ in recorder.takes(stage.duration_s)
+            if len(times_s)
+        ]
+        # A driving camera has a take for each frame. Its faults last longer than that, and no false box stays put.
+        own = (
+            replace(detector, fixtures=0, strays=detector.strays + detector.fixtures / 4)
+            if recorder.route
+            else detector
+        )
+        for camera, outlines, times_s in [_as_one(takes)] if recorder.route else takes:
+            parts.append(detect(rng, own, camera, outlines, times_s, joints))
             parts[-1]["frame"] += first_frame
             first_frame += len(times_s)
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -30,6 +42,16 @@ def sightings_of(rng: Generator, stage: Stage, crowd: Crowd, detector: Detector,
         np.concatenate(own_times_s),
         **columns,
     )
+
+
+def _as_one(takes: list[tuple[Camera, Outlines, Array]]) -> tuple[Camera, Outlines, Array]:
+    cameras, outlines, times_s = zip(*takes, strict=True)
+    rows, frames = (np.cumsum([0, *counts]) for counts in ([len(each.whole) for each in outlines], map(len, times_s)))
+    figures = [replace(each.figures, instant=each.figures.instant + frames[k]) for k, each in enumerate(outlines)]
+    shifted = [replace(each, hider=each.hider + rows[k] * (each.hider >= 0)) for k, each in enumerate(outlines)]
+    joined = Figures(*(np.concatenate([getattr(each, field.name) for each in figures]) for field in fields(Figures)))
+    columns = (np.concatenate([getattr(each, field.name) for each in shifted]) for field in fields(Outlines)[1:])
+    return cameras[len(cameras) // 2], Outlines(joined, *columns), np.concatenate(times_s)
 
 
 def detect(

@@ -21,11 +21,9 @@ MIRRORED = 0.03  # chance that the legs are taken for each other
 
 def noisy_joints(rng: Generator, camera: Camera, outlines: Outlines, times_s: Array) -> Array:
     """(N + 1, 17, 3) for the outlines' rows. The last row is blank, for boxes that hold nobody."""
-    assert camera.world_from_camera is not None
     figures, count = outlines.figures, len(JOINT_NAMES)
     pixels, clear = outlines.pixels[:, :count], outlines.hider[:, :count] == CLEAR
-    towards = camera.world_from_camera[:2, 3] - figures.xy_m
-    bearing = np.arctan2(towards[:, 1], towards[:, 0]) - figures.heading_rad
+    bearing = np.angle(outlines.towards_m @ (1, 1j)) - figures.heading_rad
     noise = lasting_noise(rng, figures.person, times_s[figures.instant], 3 * count).reshape(-1, count, 3)
     # The far arm of somebody seen from the side is behind their body.
     clear[:, 7:11] &= np.sin(bearing)[:, None] * (1, -1, 1, -1) > -0.8

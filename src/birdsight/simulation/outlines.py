@@ -27,6 +27,7 @@ class Outlines:
     pixels: Array  # (N, parts, 2)
     radius_px: Array  # (N, parts)
     hider: Array  # (N, parts) row of whoever hides the part, CLEAR or BEHIND_WALL
+    towards_m: Array  # (N, 2) from each person to the camera
 
 
 def outline(camera: Camera, figures: Figures, walls_m: Array) -> Outlines:
@@ -41,7 +42,9 @@ def outline(camera: Camera, figures: Figures, walls_m: Array) -> Outlines:
     boxes, shares = np.full((2, len(pixels), 4), np.nan), np.zeros((2, len(pixels)))
     for index, shown in enumerate((hider != BEHIND_WALL, hider == CLEAR)):
         _bound(pixels, radius_px, shown, np.array(camera.image_size, float), PARENT, SHARE, boxes[index], shares[index])
-    return Outlines(figures, boxes[0], boxes[1], shares[0], shares[1], pixels, radius_px, hider)
+    return Outlines(
+        figures, boxes[0], boxes[1], shares[0], shares[1], pixels, radius_px, hider, eye_m[:2] - figures.xy_m
+    )
 
 
 def near_view(camera: Camera, crowd: Crowd, times_s: Array) -> Figures:

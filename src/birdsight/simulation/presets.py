@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from birdsight.core import Array
-from birdsight.simulation import csrd
+from birdsight.simulation import csrd, driving
 from birdsight.simulation.cameras import aimed, lens
 from birdsight.simulation.stage import Habits, Recorder, Stage
 
@@ -200,6 +200,7 @@ PRESETS: dict[str, Callable[[Generator], Stage]] = {
     "corridor": corridor,
     "hall": hall,
     "1080p": full_hd,
+    "swarm": driving.swarm,
     "csrd": csrd.open_floor,
     "csrd-o": csrd.walled_floor,
     "csrd-or": csrd.screened_floor,

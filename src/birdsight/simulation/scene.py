@@ -10,6 +10,7 @@ from birdsight.core import Array, InputError, Move, Rig, Sightings, Tracks
 from birdsight.core.poses import pose_angles, pose_from_angles
 from birdsight.simulation.crowd import Crowd
 from birdsight.simulation.detection import sightings_of
+from birdsight.simulation.driving import driven, wheel_odometry
 from birdsight.simulation.faults import DETECTORS
 from birdsight.simulation.presets import PRESETS, hall
 from birdsight.simulation.stage import Recorder, Stage
@@ -33,6 +34,15 @@ class Scene:
     def area_m(self) -> tuple[float, float, float, float]:
         return self.stage.area_m
 
+    @property
+    def with_odometry(self) -> Sightings:
+        """The sightings, and what any robots' wheels tell them."""
+        rng, recorders = np.random.default_rng(self.seed), self.stage.recorders
+        wheels = [wheel_odometry(rng, each.camera, self.sightings.times_of(each.camera.name)) for each in recorders]
+        return replace(
+            self.sightings, odometry=np.concatenate(wheels) if any(each.route for each in recorders) else None
+        )
+
 
 def simulate(
     preset: str,
@@ -55,6 +65,7 @@ def simulate(
         people=stage.people if people is None else people,
     )
     _check_size(stage)
+    stage = replace(stage, recorders=tuple(driven(recorder, stage.duration_s) for recorder in stage.recorders))
     drawn = POSE_MODEL if stage.labelled else str(staging.choice(list(DETECTORS)))
     if knock:
         stage = replace(stage, recorders=(*stage.recorders[:-1], _knocked(staging, stage)))

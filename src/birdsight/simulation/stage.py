@@ -1,6 +1,6 @@
 """What a preset decides: the place, its cameras and how people behave there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -29,6 +29,7 @@ class Recorder:
     rate_hz: float
     early_s: float = 0.0  # how long it has been recording when the last camera starts
     phase_s: float = 0.0  # its first timestamp
+    route: Callable[[Array], list[Array]] | None = None  # a robot's poses at any times
 
     def own_times_s(self, duration_s: float) -> Array:
         count = max(int(np.ceil((duration_s + self.early_s) * self.rate_hz - 1e-9)), 1)

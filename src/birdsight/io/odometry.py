@@ -1,0 +1,47 @@
+"""Where robots believe that they are, each in a frame of its own."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from birdsight.core import Array, InputError, Sightings
+from birdsight.io.files import PathLike
+from birdsight.io.tables import open_table
+
+COLUMNS = ("time_s", "x_m", "y_m", "heading_deg")
+LONGEST_GAP_S = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Odometry:
+    source: str
+    camera: Array  # (N,) names
+    rows: Array  # (N, 4) COLUMNS, by time on each camera's own clock
+
+    def added_to(self, sightings: Sightings) -> Sightings:
+        poses = np.concatenate([self._at(name, sightings.times_of(name)) for name in sightings.cameras])
+        if np.isnan(poses).all():
+            raise InputError(
+                f"{self.source} has no odometry for any frame. Its cameras must be among "
+                f"{', '.join(sightings.cameras)}, with rows on their own clocks, at most {LONGEST_GAP_S:g} s apart."
+            )
+        return replace(sightings, odometry=poses)
+
+    def _at(self, name: str, times_s: Array) -> Array:
+        own_s, x_m, y_m, heading_deg = self.rows[self.camera == name].T
+        if len(own_s) < 2:
+            return np.full((len(times_s), 3), np.nan)
+        columns = x_m, y_m, np.unwrap(heading_deg, period=360)
+        poses = np.column_stack([np.interp(times_s, own_s, column, np.nan, np.nan) for column in columns])
+        gap_s = np.diff(own_s)[np.clip(np.searchsorted(own_s, times_s) - 1, 0, len(own_s) - 2)]
+        return np.where(gap_s[:, None] <= LONGEST_GAP_S, poses, np.nan)
+
+
+def read_odometry(path: PathLike) -> Odometry:
+    """From a table with the first five columns of cameras.csv."""
+    with open_table(path, ("time_s", "camera", *COLUMNS[1:])) as table:
+        camera, columns = table.text("camera"), table.numbers(list(COLUMNS), required=["time_s"])
+    rows = np.column_stack([columns[name] for name in COLUMNS])
+    order = np.argsort(rows[:, 0], kind="stable")
+    order = order[np.isfinite(rows[order]).all(axis=1)]
+    return Odometry(str(path), camera[order], rows[order])

@@ -1,0 +1,1 @@
+"""Places cameras from one instant alone, given their lenses and mounts."""

@@ -1,0 +1,110 @@
+"""The likeliest layouts of one instant's cameras: pairs first, and then one camera after another."""
+
+from itertools import combinations
+
+import numpy as np
+
+from birdsight.core import Array
+from birdsight.registration.graph import Transform, compose, invert, traverse
+from birdsight.registration.instant.layout import Fitter, Layout
+from birdsight.registration.instant.seeds import spans, vote
+from birdsight.registration.instant.spots import Spots
+
+SEEDS = 8  # of a pair, fitted
+BEAM, TRIES = 6, 8  # layouts kept, and places tried for a newcomer in each
+HOPELESS = 7.0  # nats below the best
+SHARING = 3.0  # nats: cameras that are run together usually share people
+SAME_M, SAME_RAD = 1.0, 0.2
+SURE = 0.6  # the chance that a camera must have of being about where the best layout puts it
+WIDEST_HEADING_RAD = 0.2  # as a standard deviation
+
+Guess = tuple[float, Transform]  # nats, and the pose of one camera on another's floor
+
+
+def place_cameras(spots: Spots) -> dict[int, Transform]:
+    """The cameras that can be placed together, in the frame of one of them. None or at least two."""
+    layouts = likely_layouts(spots)
+    best, chances = layouts[0], np.exp(np.array([layout.nats for layout in layouts]) - layouts[0].nats)
+    order = list(best.order)
+    turns, shifts = np.array([layout.poses for layout in layouts])[:, :, order].transpose(1, 0, 2)
+    turn, shift_m = turns[:, None] / turns[..., None], (shifts[:, None] - shifts[..., None]) / turns[..., None]
+    alike = (abs(turn - turn[0]) < SAME_RAD) & (abs(shift_m - shift_m[0]) < SAME_M + SAME_RAD / 2 * abs(shift_m[0]))
+    present = np.array([[camera in layout.order for camera in order] for layout in layouts])
+    agreed = np.tensordot(chances, alike & present[:, None] & present[..., None], 1) > SURE * chances.sum()
+    spread = np.linalg.inv(best.information)[2::3, 2::3]
+    agreed &= np.diag(spread) + np.diag(spread)[:, None] - 2 * spread < WIDEST_HEADING_RAD**2
+    kept = np.array(order)[agreed[agreed.sum(axis=1).argmax()]].tolist()
+    return {camera: (best.poses[0, camera], best.poses[1, camera]) for camera in kept} if len(kept) > 1 else {}
+
+
+def likely_layouts(spots: Spots) -> list[Layout]:
+    """Best first."""
+    fitter, count = Fitter(spots), len(spots.views)
+    guesses, strength = pair_guesses(spots, fitter), np.zeros((count, count))
+    for pair, found in guesses.items():
+        strength[pair] = np.logaddexp(found[0][0], 0) + 1e-3
+    root = int(strength.max(axis=1).argmax())
+    layouts = [Layout(0.0, (root,), _origins(count), np.eye(3))]
+    newcomers = [child for _, child in traverse(strength, root, "strongest")]
+    for camera in newcomers + newcomers[:-1]:  # one that was left out may fit those that came after it
+        grown = [each for layout in layouts for each in _with_camera(layout, camera, guesses, fitter)]
+        layouts = _distinct(layouts + grown, BEAM)
+    return layouts
+
+
+def pair_guesses(spots: Spots, fitter: Fitter) -> dict[tuple[int, int], list[Guess]]:
+    """For each (first, second) pair of cameras that see anybody: the second's poses on the first's floor, best first."""
+    rows = [slice(*bounds) for bounds in zip(spots.starts[:-1], spots.starts[1:], strict=True)]
+    own = {camera: spans(spots.spots[each]) for camera, each in enumerate(rows) if each.stop > each.start}
+    guesses, poses = {}, _origins(len(rows))
+    for a, b in combinations(own, 2):
+        looks = spots.looks[rows[a], rows[b]].copy()
+        heights, turns, shifts = vote(spots.spots[rows[a]], spots.spots[rows[b]], own[a], own[b], looks, fitter.density)
+        layouts = []
+        for seed in np.argsort(-heights)[:SEEDS]:
+            if heights[seed] > heights.max() - HOPELESS:
+                poses[:, a], poses[:, b] = (1, 0), (turns[seed], shifts[seed])
+                layouts.append(fitter.fitted((a, b), poses))
+        guesses[a, b] = [(each.nats, tuple(each.poses[:, b].tolist())) for each in _distinct(layouts, SEEDS)]
+        guesses[b, a] = [(nats, invert(pose)) for nats, pose in guesses[a, b]]
+    return guesses
+
+
+def _with_camera(
+    layout: Layout, camera: int, guesses: dict[tuple[int, int], list[Guess]], fitter: Fitter
+) -> list[Layout]:
+    if camera in layout.order:
+        return []
+    placed, poses = layout.poses.T.tolist(), layout.poses.copy()
+    offers = [(nats, compose(placed[other], pose)) for other in layout.order for nats, pose in guesses[other, camera]]
+    offers.sort(key=lambda offer: -offer[0])
+    tried: list[Transform] = []
+    grown = []
+    for nats, pose in offers:
+        if len(grown) == TRIES or nats < offers[0][0] - HOPELESS:
+            break
+        if not any(_same(pose, other) for other in tried):
+            poses[:, camera] = pose
+            found = fitter.fitted((*layout.order, camera), poses)
+            grown.append(found._replace(nats=found.nats + SHARING * len(layout.order)))
+            tried += [pose, tuple(found.poses[:, camera].tolist())]
+    return grown
+
+
+def _distinct(layouts: list[Layout], most: int) -> list[Layout]:
+    kept: list[Layout] = []
+    for layout in sorted(layouts, key=lambda layout: -layout.nats):
+        if len(kept) == most or (kept and layout.nats < kept[0].nats - HOPELESS):
+            break
+        alike = (other.poses.T.tolist() for other in kept if set(other.order) == set(layout.order))
+        if not any(all(map(_same, poses, layout.poses.T.tolist())) for poses in alike):
+            kept.append(layout)
+    return kept
+
+
+def _same(first: Transform, second: Transform) -> bool:
+    return bool(abs(first[0] - second[0]) < SAME_RAD / 2 and abs(first[1] - second[1]) < SAME_M)
+
+
+def _origins(count: int) -> Array:
+    return np.array([np.ones(count), np.zeros(count)], complex)

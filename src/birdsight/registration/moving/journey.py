@@ -1,0 +1,47 @@
+"""A camera's states from when it is found until it is lost, smoothed with hindsight."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from birdsight.core import Array
+from birdsight.registration.moving.rider import HEADING, SIZE, X, Y
+
+WIDEST_M, WIDEST_RAD = 0.6, np.radians(4)  # standard deviations past which a frame is not placed
+SHORTEST_S = 1.5  # of sharing people: a wrong place soon shares nobody
+
+
+@dataclass(eq=False)
+class Journey:
+    time_s: list[float] = field(default_factory=list)
+    states: list[Array] = field(default_factory=list)  # each as it was known just before the next frame
+    foretold: list[Array] = field(default_factory=list)  # for the next frame
+    gains: list[Array] = field(default_factory=list)
+    spreads: list[tuple[float, float]] = field(default_factory=list)  # metres and radians
+    shared_s: float = 0.0
+
+    def note(self, time_s: float, state: Array, covariance: Array, transition: Array, noise: Array) -> None:
+        """The frame at `time_s`, as the camera goes on to the next."""
+        cross = transition @ covariance
+        self.time_s.append(time_s)
+        self.states.append(state.copy())
+        self.foretold.append(transition @ state)
+        self.gains.append(
+            np.linalg.solve(cross @ transition.T + noise + 1e-10 * np.eye(SIZE), cross).T.astype(np.float32)
+        )
+        self.spreads.append(spread_of(covariance))
+
+    def smoothed(self) -> Array:
+        """(F, SIZE), by Rauch, Tung and Striebel's pass over the camera's own part of the belief."""
+        states = np.array(self.states)
+        for k in range(len(states) - 2, -1, -1):
+            states[k] += self.gains[k] @ (states[k + 1] - self.foretold[k])
+        return states
+
+    def sure(self) -> Array:
+        sure: Array = (np.array(self.spreads) < (WIDEST_M, WIDEST_RAD)).all(axis=1) & (self.shared_s >= SHORTEST_S)
+        return sure
+
+
+def spread_of(covariance: Array) -> tuple[float, float]:
+    return float(abs(covariance[X, X] + covariance[Y, Y]) ** 0.5), float(abs(covariance[HEADING, HEADING]) ** 0.5)
