@@ -54,7 +54,7 @@ def test_calibrate_takes_a_known_height(birdsight, scene):
 
 
 def test_the_demo_maps_the_videos_that_it_draws(birdsight, monkeypatch):
-    monkeypatch.setattr(scenes, "DEMO_S", 2.5)
+    monkeypatch.setattr(scenes, "DEMO_S", 4.0)
     ending = birdsight("demo")
     assert "MODA" in ending.out
     scores = json.loads(birdsight("score", "birdsight-demo/scene", "birdsight-demo", "--json").out)

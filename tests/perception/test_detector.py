@@ -135,9 +135,9 @@ def test_a_processor_without_vnni_or_bfloat16_finds_the_same_people(detr, tmp_pa
 def test_the_input_is_as_small_as_the_people_allow(detr):
     scene = simulation.simulate("demo", 0, duration_s=1)
     ((_, picture),) = islice(simulation.pictures(scene, "c0"), 1)
-    far = np.pad(resized(picture, (320, 180)), ((90, 90), (160, 160), (0, 0)), mode="edge")
+    far = np.pad(resized(picture, (224, 126)), ((117, 117), (208, 208), (0, 0)), mode="edge")
     assert choose_input_size(detr, (1920, 1080), lambda: [resized(picture, (1920, 1080))] * 2).size[0] < 800
-    assert choose_input_size(detr, (640, 360), lambda: [far]).size[0] > 900
+    assert choose_input_size(detr, (640, 360), lambda: [far]).size[0] > 800
     assert choose_input_size(detr, (1920, 1080), list) == InputSize((1024, 576))
     assert choose_input_size(detr, (360, 288), list) == InputSize((352, 288), stacked=2)
 

@@ -17,7 +17,8 @@ class Change:
 
     def __init__(self, input_size: tuple[int, int]) -> None:
         self._cells = input_size[0] // CELL_PX, input_size[1] // CELL_PX
-        self._last, self._last_s = np.zeros(0), -np.inf
+        self._last: Array = np.zeros(0)
+        self._last_s = -np.inf
 
     def __call__(self, time_s: float, picture: Array) -> bool:
         # Sampling and then averaging by a whole factor is ten times quicker than averaging every pixel.
