@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from birdsight._version import __version__
-from birdsight.cli import mapping, scenes, using
+from birdsight.cli import mapping, scenes, training, using
 
 app = typer.Typer(
     help="One bird's-eye map of people from any cameras, with no calibration. Try: birdsight demo",
@@ -34,6 +34,7 @@ for command in (
     scenes.demo,
 ):
     app.command()(command)
+app.add_typer(training.app, name="train")
 
 
 def _show_version(asked: bool) -> None:

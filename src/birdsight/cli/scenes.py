@@ -18,12 +18,16 @@ def simulate(
     preset: Annotated[
         str,
         Argument(
-            metavar="PRESET", help="demo, robots, room, junction, phones, standing, children, corridor, hall or 1080p."
+            metavar="PRESET",
+            help="demo, robots, room, junction, phones, standing, children, corridor, hall, 1080p, csrd, csrd-o or "
+            "csrd-or.",
         ),
     ],
     out: options.OutFolder,
     seed: Seed = 0,
-    videos: Annotated[bool, Option("--videos", help="Draw each camera's video as well as its boxes.")] = False,
+    videos: Annotated[
+        bool | None, Option(help="Draw each camera's video as well as its boxes. By default, only for csrd scenes.")
+    ] = None,
     duration: Annotated[float | None, Option(metavar="S", help="Seconds, in place of the preset's own.")] = None,
     people: Annotated[int | None, Option(metavar="N", help="People, in place of the preset's own.")] = None,
     cameras: Annotated[int | None, Option(metavar="N", help="Cameras in the hall.")] = None,
@@ -38,7 +42,7 @@ def simulate(
     scene = simulation.simulate(
         preset, seed, duration_s=duration, people=people, cameras=cameras, joints=joints, knock=knock
     )
-    save_scene(scene, out, videos=videos, progress=True)
+    save_scene(scene, out, videos=scene.stage.labelled if videos is None else videos, progress=True)
     printing.say(f"Written to {out}: {len(scene.rig.cameras)} cameras and {len(set(scene.truth.id.tolist()))} people.")
 
 

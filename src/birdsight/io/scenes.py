@@ -53,6 +53,7 @@ def write_scene(
     sightings: Sightings,
     area_m: Iterable[float],
     videos: Mapping[str, Iterable[tuple[float, Array]]] | None = None,
+    labelled: bool = False,
 ) -> None:
     """`videos` gives each camera's times and RGB pictures. An earlier scene of birdsight's is replaced."""
     folder, videos = Path(folder), videos or {}
@@ -69,8 +70,8 @@ def write_scene(
         write_table(people | {"x_m": places[:, 0], "y_m": places[:, 1]}, staging / "truth.csv")
         headings, known = people | {"heading_deg": truth.heading_deg.round(2)}, ~np.isnan(truth.heading_deg)
         write_table({name: column[known] for name, column in headings.items()}, staging / "headings.csv")
-        unlabelled = replace(sightings, person_id=None, boxes=sightings.boxes.round(2), score=sightings.score.round(4))
-        write_sightings(unlabelled, staging / "detections.csv")
+        rounded = replace(sightings, boxes=sightings.boxes.round(2), score=sightings.score.round(4))
+        write_sightings(rounded if labelled else replace(rounded, person_id=None), staging / "detections.csv")
         if any(camera.moves for camera in rig.cameras):
             write_camera_paths(rig, np.unique(truth.time_s), staging / "cameras.csv")
         for name, frames in videos.items():

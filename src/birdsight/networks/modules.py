@@ -30,8 +30,8 @@ class FromBytes(torch.nn.Module):
         self.mean = torch.nn.Buffer(torch.tensor(checkpoint.pixel_mean).view(1, 3, 1, 1))
         self.gain = torch.nn.Buffer(1 / torch.tensor(checkpoint.pixel_spread).view(1, 3, 1, 1))
 
-    def outputs(self, pictures: torch.Tensor) -> Any:
-        return self.model(pixel_values=(pictures.permute(0, 3, 1, 2).float() - self.mean) * self.gain)
+    def outputs(self, pictures: torch.Tensor, **options: Any) -> Any:
+        return self.model(pixel_values=(pictures.permute(0, 3, 1, 2).float() - self.mean) * self.gain, **options)
 
 
 class Detection(FromBytes):
@@ -48,7 +48,17 @@ class Embedding(FromBytes):
         return (features.mean(dim=(2, 3)) if features.ndim == 4 else features[:, 0],)
 
 
+class Pose(FromBytes):
+    def forward(self, pictures: torch.Tensor) -> tuple[torch.Tensor]:
+        """(B, joints, H, W) heat maps. Of a mixture of experts, the first is COCO's."""
+        expert = torch.zeros_like(pictures[:, 0, 0, 0], dtype=torch.int64)
+        return (self.outputs(pictures, dataset_index=expert).heatmaps,)
+
+
 def load_module(checkpoint: Checkpoint, task: str) -> torch.nn.Module:
+    if task == "pose":
+        kind = getattr(transformers, checkpoint.config["architectures"][0], transformers.AutoModel)
+        return Pose(_pretrained(kind, checkpoint, {}), checkpoint).eval()
     if task == "embedding":
         # The pooler is not used, and classifiers' checkpoints lack it.
         return Embedding(_pretrained(transformers.AutoModel, checkpoint, {}, unused="pooler"), checkpoint).eval()

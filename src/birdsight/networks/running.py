@@ -18,7 +18,7 @@ from birdsight.networks.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
-Task: TypeAlias = Literal["detection", "embedding"]
+Task: TypeAlias = Literal["detection", "embedding", "pose"]
 CONVERSION = 2  # raise this when a change here makes converted models stale
 MOST_WORKERS = 8  # each holds its own pictures and activations
 
@@ -35,7 +35,7 @@ def load_network(checkpoint: Checkpoint, task: Task, device: str) -> Network:
     device = _best_device() if device == "auto" else device
     if device == "cpu":
         return OpenVinoNetwork(checkpoint, task)
-    return TorchNetwork(checkpoint, task, device.removeprefix("torch-"))
+    return TorchNetwork(checkpoint, task, device)
 
 
 class OpenVinoNetwork:
@@ -92,15 +92,9 @@ class TorchNetwork:
     workers = 3  # so that pictures are prepared and described while the device works
 
     def __init__(self, checkpoint: Checkpoint, task: Task, device: str) -> None:
-        import torch
-
         from birdsight.networks.modules import load_module
 
-        try:
-            self._device = torch.zeros(1, device=device).device
-        except (RuntimeError, AssertionError, ImportError) as error:
-            cause = str(error).strip().splitlines()[0][:120]
-            raise InputError(f"The device {device} cannot be used: {cause}\nGive cpu, cuda, cuda:N or mps.") from error
+        self._device = torch_device(device)
         self._module = load_module(checkpoint, task).to(self._device)
         self._lock = threading.Lock()
 
@@ -109,6 +103,18 @@ class TorchNetwork:
 
         with self._lock, torch.inference_mode():
             return [output.cpu().numpy() for output in self._module(torch.tensor(pictures, device=self._device))]
+
+
+def torch_device(device: str) -> str:
+    """PyTorch's name for the user's choice, once it is known to work."""
+    import torch
+
+    device = _best_device() if device == "auto" else device.removeprefix("torch-")
+    try:
+        return str(torch.zeros(1, device=device).device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).strip().splitlines()[0][:120]
+        raise InputError(f"The device {device} cannot be used: {cause}\nGive cpu, cuda, cuda:N or mps.") from error
 
 
 def _best_device() -> str:

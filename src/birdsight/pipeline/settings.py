@@ -9,6 +9,7 @@ import numpy as np
 
 from birdsight.core import Array, InputError
 from birdsight.defaults import DEFAULT_DETECTOR
+from birdsight.io.files import PathLike
 
 if TYPE_CHECKING:
     from birdsight.registration import KnownLength
@@ -32,6 +33,9 @@ class Reading:
     appearance: str | None = None
     device: str = "auto"
     size: tuple[int, int] | None = None
+    pose: str | None = None
+    method: str = "default"
+    model: PathLike | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("--rate", self.rate), ("--fps", self.fps)):

@@ -36,7 +36,7 @@ def save_scene(scene: simulation.Scene, folder: io.PathLike, *, videos: bool = F
                 yield frame
 
         footage = {name: frames(name) for name in scene.rig.names if videos}
-        io.write_scene(folder, scene.rig, scene.truth, scene.sightings, scene.area_m, footage)
+        io.write_scene(folder, scene.rig, scene.truth, scene.sightings, scene.area_m, footage, scene.stage.labelled)
 
 
 def score_run(

@@ -16,7 +16,9 @@ from birdsight.perception.detector import Detector
 from birdsight.perception.embedding import Embedder
 from birdsight.perception.input_size import choose_input_size
 from birdsight.perception.observer import Describe, observe
+from birdsight.perception.pose import PoseModel
 from birdsight.perception.stacking import InputSize
+from birdsight.pipeline.methods import paper_method
 from birdsight.pipeline.progress import progress_bar
 from birdsight.pipeline.settings import Reading
 from birdsight.viewer.floor import Stills
@@ -85,13 +87,17 @@ def _sized(detector: Detector, sampling: Sampling, footage: Footage) -> InputSiz
 
 
 def _describer(reading: Reading) -> Describe:
-    if reading.appearance is None:
-        return appearance.describe
-    embed = Embedder(reading.appearance, reading.device)
+    embed = Embedder(reading.appearance, reading.device) if reading.appearance else None
+    pose = PoseModel(reading.pose, reading.device) if reading.pose else None
+    paper = paper_method(reading, filmed=True)
 
-    def describe(picture: Array, boxes: Array) -> tuple[Array, Array]:
-        colours, pose_features = appearance.describe(picture, boxes)
-        return np.hstack([colours, embed(picture, boxes)]), pose_features
+    def describe(picture: Array, boxes: Array) -> tuple[Array, ...]:
+        looks, pose_features = appearance.describe(picture, boxes)
+        if embed:
+            looks = np.hstack([looks, embed(picture, boxes)])
+        if paper:
+            looks = paper.describe(picture, boxes)
+        return (looks, pose_features, pose(picture, boxes)) if pose else (looks, pose_features)
 
     return describe
 

@@ -1,6 +1,6 @@
 """The paper's method on every instant of a recording, each alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +11,13 @@ from birdsight.core.rig import ASSUMED_STATURE_M, Scale
 from birdsight.registration.paper.instant import overview
 from birdsight.registration.paper.merging import Thresholds
 from birdsight.registration.paper.propagation import Poses
-from birdsight.registration.paper.upright import AHEAD_DEG, GAIN, distinct_skeletons, has_enough, upright_joints
+from birdsight.registration.paper.upright import GAIN, distinct_skeletons, has_enough, upright_joints
+from birdsight.registration.paths import AHEAD_DEG, instants, with_path
 
 Locate = Callable[[Array], tuple[Array, Array]]  # LocoNet: upright joints → directions and places
 People = tuple[float, Array, Array]  # an instant's time, and its people's directions and places
 
 ASSUMED_FIELD_DEG = 65.0  # of the paper's cameras
-SAME_INSTANT_S = 0.1  # a walker moves by 0.13 m, less than LocoNet errs by
 HIPS, HIP_HEIGHT_M = slice(11, 13), 0.526 * ASSUMED_STATURE_M
 NEVER_JOINED = Verdict(
     "not placed",
@@ -29,7 +29,7 @@ NEVER_JOINED = Verdict(
 def place_instants(
     sightings: Sightings, given: Rig | None, locate: Locate, thresholds: Thresholds
 ) -> tuple[Rig, list[People]]:
-    """The first camera is the root and stands still. Each of the others has a move at each of the root's frames."""
+    """The first camera is the root, and stays at the origin. Every camera has a move at each of the root's frames."""
     cameras = own_cameras(sightings, given)
     sightings, joints = upright_sightings(sightings, cameras)
     direction, place_m = locate(joints)
@@ -45,9 +45,8 @@ def place_instants(
         for index, pose in enumerate(standing):
             root_from = seen.registration.root_from.get(index)
             moves[index].append(Move(time_s, root_from and moved_pose(pose, *map(complex, root_from))))
-    root = replace(cameras[0], world_from_camera=standing[0], verdict=Verdict("placed"))
-    rig = Rig((root, *map(_moving, cameras[1:], moves[1:])), scale=Scale("assumed stature", ASSUMED_STATURE_M))
-    return rig, people
+    placed = tuple(with_path(*each, Verdict("placed"), NEVER_JOINED) for each in zip(cameras, moves, strict=True))
+    return Rig(placed, scale=Scale("assumed stature", ASSUMED_STATURE_M)), people
 
 
 def own_cameras(sightings: Sightings, given: Rig | None) -> list[Camera]:
@@ -75,28 +74,8 @@ def upright_sightings(sightings: Sightings, cameras: Sequence[Camera]) -> tuple[
     return sightings.keep_boxes(has_enough(joints)), joints[has_enough(joints)]
 
 
-def instants(sightings: Sightings, cameras: Sequence[Camera]) -> Iterator[tuple[float, Array]]:
-    """The time of each frame of the first camera, and the rows of every camera's nearest frame."""
-    frames = [np.flatnonzero(sightings.frame_camera == index) for index in range(len(cameras))]
-    times_s = [camera.reference_time(sightings.frame_time_s[own]) for camera, own in zip(cameras, frames, strict=True)]
-    starts, bounds = sightings.frame_starts, []
-    for own, own_s in zip(frames, times_s, strict=True):
-        if len(own):
-            nearest = np.searchsorted((own_s[1:] + own_s[:-1]) / 2, times_s[0])
-            in_time = np.abs(own_s[nearest] - times_s[0]) <= SAME_INSTANT_S
-            bounds.append(np.column_stack([starts[own[nearest]], starts[own[nearest] + in_time]]))
-    for index, time_s in enumerate(times_s[0].tolist()):
-        yield time_s, np.concatenate([np.arange(*own[index]) for own in bounds])
-
-
 def _on_own_floor(camera: Camera, above_hips_m: Array) -> Array:
     """The method works from above. A height that is not given is only for drawing, and comes from people's hips."""
     above_hips_m = above_hips_m[np.isfinite(above_hips_m)]
     mount = camera.mount or Mount(HIP_HEIGHT_M + (float(np.median(above_hips_m)) if len(above_hips_m) else 0.0), 0, 0)
     return pose_from_angles((0, 0, mount.height_m), AHEAD_DEG, mount.pitch_deg, mount.roll_deg)
-
-
-def _moving(camera: Camera, moves: list[Move]) -> Camera:
-    poses = [move.world_from_camera for move in moves if move.world_from_camera is not None]
-    verdict = Verdict("placed") if poses else NEVER_JOINED
-    return replace(camera, world_from_camera=poses[0] if poses else None, moves=tuple(moves), verdict=verdict)

@@ -1,9 +1,12 @@
 """Joints as the paper's cameras would see them: upright, and through no lens."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from birdsight.core import Array, Lens, Mount, Sightings
 from birdsight.core.poses import pose_from_angles
+from birdsight.registration.paths import AHEAD_DEG
 
 GAIN = 10.0  # LocoNet's inputs are multiplied by this after the inverse camera matrix
 SEEN_SCORE = 0.4  # pose models guess hidden joints, and score them lower than this
@@ -11,7 +14,6 @@ LEAST_JOINTS = 10  # somebody cut off at the knees and seen from behind has as m
 LIKELY_SCORE = 0.5  # of a box
 SAME_SKELETON = 0.04  # two skeletons this close on average, in box heights, are one person found twice
 WIDEST_RAD = np.radians(80)  # from ahead: rays any wider hardly meet an upright picture
-AHEAD_DEG = 90.0  # a camera's own floor has x to its right and y ahead
 
 
 def upright_joints(joints: Array, lens: Lens, mount: Mount | None = None) -> Array:
@@ -34,8 +36,7 @@ def distinct_skeletons(sightings: Sightings) -> Array:
     seen = sightings.joints[..., 2] >= SEEN_SCORE
     places = np.nan_to_num(sightings.joints[..., :2]) @ (1, 1j)
     kept: Array = (sightings.score >= LIKELY_SCORE) & (seen.sum(axis=1) >= LEAST_JOINTS)
-    starts = sightings.frame_starts
-    for first, end in zip(starts[:-1], starts[1:], strict=True):
+    for first, end in pairwise(sightings.frame_starts):
         rows = first + np.flatnonzero(kept[first:end])
         rows = rows[np.argsort(-sightings.score[rows], kind="stable")]
         both = seen[rows, None] & seen[rows]

@@ -1,0 +1,138 @@
+"""The graph-registration paper's experiments, on birdsight's simulator. These are not figures of the paper's data.
+
+    python benchmarks/paper.py table2
+
+The first one draws the scenes and trains, which takes about ten minutes of one core.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from paper_setup import ABLATIONS, FULL, PREPARED, Setup
+
+from birdsight.learning.paper import judging
+from birdsight.learning.paper.judging import errors, trials
+from birdsight.learning.paper.model import SHIPPED, PaperModel, load_loconet
+from birdsight.registration.paper.merging import Thresholds
+
+ORDERS = ("breadth-first", "depth-first", "straight")
+SUMMARY = ("Placed", "Cameras", "Found", "People")
+
+
+def table(headings, rows):
+    for row in (headings, ["---"] * len(headings), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print()
+
+
+def percent(share):
+    return f"{100 * share:.0f} %"
+
+
+def mean(sizes):
+    return f"{sizes[:, 0].mean():.2f} m, {sizes[:, 1].mean():.1f}°" if len(sizes) else ""
+
+
+def summary(found):
+    return percent(found.placed), mean(found.cameras), percent(found.found), mean(found.people)
+
+
+def table2(setup):
+    """Breadth-first against depth-first and against every camera straight to the root."""
+    model, rows = setup.model(), {"Cameras": [], "People": []}
+    for name, instants in setup.tests.items():
+        tried = trials(model, instants)
+        for order in ORDERS:
+            found = errors(tried, model.thresholds, order)
+            for kind, sizes, share in (("Cameras", found.cameras, found.placed), ("People", found.people, found.found)):
+                bands = [(sizes[:, :1] < (0.5, 1, 1.5)).mean(axis=0), (sizes[:, 1:2] < (5, 10, 15)).mean(axis=0)]
+                within = [" / ".join(f"{100 * each:.0f}" for each in shares) for shares in bands]
+                rows[kind].append((name, order, percent(share), mean(sizes), *within))
+    for kind, share in (("Cameras", "Placed"), ("People", "Found")):
+        table((kind, "Order", share, "Mean error", "% < 0.5 / 1 / 1.5 m", "% < 5 / 10 / 15°"), rows[kind])
+
+
+def table3(setup):
+    """The ablations, each with thresholds swept for it."""
+    variants = [*((name, name, ORDERS[0]) for name in ABLATIONS), (ORDERS[1], FULL, ORDERS[1])]
+    for test in ("csrd-o", "csrd"):
+        rows = []
+        for label, name, order in (*variants, (PREPARED, PREPARED, ORDERS[0])):
+            model = setup.model(name)
+            found = errors(trials(model, setup.tests[test]), model.thresholds, order)
+            rows.append((label, model.thresholds.similarity, *summary(found)))
+        table((test, "Similarity", *SUMMARY), rows)
+
+
+def sweep(setup):
+    """Each threshold in turn on the validation scenes, with the other two as chosen."""
+    model = setup.model()
+    tried, chosen = trials(model, setup.validation), model.thresholds
+    print(f"Chosen: {chosen}\n")
+    rows = [("published", Thresholds())]
+    rows += [(f"similarity {each:g}", replace(chosen, similarity=each)) for each in judging.SIMILARITIES[4::2]]
+    rows += [(f"distance {each:g} m", replace(chosen, distance_m=each)) for each in judging.DISTANCES_M]
+    rows += [(f"angle {each:g}°", replace(chosen, angle_deg=each)) for each in judging.ANGLES_DEG]
+    found = [(label, errors(tried, thresholds)) for label, thresholds in rows]
+    cells = [(label, *summary(each), percent(each.doubled), f"{each.pairing:.2f}") for label, each in found]
+    table(("Threshold", *SUMMARY, "Doubled", "Pairs' F1"), cells)
+
+
+def paths(setup):
+    """Error by the number of links to the root. Depth-first supplies the long paths."""
+    model, rows = setup.model(), []
+    tried = trials(model, setup.tests["csrd-o"])
+    for order in ORDERS[:2]:
+        cameras = errors(tried, model.thresholds, order).cameras
+        for length in np.unique(cameras[:, 2]):
+            sizes = cameras[cameras[:, 2] == length]
+            middle = "{:.2f} m, {:.1f}°".format(*np.median(sizes[:, :2], axis=0))
+            rows.append((order, int(length), len(sizes), mean(sizes), middle))
+    table(("Order", "Links", "Cameras", "Mean error", "Median"), rows)
+
+
+def views(setup):
+    """Error with only the first few cameras."""
+    model, rows = setup.model(), []
+    for count in range(2, 6):
+        fewer = [example.of_first(count) for example in setup.tests["csrd-o"]]
+        rows.append((count, *summary(errors(trials(model, fewer), model.thresholds))))
+    table(("Views", *SUMMARY), rows)
+
+
+def causes(setup):
+    """What the errors on csrd-o come of, and what a user gets without training or without pictures."""
+    model, shipped, instants = setup.model(), PaperModel.load(), setup.tests["csrd-o"]
+    tried = trials(model, instants)
+    # Each person's features in columns of their own: strangers are then as unlike as can be, and the rest stay.
+    apart = [np.eye(t.example.present)[t.example.person, :, None] * t.features[:, None] for t in tried]
+    same_only = [replace(t, features=each.reshape(len(each), -1)) for t, each in zip(tried, apart, strict=True)]
+    general = trials(shipped, instants)
+    rows = [
+        ("trained", errors(tried, model.thresholds)),
+        ("trained, with no stranger ever paired", errors(same_only, model.thresholds)),
+        ("shipped", errors(general, shipped.thresholds)),
+        ("shipped, without pictures", errors([replace(t, features=None) for t in general], shipped.thresholds)),
+    ]
+    table(("Model", *SUMMARY), [(label, *summary(found)) for label, found in rows])
+
+
+def ship(setup):
+    """Writes the shipped model: the trained appearance layers, beside the general LocoNet that is there."""
+    model = replace(setup.model(), loconet=load_loconet())
+    model.thresholds = judging.swept(trials(model, setup.validation))
+    model.save(SHIPPED)
+
+
+if __name__ == "__main__":
+    experiments = {each.__name__: each for each in (table2, table3, sweep, paths, views, causes, ship)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    listing = "\n".join(f"{name}: {each.__doc__}" for name, each in experiments.items())
+    parser.add_argument("experiments", nargs="+", choices=experiments, help=listing)
+    parser.add_argument("--cache", type=Path, default=Path("out/paper"), help="delete it after changing the code")
+    arguments = parser.parse_args()
+    shared = Setup(arguments.cache)
+    for name in arguments.experiments:
+        experiments[name](shared)

@@ -1,0 +1,1 @@
+"""Losses and training. Its modules import PyTorch."""
