@@ -70,9 +70,10 @@ def test_a_rig_with_no_placed_camera_is_completed(scene):
 
 
 def test_a_known_length_fixes_the_scale(scene):
-    a, b = (scene.rig[name].world_from_camera[:3, 3] for name in ("c0", "c2"))
-    rig = birdsight.calibrate(scene.sightings, camera_distance=("c0", "c2", 1.2 * np.linalg.norm(a - b)))
-    assert rig["c1"].world_from_camera[2, 3] == pytest.approx(1.2 * scene.rig["c1"].world_from_camera[2, 3], rel=0.06)
+    rig = birdsight.calibrate(scene.sightings, camera_distance=("c0", "c2", 17.0))
+    a, b = (rig[name].world_from_camera[:3, 3] for name in ("c0", "c2"))
+    assert np.linalg.norm(a - b) == pytest.approx(17, abs=0.02)
+    assert rig.scale.source == "camera distance"
 
 
 def test_a_stretch_and_an_area_limit_the_tracks(scene):
