@@ -21,7 +21,7 @@ from birdsight.mapper import Mapper
 from birdsight.recording import track_recording
 from birdsight.simulation import simulate
 
-REPEATS = 1
+REPEATS = 3
 
 
 def seconds(job, *arguments, **options):

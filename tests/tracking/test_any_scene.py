@@ -88,3 +88,9 @@ def test_the_sparse_assignment_is_as_good_as_scipys():
         assert len(set(market.choice[rows])) == len(rows)
         best = gains.clip(0)[linear_sum_assignment(gains.clip(0), maximize=True)].sum()
         assert gains[rows, market.choice[rows]].sum() == pytest.approx(best)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_people_in_plain_view_keep_one_id_each(seed):
+    scene = simulate("demo", seed, detector="modest")
+    assert len(set(track_recording(scene.sightings, scene.rig).id)) == len(set(scene.truth.id))

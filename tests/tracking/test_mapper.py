@@ -63,3 +63,10 @@ def test_without_a_rig_it_places_the_cameras_as_it_goes():
     assert len(mapper.rig.placed) == 4
     scores = score_tracks(tracks, scene.truth, span_s=(30, 40), fit=(mapper.rig, scene.rig), area_m=scene.area_m)
     assert scores["MOTA"] > 90
+
+
+def test_descriptors_of_another_model_are_refused():
+    mapper = birdsight.Mapper(RIG)
+    mapper.update(SIGHTINGS.between(end_s=10))
+    with pytest.raises(InputError, match="appearance comes from another model"):
+        mapper.update(dressed(SIGHTINGS, np.ones((3, 5))).between(10))

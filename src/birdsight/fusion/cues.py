@@ -3,7 +3,7 @@
 import numpy as np
 
 from birdsight.association.people import LOOK_SIZE
-from birdsight.core import Array, Sightings
+from birdsight.core import Array, InputError, Sightings
 from birdsight.fusion.facing import FacingModel, face_by_joints
 from birdsight.fusion.fuser import Fused
 from birdsight.fusion.looks import LookModel
@@ -23,6 +23,7 @@ class Cues:
     def __init__(self) -> None:
         self.looks: LookModel | None = None
         self.facing: FacingModel | None = None
+        self._sizes: dict[str, int] = {}
         self._look_lessons: list[tuple[Array, ...]] = []
         self._facing_lessons: list[tuple[Array, ...]] = []
 
@@ -32,7 +33,7 @@ class Cues:
 
     def add_looks(self, fused: Fused, shots: Shots) -> None:
         if self.looks and shots.sightings.appearance is not None:
-            appearance, weight = _known(shots.sightings.appearance[shots.rows], fused)
+            appearance, weight = self._known("appearance", fused, shots)
             self.looks.describe(fused.fixes, appearance, shots.camera, fused.fix, weight)
 
     def add_facing(self, fused: Fused, shots: Shots) -> None:
@@ -43,7 +44,7 @@ class Cues:
             joints[~np.isfinite(joints).all(axis=2)] = 0.0
             face_by_joints(fused.fixes, shots.views, joints, shots.frame, fused.fix)
         if self.facing and shots.sightings.pose_features is not None:
-            features, weight = _known(shots.sightings.pose_features[shots.rows], fused)
+            features, weight = self._known("pose_features", fused, shots)
             self.facing.describe(fused.fixes, features, _bearings(fused, shots), fused.fix, weight)
 
     def note(self, fused: Fused, shots: Shots, person: Array, velocity: Array) -> None:
@@ -52,11 +53,11 @@ class Cues:
             return
         person, velocity = np.append(person, -1)[fused.fix], velocity[fused.fix]
         if shots.sightings.appearance is not None:
-            appearance, weight = _known(shots.sightings.appearance[shots.rows], fused)
+            appearance, weight = self._known("appearance", fused, shots)
             use = (weight > 0) & (person >= 0)
             self._look_lessons.append((appearance[use], shots.camera[use], person[use], weight[use]))
         if shots.sightings.pose_features is not None:
-            features, weight = _known(shots.sightings.pose_features[shots.rows], fused)
+            features, weight = self._known("pose_features", fused, shots)
             use = (weight > 0) & (person >= 0) & (np.abs(velocity) > WALKING_M_S)
             direction = velocity[use] / np.abs(velocity[use]) / _bearings(fused, shots)[use]
             self._facing_lessons.append((features[use], direction, weight[use]))
@@ -71,18 +72,20 @@ class Cues:
             return self.looks.learn(*lesson)
         return np.eye(LOOK_SIZE)
 
+    def _known(self, column: str, fused: Fused, shots: Shots) -> tuple[Array, Array]:
+        """The boxes' descriptors without blanks, and their weights. A box that is partly somebody else says little."""
+        descriptors = getattr(shots.sightings, column)[shots.rows]
+        if self._sizes.setdefault(column, descriptors.shape[1]) != descriptors.shape[1]:
+            raise InputError(f"These sightings cannot follow the last: their {column} comes from another model.")
+        known = np.isfinite(descriptors).all(axis=1)
+        descriptors[~known] = 0
+        return descriptors, known * fused.shown**3
+
 
 def _gathered(lessons: list[tuple[Array, ...]]) -> list[Array]:
     columns = [np.concatenate(column) for column in zip(*lessons, strict=True)]
     lessons.clear()
     return columns
-
-
-def _known(descriptors: Array, fused: Fused) -> tuple[Array, Array]:
-    """The boxes' descriptors without blanks, and their weights. A box that is partly somebody else says little."""
-    known = np.isfinite(descriptors).all(axis=1)
-    descriptors[~known] = 0
-    return descriptors, known * fused.shown**3
 
 
 def _bearings(fused: Fused, shots: Shots) -> Array:

@@ -27,9 +27,8 @@ class Embedder:
         if not len(boxes):
             return np.zeros((0, KEPT_NUMBERS), np.float32)
         corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int)
-        features = self._network(np.stack([resized(picture[y1:y2, x1:x2], self._size) for x1, y1, x2, y2 in corners]))[
-            0
-        ]
+        crops = np.stack([resized(picture[y1:y2, x1:x2], self._size) for x1, y1, x2, y2 in corners])
+        features = self._network(crops)[0]
         directions = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-9)
         compact: Array = (directions @ _projection(features.shape[1])).astype(np.float32)
         return compact

@@ -9,6 +9,7 @@ from birdsight.tracking.habits import agility_chance
 from birdsight.tracking.motion import AGILITIES_M2_S3, MODES, STATURE, VX, VY, X, Y, density, predict
 
 TURN_LAG_S3 = 0.03
+HOPELESS_DENSITY = 1e-6
 GLITCH_M, GLITCH_M_S = 0.3, 0.5  # how far apart two sides of one path may lie: at once, and for each second
 LOOK_BIAS = 0.2  # the share of a sighting's scatter that no number of them averages out
 LOOK_TRUST = 0.5  # the numbers of a look are neither Gaussian nor independent
@@ -71,7 +72,10 @@ def roughly(early: Record, late: Record) -> float:
 def weigh_modes(early: Record, late: Record, habits: Record, work: Record) -> float:
     """The density with which two sides of a path agree. Leaves each agility's weight in `work`."""
     total, span = 0.0, late.time_s - early.time_s
-    for mode in range(MODES):
+    for mode in range(MODES - 1, -1, -1):
+        work.modes[0, mode] = 0.0
+        if 0 < total < HOPELESS_DENSITY:
+            continue  # what the most agile cannot reach, the others cannot either
         predict(early.state, span, AGILITIES_M2_S3[mode], work.ahead)
         for axis in range(2):  # both sides lag behind a turn
             work.ahead.covariance[axis, axis] += TURN_LAG_S3 * AGILITIES_M2_S3[mode]

@@ -63,15 +63,8 @@ def identify(paths: Paths, keep: Array, habits: Array) -> Array:
     comes["log_door"], gones["log_door"] = paths.doors[0, first], paths.doors[1, last]
     ends_s = np.empty(len(first))
     ends_s[number[last]] = gones["time_s"]
-    gone = _rejoin(
-        comes,
-        gones,
-        comes["time_s"][number[last]],
-        ends_s,
-        habits,
-        np.zeros(1, WORK),
-        Market.of(len(comes), len(gones)),
-    )
+    starts_s, market = comes["time_s"][number[last]], Market.of(len(comes), len(gones))
+    gone = _rejoin(comes, gones, starts_s, ends_s, habits, np.zeros(1, WORK), market)
     root = np.where(gone < 0, np.arange(len(first)), number[last][gone])
     while not np.array_equal(root, further := root[root]):
         root = further
@@ -82,7 +75,10 @@ def identify(paths: Paths, keep: Array, habits: Array) -> Array:
 def _rejoin(
     comes: Array, gones: Array, starts_s: Array, ends_s: Array, all_habits: Array, works: Array, market: Market
 ) -> Array:
-    """For each path that begins, the one that ended before it, or -1. Both are in order of time."""
+    """For each path that begins, the one that ended before it, or -1. Both are in order of time.
+
+    `starts_s` are when the paths of `gones` began, and `ends_s` when those of `comes` end.
+    """
     habits, pairs, offered, ended = all_habits[0], market.pairs, np.int64(0), 0
     for row in range(len(comes)):
         come, surest = comes[row], 0.0

@@ -25,6 +25,8 @@ LONGEST_GAP_S = 4.0  # longer ones are left to `identities`
 DOUBTFUL_GAP_S = 1.1  # for a piece that would not count as a person by itself
 GLITCHES = 1e-3  # of the steps along a path
 FRESH_MISSES = 0.12  # the share of a run that is independent of the rest
+# Of a later tail's gain. Passing over a fix that could join both sides would leave the path broken there.
+LATER_SHARE = 0.5
 LOG_CROWD = math.log(CROWD_PER_M2)
 
 
@@ -170,9 +172,9 @@ def _pair(
                 break  # nothing is decided for this head at this instant
             gate(table, first, end, head.state, head.time_s)
             for column in range(first, end):
-                if table[ROOM, column] > 0:
+                if table[ROOM, column] > 0 or paths.neighbour[side, tails[column]] == heads[row]:  # as last time
                     tail = ahead[tails[column]]
                     joint = agree(head, tail, GLITCHES, habits, work) + _log_gap(paths, heads[row], tails[column])
                     gain = softplus(LOG_CROWD + head.log_odds + joint + tail.log_odds) - alone - table[COLUMNS, column]
-                    offered = offer(market.pairs, offered, row, column, gain)
+                    offered = offer(market.pairs, offered, row, column, gain * (LATER_SHARE if part else 1.0))
     assign(market, offered, len(heads), len(tails))

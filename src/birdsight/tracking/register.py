@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birdsight.association.compiled import kernel
+from birdsight.association.compiled import Record, inner, kernel
 from birdsight.core import Array
 from birdsight.tracking.agreement import alike
 from birdsight.tracking.beliefs import WORK
@@ -30,9 +30,40 @@ class Register:
         self._issued = _name(tracks, self.people, self._issued, time_s, habits, self._work)
 
 
+@inner
+def _recognise(tracks: Array, row: int, people: Array, absent: int, habits: Record, work: Record) -> int:
+    """The slot of the person whom a track has found again, or -1."""
+    track, belief, surest_stranger = tracks[row], tracks[row].belief, 0.0
+    for other in range(len(tracks)):
+        if other != row and tracks[other].shown:
+            twin = tracks[other].belief
+            likeness = alike(twin.look, twin.look_weight, belief.look, belief.look_weight, habits)
+            surest_stranger = max(surest_stranger, likeness)
+    gone_by_s = max(track.born_s, min(track.born_s + OVERLAP_S, belief.time_s - MISSED_S))
+    best, best_odds = -1, 0.0
+    for slot in range(len(people)):
+        if people[slot].id > 0 and people[slot].belief.time_s < gone_by_s:
+            odds = same_person(people[slot].belief, belief, absent, surest_stranger, habits, work)
+            if odds > best_odds:
+                best, best_odds = slot, odds
+    return best
+
+
+@inner
+def _vacancy(people: Array) -> int:
+    """An empty slot, or else that of whoever has been gone longest."""
+    oldest = 0
+    for slot in range(len(people)):
+        if people[slot].id == 0:
+            return slot
+        if people[slot].belief.time_s < people[oldest].belief.time_s:
+            oldest = slot
+    return oldest
+
+
 @kernel
-def _name(tracks: Array, people: Array, issued: int, time_s: float, all_habits: Array, works: Array) -> int:
-    habits, absent = all_habits[0], 1
+def _name(tracks: Array, people: Array, issued: int, time_s: float, habits: Array, works: Array) -> int:
+    absent = np.int64(1)
     for slot in range(len(people)):
         absent += people[slot].id > 0 and people[slot].belief.time_s < time_s - LONGEST_GAP_S
     for row in range(len(tracks)):
@@ -40,34 +71,20 @@ def _name(tracks: Array, people: Array, issued: int, time_s: float, all_habits: 
         if track.id > 0 and people[track.slot].id == track.id and track.fix >= 0:
             people[track.slot].belief = track.belief
     for row in range(len(tracks)):
-        track, belief = tracks[row], tracks[row].belief
+        track = tracks[row]
         young = track.id > 0 and time_s - track.born_s < YOUNG_S and not people[track.slot].known
         if not track.shown or track.fix < 0 or not (track.id == 0 or young):
             continue
-        best, best_odds, oldest, surest = -1, 0.0, 0, 0.0
-        for other in range(len(tracks)):
-            if other != row and tracks[other].shown:
-                twin = tracks[other].belief
-                surest = max(surest, alike(twin.look, twin.look_weight, belief.look, belief.look_weight, habits))
-        for slot in range(len(people)):
-            person = people[slot]
-            if people[oldest].id > 0 and (person.id == 0 or person.belief.time_s < people[oldest].belief.time_s):
-                oldest = slot
-            if person.id > 0 and person.belief.time_s < max(
-                track.born_s, min(track.born_s + OVERLAP_S, time_s - MISSED_S)
-            ):
-                odds = same_person(person.belief, belief, absent, surest, habits, works[0])
-                if odds > best_odds:
-                    best, best_odds = slot, odds
-        if best >= 0:
+        slot = _recognise(tracks, row, people, absent, habits[0], works[0])
+        if slot >= 0:
             for other in range(len(tracks)):
-                if tracks[other].id == people[best].id:  # it has been waiting in the wrong place
+                if tracks[other].id == people[slot].id:  # it has been waiting in the wrong place
                     tracks[other].id, tracks[other].shown, tracks[other].belief.log_odds = 0, 0, -30.0
             if track.id > 0:
                 people[track.slot].id = 0
-            track.id, track.slot, people[best].known = people[best].id, best, 1
+            track.id, track.slot, people[slot].known = people[slot].id, slot, 1
         elif track.id == 0:
-            issued += 1
-            track.id, track.slot, people[oldest].id, people[oldest].known = issued, oldest, issued, 0
-        people[track.slot].belief = belief
+            issued, slot = issued + 1, _vacancy(people)
+            track.id, track.slot, people[slot].id, people[slot].known = issued, slot, issued, 0
+        people[track.slot].belief = track.belief
     return issued
