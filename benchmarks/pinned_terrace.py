@@ -1,6 +1,7 @@
 """terrace pinned by six floor points: its MODA against the fitted one, and its crossings and dwell against the truth's.
 
-python benchmarks/pinned_terrace.py RUN    # the folder of: birdsight run ../shared/data/terrace/videos --out RUN
+birdsight run ../shared/data/terrace/videos --out RUN
+python benchmarks/pinned_terrace.py RUN [CAMERAS]    # each point is given in one camera, or in up to so many
 """
 
 import json
@@ -17,7 +18,7 @@ from birdsight.evaluation.alignment import fitted
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 SCENE = SHARED / "data" / "terrace"
-DRAWS = 10
+DRAWS = 40
 
 
 def moda(run, *options):
@@ -25,15 +26,18 @@ def moda(run, *options):
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["MODA"]
 
 
-def six_points(scene, rng):
-    """Random spots of the floor, each clicked to the nearest pixel in a random camera that sees it."""
-    rows = ["camera,u_px,v_px,x_m,y_m"]
-    while len(rows) <= 6:
-        camera, (x, y) = rng.choice(scene.rig.cameras), rng.uniform(scene.area_m[:2], scene.area_m[2:])
-        u, v = pixel = camera.project(np.array([x, y, 0])).round()
-        if (pixel > 0).all() and (pixel < camera.image_size).all():
-            rows.append(f"{camera.name},{u},{v},{x},{y}")
-    return "\n".join(rows)
+def six_points(scene, rng, clicks):
+    """Random spots of the floor, each clicked to the nearest pixel in up to so many of the cameras that see it."""
+    spots = []
+    while len(spots) < 6:
+        x, y = rng.uniform(scene.area_m[:2], scene.area_m[2:])
+        rows = []
+        for camera in rng.permutation(scene.rig.cameras):
+            u, v = pixel = camera.project(np.array([x, y, 0])).round()
+            if (pixel > 0).all() and (pixel < camera.image_size).all():
+                rows.append(f"{camera.name},{u},{v},{x},{y}")
+        spots += ["\n".join(rows[:clicks])] if rows else []
+    return "\n".join(["camera,u_px,v_px,x_m,y_m", *spots])
 
 
 def shapes(area_m):
@@ -50,17 +54,18 @@ def figures(tracks, drawn):
     return np.r_[stats.zones["total_dwell_s"], stats.lines["crossings"]]
 
 
-def main(run):
+def main(run, clicks=1):
     scene, scores, found = birdsight.io.read_scene(SCENE), [], []
     drawn = shapes(scene.area_m)
     for seed in range(DRAWS):
         with tempfile.TemporaryDirectory() as name:
-            (points := Path(name, "pins.csv")).write_text(six_points(scene, np.random.default_rng(seed)))
+            (points := Path(name, "pins.csv")).write_text(six_points(scene, np.random.default_rng(seed), clicks))
             pinning = birdsight.pin(run, points, out=name)
             scores.append((moda(Path(name)), pinning.error_m))
             found.append(figures(name, drawn))
     pinned, errors_m = np.transpose(scores)
-    print(f"MODA with --fit {moda(run, '--fit', run / 'rig.json'):.2f}")
+    fitted_moda = moda(run, "--fit", run / "rig.json")
+    print(f"MODA with --fit {fitted_moda:.2f}; {(pinned >= fitted_moda - 1).sum()} pinned runs are within 1 of it")
     print(
         f"MODA pinned, {DRAWS} sets of points: median {np.median(pinned):.2f}, {pinned.min():.2f} to {pinned.max():.2f}"
     )
@@ -82,4 +87,4 @@ def main(run):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from birdsight.core import Array, Camera, InputError, Move, Rig, Tracks
-from birdsight.core.poses import ahead, fit_similarity, moved_pose
+from birdsight.core import Array, Camera, InputError, Rig, Tracks
+from birdsight.core.poses import ahead, fit_similarity
 
 SAME_PLACES_M = 0.5  # two runs of the same cameras agree better than this, and the same run far better
 
@@ -31,14 +31,10 @@ class Similarity:
         return replace(rig, cameras=tuple(self._camera(camera) for camera in rig.cameras))
 
     def _camera(self, camera: Camera) -> Camera:
-        def moved(pose: Array | None) -> Array | None:
-            return None if pose is None else moved_pose(pose, self.turn, self.shift_m)
-
         verdict = camera.verdict
         if verdict and verdict.position_m is not None:
             verdict = replace(verdict, position_m=verdict.position_m * abs(self.turn))
-        moves = tuple(Move(move.time_s, moved(move.world_from_camera)) for move in camera.moves)
-        return replace(camera, world_from_camera=moved(camera.world_from_camera), moves=moves, verdict=verdict)
+        return replace(camera.moved(self.turn, self.shift_m), verdict=verdict)
 
 
 def landmarks(rig: Rig) -> dict[str, list[list[float]]]:

@@ -15,13 +15,14 @@ FINEST_STEP_S, MOST_STAYS, FEW_STAYS, COARSER = 0.2, 3000, 20, 4
 
 def describe_camera(camera: Camera, bounds_m: Array) -> dict[str, Any]:
     verdict = camera.verdict or Verdict("given" if camera.placed else "not placed")
-    camera = replace(camera, moves=_thinned(camera.moves))
+    travels, camera = camera.travels, replace(camera, moves=_thinned(camera.moves))
     return {
         "name": camera.name,
         "image_size": [int(side) for side in camera.image_size],
         "lens": _lens(camera),
         "time_offset_s": camera.time_offset_s,
         "verdict": asdict(verdict),
+        "travels": travels,
         "moves": [{"time_s": move.time_s, "placed": move.world_from_camera is not None} for move in camera.moves],
         "stays": [_stay(camera, *stay, bounds_m) for stay in camera.stays()],
     }

@@ -1,7 +1,6 @@
 // Each camera's verdict, as a card.
 
 const LONG_LIST = 8;
-const MOST_MOVES_LISTED = 4; // a camera with more is one that moves, not one that was knocked
 
 // Where the camera stands at that time, or where it last stood if it is lost.
 function poseAt({ stays }, time_s) {
@@ -9,7 +8,7 @@ function poseAt({ stays }, time_s) {
   return { stay, lost: time_s < (stay.start_s ?? -Infinity) || time_s >= (stay.end_s ?? Infinity) };
 }
 
-const wasKnocked = ({ moves }) => moves.length > 0 && moves.length <= MOST_MOVES_LISTED;
+const wasKnocked = ({ moves, travels }) => moves.length > 0 && !travels;
 const toneOf = (camera) => (camera.verdict.status === "not placed" ? "bad" : wasKnocked(camera) ? "warn" : "good");
 
 function poseText({ place_m: [x, y, z], heading_deg, pitch_deg }) {
