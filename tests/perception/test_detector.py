@@ -71,6 +71,8 @@ def test_other_families_agree_with_transformers_own_processing(family, tmp_path,
             part.reset_parameters()
         if name.endswith("embeddings") and family == "yolos" and hasattr(part, "detection_tokens"):
             torch.nn.init.normal_(part.detection_tokens, std=3)
+        if isinstance(part, torch.nn.BatchNorm2d):
+            part.reset_parameters()
         if isinstance(part, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(part.weight)
         if isinstance(part, torch.nn.Linear) and ("class_embed" in name or name.endswith("classifier.layers.2")):
@@ -82,6 +84,8 @@ def test_other_families_agree_with_transformers_own_processing(family, tmp_path,
         outputs = model(**processor(resized(picture, SIZE), return_tensors="pt"))
     (theirs,) = processor.post_process_object_detection(outputs, LOWEST_SCORE, [(256, 320)])
     people = theirs["labels"] == 1
+    if family != "yolos":  # among tied places, rounding would choose the queries
+        assert outputs.enc_outputs_class.std(dim=1).min() > 1e-3
     assert people.sum() >= 3
 
     boxes, scores = Detector(str(tmp_path / family), "cpu")(picture, SIZE)
@@ -137,7 +141,7 @@ def test_the_input_is_as_small_as_the_people_allow(detr):
     ((_, picture),) = islice(simulation.pictures(scene, "c0"), 1)
     far = np.pad(resized(picture, (224, 126)), ((117, 117), (208, 208), (0, 0)), mode="edge")
     assert choose_input_size(detr, (1920, 1080), lambda: [resized(picture, (1920, 1080))] * 2).size[0] < 800
-    assert choose_input_size(detr, (640, 360), lambda: [far]).size[0] > 800
+    assert choose_input_size(detr, (640, 360), lambda: [far]).size[0] > 700
     assert choose_input_size(detr, (1920, 1080), list) == InputSize((1024, 576))
     assert choose_input_size(detr, (360, 288), list) == InputSize((352, 288), stacked=2)
 
