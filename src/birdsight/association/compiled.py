@@ -4,10 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
+import numpy as np
 from numba import njit
 
 Record: TypeAlias = Any  # one row of a structured array
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A whole number that is not a literal, since a function is compiled again for each literal that it is called with.
+variable = cast(Callable[[int], int], np.int64)
 
 
 def kernel(function: Function) -> Function:

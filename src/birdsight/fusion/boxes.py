@@ -2,10 +2,8 @@
 
 import math
 
-import numpy as np
-
 from birdsight.association.body import is_cut
-from birdsight.association.compiled import Record, inner, kernel, softplus
+from birdsight.association.compiled import Record, inner, kernel, softplus, variable
 from birdsight.association.lifting import Lifted
 from birdsight.association.people import CROWD_PER_M2, STATURE_SPREAD
 from birdsight.core import Array
@@ -86,7 +84,7 @@ def appraise(lore: Lore, instant: Instant, scores: Array, lifted: Lifted, newcom
             stranger(trial.total, box.seed_spread_m, stature - box.seed[2], STATURE_SPREAD * stature, 1.0)
             log_area = solve(trial.total, work.before)
             anywhere = fit_box(view, manner, box, pixels, work.outline, work) + log_area
-            odds = log_odds(table, box.features, box.prior, np.int64(FEATURES))
+            odds = log_odds(table, box.features, box.prior, variable(FEATURES))
             log_ratio = min(odds, SUREST_BOX) - math.log(CROWD_PER_M2)
             box.log_worth, box.alone = log_ratio - anywhere, softplus(log_ratio + math.log(newcomers) - 1)
             join(trial, work.factor, log_ratio - log_area, work)

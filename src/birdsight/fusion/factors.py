@@ -2,14 +2,12 @@
 
 import math
 
-import numpy as np
-
 from birdsight.association.body import BY_STATURE, BY_X, BY_Y, PIXEL, edge_error, is_cut
-from birdsight.association.compiled import Record, inner
+from birdsight.association.compiled import Record, inner, variable
 from birdsight.association.lifting import invert_symmetric
 from birdsight.core import Array
 
-LEFT, TOP, RIGHT, BOTTOM = np.arange(4)  # not literals, for each of which a function would be compiled again
+LEFT, TOP, RIGHT, BOTTOM = map(variable, range(4))
 PARTLY_HIDDEN = 0.15
 WILD_SCALE = 4.0  # of a wild edge's error, in standard deviations
 HIDDEN_FEET_SCALE = 10.0  # a box may hold no more than a head and shoulders

@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from birdsight.association.assignment import Market, assign, offer
 from birdsight.association.body import BY_STATURE, BY_X, BY_Y, EDGE_NOISE, PIXEL
-from birdsight.association.compiled import Record, inner, softplus
+from birdsight.association.compiled import Record, inner, softplus, variable
 from birdsight.association.people import STATURE_SPREAD, WALKING_SPREAD_M_S
 from birdsight.core import Array
 from birdsight.fusion.factors import BOTTOM, LEFT, RIGHT, TOP, add, fit_box, join, settle, solve, stranger, times
@@ -44,7 +42,7 @@ def deal(lore: Lore, instant: Instant, turn: int, outlines: Array, work: Record,
             owner.views -= 1
             boxes[row].owner = -1
 
-    offered = np.int64(0)
+    offered = variable(0)
     for index in range(len(outlines)):
         outline = outlines[index]
         candidate = candidates[outline.candidate]

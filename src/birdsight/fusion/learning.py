@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birdsight.association.compiled import Record, chance, inner
+from birdsight.association.compiled import Record, chance, inner, variable
 from birdsight.association.people import STANDING_M_S
 from birdsight.core import Array
 from birdsight.fusion.boxes import PLACELESS
@@ -61,7 +61,7 @@ def learn(lore: Lore, instant: Instant, turn: int, outlines: Array, news: float,
             owner = instant.candidates[box.owner]
             real = chance(owner.log_odds)
             if owner.views < 2 and (box.nested or not owner.walked):  # being there every time proves nothing
-                real = chance(log_odds(lore.table, box.features, box.prior, np.int64(PLACELESS)) + owner.log_turnout)
+                real = chance(log_odds(lore.table, box.features, box.prior, variable(PLACELESS)) + owner.log_turnout)
             elif owner.views < 2 and owner.velocity[0] ** 2 + owner.velocity[1] ** 2 < STANDING_M_S**2:
                 continue  # somebody has stopped here, or their track has caught on a poster
         teach(lore.table, box.features, box.prior, real, news)

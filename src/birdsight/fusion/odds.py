@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from birdsight.association.compiled import Record, chance, inner
+from birdsight.association.compiled import Record, chance, inner, variable
 from birdsight.core import Array
 from birdsight.fusion.records import FEATURES
 from birdsight.fusion.viewpoints import MOVING
@@ -50,7 +50,7 @@ def log_odds(table: Array, features: Array, prior: float, count: int) -> float:
 @inner
 def teach(table: Array, features: Array, prior: float, outcome: float, weight: float) -> None:
     """One step of a Kalman filter on the weights, each with a variance of 1 at first."""
-    p, doubt = chance(log_odds(table, features, prior, np.int64(FEATURES))), 0.0
+    p, doubt = chance(log_odds(table, features, prior, variable(FEATURES))), 0.0
     for i in range(FEATURES):
         doubt += 1 / (1 + table[features[i], 1])
     curvature = weight * max(p * (1 - p), 0.04)

@@ -2,10 +2,8 @@
 
 import math
 
-import numpy as np
-
 from birdsight.association.body import PIXEL, body_edges
-from birdsight.association.compiled import Record, chance, inner
+from birdsight.association.compiled import Record, chance, inner, variable
 from birdsight.core import Array
 from birdsight.fusion.odds import BLIND_AREA, CAMERA_SHOWN, RANGE, SHARED, SHOWN, SIZE, log_odds, slot, stance_slot
 from birdsight.fusion.records import FEATURES, Instant, Lore
@@ -94,6 +92,6 @@ def _chance_found(
     for level in range(2):
         cell = BLIND_CELLS_M[level]
         features[4 + level] = stance_slot(table, BLIND_AREA + level, frame, x / cell, y / cell)
-    found = chance(log_odds(table, features, outline.prior, np.int64(FEATURES)))
+    found = chance(log_odds(table, features, outline.prior, variable(FEATURES)))
     found = min(max(found * min(10 * inside, 1.0), LEAST_FIND), SUREST_FIND)
     outline.log_found, outline.log_miss = math.log(found), math.log(1 - found)

@@ -65,7 +65,7 @@ def roughly(early: Record, late: Record) -> float:
     a, d = one.covariance[X, X] + other.covariance[X, X] + slack, one.covariance[Y, Y] + other.covariance[Y, Y] + slack
     b = one.covariance[X, Y] + other.covariance[X, Y]
     distance = (d * dx * dx - 2 * b * dx * dy + a * dy * dy) / (a * d - b * b)
-    return 1 / (2 * math.pi * math.sqrt(a * d - b * b) * (1 + distance / 6) ** 4)  # Student's t
+    return float(1 / (2 * math.pi * math.sqrt(a * d - b * b) * (1 + distance / 6) ** 4))  # Student's t
 
 
 @inner

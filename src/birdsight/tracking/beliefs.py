@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from birdsight.association.compiled import Record, inner
+from birdsight.association.compiled import Record, inner, variable
 from birdsight.association.people import (
     CROWD_PER_M2,
     INDEPENDENT_S,
@@ -71,7 +71,7 @@ def begin(belief: Record, fix: Record, time_s: float, habits: Record, work: Reco
         belief.agility[mode] = habits.agility[mode]
         stray += habits.stray[mode] * STRAYS_M[mode] ** 2
     load(fix, math.sqrt(stray), work.other)
-    meet(state, work.other, np.int64(3), work.gains)
+    meet(state, work.other, variable(3), work.gains)
     belief.time_s, belief.walked, belief.strides, belief.look_weight = time_s, 0, 0.0, fix.look_weight
     belief.origin_m[X], belief.origin_m[Y] = state.mean[X], state.mean[Y]
     for i in range(LOOK_SIZE):
@@ -127,7 +127,7 @@ def follow(belief: Record, fix: Record, time_s: float, habits: Record, work: Rec
     if change > SUREST_STATURE * (work.ahead.covariance[STATURE, STATURE] + fix.covariance[STATURE, STATURE]):
         work.ahead.covariance[STATURE, STATURE] += change / SUREST_STATURE
     load(fix, (w[1, 0] * STRAYS_M[0] + w[1, 1] * STRAYS_M[1] + w[1, 2] * STRAYS_M[2]) / total, work.other)
-    meet(work.ahead, work.other, np.int64(3), work.gains)
+    meet(work.ahead, work.other, variable(3), work.gains)
     belief.state, belief.time_s = work.ahead, time_s
     rate = 1 / habits.steps if belief.log_odds > 0 else 0.0
     habits.steps = min(habits.steps + (rate > 0), MOST_STEPS)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from birdsight.association.assignment import Market, assign, offer
-from birdsight.association.compiled import Record, inner, kernel
+from birdsight.association.compiled import Record, inner, kernel, variable
 from birdsight.association.people import CROWD_PER_M2, STATURE_SPREAD, log_normal, sum_rows
 from birdsight.core import Array
 from birdsight.tracking.agreement import agree, alike
@@ -79,7 +79,7 @@ def _rejoin(
 
     `starts_s` are when the paths of `gones` began, and `ends_s` when those of `comes` end.
     """
-    habits, pairs, offered, ended = all_habits[0], market.pairs, np.int64(0), 0
+    habits, pairs, offered, ended = all_habits[0], market.pairs, variable(0), 0
     for row in range(len(comes)):
         come, surest = comes[row], 0.0
         while ended < len(gones) and gones[ended].time_s < come.time_s + OVERLAP_S:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birdsight.association.assignment import Market, assign, offer
-from birdsight.association.compiled import Record, inner, kernel, softplus
+from birdsight.association.compiled import Record, inner, kernel, softplus, variable
 from birdsight.association.people import CROWD_PER_M2, INDEPENDENT_S
 from birdsight.core import Array
 from birdsight.tracking.agreement import agree
@@ -158,7 +158,7 @@ def _pair(
     table: Array,
 ) -> None:
     """Chooses each head's tail. The first `present` tails are at this instant."""
-    behind, ahead, offered = paths.beliefs[side], paths.beliefs[1 - side], np.int64(0)
+    behind, ahead, offered = paths.beliefs[side], paths.beliefs[1 - side], variable(0)
     for column in range(len(tails)):
         tail = ahead[tails[column]]
         enter(table, column, tail.state, tail.time_s, 0.0)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from birdsight.association.assignment import Market, assign, offer
-from birdsight.association.compiled import Record, inner, kernel, softplus
+from birdsight.association.compiled import Record, inner, kernel, softplus, variable
 from birdsight.association.people import CROWD_PER_M2, EXPECTED, INDEPENDENT_S
 from birdsight.core import Array, Tracks
 from birdsight.tracking.agreement import alike, bounded
@@ -162,13 +162,13 @@ def _update(
     market: Market,
 ) -> tuple[Array, int]:
     habits, work, count = all_habits[0], works[0], len(expected)
-    table, track_of, offered = np.empty((COLUMNS, count)), np.empty(len(fixes), np.int64), np.int64(0)
+    table, track_of, offered = np.empty((COLUMNS, count)), np.empty(len(fixes), np.int64), variable(0)
     for column in range(count):
         enter(table, column, tracks[column].now, time_s, SLACK_M_S * (time_s - tracks[column].belief.time_s))
     for row in range(len(fixes)):
         fix = fixes[row]
         load(fix, 0.0, work.other)
-        gate(table, np.int64(0), count, work.other, time_s)
+        gate(table, variable(0), count, work.other, time_s)
         alone = softplus(log_newcomers + fix.log_evidence)
         for column in range(count):
             if table[ROOM, column] > 0:

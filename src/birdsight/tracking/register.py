@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birdsight.association.compiled import Record, inner, kernel
+from birdsight.association.compiled import Record, inner, kernel, variable
 from birdsight.core import Array
 from birdsight.tracking.agreement import alike
 from birdsight.tracking.beliefs import WORK
@@ -63,7 +63,7 @@ def _vacancy(people: Array) -> int:
 
 @kernel
 def _name(tracks: Array, people: Array, issued: int, time_s: float, habits: Array, works: Array) -> int:
-    absent = np.int64(1)
+    absent = variable(1)
     for slot in range(len(people)):
         absent += people[slot].id > 0 and people[slot].belief.time_s < time_s - LONGEST_GAP_S
     for row in range(len(tracks)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birdsight.association.compiled import kernel
+from birdsight.association.compiled import kernel, variable
 from birdsight.association.people import EXPECTED
 from birdsight.core import Array
 from birdsight.tracking.agreement import weigh_modes
@@ -55,7 +55,7 @@ def _smooth(paths: Paths, steps: Array, own_fix: bool, expected: Array, habits: 
             agility = usual_agility((w[0, 0], w[0, 1], w[0, 2]))
             predict(one.state, time_s - one.time_s, agility, work.ahead)
             predict(other.state, time_s - other.time_s, agility, work.other)
-            meet(work.ahead, work.other, np.int64(5), work.gains)
+            meet(work.ahead, work.other, variable(5), work.gains)
         else:
             foresee(one, time_s, habits[0], work.ahead)
         describe(work.ahead, expected[row])
