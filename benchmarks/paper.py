@@ -72,7 +72,7 @@ def sweep(setup):
     tried, chosen = trials(model, setup.validation), model.thresholds
     print(f"Chosen: {chosen}\n")
     rows = [("published", Thresholds())]
-    rows += [(f"similarity {each:g}", replace(chosen, similarity=each)) for each in judging.SIMILARITIES[4::2]]
+    rows += [(f"similarity {each:g}", replace(chosen, similarity=each)) for each in judging.SIMILARITIES[12::4]]
     rows += [(f"distance {each:g} m", replace(chosen, distance_m=each)) for each in judging.DISTANCES_M]
     rows += [(f"angle {each:g}°", replace(chosen, angle_deg=each)) for each in judging.ANGLES_DEG]
     found = [(label, errors(tried, thresholds)) for label, thresholds in rows]

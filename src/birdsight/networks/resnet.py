@@ -11,6 +11,7 @@ from birdsight.networks.checkpoint import find_checkpoint
 
 PUBLISHED_CROP, SMALL_CROP = (128, 256), (32, 64)  # width and height
 STRIPES = (8, 4, 1, 1, 1)  # of the stem and each stage. The early ones know the colours, and where they are
+EMPHASIS = (1.0, 1.0, 0.5, 0.2, 0.1)  # at the start. The late ones are many, and know more of posture than of clothes
 HIDDEN, OUTPUTS = 192, 128
 
 
@@ -32,6 +33,8 @@ class FrozenResNet(nn.Module):
     def __init__(self, backbone: str) -> None:
         super().__init__()
         self.resnet = _resnet(backbone)
+        channels = torch.tensor([self.resnet.model.config.embedding_size, *self.resnet.model.config.hidden_sizes])
+        self.emphasis = torch.tensor(EMPHASIS).repeat_interleave(channels * torch.tensor(STRIPES))
 
     def forward(self, crops: Tensor) -> Tensor:
         maps = self.resnet.outputs(crops, output_hidden_states=True).hidden_states
@@ -49,10 +52,10 @@ class LastLayers(nn.Module):
         self.mean, self.spread = nn.Buffer(torch.zeros(inputs)), nn.Buffer(torch.ones(inputs))
         self.layers = nn.Sequential(nn.Linear(inputs, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, OUTPUTS))
 
-    def standardise(self, looks: Tensor) -> None:
+    def standardise(self, looks: Tensor, emphasis: Tensor) -> None:
         spread = looks.float().std(dim=0)
         self.mean.copy_(looks.float().mean(dim=0))
-        self.spread.copy_(spread + 0.1 * spread.mean())  # or a channel that never fired would swamp the rest
+        self.spread.copy_((spread + 0.1 * spread.mean()) / emphasis)  # a channel that never fired has no spread
 
     def forward(self, looks: Tensor) -> Tensor:
         return normalize(self.layers((looks.float() - self.mean) / self.spread))

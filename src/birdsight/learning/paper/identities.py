@@ -12,7 +12,7 @@ import torch
 from birdsight.learning.paper.examples import Example, looks_of
 
 SCENES_AT_ONCE, INSTANTS_OF_EACH = 2, 6
-TEMPERATURE = 0.07  # of cosines, as is usual in contrastive learning
+TEMPERATURE = 0.04  # of cosines. A low one spends the effort on the strangers who look most alike
 
 
 def fit_identities(

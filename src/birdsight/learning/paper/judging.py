@@ -14,7 +14,7 @@ from birdsight.registration.paper.instant import overview
 from birdsight.registration.paper.merging import Thresholds
 from birdsight.registration.paper.propagation import Poses, Registration, register, similarities
 
-SIMILARITIES = tuple(np.arange(24, 48) / 100)
+SIMILARITIES = tuple(np.arange(48, 96) / 200)
 DISTANCES_M = (0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
 ANGLES_DEG = (10.0, 15.0, 25.0, 35.0, 50.0)
 UNPLACED_M = 3.0  # in the sweep, leaving a camera out is as bad as placing it this far off

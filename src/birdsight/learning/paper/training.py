@@ -19,9 +19,9 @@ from birdsight.registration.paper.propagation import Poses, register, similariti
 INSTANTS_AT_ONCE = 4
 # Preparation is as long as the data can bear without being learnt by heart, up to where more gains nothing.
 ALIGNING_PASSES, MOST_ALIGNING_STEPS = 8, 3000
-IDENTITY_STEPS_PER_INSTANT, MOST_IDENTITY_STEPS = 2, 2000
+IDENTITY_STEPS = (60, 2000)  # and between these, as many as there are instants and a quarter
 # By whether the whole ResNet is trained: the rates of telling people apart and of end-to-end training.
-RATES = {False: (1e-3, 3e-5), True: (3e-5, 1e-6)}
+RATES = {False: (1e-3, 1e-5), True: (3e-5, 1e-6)}
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def untrained(loconet: LocoNet, eyes: Eyes, examples: Sequence[Example], seed: i
         return PaperModel(loconet, eyes, WholeResNet(eyes.backbone))
     looks = torch.tensor(looks_of(examples))
     layers = LastLayers(looks.shape[1])
-    layers.standardise(looks)
+    layers.standardise(looks, eyes.frozen.emphasis)
     return PaperModel(loconet, eyes, layers)
 
 
@@ -57,7 +57,7 @@ def prepare(
     fit_loconet(model.loconet, known, aligning, ALIGNING_RATE, lambda step: advance(step / aligning / 2))
 
     pictured = [scene for scene in scenes if scene[0].looks is not None]
-    steps = min(IDENTITY_STEPS_PER_INSTANT * sum(map(len, pictured)), MOST_IDENTITY_STEPS)
+    steps = int(np.clip(1.25 * sum(map(len, pictured)), *IDENTITY_STEPS))
     rate, rng = RATES[model.eyes.whole][0], np.random.default_rng(seed)
     fit_identities(model.appearance, pictured, steps, rate, rng, lambda step: advance(0.5 + step / steps / 2))
 
