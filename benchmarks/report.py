@@ -54,12 +54,21 @@ def main():
         print(f"stats, 6 zones and 4 lines: {time.perf_counter() - started:.2f} s ({cpu_s:.2f} s of CPU)")
 
         with sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-            started = time.perf_counter()
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            page, session = browser.new_page(), browser.new_browser_cdp_session()
+
+            def browser_cpu_s():
+                return sum(each["cpuTime"] for each in session.send("SystemInfo.getProcessInfo")["processInfo"])
+
+            time.sleep(2)  # until the browser itself has started
+            before_s, started = browser_cpu_s(), time.perf_counter()
             page.goto((folder / "report.html").as_uri())
             page.wait_for_selector("#clock:not(:empty)")
-            print(f"report: opens in {time.perf_counter() - started:.2f} s")
-            print(f"report: plays at {page.evaluate(FRAMES_IN_3_S) / 3:.0f} frames a second")
+            wall_s, opened_s = time.perf_counter() - started, browser_cpu_s()
+            print(f"report: opens in {wall_s:.2f} s ({opened_s - before_s:.2f} s of CPU)")
+            frames = page.evaluate(FRAMES_IN_3_S)
+            each_ms = 1000 * (browser_cpu_s() - opened_s) / frames
+            print(f"report: plays at {frames / 3:.0f} frames a second ({each_ms:.0f} ms of CPU each)")
 
 
 if __name__ == "__main__":

@@ -119,8 +119,8 @@ def _walked(paths_m: Array, low_m: Array, cell_m: float, shape: tuple[int, int])
     untrodden[*_cells(paths_m, low_m, cell_m, shape)] = 0
     far = cv2.distanceTransform(np.pad(untrodden, reach, constant_values=1), cv2.DIST_L2, 5) * cell_m > BETWEEN_PATHS_M
     depth_m = cv2.distanceTransform((~far).astype(np.uint8), cv2.DIST_L2, 5)[reach:-reach, reach:-reach] * cell_m
-    depth_m = cv2.resize(cv2.GaussianBlur(depth_m, (0, 0), 1.5), None, fx=COARSE, fy=COARSE)
-    return np.asarray(np.clip((depth_m - BETWEEN_PATHS_M + BEYOND_PATHS_M) / EDGE_M, 0, 1), np.float32)
+    smooth_m = cv2.resize(cv2.GaussianBlur(depth_m, (0, 0), 1.5), None, fx=COARSE, fy=COARSE)
+    return np.asarray(np.clip((smooth_m - BETWEEN_PATHS_M + BEYOND_PATHS_M) / EDGE_M, 0, 1), np.float32)
 
 
 def _rounded(mask: Array, cell_m: float) -> Array:
