@@ -12,6 +12,7 @@ import os
 import subprocess
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -82,8 +83,14 @@ def growth(_):
     for name, size in sizes.items():
         scene = simulate("hall", 1000, detector="modest", **size)
         own, boxes = seconds(track_recording, scene.sightings, scene.rig), len(scene.sightings)
+        tracemalloc.start()
+        track_recording(scene.sightings, scene.rig)
+        peak_mb = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
         usual = usual or (own, boxes)
-        print(f"{name:12}{boxes:8} boxes ({boxes / usual[1]:4.1f}×){own:7.2f} s ({own / usual[0]:4.1f}×)")
+        print(
+            f"{name:12}{boxes:8} boxes ({boxes / usual[1]:4.1f}×){own:7.2f} s ({own / usual[0]:4.1f}×){peak_mb:6.0f} MB"
+        )
 
 
 if __name__ == "__main__":

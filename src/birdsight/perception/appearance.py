@@ -25,7 +25,7 @@ def describe(picture: Array, boxes: Array) -> tuple[Array, Array]:
     """An RGB picture and (N, 4) boxes → (N, D) appearance and (N, P) pose features, as float16."""
     count = len(boxes)
     crops = np.concatenate([_crop(picture, box) for box in boxes] or [np.zeros((HEIGHT, WIDTH, 3), np.uint8)])
-    lab = cv2.cvtColor(crops, cv2.COLOR_RGB2LAB).astype(np.float32)
+    lab: Array = cv2.cvtColor(crops, cv2.COLOR_RGB2LAB).astype(np.float32)
     lab = (lab - np.array([0, 128, 128], np.float32)) / np.array([100, 20, 20], np.float32)
     return _colours(lab)[:count].astype(np.float16), _shapes(lab)[:count].astype(np.float16)
 
@@ -57,8 +57,8 @@ def _pool(image: Array, cell: int) -> Array:
 
 def _shapes(lab: Array) -> Array:
     """Histograms of edge directions over the body, and the layout of light and colour round the head."""
-    light = np.sqrt(lab[..., 0]).reshape(-1, HEIGHT, WIDTH)
-    down, across = np.gradient(light, axis=1), np.gradient(light, axis=2)
+    light: Array = np.sqrt(lab[..., 0]).reshape(-1, HEIGHT, WIDTH)
+    down, across = np.gradient(light, axis=(1, 2))
     strength, angle = cv2.cartToPolar(across.reshape(-1, WIDTH), down.reshape(-1, WIDTH))
     position = angle.ravel() * np.float32(ORIENTATIONS / np.pi)
     lower = position.astype(np.int64)
