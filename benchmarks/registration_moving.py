@@ -19,10 +19,10 @@ from birdsight.core.poses import fit_similarity, moved_pose, pose_angles
 from birdsight.evaluation import path_errors, score_paths, score_tracks
 from birdsight.perception.appearance import describe
 from birdsight.registration import place_each_instant
-from birdsight.registration.instant.recording import own_views, spots_of
+from birdsight.registration.instant.recording import spots_of
 from birdsight.registration.instant.search import place_cameras
 from birdsight.registration.paths import instants as each_instant
-from birdsight.registration.paths import own_pose
+from birdsight.registration.paths import own_pose, own_views
 from birdsight.registration.trails import confident
 from birdsight.simulation import pictures, simulate
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from birdsight.association.views import VIEW, make_view
 from birdsight.core import Array, Camera, Move, Sightings, Verdict
 from birdsight.core.poses import pose_angles, pose_from_angles
 from birdsight.registration.graph import Transform
@@ -18,6 +19,12 @@ def own_pose(camera: Camera) -> Array | None:
     if mount := camera.mount:
         return pose_from_angles((0, 0, mount.height_m), AHEAD_DEG, mount.pitch_deg, mount.roll_deg)
     return None if camera.world_from_camera is None else on_own_floor(camera.world_from_camera)
+
+
+def own_views(cameras: Sequence[Camera]) -> Array:
+    views = [make_view(c.lens, c.image_size, pose) for c in cameras if c.lens and (pose := own_pose(c)) is not None]
+    joined: Array = np.concatenate(views, dtype=VIEW)
+    return joined
 
 
 def on_own_floor(world_from_camera: Array) -> Array:

@@ -154,8 +154,17 @@ def confident(score: Array) -> Array:
 def _looks(appearance: Array, trail: Array) -> Array | None:
     if not len(trail) or np.isnan(appearance).all():
         return None
-    appearance = appearance.astype(np.float32)
-    standard = np.nan_to_num((appearance - np.nanmean(appearance, axis=0)) / (np.nanstd(appearance, axis=0) + 1e-6))
-    total = np.add.reduceat(standard, run_starts(trail, trail[-1]), axis=0)
-    looks: Array = total / (np.linalg.norm(total, axis=1, keepdims=True) + 1e-6)
-    return looks
+    return _unit(np.add.reduceat(unit_looks(appearance), run_starts(trail, trail[-1]), axis=0))
+
+
+def unit_looks(appearance: Array) -> Array:
+    """How each of one camera's boxes differs from its average one. All 0 where the appearance is not known."""
+    known = appearance[np.isfinite(appearance[:, 0])].astype(np.float32)
+    if not len(known):
+        return np.zeros(appearance.shape, np.float32)
+    return _unit(np.nan_to_num((appearance - known.mean(axis=0)) / (known.std(axis=0) + 1e-6)))
+
+
+def _unit(vectors: Array) -> Array:
+    unit: Array = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
+    return unit

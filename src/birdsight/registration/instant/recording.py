@@ -2,15 +2,12 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from birdsight.association.views import VIEW, make_view
-from birdsight.core import Array, Camera, InputError, Move, Rig, Sightings, Verdict
+from birdsight.core import Array, InputError, Move, Rig, Sightings, Verdict
 from birdsight.core.poses import moved_pose
 from birdsight.registration.graph import compose, invert
 from birdsight.registration.instant.search import place_cameras
 from birdsight.registration.instant.spots import Spots
-from birdsight.registration.paths import instants, own_pose, with_path
+from birdsight.registration.paths import instants, own_pose, own_views, with_path
 from birdsight.registration.trails import confident
 from birdsight.registration.verdicts import Refusal
 
@@ -38,11 +35,6 @@ def place_each_instant(sightings: Sightings, given: Rig | None) -> Rig:
             paths[index].append(Move(time_s, to_first and moved_pose(poses[name], *to_first)))
     verdicts = Verdict("placed", reason="placed from single instants"), Refusal.SHARES_NOBODY.verdict()
     return Rig(tuple(with_path(camera, path, *verdicts) for camera, path in zip(cameras, paths, strict=True)))
-
-
-def own_views(cameras: list[Camera]) -> Array:
-    views = [make_view(c.lens, c.image_size, pose) for c in cameras if c.lens and (pose := own_pose(c)) is not None]
-    return np.concatenate(views, dtype=VIEW)
 
 
 def spots_of(sightings: Sightings, rows: Array, views: Array) -> Spots:

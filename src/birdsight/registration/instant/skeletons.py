@@ -30,10 +30,15 @@ SUREST_FACING = 12.0  # heads and shoulders twist
 X, Y, STATURE, COS, SIN, ERROR = range(6)
 
 
+def has_skeleton(joints: Array) -> Array:
+    enough: Array = np.isfinite(joints[:, USED, 0]).sum(axis=1) >= FEWEST_JOINTS
+    return enough
+
+
 def sharpen(spots: Array, views: Array, camera: Array, joints: Array, stature_m: float, spread_m: float) -> Array:
     """Changes the spots that have enough of the (N, 17, 2) joints, and says which."""
     seen = np.isfinite(joints[:, USED, 0])
-    rows = np.flatnonzero(seen.sum(axis=1) >= FEWEST_JOINTS)
+    rows = np.flatnonzero(has_skeleton(joints))
     pixels, state = np.nan_to_num(joints[rows][:, USED]).astype(float, order="C"), np.zeros((len(rows), 5))
     state[:, :3] = spots["mean"][rows]
     prior = np.array([1e-5, 1e-5, spread_m**-2, 2.0, 2.0])

@@ -126,7 +126,7 @@ def _usual_stature(spots: Array) -> float:
 def looks_alike(appearance: Array, camera: Array) -> Array:
     """Nothing has been learnt, so each number counts by how much it varies among the people of this instant."""
     known = np.isfinite(appearance).all(axis=1)
-    if known.sum() < 2:
+    if known.sum() < 2 or not appearance.size:
         return np.zeros((len(camera), len(camera)))
     looks = np.where(known[:, None], appearance - appearance[known].mean(axis=0, dtype=float), 0.0)
     same_camera = camera == camera[:, None]

@@ -8,8 +8,8 @@ from birdsight.registration.moving import rider
 from birdsight.registration.moving.rider import HEADING, SIZE
 
 PLACE, STATURE, VELOCITY, PERSON_SIZE = slice(0, 2), 2, slice(3, 5), 5
-WALKING_M_S, WALKING_MEMORY_S = 0.9, 4.0  # the standard deviation of a velocity along one axis, and how long it lasts
-STANDING_SHARE = 0.1  # of a walker's changes of velocity, for somebody who stands: they are what holds a map steady
+WALKING_M_S, WALKING_MEMORY_S = 0.9, 3.0  # the standard deviation of a velocity along one axis, and how long it lasts
+STANDING_SHARE = 0.3  # of a walker's changes of velocity, for somebody who stands: they are what holds a map steady
 
 
 class Belief:
@@ -78,6 +78,11 @@ class Belief:
         rows = np.arange(size, len(self.mean)).reshape(count, PERSON_SIZE)
         self.covariance[rows[:, :3, None], rows[:, None, :3]] += covariance
         self.covariance[rows[:, VELOCITY], rows[:, VELOCITY]] += WALKING_M_S**2
+
+    def set_people(self, mean: Array, covariance: Array) -> None:
+        """In a belief that has none, and independent of all else."""
+        self.mean, self.covariance = np.append(self.mean, mean), np.pad(self.covariance, (0, mean.size))
+        self.covariance[self.person_rows[:, :, None], self.person_rows[:, None]] = covariance
 
     def keep_people(self, keep: Array) -> None:
         if not keep.all():

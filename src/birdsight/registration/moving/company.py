@@ -1,75 +1,106 @@
-"""Which camera last saw each person of the belief, and when."""
+"""Who the people of the belief are: which camera last saw each, when, and on which of its tracklets."""
+
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from birdsight.core import Array
-from birdsight.registration.moving.belief import PLACE, VELOCITY, Belief
+from birdsight.registration.moving.belief import PERSON_SIZE, PLACE, VELOCITY, Belief
 
-LATELY_S, GONE_S = 0.7, 1.3
+LATELY_S, GONE_S = 0.7, 1.1
 MOST_PEOPLE = 150  # the belief costs their square, and more would place no camera better
-SAME_PERSON = 1.5  # nats
-PEOPLE_PER_M2, VELOCITIES_M2_S2, BLUR = 0.1, 5.0, (0.1, 0.1, 0.2, 0.2)
+SETTLED_S = 0.3  # after this, somebody's velocity is known well enough to tell whether two cameras see one person
+SAME_PERSON, CLEARLY = 0.0, 0.5  # nats over chance, and over any rival
+# How densely other people lie in place, stature and velocity, and how far two views of one person differ in those.
+STRANGERS = 0.15 / 0.25 / 5.0
+APART = np.array([0.15, 0.15, 0.06, 0.2, 0.2])
+NEAR_M = 2.5
+
+
+class Onlookers(NamedTuple):
+    """What the other cameras know of the people, each taken alone."""
+
+    people: Array
+    mean: Array
+    covariance: Array
+
+    @property
+    def speed_m_s(self) -> float:
+        return float(np.linalg.norm(self.mean[:, VELOCITY], axis=1).sum() / max(len(self.mean), 1))
 
 
 class Company:
     def __init__(self, cameras: int) -> None:
-        self.seen_s = np.empty((0, cameras))
-        self.sightings = np.empty(0, int)
-        self.last_row = np.empty(0, int)
+        by_camera = [("seen_s", "f8", (cameras,)), ("tracklet", "i8", (cameras,))]
+        self.people = np.zeros(0, [*by_camera, ("first_s", "f8"), ("name", "i8"), ("row", "i8"), ("ray", "c16")])
 
-    def add(self, camera: int, rows: Array, time_s: float) -> None:
-        seen_s = np.full((len(rows), self.seen_s.shape[1]), -np.inf)
-        seen_s[:, camera] = time_s
-        self.seen_s, self.last_row = np.vstack([self.seen_s, seen_s]), np.append(self.last_row, rows)
-        self.sightings = np.append(self.sightings, np.ones(len(rows), int))
+    def add(self, camera: int, rows: Array, tracklets: Array, ray: Array, time_s: float) -> None:
+        new = np.zeros(len(rows), self.people.dtype)
+        new["seen_s"], new["tracklet"], new["first_s"], new["name"] = -np.inf, -1, time_s, rows
+        self.people = np.concatenate([self.people, new], dtype=new.dtype)
+        self.saw(camera, np.arange(len(self.people) - len(rows), len(self.people)), rows, tracklets, ray, time_s)
 
-    def saw(self, camera: int, people: Array, rows: Array, time_s: float) -> bool:
-        """True if another camera has lately seen any of them."""
-        self.seen_s[people, camera], self.last_row[people] = time_s, rows
-        self.sightings[people] += 1
-        return bool(self.known_to_others(camera, time_s)[people].any())
+    def saw(self, camera: int, people: Array, rows: Array, tracklets: Array, ray: Array, time_s: float) -> None:
+        own = self.people["tracklet"][:, camera]
+        own[(own[:, None] == tracklets).any(axis=1)] = -1
+        own[people], self.people["seen_s"][people, camera] = tracklets, time_s
+        self.people["row"][people], self.people["ray"][people] = rows, ray
 
     def forget(self, camera: int) -> None:
-        self.seen_s[:, camera] = -np.inf
+        self.people["seen_s"][:, camera], self.people["tracklet"][:, camera] = -np.inf, -1
+
+    def lately(self, time_s: float) -> Array:
+        """(M, C) who has lately been seen by which camera."""
+        lately: Array = self.people["seen_s"] > time_s - LATELY_S
+        return lately
 
     def known_to_others(self, camera: int, time_s: float) -> Array:
-        lately = self.seen_s > time_s - LATELY_S
+        lately = self.lately(time_s)
         known: Array = lately.sum(axis=1) > lately[:, camera]
         return known
 
-    def seeing(self, time_s: float) -> Array:
-        """(C, C) how many people each two cameras have both lately seen."""
-        lately = (self.seen_s > time_s - LATELY_S).astype(float)
-        return lately.T @ lately
+    def onlookers(self, belief: Belief, camera: int, time_s: float) -> Onlookers:
+        known = self.known_to_others(camera, time_s)
+        rows = belief.person_rows[known]
+        return Onlookers(self.people[known], belief.mean[rows], belief.covariance[rows[:, :, None], rows[:, None]])
 
     def prune(self, belief: Belief, time_s: float) -> None:
-        keep = self.seen_s.max(axis=1, initial=-np.inf) > time_s - GONE_S
-        keep &= np.cumsum(keep) <= MOST_PEOPLE
-        keep[self._doubles(belief, time_s)] = False
-        belief.keep_people(keep)
-        self.seen_s, self.sightings, self.last_row = self.seen_s[keep], self.sightings[keep], self.last_row[keep]
+        keep = self.people["seen_s"].max(axis=1, initial=-np.inf) > time_s - GONE_S
+        self._keep(belief, keep & (np.cumsum(keep) <= MOST_PEOPLE))
 
-    def _doubles(self, belief: Belief, time_s: float) -> Array:
-        """The less seen of two who are alike, and whom no one camera sees both of. Its cameras then take the other."""
-        lately, place = (self.seen_s > time_s - LATELY_S).astype(float), belief.people[:, PLACE] @ (1, 1j)
-        a, b = np.nonzero(np.triu((lately @ lately.T == 0) & (abs(place - place[:, None]) < 2), 1))
-        first, second = (
-            np.hstack([rows[:, PLACE], rows[:, VELOCITY]]) for rows in (belief.person_rows[a], belief.person_rows[b])
-        )
-
-        def block(rows: Array, columns: Array) -> Array:
-            covariance: Array = belief.covariance[rows[:, :, None], columns[:, None]]
-            return covariance
-
-        spread = (
-            block(first, first)
-            + block(second, second)
-            - block(first, second)
-            - block(second, first)
-            + np.diag(BLUR) ** 2
-        )
-        gap = belief.mean[first] - belief.mean[second]
+    def merge_doubles(self, belief: Belief, camera: int, time_s: float) -> None:
+        """Joins those of the camera's people whom another camera clearly sees too. That is what ties cameras together."""
+        lately, place = self.lately(time_s).astype(float), belief.people[:, PLACE] @ (1, 1j)
+        own = lately[:, camera] > 0
+        a, b = np.nonzero(own[:, None] & (lately @ lately.T == 0) & (abs(place - place[:, None]) < NEAR_M))
+        if not len(a):
+            return
+        rows, difference = np.hstack([belief.person_rows[a], belief.person_rows[b]]), np.eye(PERSON_SIZE)
+        difference = np.hstack([difference, -difference])
+        spread = difference @ belief.covariance[rows[:, :, None], rows[:, None]] @ difference.T + np.diag(APART**2)
+        gap = belief.mean[rows] @ difference.T
         chi2 = (gap * np.linalg.solve(spread, gap[..., None])[..., 0]).sum(axis=1)
-        nats = np.log(VELOCITIES_M2_S2 / PEOPLE_PER_M2 / (2 * np.pi) ** 2) - (np.linalg.slogdet(spread)[1] + chi2) / 2
-        doubles: Array = np.where(self.sightings[a] < self.sightings[b], a, b)[nats > SAME_PERSON]
-        return doubles
+        odds = np.exp(-chi2 / 2) / np.sqrt(np.linalg.det(2 * np.pi * spread)) / STRANGERS
+        # Two of other cameras' people are no rivals if they may be one themselves.
+        rivals = ((a == a[:, None]) & (lately[b] @ lately[b].T > 0)) | (b == b[:, None])
+        settled = np.maximum(self.people["first_s"][a], self.people["first_s"][b]) <= time_s - SETTLED_S
+        sure = np.flatnonzero(
+            settled & (odds > np.exp(SAME_PERSON)) & (odds > np.exp(CLEARLY) * (rivals @ odds - odds))
+        )
+        sure = sure[np.argsort(-odds[sure])]
+        sure = sure[np.unique(a[sure], return_index=True)[1]]
+        if len(sure):
+            slopes = block_diag(*[difference / APART[:, None]] * len(sure))
+            belief.update(rows[sure].ravel(), slopes, -(gap[sure] / APART).ravel(), np.inf)
+            self._absorb(belief, np.minimum(a, b)[sure], np.maximum(a, b)[sure])
+
+    def _absorb(self, belief: Belief, older: Array, younger: Array) -> None:
+        seen_s, tracklet = self.people["seen_s"], self.people["tracklet"]
+        tracklet[older] = np.where(seen_s[younger] > seen_s[older], tracklet[younger], tracklet[older])
+        seen_s[older] = np.maximum(seen_s[older], seen_s[younger])
+        self._keep(belief, ~np.isin(np.arange(len(self.people)), younger))
+
+    def _keep(self, belief: Belief, keep: Array) -> None:
+        belief.keep_people(keep)
+        self.people = self.people[keep]

@@ -1,65 +1,107 @@
-"""Finds a lost camera again. One instant can mislead, so a place must go on fitting while the people walk on."""
+"""Finds a lost camera again. One instant only suggests places; each is then followed, without touching the map."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from birdsight.association.views import VIEW
 from birdsight.core import Array
-from birdsight.registration.graph import IDENTITY, Transform
+from birdsight.core.poses import moved_pose
 from birdsight.registration.instant.layout import Fitter
-from birdsight.registration.instant.search import Guess, pair_guesses
-from birdsight.registration.instant.spots import SPOT, Spots, looks_alike
+from birdsight.registration.instant.search import pair_guesses
+from birdsight.registration.instant.spots import MOST_SPOTS, SPOT, Spots, looks_alike
+from birdsight.registration.moving.belief import Belief
+from birdsight.registration.moving.company import Onlookers
+from birdsight.registration.moving.cues import Cues
+from birdsight.registration.moving.ride import Ride
+from birdsight.registration.moving.rider import HEADING, Rider
 
-TRY_EVERY_S, FORGOTTEN_S = 0.3, 1.5
-FASTEST_M_S, FASTEST_RAD_S = 1.5, 0.5
-NEAR_M, NEAR_RAD = 0.8, 0.12  # the errors of one instant's place
-FRESH_M, LEAST_FRESH = 0.3, 0.2  # people who have walked this far are new evidence, and those who stand a little
-KEPT, FORETOLD = 0.85, 6.0  # the share of a place's evidence that lasts to the next try, and nats for needing no search
-ENOUGH, MARGIN = 22.0, 10.0
-MOST_GUESSES = 8
+SEARCH_EVERY_S = 0.55
+GUESS_COVARIANCE = np.diag([0.4, 0.4, 0.06]) ** 2  # x, y and heading
+FRESH_M, LEAST_FRESH = 0.5, 0.1  # people who have walked this far are new evidence, and those who stand a little
+ENOUGH, MARGIN = 10.0, 7.0  # nats, with the cost of the search taken off
+WORTH_FOLLOWING, HOPELESS = -6.0, -10.0
+MOST_TRIALS = 3
+SAME_M, SAME_RAD = 1.2, 0.15
+
+
+@dataclass(eq=False)
+class Trial:
+    ride: Ride
+    tracklets: dict[int, int] = field(default_factory=dict)  # by the person's name
 
 
 @dataclass(eq=False)
 class Finder:
-    guesses: list[Guess] = field(default_factory=list)
-    time_s: float = -np.inf
+    rider: Rider
+    cues: Cues
+    stature_m: float
+    trials: list[Trial] = field(default_factory=list)
+    searched_s: float = -np.inf
 
-    def due(self, time_s: float) -> bool:
-        return time_s >= self.time_s + TRY_EVERY_S
+    def offer(self, frame: int, rows: Array, time_s: float, others: Onlookers) -> Ride | None:
+        """The camera's ride so far, once it is sure."""
+        for trial in self.trials:
+            self._follow(trial, frame, rows, time_s, others)
+        self.trials = [each for each in self.trials if each.ride.nats > HOPELESS and not each.ride.lost]
+        if time_s >= self.searched_s + SEARCH_EVERY_S and min(len(rows), len(others.people)) > 1:
+            self.searched_s = time_s
+            self.trials += [Trial(ride) for ride in self._guesses(rows, time_s, others)]
+        kept: list[Trial] = []
+        for trial in sorted(self.trials, key=lambda each: -each.ride.nats - 2 * bool(each.tracklets)):
+            if len(kept) < MOST_TRIALS and not any(same_place(trial.ride, other.ride) for other in kept):
+                kept.append(trial)
+        self.trials = kept
+        if (
+            not kept
+            or not kept[0].tracklets
+            or kept[0].ride.nats < max([ENOUGH, *(each.ride.nats + MARGIN for each in kept[1:])])
+        ):
+            return None
+        self.trials = []
+        return kept[0].ride
 
-    def offer(self, time_s: float, both: Spots, speed_m_s: float) -> Transform | None:
-        """`both` has the map as its first camera, and `speed_m_s` is that of the people there."""
-        step_s, self.time_s = time_s - self.time_s, time_s
-        fitter, fresh = Fitter(both), np.clip(speed_m_s * step_s / FRESH_M, LEAST_FRESH, 1)
-        searched = pair_guesses(both, fitter)[0, 1]
-        found = [(min(nats, ENOUGH - 1), pose) for nats, pose in searched]
-        for old, pose in self.guesses if step_s < FORGOTTEN_S else ():
-            layout = fitter.fitted((0, 1), np.array([IDENTITY, pose]).T.copy())
-            onward = tuple(layout.poses[:, 1].tolist())
-            for nats, new in [(layout.nats, onward), *searched]:
-                if _near(pose, new, NEAR_M + FASTEST_M_S * step_s, NEAR_RAD + FASTEST_RAD_S * step_s):
-                    found.append((KEPT * old + fresh * (nats + FORETOLD), new))
-        self.guesses = []
-        for nats, pose in sorted(found, key=lambda guess: -guess[0]):
-            if len(self.guesses) < MOST_GUESSES and not any(
-                _near(pose, other, NEAR_M, NEAR_RAD) for _, other in self.guesses
-            ):
-                self.guesses.append((nats, pose))
-        best, pose = self.guesses[0]
-        elsewhere = [nats for nats, other in self.guesses if not _near(pose, other, 3 * NEAR_M, 3 * NEAR_RAD)]
-        return pose if best >= max([ENOUGH, *(nats + MARGIN for nats in elsewhere)]) else None
+    def _follow(self, trial: Trial, frame: int, rows: Array, time_s: float, others: Onlookers) -> None:
+        ride, step_s = trial.ride, time_s - trial.ride.time_s
+        ride.advance(self.cues, frame, time_s)
+        if not len(rows):
+            return
+        belief, seen = ride.belief, ride.frame(self.cues, rows, self.stature_m)
+        belief.set_people(others.mean, others.covariance)
+        tracklets = np.array([trial.tracklets.get(name, -1) for name in others.people["name"].tolist()], int)
+        cue = self.cues.nats(rows, seen.ray, tracklets, others.people["row"], others.people["ray"], continuing=False)
+        pairs = seen.pairs(belief, cue)
+        seen.correct(belief, pairs, step_s)
+        belief.keep_people(np.zeros(len(others.people), bool))
+        trial.tracklets |= zip(
+            others.people["name"][pairs.person].tolist(), self.cues.tracklet[rows[pairs.box]], strict=True
+        )
+        ride.nats += pairs.nats * np.clip(others.speed_m_s * step_s / FRESH_M, LEAST_FRESH * min(step_s / 0.2, 1), 1)
+
+    def _guesses(self, rows: Array, time_s: float, others: Onlookers) -> list[Ride]:
+        seen, start = self.cues.sightings, self.rider.start
+        own = Spots.of(start.view, 0 * rows, seen.boxes[rows], None if seen.joints is None else seen.joints[rows])
+        if len(own.row) < 2:
+            return []
+        best = np.argsort(others.covariance[:, 0, 0] + others.covariance[:, 1, 1])[: 2 * MOST_SPOTS]
+        people, last = np.zeros(len(best), SPOT), others.people[best]
+        people["mean"], people["covariance"] = others.mean[best, :3], others.covariance[best, :3, :3]
+        people["facing"] = 4 * self.cues.facing[last["row"]] * last["ray"]
+        camera = np.repeat([0, 1], [len(people), len(own.spots)])
+        looks = looks_alike(self.cues.looks[np.concatenate([last["row"], rows[own.row]])], camera)
+        # The map is a first camera, which has no picture that people could be missing from.
+        views = np.concatenate([np.zeros(1, VIEW), own.views], dtype=VIEW)
+        both = Spots(views, camera, np.concatenate([people, own.spots], dtype=SPOT), looks, self.stature_m, camera)
+        rides = []
+        for nats, place in pair_guesses(both, Fitter(both))[0, 1][:MOST_TRIALS]:
+            if nats > WORTH_FOLLOWING:
+                rides.append(Ride(replace(self.rider), Belief(1), 0, time_s, nats=nats))
+                rides[-1].belief.set_camera(
+                    0, *self.rider.first_state(moved_pose(start.pose, *place), GUESS_COVARIANCE)
+                )
+        return rides
 
 
-def beside_map(own: Spots, mean: Array, covariance: Array, appearance: Array | None) -> Spots:
-    """The map's people as the spots of a first camera. `appearance` is theirs, and then that of the camera's spots."""
-    people = np.zeros(len(mean), SPOT)
-    people["mean"], people["covariance"] = mean, covariance
-    camera = np.repeat([0, 1], [len(people), len(own.spots)])
-    looks = np.zeros((len(camera),) * 2) if appearance is None else looks_alike(appearance, camera)
-    views = np.concatenate([np.zeros(1, VIEW), own.views], dtype=VIEW)
-    return Spots(views, camera, np.concatenate([people, own.spots], dtype=SPOT), looks, own.stature_m, camera)
-
-
-def _near(first: Transform, second: Transform, metres: float, radians: float) -> bool:
-    return bool(abs(first[0] - second[0]) < radians and abs(first[1] - second[1]) < metres)
+def same_place(first: Ride, second: Ride) -> bool:
+    apart = first.state[0] - second.state[0]
+    return bool(np.hypot(*apart[:2]) < SAME_M and abs(np.exp(1j * apart[HEADING]) - 1) < SAME_RAD)

@@ -1,5 +1,6 @@
 """Adds the moving cameras to the rig of the fixed ones, with their verdicts."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,8 +13,9 @@ from birdsight.registration.estimate import Estimate, first_estimate
 from birdsight.registration.given import stature_scale
 from birdsight.registration.graph import invert
 from birdsight.registration.lens_choice import standard_lens
-from birdsight.registration.moving.following import Follower, Path
-from birdsight.registration.paths import floor_pose, with_path
+from birdsight.registration.moving.following import Path, follow
+from birdsight.registration.moving.outlining import outlined
+from birdsight.registration.paths import floor_pose, own_views, with_path
 from birdsight.registration.scale import KnownLength, rescaling
 from birdsight.registration.single_view import single_view_fits
 from birdsight.registration.trails import Trails
@@ -41,7 +43,7 @@ def with_moving(
     unplaced = {name: _unplaced(told.get(name, rig[name])) for name in sorted({*moving, *suspects})}
     scale = stature_scale([*fixed, *unplaced.values()], trails)
     starts = {name: _starts(camera, trails[name], scale, fixed, sightings) for name, camera in unplaced.items()}
-    paths = Follower(sightings, fixed, scale * ASSUMED_STATURE_M).paths({n: each for n, each in starts.items() if each})
+    paths = _paths(sightings, fixed, unplaced, {name: each for name, each in starts.items() if each}, scale)
 
     least = {name: max(share + BETTER_AS_MOVING, LEAST_AS_MOVING) for name, share in suspects.items()}
     cleared = {name for name in suspects if name not in paths or paths[name].placed_share < least[name]}
@@ -57,6 +59,21 @@ def with_moving(
     if not fixed:
         joined = _scaled(joined, known, any(camera.mount for camera in unplaced.values()))
     return on_reference_clock(joined if given_frame or not joined.placed else _under_reference(joined))
+
+
+def _paths(
+    sightings: Sightings,
+    fixed: list[Camera],
+    moving: Mapping[str, Camera],
+    starts: Mapping[str, list[Estimate]],
+    scale: float,
+) -> dict[str, Path]:
+    if sightings.joints is not None:
+        views = {name: each[0].view for name, each in starts.items()} | {each.name: own_views([each]) for each in fixed}
+        sightings = outlined(sightings, views)
+        trails = {name: Trails.of(sightings, index) for index, name in enumerate(sightings.cameras)}
+        scale = stature_scale([*fixed, *moving.values()], trails)
+    return follow(sightings, fixed, starts, scale * ASSUMED_STATURE_M)
 
 
 def _unplaced(camera: Camera) -> Camera:
@@ -103,7 +120,7 @@ def _on_path(camera: Camera, path: Path | None, undeclared: bool) -> Camera:
         reason += f". For {path.adrift_s:.0f} s no fixed camera held the map, which can drift then"
         advice = "keep one camera still, where it sees people whom the others see, or give odometry"
     placed = Verdict(
-        "placed", round(BOUND * path.spread[0], 3), round(BOUND * np.degrees(path.spread[1]), 2), reason, advice
+        "placed", round(BOUND * path.spread[0], 3), round(BOUND * math.degrees(path.spread[1]), 2), reason, advice
     )
     lens = camera.lens or (standard_lens(start.view[0]) if path.placed_share else None)
     camera = replace(camera, lens=lens, time_offset_s=start.offset_s - start.drift * start.trails.middle_s)

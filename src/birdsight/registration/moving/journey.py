@@ -8,7 +8,7 @@ from birdsight.core import Array
 from birdsight.registration.moving.rider import HEADING, SIZE, X, Y
 
 WIDEST_M, WIDEST_RAD = 0.6, np.radians(4)  # standard deviations past which a frame is not placed
-SHORTEST_S = 1.5  # of sharing people: a wrong place soon shares nobody
+UNNOTICED_S, SETTLING_S = 1.5, 0.7
 
 
 @dataclass(eq=False)
@@ -18,7 +18,15 @@ class Journey:
     foretold: list[Array] = field(default_factory=list)  # for the next frame
     gains: list[Array] = field(default_factory=list)
     spreads: list[tuple[float, float]] = field(default_factory=list)  # metres and radians
-    shared_s: float = 0.0
+    found: bool = True  # by a search, whose first guess is rough
+    sharing: float = 1.0  # lately, the share of its people whom other cameras see too
+    trusted: int = 0  # frames, up to the last at which it shared enough
+    strayed: bool = False  # it ended lost or elsewhere, which it was some time before that showed
+
+    def share(self, shared: int, boxes: int, weight: float, enough: float) -> None:
+        self.sharing += weight * (shared / boxes - self.sharing)
+        if min(self.sharing, shared / boxes) >= enough and shared >= min(boxes, 2):
+            self.trusted = len(self.time_s) + 1
 
     def note(self, time_s: float, state: Array, covariance: Array, transition: Array, noise: Array) -> None:
         """The frame at `time_s`, as the camera goes on to the next."""
@@ -39,7 +47,10 @@ class Journey:
         return states
 
     def sure(self) -> Array:
-        sure: Array = (np.array(self.spreads) < (WIDEST_M, WIDEST_RAD)).all(axis=1) & (self.shared_s >= SHORTEST_S)
+        sure: Array = (np.array(self.spreads) < (WIDEST_M, WIDEST_RAD)).all(axis=1)
+        if self.strayed:
+            sure &= np.array(self.time_s) < self.time_s[min(self.trusted, len(sure) - 1)] - UNNOTICED_S
+        sure &= np.array(self.time_s) >= self.time_s[0] + SETTLING_S * self.found
         return sure
 
 

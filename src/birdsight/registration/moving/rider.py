@@ -28,7 +28,6 @@ FITTED_LENS_SPREAD = (0.2, 0.08)
 class Rider:
     start: Estimate  # on its own floor
     pace: Array = field(default_factory=FIRST_PACE.copy)
-    time_s: float = -np.inf  # of its last frame
 
     def first_state(self, world_from_camera: Array, place_covariance: Array) -> tuple[Array, Array]:
         """Mean and covariance, from a pose and the covariance of its x, y and heading."""
@@ -41,7 +40,7 @@ class Rider:
         )
         spread[[Z, PITCH, ROLL]] = FITTED_MOUNT_SPREAD if free[unknown.Z] else GIVEN_MOUNT_SPREAD
         spread[[LOG_FOCAL, BEND]] = np.multiply(FITTED_LENS_SPREAD, free[unknown.LOG_FOCAL])
-        self.pace = spread[RATES] = np.maximum(self.pace, FIRST_PACE)
+        spread[RATES] = self.pace
         covariance = np.diag(spread**2)
         covariance[np.ix_([X, Y, HEADING], [X, Y, HEADING])] = place_covariance
         return mean, covariance
