@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,6 +10,7 @@ from shapely import box
 
 import birdsight
 from birdsight.analytics.frames import landmarks
+from birdsight.core import Move
 from birdsight.io import read_rig, read_tracks
 from birdsight.io.formats import earth
 from birdsight.io.formats.geojson import Drawing, write_drawing
@@ -53,6 +55,24 @@ def test_floor_points_and_a_camera_bring_a_run_to_the_true_frame(scene, run, com
     assert tracks.speed_m_s == pytest.approx(scene.truth.speed_m_s, abs=0.02)
     assert np.abs((tracks.heading_deg - scene.truth.heading_deg + 180) % 360 - 180).max() < 0.11
     assert rig.scale.source != "assumed stature"
+
+
+def test_a_camera_that_moves_pins_from_where_it_was(scene, tmp_path):
+    first, second = scene.rig.cameras[:2]
+    rover = replace(
+        first, world_from_camera=None, moves=(Move(2, first.world_from_camera), Move(6, second.world_from_camera))
+    )
+    birdsight.Result(scene.sightings, replace(scene.rig, cameras=(rover, *scene.rig.cameras[1:])), scene.truth).save(
+        tmp_path
+    )
+    (x0, y0), (x1, y1) = (camera.world_from_camera[:2, 3] + (10, 0) for camera in (first, second))
+    rows = f"camera,x_m,y_m,time_s\n{first.name},{x0},{y0},3\n{first.name},{x1},{y1},"
+    with pytest.raises(birdsight.InputError, match="needs a time_s"):
+        birdsight.pin(tmp_path, written(tmp_path / "pins.csv", rows))
+    birdsight.pin(tmp_path, written(tmp_path / "pins.csv", rows + "7"))
+    with (tmp_path / "cameras.csv").open() as file:
+        path = [row["x_m"] for row in csv.DictReader(file) if row["camera"] == first.name]
+    assert (path[0], float(path[-1])) == ("", pytest.approx(x1, abs=1e-3))
 
 
 def test_zones_and_a_plan_follow_the_map(scene, run, tmp_path):

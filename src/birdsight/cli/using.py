@@ -38,7 +38,7 @@ def view(
 
 
 def pin(
-    run: Run,
+    run: Annotated[Path, Argument(metavar="DIR", help="A run's folder.")],
     points: Annotated[
         Path,
         Argument(
