@@ -2,7 +2,7 @@
 
     python benchmarks/paper.py table2
 
-The first one draws the scenes and trains, which takes about ten minutes of one core.
+The first one draws the scenes and trains, which takes about eight minutes of one core.
 """
 
 import argparse
@@ -10,13 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from paper_setup import ABLATIONS, FULL, PREPARED, Setup
+from paper_setup import ABLATIONS, FULL, PREPARED, UNPREPARED, Setup
+from scipy.optimize import linear_sum_assignment
 
+import birdsight
+from birdsight import io
+from birdsight.core.poses import ahead
+from birdsight.evaluation import path_errors
 from birdsight.learning.paper import judging
 from birdsight.learning.paper.judging import errors, trials
 from birdsight.learning.paper.model import SHIPPED, PaperModel, load_loconet
 from birdsight.registration.paper.merging import Thresholds
 
+SHELF = Path(__file__).resolve().parents[2] / "shared/data/shelf"
 ORDERS = ("breadth-first", "depth-first", "straight")
 SUMMARY = ("Placed", "Cameras", "Found", "People")
 
@@ -33,6 +39,10 @@ def percent(share):
 
 def mean(sizes):
     return f"{sizes[:, 0].mean():.2f} m, {sizes[:, 1].mean():.1f}°" if len(sizes) else ""
+
+
+def median(sizes):
+    return "{:.2f} m, {:.1f}°".format(*np.median(sizes[:, :2], axis=0))
 
 
 def summary(found):
@@ -54,16 +64,21 @@ def table2(setup):
         table((kind, "Order", share, "Mean error", "% < 0.5 / 1 / 1.5 m", "% < 5 / 10 / 15°"), rows[kind])
 
 
-def table3(setup):
+def table3(setup, start=PREPARED):
     """The ablations, each with thresholds swept for it."""
     variants = [*((name, name, ORDERS[0]) for name in ABLATIONS), (ORDERS[1], FULL, ORDERS[1])]
     for test in ("csrd-o", "csrd"):
         rows = []
-        for label, name, order in (*variants, (PREPARED, PREPARED, ORDERS[0])):
-            model = setup.model(name)
+        for label, name, order in (*variants, (start, start, ORDERS[0])):
+            model = setup.model(name) if name == start else setup.model(name, start)
             found = errors(trials(model, setup.tests[test]), model.thresholds, order)
             rows.append((label, model.thresholds.similarity, *summary(found)))
         table((test, "Similarity", *SUMMARY), rows)
+
+
+def unprepared(setup):
+    """The same ablations with no preparation: from the shipped LocoNet and random last layers."""
+    table3(setup, UNPREPARED)
 
 
 def sweep(setup):
@@ -88,8 +103,7 @@ def paths(setup):
         cameras = errors(tried, model.thresholds, order).cameras
         for length in np.unique(cameras[:, 2]):
             sizes = cameras[cameras[:, 2] == length]
-            middle = "{:.2f} m, {:.1f}°".format(*np.median(sizes[:, :2], axis=0))
-            rows.append((order, int(length), len(sizes), mean(sizes), middle))
+            rows.append((order, int(length), len(sizes), mean(sizes), median(sizes)))
     table(("Order", "Links", "Cameras", "Mean error", "Median"), rows)
 
 
@@ -119,6 +133,24 @@ def causes(setup):
     table(("Model", *SUMMARY), [(label, *summary(found)) for label, found in rows])
 
 
+def shelf(setup):
+    """`run --method paper` on TUM's shelf: real joints and no pictures, with the true lenses and mounts."""
+    true = io.read_scene(SHELF)
+    result = birdsight.run(SHELF / "detections.csv", rig=true.rig, method="paper")
+    cameras = path_errors(result.rig, true.rig, result.rig.move_times_s)[:, 1:].reshape(-1, 2)
+    root, people = true.rig.reference.world_from_camera, []
+    turn, shift_m = ahead(root) / 1j, complex(*root[:2, 3])
+    for time_s in np.unique(true.truth.time_s):
+        found, wanted = (each[abs(each.time_s - time_s) < 0.01] for each in (result.tracks, true.truth))
+        apart_m = abs((turn * (found.xy_m @ (1, 1j)) + shift_m)[:, None] - wanted.xy_m @ (1, 1j))
+        rows, columns = linear_sum_assignment(apart_m)  # the boxes have no ids, so each label takes the nearest
+        turned = turn * np.exp(1j * np.radians(found.heading_deg[rows] - wanted.heading_deg[columns]))
+        people += zip(apart_m[rows, columns], abs(np.angle(turned, deg=True)), strict=True)
+    placed, people = cameras[np.isfinite(cameras[:, 0])], np.array(people)
+    cells = percent(len(placed) / len(cameras)), mean(placed), percent(len(people) / len(true.truth)), mean(people)
+    table((*SUMMARY, "Cameras' median", "People's"), [(*cells, median(placed), median(people))])
+
+
 def ship(setup):
     """Writes the shipped model: the trained appearance layers, beside the general LocoNet that is there."""
     model = replace(setup.model(), loconet=load_loconet())
@@ -127,7 +159,9 @@ def ship(setup):
 
 
 if __name__ == "__main__":
-    experiments = {each.__name__: each for each in (table2, table3, sweep, paths, views, causes, ship)}
+    experiments = {
+        each.__name__: each for each in (table2, table3, unprepared, sweep, paths, views, causes, shelf, ship)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     listing = "\n".join(f"{name}: {each.__doc__}" for name, each in experiments.items())
     parser.add_argument("experiments", nargs="+", choices=experiments, help=listing)

@@ -20,7 +20,8 @@ TESTS = {"csrd-o": ("csrd-o", range(10), 12), "csrd": ("csrd", range(6), 10), "c
 VALIDATION = ("csrd-o", range(100, 106), 10)
 TRAINING = ("csrd-o", range(200, 240), 6)
 JOINTS_ONLY = ("csrd-o", range(300, 350), INSTANTS)  # for fitting LocoNet; drawing is what takes time
-PREPARED, FULL = "before end-to-end training", "full"
+UNPREPARED, PREPARED, FULL = "untrained", "before end-to-end training", "full"
+RATES = {PREPARED: None, UNPREPARED: 2e-4}  # unprepared, the four-part loss has all the work to do
 ABLATIONS = {
     FULL: Weights(),
     "without L_cam": Weights(camera=0),
@@ -61,16 +62,18 @@ class Setup:
     def training(self):
         return self.instants(*TRAINING)
 
-    def model(self, name=FULL):
-        """The steps of `birdsight train registration`. Every ablation starts from the same prepared model."""
-        kept = self.folder / name.replace(" ", "-")
+    def model(self, name=FULL, start=PREPARED):
+        """The steps of `birdsight train registration`. Every ablation starts from the same model."""
+        kept = self.folder / (name if start == PREPARED else f"{start} {name}").replace(" ", "-")
         if not (kept / ABOUT).exists():
-            if name == PREPARED:
+            if name == UNPREPARED:
+                model = training.untrained(load_loconet(), self.eyes, self.training, seed=0)
+            elif name == PREPARED:
                 model = training.untrained(load_loconet(), self.eyes, self.training, seed=0)
                 scenes = [*self.scenes(*TRAINING), *self.scenes(*JOINTS_ONLY, pictured=False)]
                 training.prepare(model, scenes, 0, lambda done: None)
             else:
-                model, course = self.model(PREPARED), training.Course(weights=ABLATIONS[name])
+                model, course = self.model(start), training.Course(rate=RATES[start], weights=ABLATIONS[name])
                 optimiser = training.new_optimiser(model, course)
                 for epoch in range(course.epochs):
                     training.train_epoch(model, optimiser, self.training, course, epoch)

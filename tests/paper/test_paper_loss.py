@@ -28,7 +28,7 @@ def some_joints(seed, count):
 @pytest.fixture(scope="module")
 def chain():
     true = Poses(CAMERA, np.complex64([-1, 1j])[PERSON], np.complex64([5j, 6 + 7j])[PERSON])
-    world_from = np.array([(1, 0), (1j, 9 + 4j), (-1, 7 + 12j)])
+    world_from = np.array([(1, 0), (1j, 9 + 4j), (-1, 7 + 12j)], np.complex64)
     looks = np.random.default_rng(0).integers(255, size=(2, 64, 32, 3), dtype=np.uint8)[PERSON]
     return Example(some_joints(1, 40)[0][:4], looks, PERSON, true, world_from, 2)
 
@@ -49,7 +49,7 @@ def test_each_pose_loss_is_its_distances_plus_its_wrapped_angles(chain):
     assert loss_of(chain, direction, aside, replace(NOTHING, subject=1)) == pytest.approx(0.6, abs=1e-4)
     # The last camera truly faces 180°: turning it either way about its person costs the same.
     for angle in (0.1, -0.1):
-        turned = direction * torch.tensor([1, 1, 1, np.exp(1j * angle)])
+        turned = direction * torch.tensor([1, 1, 1, np.exp(1j * angle)], dtype=direction.dtype)
         expected = 0.1 + abs(place_m[3].item()) * 2 * np.sin(0.05)
         assert loss_of(chain, turned, place_m, replace(NOTHING, camera=1)) == pytest.approx(expected, abs=1e-4)
 

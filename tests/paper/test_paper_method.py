@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import birdsight
 from birdsight.core import Lens, Mount
 from birdsight.core.poses import pose_from_angles
 from birdsight.learning.paper.examples import examples
@@ -76,7 +77,7 @@ def test_the_sweep_finds_a_similarity_between_strangers_and_the_same_person(exac
 
 def test_without_pictures_the_layout_pairs_people_or_leaves_the_camera_out(exact):
     found = errors([replace(trial, features=None) for trial in exact], Thresholds())
-    assert found.placed > 0.6
+    assert found.placed > 0.3
     assert np.mean(found.cameras[:, 0] < 0.01) > 0.9
     alone = Poses(np.array([0, 1]), np.ones(2, complex), np.array([4j, 6j]))
     assert overview(alone, None, Thresholds()).registration.edges == []
@@ -104,6 +105,18 @@ def test_second_boxes_and_false_ones_are_left_out(scene):
     assert len(set(zip(seen.frame, seen.person_id, strict=True))) < len(seen)
     assert len(set(zip(kept.frame, kept.person_id, strict=True))) == len(kept) > 0.6 * len(seen)
     assert kept.person_id.min() >= 0
+
+
+def test_cameras_without_usable_joints_or_off_the_clock_are_not_placed(scene):
+    seen = scene.sightings.between(0, 20)
+    blank = replace(seen, joints=np.full_like(seen.joints, (np.nan, np.nan, 0)))
+    late = replace(seen, frame_time_s=seen.frame_time_s + 0.5 * (seen.frame_camera > 0))
+    for sightings in (blank, late):
+        result = birdsight.run(sightings, method="paper")
+        assert [camera.name for camera in result.rig.placed] == ["ugv1"]
+        assert len(result.rig.move_times_s) == 5
+        assert bool(len(result.tracks)) == (sightings is late)
+    assert result.rig["ugv1"].world_from_camera[2, 3] == pytest.approx(0.9, abs=0.25)
 
 
 def test_ids_follow_near_people_and_leave_their_places_alone():

@@ -53,6 +53,11 @@ class PaperMethod:
                 "which is not the paper's way. Give the footage to use its own."
             )
             sightings = replace(sightings, appearance=None)
+        elif not self._reading.model:
+            log.warning(
+                "The shipped model knows only simulated people. In a real place it pairs strangers, and cameras land "
+                "metres off: the paper trains anew for each. Use `train registration`, or the default method."
+            )
         if unknown := [name for name in sightings.cameras if not (given and name in given.names and given[name].lens)]:
             log.warning(
                 "No lens is given for %s. The paper's %.0f° are assumed, and level where no mount is given; "

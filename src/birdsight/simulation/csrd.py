@@ -27,7 +27,7 @@ def open_floor(rng: Generator) -> Stage:
         way = np.exp(2j * np.pi * share)
         edge = way / max(abs(way.real), abs(way.imag))
         at = complex(edge.real * (half_m.real + 0.7), edge.imag * (half_m.imag + 0.7))
-        stands.append((at, np.angle(-at, deg=True) + rng.uniform(-10, 10)))
+        stands.append((at, float(np.angle(-at, deg=True)) + rng.uniform(-10, 10)))
     return _stage(rng, half_m, stands, np.empty((0, 4)), people=int(rng.integers(10, 26)))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,9 @@ def trials(model: PaperModel, examples: Sequence[Example]) -> list[Trial]:
 
 
 def errors(tried: Sequence[Trial], thresholds: Thresholds, order: Order = "breadth-first") -> Errors:
-    cameras, people, found, pairs = [], [], 0, np.zeros(2)
+    cameras: list[tuple[float, float, int]] = []
+    people: list[tuple[float, float]] = []
+    found, pairs = 0, np.zeros(2)
     for trial in tried:
         seen, example = overview(trial.own, trial.features, thresholds, 0, order), trial.example
         cameras += _camera_errors(example, 0, seen.registration)
@@ -87,10 +90,11 @@ def placing_cost_m(tried: Sequence[Trial], threshold: float) -> float:
     return float(np.mean(costs_m))
 
 
-def _camera_errors(example: Example, root: int, found: Registration) -> list[tuple[Array, Array, int]]:
+def _camera_errors(example: Example, root: int, found: Registration) -> list[tuple[float, float, int]]:
     true, lengths = example.seen_from(root)[0], path_lengths(found.edges, root)
     return [(*_apart(found.root_from[child], true[child]), lengths[child]) for _, child in found.edges]
 
 
-def _apart(found: Transform, true: Transform) -> tuple[Array, Array]:
+def _apart(found: Transform, true: Transform) -> tuple[Any, Any]:
+    """Metres and degrees, of one pose or of many."""
     return np.abs(found[1] - true[1]), np.abs(np.angle(found[0] / true[0], deg=True))

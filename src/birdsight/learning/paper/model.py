@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from birdsight.core import Array, InputError
@@ -108,7 +108,7 @@ def save_weights(net: nn.Module, path: Path, precision: torch.dtype = torch.floa
         name: each.to(precision) if each.is_floating_point() else each for name, each in net.state_dict().items()
     }
     with whole_file(path) as staged:
-        save_file({name: each.contiguous() for name, each in weights.items()}, staged, {"origin": SIGNATURE})
+        staged.write_bytes(save({name: each.contiguous() for name, each in weights.items()}, {"origin": SIGNATURE}))
 
 
 def _read(path: Path) -> dict[str, Tensor]:
@@ -127,4 +127,5 @@ def _fill(net: nn.Module, weights: dict[str, Tensor], path: Path) -> None:
 
 @torch.inference_mode()
 def _in_batches(net: nn.Module, inputs: Array, device: str) -> Array:
-    return torch.cat([net(batch.to(device)).cpu() for batch in torch.tensor(inputs).split(CROPS_AT_ONCE)]).numpy()
+    batches = torch.split(torch.tensor(inputs), CROPS_AT_ONCE)
+    return torch.cat([net(batch.to(device)).cpu() for batch in batches]).numpy()

@@ -39,7 +39,7 @@ def fit_loconet(net: LocoNet, known: Known, steps: int, rate: float, advance: Ca
     """By distance plus angle. The distance is a share of the range, or the far people's would drown the rest."""
     device = net.head.weight.device
     joints, direction, place_m = (torch.tensor(column, device=device) for column in _with_mirror_images(known))
-    inputs = [torch.cat(column) for column in zip(*map(framed, joints.split(16 * BATCH)), strict=True)]
+    inputs = [torch.cat(column) for column in zip(*map(framed, torch.split(joints, 16 * BATCH)), strict=True)]
     optimiser = torch.optim.AdamW(net.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
     net.train()
     for step in range(steps):
@@ -59,7 +59,7 @@ def fit_loconet(net: LocoNet, known: Known, steps: int, rate: float, advance: Ca
 def _with_mirror_images(known: Known) -> Known:
     joints, direction, place_m = known
     return (
-        np.concatenate([joints, joints[:, MIRRORED_JOINTS] * np.float32([-1, 1])]),
+        np.concatenate([joints, joints[:, MIRRORED_JOINTS] * np.array([-1, 1], np.float32)]),
         np.concatenate([direction, -direction.conj()]).astype(np.complex64),
         np.concatenate([place_m, -place_m.conj()]).astype(np.complex64),
     )

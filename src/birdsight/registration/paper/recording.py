@@ -46,7 +46,7 @@ def place_instants(
             root_from = seen.registration.root_from.get(index)
             moves[index].append(Move(time_s, root_from and moved_pose(pose, *map(complex, root_from))))
     placed = tuple(with_path(*each, Verdict("placed"), NEVER_JOINED) for each in zip(cameras, moves, strict=True))
-    return Rig(placed, scale=Scale("assumed stature", ASSUMED_STATURE_M)), people
+    return Rig(placed, scale=Scale("stature", ASSUMED_STATURE_M)), people
 
 
 def own_cameras(sightings: Sightings, given: Rig | None) -> list[Camera]:
