@@ -15,15 +15,14 @@ from scipy.sparse.csgraph import connected_components
 
 import birdsight
 from birdsight.core import Mount, Move, Sightings
-from birdsight.core.poses import fit_similarity, moved_pose, pose_angles
+from birdsight.core.poses import moved_pose, pose_angles
 from birdsight.evaluation import path_errors, score_paths, score_tracks
 from birdsight.perception.appearance import describe
 from birdsight.registration import place_each_instant
-from birdsight.registration.instant.recording import spots_of
+from birdsight.registration.instant.recording import likely, spots_of
 from birdsight.registration.instant.search import place_cameras
 from birdsight.registration.paths import instants as each_instant
 from birdsight.registration.paths import own_pose, own_views
-from birdsight.registration.trails import confident
 from birdsight.simulation import pictures, simulate
 
 PAN_DEG, PAN_PERIODS_S = 15, {"c1": 11.0, "c2": 17.0}
@@ -85,11 +84,11 @@ def instants(args):
     errors, people, wanted = [], [], np.zeros(3)
     for seed in range(args.first_seed, args.first_seed + 10):
         scene = simulate("csrd-o", seed, duration_s=48)
+        scene = replace(scene, sightings=likely(scene.sightings))
         sightings = with_appearance(scene)
         rig = place_each_instant(sightings, mounted(scene.rig))
         errors.append(path_errors(rig, scene.rig, np.unique(sightings.frame_time_s)).reshape(-1, 2))
         for time_s, rows in each_instant(sightings, scene.rig.cameras):
-            rows = rows[confident(sightings.score)[rows]]
             wanted += [connected(sightings, rows, least) - 1 for least in (1, 2, 3)]
             people += people_errors(scene, rig, time_s, rows, spots_of(sightings, rows, own_views(scene.rig.cameras)))
     errors = np.concatenate(errors)
@@ -112,7 +111,7 @@ def instants(args):
 
 def speed(args):
     scene, seconds = simulate("csrd-o", args.first_seed, people=25), []
-    sightings, views = scene.sightings.keep_boxes(confident(scene.sightings.score)), own_views(scene.rig.cameras)
+    sightings, views = likely(scene.sightings), own_views(scene.rig.cameras)
     for title, each in (
         ("joints", sightings),
         ("joints and appearance", with_appearance(replace(scene, sightings=sightings))),
@@ -176,28 +175,23 @@ def panning(args):
 
 def robots(args):
     cases = {
-        "one parked": ("robot1,robot2,robot3,robot4", False),
-        "with odometry": ((), True),
-        "all said to move": ("all", False),
+        "joints": (True, False),
+        "joints and odometry": (True, True),
+        "boxes and odometry": (False, True),
+        "boxes": (False, False),
     }
-    for title, (moving, wheels) in cases.items():
+    for title, (joints, wheels) in cases.items():
         scores = []
         for seed in range(args.first_seed, args.first_seed + args.scenes):
-            scene = simulate("swarm", seed)
-            result = birdsight.run(
-                scene.with_odometry if wheels else scene.sightings, rig=mounted(scene.rig), moving=moving
-            )
-            found, true = (
-                (pose := rig["robot0"].stays()[0][2])[:2, 3] @ (1, 1j) + np.array([0, pose[:2, 2] @ (1, 1j)])
-                for rig in (result.rig, scene.rig)
-            )
-            turn, shift_m = fit_similarity(found, true, scaled=False)
-            place = turn * (result.tracks.xy_m @ (1, 1j)) + shift_m
-            tracks = replace(result.tracks, xy_m=np.column_stack([place.real, place.imag]))
-            people = score_tracks(tracks, scene.truth, area_m=scene.area_m)
-            cameras = score_paths(result.rig, scene.rig, scene.sightings.times_of("robot0"))
+            scene = simulate("swarm", seed, joints=joints)
+            parked, *driving = mounted(scene.rig).cameras
+            given = replace(scene.rig, cameras=(scene.rig[parked.name], *driving))  # so that the tracks need no fit
+            sightings = scene.with_odometry if wheels else scene.sightings
+            result = birdsight.run(sightings, rig=given, moving=[camera.name for camera in driving])
+            people = score_tracks(result.tracks, scene.truth, area_m=scene.area_m)
+            cameras = score_paths(result.rig, scene.rig, sightings.times_of(parked.name))
             scores.append(cameras | {name: people[name] for name in ("MODA", "IDF1")})
-        show(f"robots, {title}", {name: np.mean([each.get(name, np.nan) for each in scores]) for name in scores[0]})
+        show(f"robots, {title}", {name: np.nanmean([each.get(name, np.nan) for each in scores]) for name in scores[0]})
 
 
 def main():
@@ -206,7 +200,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--terrace")
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--scenes", type=int, default=5)
+    parser.add_argument("--scenes", type=int, default=3)
     args = parser.parse_args()
     for name in args.parts:
         parts[name](args)

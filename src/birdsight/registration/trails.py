@@ -147,8 +147,8 @@ class Trails:
         return blended
 
 
-def confident(score: Array) -> Array:
-    return score >= CONFIDENT_SHARE * (np.quantile(score, 0.9) if len(score) else 0)
+def confident(score: Array, share: float = CONFIDENT_SHARE) -> Array:
+    return score >= share * (np.quantile(score, 0.9) if len(score) else 0)
 
 
 def _looks(appearance: Array, trail: Array) -> Array | None:

@@ -9,6 +9,7 @@ from birdsight.association.assignment import Market
 from birdsight.association.compiled import Record, inner, kernel
 from birdsight.association.views import project
 from birdsight.core import Array
+from birdsight.registration.graph import Transform, compose, invert
 from birdsight.registration.instant.crowd import BELIEF, gather, to_world
 from birdsight.registration.instant.spots import Spots
 
@@ -16,7 +17,7 @@ BLUR_M = 0.06  # what the body's model leaves unexplained
 FIRST_BLUR_M = 0.5  # of a newcomer, which stands where a rough guess put it
 FARTHEST_M, WIDEST_RAD = 30.0, 2.0  # keep a camera that shares one person or none from making the fit singular
 # Nats for each person in a camera's view whom it does not see: in the open, and among walls, which cost some too.
-MISS_IN_THE_OPEN, MISS_AMONG_WALLS, WALLS = 1.0, 0.1, 1.5
+MISS_IN_THE_OPEN, MISS_AMONG_WALLS, WALLS = 1.5, 0.15, 3.0
 
 
 class Layout(NamedTuple):
@@ -24,6 +25,11 @@ class Layout(NamedTuple):
     order: tuple[int, ...]  # of the cameras in it. The first holds the frame
     poses: Array  # (2, C) turn and shift from each camera's own floor
     information: Array  # (3 * len(order),) squared, of x, y and heading
+
+    def from_first(self) -> list[Transform]:
+        """The poses of its cameras, by index, on the floor of the first of those."""
+        poses = self.poses.T.tolist()
+        return [compose(invert(poses[min(self.order)]), poses[camera]) for camera in sorted(self.order)]
 
 
 class Fitter:

@@ -12,6 +12,7 @@ from birdsight.registration.trails import confident
 from birdsight.registration.verdicts import Refusal
 
 MOST_CAMERAS = 30
+LIKELY_SHARE = 0.5  # of the usual top score: at one instant, every person counts
 
 
 def place_each_instant(sightings: Sightings, given: Rig | None) -> Rig:
@@ -26,7 +27,7 @@ def place_each_instant(sightings: Sightings, given: Rig | None) -> Rig:
     if len(sightings.cameras) > MOST_CAMERAS:
         raise InputError(f"There are {len(sightings.cameras)} cameras, and single instants can have {MOST_CAMERAS}.")
     cameras = [replace(known[name], world_from_camera=poses[name]) for name in sightings.cameras]
-    views, sightings = own_views(cameras), sightings.keep_boxes(confident(sightings.score))
+    views, sightings = own_views(cameras), likely(sightings)
     paths: list[list[Move]] = [[] for _ in cameras]
     for time_s, rows in instants(sightings, cameras):
         placed = place_cameras(spots_of(sightings, rows, views))
@@ -35,6 +36,10 @@ def place_each_instant(sightings: Sightings, given: Rig | None) -> Rig:
             paths[index].append(Move(time_s, to_first and moved_pose(poses[name], *to_first)))
     verdicts = Verdict("placed", reason="placed from single instants"), Refusal.SHARES_NOBODY.verdict()
     return Rig(tuple(with_path(camera, path, *verdicts) for camera, path in zip(cameras, paths, strict=True)))
+
+
+def likely(sightings: Sightings) -> Sightings:
+    return sightings.keep_boxes(confident(sightings.score, LIKELY_SHARE))
 
 
 def spots_of(sightings: Sightings, rows: Array, views: Array) -> Spots:

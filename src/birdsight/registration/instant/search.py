@@ -13,7 +13,7 @@ from birdsight.registration.instant.spots import Spots
 SEEDS = 8  # of a pair, fitted
 BEAM, TRIES = 6, 8  # layouts kept, and places tried for a newcomer in each
 HOPELESS = 7.0  # nats below the best
-SHARING = 3.0  # nats: cameras that are run together usually share people
+SHARING = 3.5  # nats: cameras that are run together usually share people
 SAME_M, SAME_RAD = 1.0, 0.2
 SURE = 0.6  # the chance that a camera must have of being about where the best layout puts it
 WIDEST_HEADING_RAD = 0.2  # as a standard deviation
@@ -49,11 +49,15 @@ def likely_layouts(spots: Spots) -> list[Layout]:
     for camera in newcomers + newcomers[:-1]:  # one that was left out may fit those that came after it
         grown = [each for layout in layouts for each in _with_camera(layout, camera, guesses, fitter)]
         layouts = _distinct(layouts + grown, BEAM)
+    # The first cameras were placed by few others. Now that all are there, each gets a second look.
+    for camera in layouts[0].order[:2] if len(layouts[0].order) > 2 and len(layouts) > 1 else ():
+        again = _with_camera(_without(layouts[0], camera), camera, guesses, fitter)
+        layouts = _distinct(layouts + again, BEAM)
     return layouts
 
 
 def pair_guesses(spots: Spots, fitter: Fitter) -> dict[tuple[int, int], list[Guess]]:
-    """For each (first, second) pair of cameras that see anybody: the second's poses on the first's floor, best first."""
+    """For each pair of cameras that see anybody: the second's poses on the first's floor, best first."""
     rows = [slice(*bounds) for bounds in zip(spots.starts[:-1], spots.starts[1:], strict=True)]
     own = {camera: spans(spots.spots[each]) for camera, each in enumerate(rows) if each.stop > each.start}
     guesses, poses = {}, _origins(len(rows))
@@ -91,13 +95,17 @@ def _with_camera(
     return grown
 
 
+def _without(layout: Layout, camera: int) -> Layout:
+    return layout._replace(order=tuple(each for each in layout.order if each != camera))
+
+
 def _distinct(layouts: list[Layout], most: int) -> list[Layout]:
     kept: list[Layout] = []
     for layout in sorted(layouts, key=lambda layout: -layout.nats):
         if len(kept) == most or (kept and layout.nats < kept[0].nats - HOPELESS):
             break
-        alike = (other.poses.T.tolist() for other in kept if set(other.order) == set(layout.order))
-        if not any(all(map(_same, poses, layout.poses.T.tolist())) for poses in alike):
+        alike = (other.from_first() for other in kept if set(other.order) == set(layout.order))
+        if not any(all(map(_same, poses, layout.from_first())) for poses in alike):
             kept.append(layout)
     return kept
 

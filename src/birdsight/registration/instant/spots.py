@@ -23,12 +23,12 @@ SPOT = np.dtype(
 STATURE_SPREAD_M = 0.1
 SCALE_SPREAD_M = 0.25  # of the usual stature: given heights can be off, and everybody can be a child
 PLAUSIBLE_MISFIT = 25.0
-BOX_TRUST = 1.5  # at one instant, a person's posture misleads all cameras alike
+SHORT = 0.9  # of the usual stature
 BIAS_M = 0.06  # in stature, from a detector's habits
-LOOKS_WEIGHT = 5.0  # nats for each unit of cosine between two looks
+LOOKS_WEIGHT = 6.0  # nats for each unit of cosine between two looks
 MOST_SPOTS = 30  # of one camera, the nearest; the search costs their fourth power
 SAME_BOX, COVERED = 0.6, 0.6  # an intersection over union, and a share of the bottom edge
-PERSONAL_M = 1.2  # a crowd is no narrower than this
+PERSONAL_M = 2.5  # a crowd is no narrower than this
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +47,17 @@ class Spots:
         """From confident boxes, sorted by camera."""
         double, covered = np.zeros((2, len(boxes)), bool)
         find_overlaps(run_starts(camera, len(views)), np.ascontiguousarray(boxes, float), double, covered)
-        spots, misfit = np.zeros(len(boxes), SPOT), np.zeros(len(boxes))
-        for hidden in (False, True):
-            rows = covered == hidden
-            lifted = lift(views, camera[rows], boxes[rows], ASSUMED_STATURE_M, SCALE_SPREAD_M, feet_hidden=hidden)
-            spots["mean"][rows], spots["covariance"][rows], misfit[rows] = lifted
-        _reweigh(spots, BOX_TRUST, ASSUMED_STATURE_M, SCALE_SPREAD_M)
+        spots = np.zeros(len(boxes), SPOT)
+        spots["mean"], spots["covariance"], misfit = lift(views, camera, boxes, ASSUMED_STATURE_M, SCALE_SPREAD_M)
         if joints is not None:
-            misfit[sharpen(spots, views, camera, sure_joints(joints), ASSUMED_STATURE_M, SCALE_SPREAD_M)] = 0
-        stature_m = _usual_stature(spots[~double & (misfit < PLAUSIBLE_MISFIT)])
-        _reweigh(spots, 1.0, stature_m, STATURE_SPREAD_M)
+            sharp = sharpen(spots, views, camera, sure_joints(joints), ASSUMED_STATURE_M, SCALE_SPREAD_M)
+            misfit[sharp], covered[sharp] = 0, False
+        stature_m = _usual_stature(spots[~double & ~covered & (misfit < PLAUSIBLE_MISFIT)])
+        # Most detectors draw the hidden legs too. A box that does not makes its person short.
+        cut = covered & (spots["mean"][:, 2] < SHORT * stature_m)
+        lifted = lift(views, camera[cut], boxes[cut], ASSUMED_STATURE_M, SCALE_SPREAD_M, feet_hidden=True)
+        spots["mean"][cut], spots["covariance"][cut], misfit[cut] = lifted
+        _set_prior(spots, stature_m)
         row = np.lexsort((spots["covariance"][:, 0, 0] + spots["covariance"][:, 1, 1], camera))
         row = row[(~double & (misfit < PLAUSIBLE_MISFIT))[row]]
         row = row[np.arange(len(row)) - np.searchsorted(camera[row], camera[row]) < MOST_SPOTS]
@@ -98,13 +99,12 @@ def find_overlaps(starts: Array, boxes: Array, double: Array, covered: Array) ->
                 covered[i] |= across > COVERED * width and boxes[j, 3] > boxes[i, 3]
 
 
-def _reweigh(spots: Array, trust: float, stature_m: float, spread_m: float) -> None:
-    """Trusts what was seen that much more, and puts this prior on stature in place of the wide one."""
+def _set_prior(spots: Array, stature_m: float) -> None:
+    """Puts the narrow prior on stature in place of the wide one."""
     information = np.linalg.inv(spots["covariance"])
-    pull = np.einsum("nab,nb->na", information, spots["mean"]) * trust
-    information *= trust
-    information[:, 2, 2] += spread_m**-2 - trust / SCALE_SPREAD_M**2
-    pull[:, 2] += stature_m / spread_m**2 - trust * ASSUMED_STATURE_M / SCALE_SPREAD_M**2
+    pull = np.einsum("nab,nb->na", information, spots["mean"])
+    information[:, 2, 2] += STATURE_SPREAD_M**-2 - SCALE_SPREAD_M**-2
+    pull[:, 2] += stature_m / STATURE_SPREAD_M**2 - ASSUMED_STATURE_M / SCALE_SPREAD_M**2
     spots["covariance"] = np.linalg.inv(information)
     spots["mean"] = np.einsum("nab,nb->na", spots["covariance"], pull)
 

@@ -70,7 +70,7 @@ class Company:
         self._keep(belief, keep & (np.cumsum(keep) <= MOST_PEOPLE))
 
     def merge_doubles(self, belief: Belief, camera: int, time_s: float) -> None:
-        """Joins those of the camera's people whom another camera clearly sees too. That is what ties cameras together."""
+        """Joins each of the camera's people to the one whom another camera clearly sees in their place."""
         lately, place = self.lately(time_s).astype(float), belief.people[:, PLACE] @ (1, 1j)
         own = lately[:, camera] > 0
         a, b = np.nonzero(own[:, None] & (lately @ lately.T == 0) & (abs(place - place[:, None]) < NEAR_M))

@@ -39,7 +39,7 @@ def follow(
     if any(len(options) > 1 or options[0].free[unknown.Z] for options in starts.values()):
         best = _learnt(forwards, starts)
     courses = forwards.courses(best := {name: start.fixing(unknown.LENS) for name, start in best.items()})
-    # A camera is found only a while after it could be. Without a fixed one, the two passes would have no frame in common.
+    # A camera is found only a while after it could be. Only fixed cameras give two passes one frame.
     if fixed and any(course.placed.any() for course in courses.values()):
         backwards = Sweep(sightings, fixed, stature_m, backwards=True).courses(best)
         courses = {name: course.merged(backwards[name]) for name, course in courses.items()}

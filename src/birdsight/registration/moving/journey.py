@@ -34,10 +34,14 @@ class Journey:
         self.time_s.append(time_s)
         self.states.append(state.copy())
         self.foretold.append(transition @ state)
-        self.gains.append(
-            np.linalg.solve(cross @ transition.T + noise + 1e-10 * np.eye(SIZE), cross).T.astype(np.float32)
-        )
+        gain = np.linalg.solve(cross @ transition.T + noise + 1e-10 * np.eye(SIZE), cross).T
+        self.gains.append(gain.astype(np.float32))
         self.spreads.append(spread_of(covariance))
+
+    def change_frame(self) -> None:
+        """The errors before and after are measured from different cameras, so the later say nothing of the earlier."""
+        if self.gains:
+            self.gains[-1][:] = 0
 
     def smoothed(self) -> Array:
         """(F, SIZE), by Rauch, Tung and Striebel's pass over the camera's own part of the belief."""

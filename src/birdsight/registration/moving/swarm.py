@@ -83,6 +83,8 @@ class Swarm:
         if any(shared.values()) and (let_go or not self.has_fixed or self.adrift_since_s is not None):
             self.adrift_since_s = self.time_s if self.adrift_since_s is None else self.adrift_since_s
             self.belief.anchor(self.rides[max(shared, key=shared.__getitem__)].slot)
+            for ride in self.rides.values():
+                ride.journey.change_frame()
 
     def _see_moving(self, camera: int, frame: int, rows: Array, step_s: float) -> None:
         if ride := self.rides.get(camera):
