@@ -63,7 +63,7 @@ class Setup:
         return self.instants(*TRAINING)
 
     def model(self, name=FULL, start=PREPARED):
-        """The steps of `birdsight train registration`. Every ablation starts from the same model."""
+        """The steps of `birdsight train registration`, but from random last layers: the shipped ones come of this."""
         kept = self.folder / (name if start == PREPARED else f"{start} {name}").replace(" ", "-")
         if not (kept / ABOUT).exists():
             if name == UNPREPARED:

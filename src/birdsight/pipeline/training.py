@@ -15,7 +15,7 @@ from birdsight.defaults import DEFAULT_BACKBONE, DEFAULT_EPOCHS, DEFAULT_LOCONET
 from birdsight.learning.paper import judging, training
 from birdsight.learning.paper.checkpoints import CHECKPOINT, load_checkpoint, save_checkpoint
 from birdsight.learning.paper.examples import Example, examples
-from birdsight.learning.paper.model import MODEL_FILES, Eyes, load_loconet, save_weights
+from birdsight.learning.paper.model import MODEL_FILES, Eyes, PaperModel, load_loconet, save_weights
 from birdsight.learning.paper.pretraining import pretrained_loconet
 from birdsight.networks.running import torch_device
 from birdsight.perception.pose import PoseModel
@@ -75,7 +75,12 @@ def train_registration(
     scenes, held_out = _split(scenes)
     pictured = [example for scene in scenes for example in scene if example.looks is not None]
 
-    model = training.untrained(net, eyes, pictured, seed)
+    shipped = backbone == DEFAULT_BACKBONE and not whole
+    model = (
+        PaperModel(net, eyes, PaperModel.load().appearance)
+        if shipped
+        else training.untrained(net, eyes, pictured, seed)
+    )
     optimiser = training.new_optimiser(model, course)
     labels = zlib.crc32(np.concatenate([example.true.place_m for scene in scenes for example in scene]).tobytes())
     run = repr((labels, len(pictured), replace(course, epochs=0), backbone, whole, net.head.in_features, pose))
@@ -83,7 +88,7 @@ def train_registration(
         done = load_checkpoint(out / CHECKPOINT, model, optimiser, run)
     else:
         with progress_bar("Preparing", progress, 1) as advance:
-            training.prepare(model, scenes, seed, advance)
+            training.prepare(model, scenes, seed, advance, shipped=shipped)
             model.thresholds = judging.swept(judging.trials(model, held_out))
         save_checkpoint(out / CHECKPOINT, model, optimiser, done := 0, run)
     if done > epochs:

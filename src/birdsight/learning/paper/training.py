@@ -20,6 +20,7 @@ INSTANTS_AT_ONCE = 4
 # Preparation is as long as the data can bear without being learnt by heart, up to where more gains nothing.
 ALIGNING_PASSES, MOST_ALIGNING_STEPS = 8, 3000
 IDENTITY_STEPS = (60, 2000)  # and between these, as many as there are instants and a quarter
+SHIPPED_PEOPLE = 700  # whom the shipped layers learnt from. Fewer are learnt gently, or those would be forgotten
 # By whether the whole ResNet is trained: the rates of telling people apart and of end-to-end training.
 RATES = {False: (1e-3, 1e-5), True: (3e-5, 1e-6)}
 
@@ -43,11 +44,16 @@ def untrained(loconet: LocoNet, eyes: Eyes, examples: Sequence[Example], seed: i
 
 
 def prepare(
-    model: PaperModel, scenes: Sequence[Sequence[Example]], seed: int, advance: Callable[[float], None]
+    model: PaperModel,
+    scenes: Sequence[Sequence[Example]],
+    seed: int,
+    advance: Callable[[float], None],
+    *,
+    shipped: bool = False,
 ) -> None:
     """Fits LocoNet to these cameras and people, by all scenes, and the appearance by those that have pictures.
 
-    `advance` is told the share that is done.
+    `advance` is told the share that is done. `shipped` says that the appearance starts from the shipped layers.
     """
     torch.manual_seed(seed)
     columns = zip(*[(example.joints, *example.on_own_floors()) for scene in scenes for example in scene], strict=True)
@@ -59,6 +65,9 @@ def prepare(
     pictured = [scene for scene in scenes if scene[0].looks is not None]
     steps = int(np.clip(1.25 * sum(map(len, pictured)), *IDENTITY_STEPS))
     rate, rng = RATES[model.eyes.whole][0], np.random.default_rng(seed)
+    if shipped:
+        people = sum(len(np.unique(np.concatenate([example.person for example in scene]))) for scene in pictured)
+        rate *= float(np.clip(people / SHIPPED_PEOPLE, 0.1, 1))
     fit_identities(model.appearance, pictured, steps, rate, rng, lambda step: advance(0.5 + step / steps / 2))
 
 
