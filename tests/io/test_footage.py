@@ -18,15 +18,17 @@ def numbered(index):
     return picture
 
 
-def film(path, times_s, codec="libx264", pixels="yuv420p", rotation=0, aspect=None, sound=None, metadata=()):
+def film(
+    path, times_s, codec="libx264", pixels="yuv420p", rotation=0, aspect=None, sound=None, metadata=(), mirror=False
+):
     path.parent.mkdir(exist_ok=True)
     with av.open(str(path), "w") as container:
         container.metadata.update(metadata)
-        options = {"x265-params": "log-level=none:pools=1"} if codec == "libx265" else {}
+        options = {"x265-params": "log-level=none:pools=1"} if codec == "libx265" else {"g": "90"}
         stream = container.add_stream(codec, rate=30, width=96, height=64, pix_fmt=pixels, options=options)
         stream.codec_context.time_base = Fraction(1, 600)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirror:
+            stream.set_display_rotation(rotation, hflip=mirror)
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
         if sound is not None:
@@ -81,6 +83,29 @@ def test_a_phones_ten_bit_hevc_is_turned_upright(tmp_path, rotation, corner):
     assert picture[corner][0] > 200 > picture[corner][1]
 
 
+def test_a_mirrored_video_is_not_turned_upside_down(tmp_path):
+    _, picture = next(opened(film(tmp_path / "a.mp4", [0, 1], mirror=True)).frames(Sampling()))
+    assert picture[4, -4, 0] > 200 > picture[4, -4, 1]
+
+
+def test_a_video_that_starts_late_knows_its_end(tmp_path):
+    video = opened(film(tmp_path / "a.mkv", 3600 + np.arange(60) / 30))
+    assert video.span_s == pytest.approx((3600, 3602), abs=0.04)
+    assert len(list(video.glimpses(Sampling(), 3))) == 3
+
+
+@pytest.mark.parametrize("pieces", [[(10, 240)], [(10, 120), (5, 120)], [(10, 120), (9000, 1), (14, 120)]])
+def test_a_transport_stream_keeps_one_clock_whatever_the_stretch(tmp_path, pieces):
+    parts = [film(tmp_path / "part.ts", start_s + np.arange(count) / 30).read_bytes() for start_s, count in pieces]
+    (tmp_path / "a.ts").write_bytes(b"".join(parts))
+    video = opened(tmp_path / "a.ts")
+    assert video.span_s == pytest.approx((10, 18), abs=0.1)
+    every_s = times(video, rate_hz=1000)
+    assert every_s[-1] == pytest.approx(18, abs=0.1)
+    assert len(every_s) == 240
+    assert times(video, rate_hz=1000, start_s=14.6) == [time_s for time_s in every_s if time_s >= 14.6]
+
+
 def test_pixels_are_made_square(tmp_path):
     assert opened(film(tmp_path / "a.mp4", [0, 0.5], aspect=Fraction(4, 3))).image_size == (128, 64)
 
@@ -92,10 +117,11 @@ def test_video_without_timestamps_needs_a_rate(tmp_path):
     assert times(opened(tmp_path / "a.h264", fps=2)) == [0, 0.5, 1, 1.5]
 
 
-def test_a_cut_off_video_gives_what_it_has(tmp_path):
+def test_a_cut_off_video_gives_what_it_has(tmp_path, caplog):
     path = film(tmp_path / "a.mkv", np.arange(600) / 30)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert 4 < times(opened(path))[-1] < 12
+    assert "is cut off" in caplog.text
 
 
 def test_pictures_are_timed_by_their_numbers_and_turned_upright(tmp_path):
@@ -136,6 +162,21 @@ def test_start_times_and_sound_give_clock_hints(tmp_path):
         film(tmp_path / f"{name}.mp4", [0, 1], sound=noisy, metadata={"creation_time": f"2026-05-01T{started}Z"})
     hints_s = clock_hints(list(find_footage([(None, tmp_path)], None).values()), Sampling())
     np.testing.assert_allclose(hints_s, [[0, 0], [8, 7.25], [60, np.nan]], atol=0.011)
+
+
+def test_parts_go_by_their_start_times_and_are_not_taken_for_cameras(tmp_path):
+    for name, started, count in (("b", "10:00:00", 150), ("a", "10:00:05", 30)):
+        film(tmp_path / f"{name}.mp4", np.arange(count) / 30, metadata={"creation_time": f"2024-05-01T{started}Z"})
+    whole = find_footage([("door", tmp_path), ("door", tmp_path / "a.mp4")], None)["door"]
+    assert (whole.path.name, whole.span_s) == ("b.mp4", pytest.approx((0, 6), abs=0.04))
+    with pytest.raises(InputError, match=r"a\.mp4 starts as .*b\.mp4 ends"):
+        find_footage([(None, tmp_path)], None)
+
+
+def test_parts_without_timestamps_follow_each_other(tmp_path):
+    for name in "ab":
+        film(tmp_path / f"{name}.h264", np.arange(3) / 30)
+    assert times(find_footage([("door", tmp_path)], 2)["door"]) == [0, 0.5, 1, 1.5, 2, 2.5]
 
 
 def test_real_videos_lose_no_frame(shared):

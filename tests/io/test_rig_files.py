@@ -49,6 +49,11 @@ def test_a_typed_rig_may_be_short_and_rounded(tmp_path):
     np.testing.assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-12)
 
 
+def test_a_typed_rig_may_have_capitals_notes_and_pasted_names(tmp_path):
+    path = written(tmp_path, **{"name": "Cafe\u0301\u00a0door", "Time offset (s)": 2, "note": "by the till"})
+    assert io.read_rig(path)["Café door"].time_offset_s == 2
+
+
 @pytest.mark.parametrize(
     ("camera", "cause"),
     [
@@ -58,6 +63,11 @@ def test_a_typed_rig_may_be_short_and_rounded(tmp_path):
         ({"world_from_camera": POSE[:3, :3].tolist()}, "4 rows of 4"),
         ({"lens": {"fx": -1, "fy": 1, "cx": 0, "cy": 0}}, r"cameras\[0\].lens.fx: Input should be greater than 0"),
         ({"lens": {"fx": 1, "fy": 1, "cx": 0, "cy": 0, "distortion": [0.1] * 8}}, "at most 5 distortion terms"),
+        ({"lens": {"fx": 1, "fy": 1, "cx": 0, "cy": 0, "k1": 0.1}}, "a key k1, where birdsight reads the list"),
+        ({"time_offset": 2}, "a key time_offset, where birdsight reads time_offset_s"),
+        ({"mount": {"height_m": 1, "pitch_deg": 0, "roll_rad": 1}}, "a key roll_rad, where birdsight reads roll_deg"),
+        ({"world_from_cam": POSE.tolist()}, "where birdsight reads world_from_camera"),
+        ({"camera_from_world": POSE.tolist()}, "where birdsight reads world_from_camera"),
     ],
 )
 def test_a_malformed_rig_is_refused_with_its_cause(tmp_path, camera, cause):

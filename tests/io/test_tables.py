@@ -25,6 +25,10 @@ AS_USERS_SAVE_IT = {
     "commas between thousands": CLEAN.replace("1100.5", '"1,100.5"').replace("1920", '"1,920"').encode(),
     "spaces": CLEAN.replace(",", ", ").encode(),
     "spelled headers": CLEAN.replace("time_s", "Time (s)").replace("image_width", "Image Width").encode(),
+    "pasted from a chat": f"```csv\n{CLEAN}```\n".encode(),
+    "units in a row": "\n".join([HEADER, ",[s],px,px,px,px,-,px,px", *ROWS]).encode(),
+    "units in the cells": CLEAN.replace("1.10,0.5,", "1.10,0.5 s,").replace("é,0.5", "é,０．５s").encode(),
+    "a detector's names": CLEAN.replace("x1,y1,x2,y2,score", "xmin,ymin,xmax,ymax,confidence").encode(),
     "joined files": "\n".join([HEADER, ROWS[2], HEADER, "# again", ROWS[1], ROWS[0], ROWS[0]]).encode(),
 }
 
@@ -81,6 +85,14 @@ def test_files_as_users_save_them_read_alike(tmp_path, form):
         (f"{CLEAN}Café,2,1,2,3,4,1,320,240", "more than one size"),
         (f"{CLEAN}Total,2,1,2,3,4,1,4480,2640", "line 5: this row holds totals"),
         (f'{HEADER}\nc,"1,250",1,2,3,4,1,640,480', "read in two ways"),
+        (f"{CLEAN}CAFÉ,2,1,2,3,4,1,640,480", "line 5: camera Café is spelled in another way"),
+        (f"{CLEAN}c,2,1,2,3,4,87,640,480", "line 5: a score is from 0 to 1: '87'"),
+        (f"{HEADER}\n,ms,,,,,,,\n{ROWS[0]}", "line 2: time_s is not a number: 'ms'"),
+        (f"{CLEAN}c,20 ms,1,2,3,4,1,640,480", "line 5: time_s is not a number: '20 ms'"),
+        (f"{HEADER}\nc,1714557600500,1,2,3,4,1,640,480", "must be in seconds"),
+        (f"{HEADER}\nc,1.71456E+09,1,2,3,4,1,640,480", "a spreadsheet has rounded time_s"),
+        (f"{HEADER.replace('x1,y1,x2,y2', 'x,y,w,h')}\nc,0,0.5,0.5,0.1,0.2,1,640,480", "centre or its upper left"),
+        (f"{HEADER.replace('x1,y1,x2,y2', 'x,y,w,h')}\nc,0,300,380,80,200,1,640,480", "centre or its upper left"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, cause):
@@ -96,9 +108,39 @@ def test_a_damaged_parquet_file_is_refused(tmp_path):
         io.read_sightings(tmp_path / "cut.parquet")
 
 
-def test_boxes_as_fractions_become_pixels(tmp_path):
-    (tmp_path / "boxes.csv").write_text(f"{HEADER}\nc,0,0.25,0.5,0.5,1,1,640,480")
+@pytest.mark.parametrize(
+    ("names", "cells"),
+    [
+        ("x1,y1,x2,y2", "0.25,0.5,0.5,1"),
+        ("Left,Top,Right,Bottom", "160,240,320,480"),
+        ("left,top,width,height", "0.25,0.5,0.25,0.5"),
+        ("x,y,w,h", "160,240,160,240"),
+        ("cx,cy,w,h", "240,360,160,240"),
+        ("x_center,y_center,width,height", "0.375,0.75,0.25,0.5"),
+    ],
+)
+def test_boxes_are_read_as_their_columns_say(tmp_path, names, cells):
+    (tmp_path / "boxes.csv").write_text(f"{HEADER.replace('x1,y1,x2,y2', names)}\nc,0,{cells},1,640,480")
     assert io.read_sightings(tmp_path / "boxes.csv").boxes.tolist() == [[160, 240, 320, 480]]
+
+
+def test_one_cameras_fractions_beside_anothers_pixels(tmp_path):
+    (tmp_path / "boxes.csv").write_text(f"{HEADER}\na,0,0.25,0.5,0.5,1,1,640,480\nb,0,160,240,320,480,1,640,480")
+    assert io.read_sightings(tmp_path / "boxes.csv").boxes.tolist() == [[160, 240, 320, 480]] * 2
+
+
+def test_other_classes_than_people_leave_only_their_frames(tmp_path):
+    (tmp_path / "boxes.csv").write_text(f"{HEADER},class\nc,0,1,2,3,4,1,64,48,Person\nc,1,5,6,7,8,1,64,48,car")
+    sightings = io.read_sightings(tmp_path / "boxes.csv")
+    assert (sightings.boxes.tolist(), sightings.frame_time_s.tolist()) == ([[1, 2, 3, 4]], [0, 1])
+
+
+def test_odometry_finds_its_cameras_however_they_were_typed(tmp_path, caplog):
+    rows = ["0,Zoe\u0308 1,0,0,170", "1,Zoë\u00a01,2,4,-170", "0,other,0,0,0"]
+    (tmp_path / "a.csv").write_text("\n".join(["time_s,camera,x_m,y_m,heading_deg", *rows]), encoding="utf-8")
+    sightings = Sightings.from_arrays("Zoë 1", 0.5, [[1, 2, 3, 4]], (64, 48))
+    assert io.read_odometry(tmp_path / "a.csv").added_to(sightings).odometry.tolist() == [[1, 2, 180]]
+    assert "odometry for other" in caplog.text
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,5 +1,6 @@
 """Where robots believe that they are, each in a frame of its own."""
 
+import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from birdsight.core import Array, InputError, Sightings
 from birdsight.io.files import PathLike
 from birdsight.io.tables import open_table
+
+log = logging.getLogger(__name__)
 
 COLUMNS = ("time_s", "x_m", "y_m", "heading_deg")
 LONGEST_GAP_S = 1.0
@@ -25,6 +28,8 @@ class Odometry:
                 f"{self.source} has no odometry for any frame. Its cameras must be among "
                 f"{', '.join(sightings.cameras)}, with rows on their own clocks, at most {LONGEST_GAP_S:g} s apart."
             )
+        if unused := sorted(set(self.camera.tolist()) - set(sightings.cameras)):
+            log.warning("%s has odometry for %s, which the inputs do not have.", self.source, ", ".join(unused))
         return replace(sightings, odometry=poses)
 
     def _at(self, name: str, times_s: Array) -> Array:
@@ -41,6 +46,7 @@ def read_odometry(path: PathLike) -> Odometry:
     """From a table with the first five columns of cameras.csv."""
     with open_table(path, ("time_s", "camera", *COLUMNS[1:])) as table:
         camera, columns = table.text("camera"), table.numbers(list(COLUMNS), required=["time_s"])
+        table.refuse(camera == "", "camera is empty")
     rows = np.column_stack([columns[name] for name in COLUMNS])
     order = np.argsort(rows[:, 0], kind="stable")
     order = order[np.isfinite(rows[order]).all(axis=1)]

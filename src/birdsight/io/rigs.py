@@ -1,5 +1,6 @@
 """rig.json."""
 
+import re
 from dataclasses import asdict
 from typing import Annotated, Literal, Self
 
@@ -9,9 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, Posi
 from birdsight.core import Array, Camera, Lens, Link, Mount, Move, Rig, Scale, Verdict
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, PathLike
+from birdsight.io.names import tidy_name
 
 VERSION = 1
 DISTORTION_TERMS = {"pinhole": 5, "fisheye": 4}
+OTHER_DISTORTION = re.compile(r"[kp]\d|d|dist(?!ortion$).*", re.IGNORECASE)  # as other programs name it
 TYPED_ROTATION_ERROR = 0.02  # what rounding a rotation to two decimals leaves
 EXACT_ROTATION_ERROR = 1e-6
 
@@ -46,6 +49,14 @@ class LensEntry(Document):
     cy: float
     distortion: tuple[float, ...] = ()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_loose_terms(cls, content: object) -> object:
+        if isinstance(content, dict) and "distortion" not in content:
+            for key in filter(OTHER_DISTORTION.fullmatch, content):
+                raise ValueError(f"it has a key {key}, where birdsight reads the list distortion")
+        return content
+
     @model_validator(mode="after")
     def _pad_distortion(self) -> Self:
         terms = DISTORTION_TERMS[self.model]
@@ -67,7 +78,7 @@ class MoveEntry(Document):
 
 
 class CameraEntry(Document):
-    name: str = Field(min_length=1)
+    name: Annotated[str, Field(min_length=1), AfterValidator(tidy_name)]
     image_size: tuple[PositiveInt, PositiveInt]
     lens: LensEntry | None = None
     world_from_camera: Pose | None = None

@@ -6,17 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from birdsight.core import JOINT_NAMES, Array, InputError, Sightings
+from birdsight.core.sightings import PERSON_CLASSES
+from birdsight.io.boxes import CORNERS, box_columns, read_boxes
 from birdsight.io.files import SIGNATURE, PathLike
 from birdsight.io.tables import Table, open_table, write_table
 
 VERSION = 1
-CORNERS = ("x1", "y1", "x2", "y2")
 SIZE = ("image_width", "image_height")
-NEEDED = ("time_s", "camera", *CORNERS, *SIZE)
+NEEDED = ("time_s", "camera", *SIZE)
+SCORES = ("score", "confidence", "conf")
+CLASSES = ("class_name", "class", "label", "category", "name")
 JOINT_COLUMNS = tuple(f"{joint}_{part}" for joint in JOINT_NAMES for part in ("x", "y", "score"))
 VECTORS = ("appearance", "pose_features", "picture_motion", "odometry")
 TOTALS = ("total", "totals", "grand total", "sum")
-LARGEST_FRACTION = 2.0  # if no corner is larger, the corners are fractions of the picture
 
 
 def read_sightings(path: PathLike) -> Sightings:
@@ -24,24 +26,20 @@ def read_sightings(path: PathLike) -> Sightings:
         about = json.loads(table.metadata().get("birdsight", "{}"))
         if about.get("version", VERSION) > VERSION:
             raise InputError(f"{path} comes from a later birdsight. Upgrade to read it.")
-        optional = [name for name in ("score", *JOINT_COLUMNS) if name in table.names]
-        columns = table.numbers(["time_s", *CORNERS, *SIZE, *optional], required=["time_s", *SIZE])
-        camera = table.text("camera")
-        if not len(camera):
-            raise InputError(f"{path} has no rows.")
-        table.refuse(camera == "", "camera is empty")
-        if camera[-1].lower().rstrip(":") in TOTALS and (camera == camera[-1]).sum() == 1:
-            table.refuse(camera == camera[-1], "this row holds totals, not a box. Delete it")
+        scored = [name for name in SCORES if name in table.names][:1]
+        optional = [*scored, *(name for name in JOINT_COLUMNS if name in table.names)]
+        columns = table.numbers(["time_s", *box_columns(table), *SIZE, *optional], required=["time_s", *SIZE])
+        camera = _cameras(table)
         size = np.stack([columns[name] for name in SIZE], axis=1)
         table.refuse(((size < 2) | (size % 1 != 0)).any(axis=1), "the picture's size is not a whole number of pixels")
-        boxes, joints = _boxes(table, columns), _joints(columns)
-        if np.nanmax(boxes, initial=0) <= LARGEST_FRACTION:
-            boxes *= np.tile(size, 2)
-            if joints is not None:
-                joints[..., :2] *= size[:, None]
-        score = columns.get("score", np.full(len(camera), np.nan))
-        score = np.ones(len(camera)) if np.isnan(score).all() else score
+        (boxes, unit_px), joints = read_boxes(table, columns, camera, size), _joints(columns)
+        if joints is not None:
+            joints[..., :2] *= unit_px[:, None]
+        boxes[_other_things(table)] = np.nan
+        score = columns[scored[0]] if scored and not np.isnan(columns[scored[0]]).all() else np.ones(len(camera))
         table.refuse(np.isnan(score) & ~np.isnan(boxes[:, 0]), "the box has no score, though others have")
+        if scored and not about:  # birdsight's own may hold another format's scores as they came
+            table.refuse((np.abs(score - 0.5) > 0.5) & ~np.isnan(boxes[:, 0]), "a score is from 0 to 1", scored[0])
         extras = {name: table.vectors(name) for name in VECTORS} | {"joints": joints}
         extras["person_id"] = read_ids(table) if "id" in table.names else None
     try:
@@ -84,16 +82,27 @@ def read_ids(table: Table) -> Array:
     return np.where(labels == "", -1, np.arange(len(labels)))[index]
 
 
-def _boxes(table: Table, columns: dict[str, Array]) -> Array:
-    boxes = np.stack([columns[name] for name in CORNERS], axis=1)
-    blanks = np.isnan(boxes).sum(axis=1)
-    table.refuse((blanks > 0) & (blanks < 4), "the box lacks a corner")
-    table.refuse(
-        (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1]),
-        "x2 or y2 is less than x1 or y1. They are the lower right corner, not the width and height",
-    )
-    boxes[(boxes[:, 2:] == boxes[:, :2]).any(axis=1)] = np.nan  # detectors clip boxes to nothing at the edge
-    return boxes
+def _cameras(table: Table) -> Array:
+    camera = table.text("camera")
+    if not len(camera):
+        raise InputError(f"{table.path} has no rows.")
+    table.refuse(camera == "", "camera is empty")
+    if camera[-1].lower().rstrip(":") in TOTALS and (camera == camera[-1]).sum() == 1:
+        table.refuse(camera == camera[-1], "this row holds totals, not a box. Delete it")
+    spellings: dict[str, str] = {}
+    for name in dict.fromkeys(camera.tolist()):
+        if (first := spellings.setdefault(name.casefold(), name)) != name:
+            table.refuse(camera == name, f"camera {first} is spelled in another way", "camera")
+    return camera
+
+
+def _other_things(table: Table) -> Array | list[int]:
+    """The rows that a detector gives another class than people."""
+    for column in (name for name in CLASSES if name in table.names):
+        kinds, index = np.unique(table.text(column), return_inverse=True)
+        if (people := np.isin(np.char.lower(kinds), PERSON_CLASSES)).any():
+            return np.flatnonzero((~people & (kinds != ""))[index])
+    return []
 
 
 def _joints(columns: dict[str, Array]) -> Array | None:

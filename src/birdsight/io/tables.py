@@ -3,7 +3,6 @@
 import csv
 import glob
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -15,11 +14,13 @@ import numpy as np
 
 from birdsight.core import Array, InputError
 from birdsight.io.files import PathLike, existing_file, read_text, whole_file
-from birdsight.io.header import Header, find_header, plain_name
+from birdsight.io.header import Header, find_header
+from birdsight.io.names import plain_name, tidy_name
 from birdsight.io.numbers import BLANK, CLOCK_TIME, number_expressions
 
 HALF_DAY_S = 12 * 3600
-SPACES = " \t\u00a0\u200b\ufeff"
+LATEST_TIME_S = 1e11  # as a Unix time this is the year 5138 in seconds, but 1973 in milliseconds
+ROUNDED_UNIX_TIME = r"\d([.,]\d{1,8})?[eE]\+0?9"  # what a spreadsheet shows of one, and then saves
 # A spreadsheet would run text that starts so; a leading apostrophe keeps it text.
 FORMULA, GUARDED_FORMULA = re.compile(r"^(?='*[-=+@])"), re.compile(r"^'(?='*[-=+@])")
 
@@ -39,7 +40,7 @@ class Table:
     def numbers(self, names: Sequence[str], required: Sequence[str] = ()) -> dict[str, Array]:
         """Columns as floats, with NaN for a blank."""
         cells = {name: self._cell(name) for name in names}
-        texts = [self._cell(name) for name in names if self._types[self.names.index(name)] == "VARCHAR"]
+        texts = {cells[name]: name for name in names if self._types[self.names.index(name)] == "VARCHAR"}
         spelled = number_expressions(self._database, texts, self._header.delimiter if self._header else ",", self.path)
         if cells.get("time_s") in spelled:
             spelled[cells["time_s"]] = f"coalesce({spelled[cells['time_s']]}, {CLOCK_TIME.format(cells['time_s'])})"
@@ -57,14 +58,13 @@ class Table:
             self.refuse(np.isinf(found[cell]), f"{name} is not a number", name)
             if name in required:
                 self.refuse(np.isnan(found[cell]), f"{name} is empty")
-        if cells.get("time_s") in texts and np.diff(np.unique(found[cells["time_s"]])).max(initial=0) > HALF_DAY_S:
-            undated = np.isin(np.char.find(self.text("time_s"), ":"), (1, 2))
-            self.refuse(undated, "times of day cross midnight, so add their dates")
+        if "time_s" in cells:
+            self._check_times(found[cells["time_s"]], cells["time_s"] in texts)
         return {name: found[cell] for name, cell in cells.items()}
 
     def text(self, name: str) -> Array:
         cells = self._fetch(f"coalesce({self._cell(name)}::VARCHAR, '') AS text")["text"].tolist()
-        tidy = {cell: unicodedata.normalize("NFC", GUARDED_FORMULA.sub("", cell.strip(SPACES))) for cell in set(cells)}
+        tidy = {cell: GUARDED_FORMULA.sub("", tidy_name(cell)) for cell in set(cells)}
         return np.array([tidy[cell] for cell in cells], str)
 
     def counts(self, name: str) -> Array | None:
@@ -104,6 +104,18 @@ class Table:
         place = f"line {self._line(self._header, row)}" if self._header else f"row {row + 1}"
         value = f": {str(self.text(quoting)[row])[:40]!r}" if quoting else ""
         raise InputError(f"{self.path}, {place}{f' and {others} more' if others else ''}: {cause}{value}.")
+
+    def _check_times(self, time_s: Array, is_text: bool) -> None:
+        self.refuse(time_s > LATEST_TIME_S, "time_s must be in seconds, and this is in a smaller unit", "time_s")
+        if is_text and (time_s >= 1e9).any():
+            rounded = self._fetch(
+                f"regexp_full_match(coalesce({self._cell('time_s')}, ''), '{ROUNDED_UNIX_TIME}') AS r"
+            )
+            if rounded["r"].all():
+                self.refuse(rounded["r"], "a spreadsheet has rounded time_s. Save it with all its digits", "time_s")
+        if is_text and np.diff(np.unique(time_s)).max(initial=0) > HALF_DAY_S:
+            undated = np.isin(np.char.find(self.text("time_s"), ":"), (1, 2))
+            self.refuse(undated, "times of day cross midnight, so add their dates")
 
     def _line(self, header: Header, row: int) -> int:
         lines = csv.reader(read_text(self.path).splitlines()[header.line :], delimiter=header.delimiter)

@@ -27,7 +27,7 @@ def read_points(path: PathLike) -> tuple[Array, Array]:
 
 def holds_points(path: PathLike) -> bool:
     """Whether a table has floor points, as opposed to boxes."""
-    return {"x_m", "y_m"} <= set(names := column_names(path, ["time_s"])) and "x1" not in names
+    return {"x_m", "y_m"} <= set(names := column_names(path, ["time_s"])) and "image_width" not in names
 
 
 def read_tracks(path: PathLike) -> Tracks:

@@ -1,15 +1,16 @@
 """What the user named → cameras and their footage."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from birdsight.core import InputError
-from birdsight.io.footage.parts import Parts
-from birdsight.io.footage.pictures import Pictures, frame_numbers, natural_order
+from birdsight.io.footage.numbering import natural_order
+from birdsight.io.footage.parts import Parts, check_not_parts
+from birdsight.io.footage.pictures import Pictures
 from birdsight.io.footage.sampling import Footage
 from birdsight.io.footage.video import Video
+from birdsight.io.names import tidy_name
 
 VIDEO_ENDINGS = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".wmv", ".asf"),
@@ -29,7 +30,10 @@ def find_footage(inputs: Sequence[tuple[str | None, Path]], fps: float | None) -
         elif len(cameras) > 1 and not isinstance(cameras[0], Video):
             raise InputError(f"{name}={path} gives one name to {len(cameras)} cameras. Name each of them, or none.")
         else:  # videos that are given one name are one recording
-            parts.setdefault(name, []).extend(cameras)
+            parts.setdefault(tidy_name(name), []).extend(cameras)
+    unnamed, alone = [footage for _, footage in found], [own[0] for own in parts.values() if len(own) == 1]
+    check_not_parts([footage for footage in unnamed if isinstance(footage, Video)])
+    Pictures.count_together([footage for footage in (*unnamed, *alone) if isinstance(footage, Pictures)])
     found += [(name, Parts(own) if len(own) > 1 else own[0]) for name, own in parts.items()]
     plain = Counter(name or _own_name(footage.path) for name, footage in found)
     named: dict[str, Footage] = {}
@@ -56,16 +60,15 @@ def _in_folder(folder: Path, fps: float | None) -> list[Footage]:
     inner = [path for path in _entries(folder) if path.is_dir()]
     cameras = [files for path in inner if (files := _files(path, PICTURE_ENDINGS))]
     own = _files(folder, PICTURE_ENDINGS)
-    if len(own) > max((len(files) for files in cameras), default=0) or (own and len(cameras) == 1):
+    if len(own) > max((len(files) for files in cameras), default=0) or [len(own)] == [len(files) for files in cameras]:
         cameras = [own]  # and what lies below is thumbnails or the like
     if not cameras:
         nearby = [str(path) for path in inner if _files(path, VIDEO_ENDINGS)]
         hint = f" There are videos in {', '.join(nearby[:3])}." if nearby else ""
+        if any(_files(path, {".heic", ".heif"}) for path in (folder, *inner)):
+            raise InputError(f"{folder} holds HEIC pictures, which birdsight cannot read. Export them as JPEG.")
         raise InputError(f"{folder} holds no videos, pictures or folders of pictures.{hint}")
-    # Cameras whose numberings overlap count from the same instant.
-    counted = [numbers for files in cameras if (numbers := frame_numbers(files))]
-    overlap = bool(counted) and max(numbers[0] for numbers in counted) < min(numbers[-1] for numbers in counted)
-    return [Pictures(files, fps, min(numbers[0] for numbers in counted) if overlap else None) for files in cameras]
+    return [Pictures(files, fps) for files in cameras]
 
 
 def _files(folder: Path, endings: set[str]) -> list[Path]:
@@ -81,5 +84,4 @@ def _entries(folder: Path) -> list[Path]:
 
 def _own_name(path: Path) -> str:
     name = (path.name if path.name not in ("", "..") else path.resolve().name) if path.is_dir() else path.stem
-    # macOS stores accents apart from their letters, and old archives hold bytes that are no text.
-    return unicodedata.normalize("NFC", name.encode(errors="replace").decode()).strip()
+    return tidy_name(name.encode(errors="replace").decode())  # old archives hold bytes that are no text

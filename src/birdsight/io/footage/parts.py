@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise, permutations
 
 from birdsight.core import Array, InputError
 from birdsight.io.footage.sampling import Footage, Sampling, fitted
@@ -15,6 +16,7 @@ SEAM_S = 2.0  # files' start times are whole seconds, so a shorter gap between t
 
 class Parts:
     def __init__(self, parts: Sequence[Footage]) -> None:
+        parts = _in_order(list({part.path.resolve(): part for part in parts}.values()))
         first = parts[0]
         self.path, self.image_size, self.clock_zero_s = first.path, first.image_size, first.clock_zero_s
         self._parts = [(first, 0.0)]  # each with what is added to its timestamps
@@ -51,11 +53,34 @@ class Parts:
         ]
 
 
+def check_not_parts(cameras: Sequence[Footage]) -> None:
+    """Refuses what would be two cameras, though one starts just as the other ends."""
+    spans_s = [(camera, *_dated_span_s(camera)) for camera in cameras]
+    for (earlier, start_s, end_s), (later, next_s, _) in permutations(spans_s, 2):
+        if abs(next_s - end_s) <= SEAM_S < (end_s - start_s) / 2 and earlier.image_size == later.image_size:
+            raise InputError(
+                f"{later.path} starts as {earlier.path} ends, so they may be one camera's recording. If so, give them "
+                f"one name, as in door={earlier.path} door={later.path}, or door=FOLDER. If not, give each its own."
+            )
+
+
+def _dated_span_s(part: Footage) -> tuple[float, float]:
+    zero_s = part.clock_zero_s or 0.0
+    return zero_s + part.span_s[0], zero_s + part.span_s[1]
+
+
+def _in_order(parts: list[Footage]) -> list[Footage]:
+    """By their start times, if all have one and by those none overlap."""
+    if any(part.clock_zero_s is None for part in parts):
+        return parts
+    by_time = sorted(parts, key=_dated_span_s)
+    apart = all(end_s - SEAM_S <= next_s for (_, end_s), (next_s, _) in pairwise(map(_dated_span_s, by_time)))
+    return by_time if apart else parts
+
+
 def _shift_s(earlier: Footage, earlier_shift_s: float, part: Footage) -> float:
     """A part starts where the last ended, unless its timestamps run on or its start time shows a pause."""
     seamless_s = earlier.span_s[1] - part.span_s[0]
-    if math.isinf(seamless_s):
-        raise InputError(f"{earlier.path} does not say how long it is, so {part.path} cannot follow it.")
     if seamless_s <= min(SEAM_S, (earlier.span_s[1] - earlier.span_s[0]) / 2):
         return earlier_shift_s
     if earlier.clock_zero_s is not None and part.clock_zero_s is not None:

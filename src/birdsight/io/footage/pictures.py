@@ -1,68 +1,75 @@
 """A folder of one camera's pictures."""
 
-import re
+import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from birdsight.core import Array, InputError
+from birdsight.io.footage.numbering import EVEN, frame_numbers, one_series, stamps_s
 from birdsight.io.footage.sampling import Sampling, checked_size, fitted
+
+log = logging.getLogger(__name__)
 
 
 class Pictures:
-    """`first_number` is the number in the name of the picture taken at time 0, if other cameras have an earlier one."""
-
-    clock_zero_s: float | None = None
-
-    def __init__(self, files: Sequence[Path], fps: float | None, first_number: int | None = None) -> None:
-        self._files = sorted(files, key=natural_order)
-        self.path = self._files[0].parent
-        if fps is None:
+    def __init__(self, files: Sequence[Path], fps: float | None) -> None:
+        files = one_series(files)
+        self.path = files[0].parent
+        self.clock_zero_s: float | None = None
+        if (named_s := stamps_s(files)) is not None:
+            self.clock_zero_s, self._fps = float(named_s.min()), float(1 / np.median(np.diff(np.sort(named_s))))
+            if fps and abs(fps / self._fps - 1) > EVEN:
+                log.warning("%s is timed by its names, at %.3g a second, and not by --fps.", self.path, self._fps)
+        elif fps is None:
             raise InputError(f"{self.path} holds pictures, which have no timestamps. Give their rate with --fps.")
-        steps = np.arange(len(files))
-        if numbers := frame_numbers(self._files):  # a gap in the numbering is a gap in time
-            origin = numbers[0] if first_number is None else first_number
-            steps = np.array([number - origin for number in numbers]) / np.gcd.reduce(np.diff(numbers))
-        self._times_s, self._fps = (steps / fps).round(6), fps
-        self.span_s = float(self._times_s[0]), float(self._times_s[-1] + 1 / fps)
+        else:  # a gap in the numbering is a gap in time
+            numbers = frame_numbers(files)
+            named_s, self._fps = (np.arange(len(files)) if numbers is None else numbers) / fps, fps
+        self._files, self._named_s = [files[index] for index in np.argsort(named_s)], np.sort(named_s)
+        self._count_from(self._named_s[0])
         height, width = _read(self._files[0]).shape[:2]
         self.image_size = width, height
 
+    @staticmethod
+    def count_together(cameras: Sequence["Pictures"]) -> None:
+        """Cameras whose numberings overlap count from the same instant."""
+        firsts_s = [camera._named_s[0] for camera in cameras]
+        if cameras and max(firsts_s) < min(camera._named_s[-1] for camera in cameras):
+            for camera in cameras:
+                camera._count_from(min(firsts_s))
+
     def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
+        faults = []
         for time_s, file in self._picked(sampling):
-            yield time_s, fitted(_read(file), self.image_size, str(file))
+            try:
+                picture = _read(file)
+            except InputError as error:
+                faults.append(error)
+            else:
+                yield time_s, fitted(picture, self.image_size, str(file))
+        if faults:
+            log.warning("%s It is left out%s.", faults[0], f", as are {len(faults) - 1} more" if faults[1:] else "")
 
     def glimpses(self, sampling: Sampling, count: int) -> Iterator[Array]:
         picked = list(self._picked(sampling))
         for index in sorted({int((part + 0.5) / count * len(picked)) for part in range(count)} if picked else ()):
-            yield _read(picked[index][1])
+            with suppress(InputError):  # it is reported when the frames are read
+                yield _read(picked[index][1])
 
     def sound(self, sampling: Sampling, rate_hz: int) -> Iterator[tuple[float, Array]]:
         return iter(())
 
+    def _count_from(self, zero_s: float) -> None:
+        self._times_s = (self._named_s - zero_s).round(6)
+        self.span_s = float(self._times_s[0]), float(self._times_s[-1] + 1 / self._fps)
+        self.clock_zero_s = self.clock_zero_s and float(zero_s)
+
     def _picked(self, sampling: Sampling) -> Iterator[tuple[float, Path]]:
         return sampling.pick(zip(self._times_s.tolist(), self._files, strict=True), self._fps)
-
-
-def natural_order(path: Path) -> list[str | int]:
-    """frame2 comes before frame10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.stem.lower()))]
-
-
-def frame_numbers(files: Sequence[Path]) -> list[int] | None:
-    """The sorted numbers in the names, if they count frames: one number varies, mostly by one and the same step."""
-    names = [natural_order(file) for file in files]
-    if len(names) < 2 or len({len(name) for name in names}) > 1:
-        return None
-    varying = [parts for parts in zip(*names, strict=True) if len(set(parts)) > 1]
-    numbers = sorted(part for part in varying[0] if isinstance(part, int)) if len(varying) == 1 else []
-    if len(numbers) < 2 or numbers[-1] >= 100_000_000:
-        return None
-    steps = np.diff(numbers)
-    is_clock = len(str(numbers[-1])) == 6 and all(number % 100 < 60 for number in numbers)  # hhmmss skips 40 a minute
-    return numbers if steps.min() > 0 and not is_clock and np.mean(steps == np.gcd.reduce(steps)) >= 0.5 else None
 
 
 def _read(file: Path) -> Array:
@@ -71,7 +78,8 @@ def _read(file: Path) -> Array:
             checked_size(*image.size, file)
             upright = ImageOps.exif_transpose(image)
             if upright.mode.startswith("I;16"):  # Pillow would clip these to white
-                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+                levels = np.asarray(upright)  # industrial cameras fill only 12 of the bits
+                upright = Image.fromarray((levels >> (8 if levels.max() >> 12 else 4)).astype(np.uint8))
             return np.asarray(upright.convert("RGB"))
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(

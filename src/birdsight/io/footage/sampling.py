@@ -48,7 +48,7 @@ class Sampling:
 class Footage(Protocol):
     path: Path
     image_size: tuple[int, int]  # width and height, upright and with square pixels
-    span_s: tuple[float, float]  # the first and last timestamp, roughly; the last is infinite if unknown
+    span_s: tuple[float, float]  # the first and last timestamp, roughly
     clock_zero_s: float | None  # the Unix time of timestamp 0, by the file's own word
 
     def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:

@@ -11,16 +11,17 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import Type
 
 from birdsight.core import Array, InputError
 from birdsight.io.files import existing_file
+from birdsight.io.footage.clock import Survey, rising, survey
 from birdsight.io.footage.sampling import Sampling, checked_size, fitted
 
 log = logging.getLogger(__name__)
 
 START_KEYS = ("com.apple.quicktime.creationdate", "creation_time")  # the first survives editing
 RUN_UP_S = 1.0  # decoded before a chosen start, so that the same frames are picked as without one
-CLOCK_RESET_S = 1.0  # a longer step back is a new clock; a shorter one is a stray frame
 MISSING_END_S = 2.0
 GLIMPSE_PIXELS = 30_000_000  # decoded on the way to one moment: a small share of the time to look at it
 
@@ -42,29 +43,33 @@ class Video:
             first = next(self._decoded(container), None)
             if first is None:
                 raise InputError(f"{path} holds no picture that can be decoded.")
+            self._display = _display_matrix(first[1])
             height, width = self._upright(first[1]).shape[:2]
             self.image_size = checked_size(width, height, path)
-            own_length_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
-            self._promised_s = own_length_s if stream.frames else None
-            length_s = own_length_s or (container.duration or math.inf) / av.time_base
-            self.span_s = first[0], first[0] + length_s
             self.clock_zero_s = _clock_zero(container.metadata, first[0])
+            length_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
+            counted = Survey(first[0] + length_s, 0.0, True) if length_s and stream.frames else None
+            stated_s = (container.duration or 0) / av.time_base if container.format.name.startswith("matroska") else 0.0
+        with self._opened() as container:
+            self._survey = counted or survey(container, self._index, 1 / self._rate_hz, self._is_timed)
+        self.span_s = first[0], self._survey.end_s
+        self._promised_end_s = counted.end_s if counted else stated_s or -math.inf
 
     def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
         with self._opened() as container:
-            self._seek(container, sampling.start_s - RUN_UP_S)
+            self._seek(container, sampling.start_s - RUN_UP_S - self._survey.key_gap_s)  # some land past it
             decoded = self._decoded(container, sampling, log.warning)
             time_s = -math.inf
             for time_s, frame in sampling.pick(decoded, self._rate_hz):
                 yield time_s, fitted(self._upright(frame), self.image_size, f"{self.path}: the frame at {time_s:.2f} s")
             allowed_s = MISSING_END_S + 2 / (sampling.rate_for(self._rate_hz) or self._rate_hz)
-            if self._promised_s and -math.inf < time_s < sampling.within(self.span_s)[1] - allowed_s:
-                log.warning(f"{self.path} is cut off: it ends at {time_s:.0f} s, not at {self.span_s[1]:.0f} s.")
+            if -math.inf < time_s < min(self._promised_end_s, sampling.end_s) - allowed_s:
+                log.warning(f"{self.path} is cut off: it ends at {time_s:.0f} s, not at {self._promised_end_s:.0f} s.")
 
     def glimpses(self, sampling: Sampling, count: int) -> Iterator[Array]:
         start_s, end_s = sampling.within(self.span_s)
         with self._opened() as container:
-            if not self._is_timed or math.isinf(end_s):  # there is no seeking, so one a second from the start
+            if not self._survey.is_steady:  # there is no seeking, so one a second from the start
                 seconds = Sampling(1.0, start_s, end_s).pick(self._decoded(container), self._rate_hz)
                 yield from (self._upright(frame) for _, frame in islice(seconds, count))
                 return
@@ -104,7 +109,7 @@ class Video:
             yield container
 
     def _seek(self, container: InputContainer, time_s: float) -> None:
-        if self._is_timed and time_s > self.span_s[0]:
+        if self._survey.is_steady and time_s > self.span_s[0]:
             with suppress(av.FFmpegError):  # then it is decoded from where it is
                 container.seek(round(min(time_s, self.span_s[1]) * av.time_base))
 
@@ -112,16 +117,8 @@ class Video:
         self, container: InputContainer, sampling: Sampling | None = None, warn: Callable[[str], None] = log.debug
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         """Frames with rising times."""
-        last_s, shift_s = None, 0.0
-        for frame in self._intact(container, sampling, warn):
-            next_s = 0.0 if last_s is None else last_s + 1 / self._rate_hz
-            time_s = frame.time + shift_s if self._is_timed and frame.time is not None else next_s
-            if last_s is not None and time_s < last_s - CLOCK_RESET_S:
-                warn(f"{self.path}: its clock starts again at {last_s:.1f} s. Its times are continued from there.")
-                shift_s, time_s = shift_s + next_s - time_s, next_s
-            if last_s is None or time_s > last_s:
-                last_s = time_s
-                yield round(time_s, 6), frame
+        stamped = ((frame.time if self._is_timed else None, frame) for frame in self._intact(container, sampling, warn))
+        return rising(stamped, 1 / self._rate_hz, lambda fault: warn(f"{self.path}: {fault}"))
 
     def _intact(
         self, container: InputContainer, sampling: Sampling | None, warn: Callable[[str], None]
@@ -151,7 +148,15 @@ class Video:
 
     def _upright(self, frame: av.VideoFrame) -> Array:
         picture = frame.to_ndarray(width=round(frame.width * self._pixel_aspect), format="rgb24", threads=1)
-        return np.ascontiguousarray(np.rot90(picture, round(frame.rotation / 90)))
+        (a, b), (c, d) = self._display
+        picture, down, across = (picture, d, a) if abs(a) >= abs(b) else (picture.swapaxes(0, 1), b, c)
+        return np.ascontiguousarray(picture[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])
+
+
+def _display_matrix(frame: av.VideoFrame) -> Array:
+    """(2, 2) takes a row x, y to where players show it. `frame.rotation` would take a mirror for a half turn."""
+    data = frame.side_data.get(Type.DISPLAYMATRIX)
+    return np.eye(2) if data is None else np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]
 
 
 def _clock_zero(metadata: dict[str, str], first_s: float) -> float | None:
