@@ -108,7 +108,7 @@ def detect(
 
 def calibrate(
     sightings: Annotated[Path, Argument(metavar="SIGHTINGS", help="A sightings file, as .parquet or .csv.")],
-    out: Annotated[Path, Option(metavar="FILE", help="The rig to write, as .json.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The rig to write, as .json; or with --each-instant a .csv.")],
     rig: options.Rig = None,
     start: options.Start = None,
     end: options.End = None,
@@ -131,7 +131,7 @@ def calibrate(
 
     _check_out(out, ".csv" if each_instant else ".json")
     lengths = options.known_lengths(stature, camera_height, camera_distance)
-    others = lengths | {"fps": fps, "size": options.picture_size(size), "moving": moving, "odometry": odometry}
+    others: dict[str, Any] = {"fps": fps, "size": options.picture_size(size), "moving": moving, "odometry": odometry}
     found = birdsight.calibrate(
         sightings,
         rig,
@@ -142,7 +142,7 @@ def calibrate(
         method=method,
         model=model,
         progress=True,
-        **others,
+        **others | lengths,
     )
     if each_instant:
         birdsight.io.write_camera_paths(found, found.move_times_s, out)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -58,8 +59,9 @@ class Camera:
 
     @property
     def travels(self) -> bool:
-        """Whether it has a path, as opposed to a pose that a few knocks changed."""
-        return len(self.moves) > MOST_MOVES_OF_A_FIXED_CAMERA
+        """Whether it has a path, as opposed to a pose that a few knocks changed: each of those leaves a gap."""
+        placed = [move.world_from_camera is not None for move in self.moves[: MOST_MOVES_OF_A_FIXED_CAMERA + 1]]
+        return len(placed) > MOST_MOVES_OF_A_FIXED_CAMERA or (True, True) in pairwise(placed)
 
     def moved(self, turn: complex, shift_m: complex) -> "Camera":
         """After the floor's points x + iy become `turn * point + shift_m`. Heights scale with them."""

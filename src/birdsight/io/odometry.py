@@ -7,7 +7,7 @@ import numpy as np
 
 from birdsight.core import Array, InputError, Sightings
 from birdsight.io.files import PathLike
-from birdsight.io.tables import open_table
+from birdsight.io.tables import open_table, write_table
 
 log = logging.getLogger(__name__)
 
@@ -51,3 +51,13 @@ def read_odometry(path: PathLike) -> Odometry:
     order = np.argsort(rows[:, 0], kind="stable")
     order = order[np.isfinite(rows[order]).all(axis=1)]
     return Odometry(str(path), camera[order], rows[order])
+
+
+def write_odometry(sightings: Sightings, path: PathLike) -> None:
+    assert sightings.odometry is not None
+    known = np.isfinite(sightings.odometry[:, 0])
+    columns = {
+        "time_s": sightings.frame_time_s[known],
+        "camera": np.array(sightings.cameras)[sightings.frame_camera[known]],
+    }
+    write_table(columns | dict(zip(COLUMNS[1:], sightings.odometry[known].round(4).T, strict=True)), path)

@@ -9,13 +9,15 @@ import numpy as np
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, PathLike, check_writable, is_own, whole_files
+from birdsight.io.odometry import write_odometry
 from birdsight.io.rigs import read_rig, write_rig
 from birdsight.io.sightings import read_ids, write_sightings
-from birdsight.io.tables import open_table, write_table
+from birdsight.io.table_writer import write_table
+from birdsight.io.tables import open_table
 from birdsight.io.tracks import read_points, read_tracks, write_camera_paths
 from birdsight.io.video_writer import write_video
 
-TABLES = ("rig.json", "truth.csv", "headings.csv", "detections.csv", "cameras.csv")
+TABLES = ("rig.json", "truth.csv", "headings.csv", "detections.csv", "cameras.csv", "odometry.csv")
 
 
 class SceneFile(Document):
@@ -61,7 +63,11 @@ def write_scene(
     check_writable([folder / "scene.json", *(folder / "videos" / f"{name}.mp4" for name in videos)])
     if not earlier and (taken := [name for name in TABLES if (folder / name).exists()]):
         raise InputError(f"{folder} holds a {taken[0]} that is no part of a simulated scene. Choose another --out.")
-    stale = [folder / "cameras.csv", *filter(is_own, folder.glob("videos/*.mp4"))] if earlier else []
+    stale = (
+        [folder / "cameras.csv", folder / "odometry.csv", *filter(is_own, folder.glob("videos/*.mp4"))]
+        if earlier
+        else []
+    )
     with whole_files(folder) as staging:
         about = {"origin": SIGNATURE, "area_m": tuple(area_m), "score_from_s": 0.0}
         write_document(SceneFile.model_validate(about), staging / "scene.json")
@@ -70,7 +76,9 @@ def write_scene(
         write_table(people | {"x_m": places[:, 0], "y_m": places[:, 1]}, staging / "truth.csv")
         headings, known = people | {"heading_deg": truth.heading_deg.round(2)}, ~np.isnan(truth.heading_deg)
         write_table({name: column[known] for name, column in headings.items()}, staging / "headings.csv")
-        rounded = replace(sightings, boxes=sightings.boxes.round(2), score=sightings.score.round(4))
+        rounded = replace(sightings, boxes=sightings.boxes.round(2), score=sightings.score.round(4), odometry=None)
+        if sightings.odometry is not None:
+            write_odometry(sightings, staging / "odometry.csv")
         write_sightings(rounded if labelled else replace(rounded, person_id=None), staging / "detections.csv")
         if any(camera.moves for camera in rig.cameras):
             write_camera_paths(rig, np.unique(truth.time_s), staging / "cameras.csv")

@@ -36,7 +36,7 @@ def save_scene(scene: simulation.Scene, folder: io.PathLike, *, videos: bool = F
                 yield frame
 
         footage = {name: frames(name) for name in scene.rig.names if videos}
-        io.write_scene(folder, scene.rig, scene.truth, scene.sightings, scene.area_m, footage, scene.stage.labelled)
+        io.write_scene(folder, scene.rig, scene.truth, scene.with_odometry, scene.area_m, footage, scene.stage.labelled)
 
 
 def score_run(
@@ -50,7 +50,7 @@ def score_run(
     """`run` is a folder with tracks.csv, rig.json or both, or a tracks file."""
     true, run = io.read_scene(scene), Path(run)
     rig = io.read_rig(run / "rig.json") if (run / "rig.json").exists() else None
-    cameras = evaluation.score_rig(rig, true.rig) if rig and true.rig else {}
+    cameras = _camera_scores(rig, true.rig, np.unique(true.truth.time_s)) if rig and true.rig else {}
     if cameras and not (run / "tracks.csv").exists():
         return Scores(False, cameras=cameras)
     tracks = io.read_tracks(run / "tracks.csv" if run.is_dir() else run)
@@ -63,6 +63,12 @@ def score_run(
         tracks, true.truth, area_m=true.area_m, span_s=span_s, positions=true.positions, fit=rigs
     )
     return Scores(bool(rigs), people, evaluation.score_headings(tracks, true.truth, span_s=span_s, fit=rigs), cameras)
+
+
+def _camera_scores(found: Rig, true: Rig, times_s: Array) -> dict[str, float]:
+    if any(camera.travels for camera in true.cameras):
+        return evaluation.score_paths(found, true, times_s)
+    return evaluation.score_rig(found, true)
 
 
 def _share_a_frame(found: Rig, true: Rig) -> bool:
