@@ -7,7 +7,8 @@ import numpy as np
 
 from birdsight.core import Array, InputError, Sightings
 from birdsight.io.files import PathLike
-from birdsight.io.tables import open_table, write_table
+from birdsight.io.table_writer import write_table
+from birdsight.io.tables import open_table
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from birdsight.core import JOINT_NAMES, Array, InputError, Sightings
 from birdsight.core.sightings import PERSON_CLASSES
 from birdsight.io.boxes import CORNERS, box_columns, read_boxes
 from birdsight.io.files import SIGNATURE, PathLike
-from birdsight.io.tables import Table, open_table, write_table
+from birdsight.io.table_writer import write_table
+from birdsight.io.tables import Table, open_table
 
 VERSION = 1
 SIZE = ("image_width", "image_height")

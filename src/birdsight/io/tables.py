@@ -1,9 +1,9 @@
-"""CSV and Parquet tables through DuckDB, with nothing left to its guesses."""
+"""Reading CSV and Parquet tables through DuckDB, with nothing left to its guesses."""
 
 import csv
 import glob
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -13,7 +13,8 @@ import duckdb
 import numpy as np
 
 from birdsight.core import Array, InputError
-from birdsight.io.files import PathLike, existing_file, read_text, whole_file
+from birdsight.io.database import GUARDED_FORMULA, connect, is_parquet, literal
+from birdsight.io.files import PathLike, existing_file, read_text
 from birdsight.io.header import Header, find_header
 from birdsight.io.names import plain_name, tidy_name
 from birdsight.io.numbers import BLANK, CLOCK_TIME, number_expressions
@@ -21,13 +22,6 @@ from birdsight.io.numbers import BLANK, CLOCK_TIME, number_expressions
 HALF_DAY_S = 12 * 3600
 LATEST_TIME_S = 1e11  # as a Unix time this is the year 5138 in seconds, but 1973 in milliseconds
 ROUNDED_UNIX_TIME = r"\d([.,]\d{1,8})?[eE]\+0?9"  # what a spreadsheet shows of one, and then saves
-# A spreadsheet would run text that starts so; a leading apostrophe keeps it text.
-FORMULA, GUARDED_FORMULA = re.compile(r"^(?='*[-=+@])"), re.compile(r"^'(?='*[-=+@])")
-
-
-def connect() -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
-    return database.execute("SET enable_progress_bar = false")
 
 
 class Table:
@@ -151,40 +145,8 @@ def column_names(path: PathLike, needed: Sequence[str]) -> tuple[str, ...]:
         return table.names
 
 
-def is_parquet(path: PathLike) -> bool:
-    return Path(path).suffix.lower() == ".parquet"
-
-
-def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[str, str] | None = None) -> None:
-    """NaN becomes a blank. An (N, D) column becomes lists in Parquet, and name_0, name_1 and so on in CSV."""
-    flat: dict[str, Array] = {}
-    selected: list[str] = []
-    for name, column in columns.items():
-        if column.ndim == 2:
-            parts = {f"{name}_{i}": part for i, part in enumerate(np.ascontiguousarray(column.T, np.float32))}
-            flat |= parts
-            selected += [f"[{', '.join(parts)}] AS {name}"] if is_parquet(path) else parts
-        elif column.dtype.kind == "U":
-            # As indices: DuckDB reads NumPy's strings only through pandas.
-            words, flat[name] = np.unique(column, return_inverse=True)
-            words = words if is_parquet(path) else np.array([FORMULA.sub("'", word) for word in words])
-            selected.append(f"[{', '.join(_literal(word) for word in words)}][{name} + 1] AS {name}")
-        else:
-            flat[name] = np.ascontiguousarray(column)
-            selected.append(f"{name}::BIGINT AS {name}" if name == "id" else name)
-    pairs = ", ".join(f"{_literal(key)}: {_literal(value)}" for key, value in (metadata or {}).items())
-    parquet = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 16384" + (f", KV_METADATA {{{pairs}}}" if pairs else "")
-    options = parquet if is_parquet(path) else r"FORMAT csv, HEADER, COMPRESSION none, NEW_LINE '\n'"
-    with connect() as database, whole_file(path) as staged:
-        database.register("flat", flat)
-        try:
-            database.execute(f"COPY (SELECT {', '.join(selected)} FROM flat) TO {_literal(str(staged))} ({options})")
-        except duckdb.IOException as error:
-            raise OSError(f"{path} could not be written: {str(error).rpartition(': ')[2]}") from error
-
-
 def _parquet_table(path: Path, database: duckdb.DuckDBPyConnection) -> Table:
-    source = f"read_parquet({_literal(_unglobbed(path))}, hive_partitioning = false)"
+    source = f"read_parquet({literal(_unglobbed(path))}, hive_partitioning = false)"
     names = database.sql(f"FROM {source}").columns
     database.execute(f"CREATE VIEW cells({', '.join(f'c{i}' for i in range(len(names)))}) AS FROM {source}")
     return Table(path, database, [plain_name(name) for name in names], None)
@@ -211,7 +173,3 @@ def _text_table(path: Path, database: duckdb.DuckDBPyConnection, needed: Sequenc
 
 def _unglobbed(path: Path) -> str:
     return glob.escape(str(path.absolute()))
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

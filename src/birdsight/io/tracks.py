@@ -8,7 +8,8 @@ from birdsight.core import Array, InputError, Rig, Tracks
 from birdsight.core.poses import pose_angles
 from birdsight.io.files import SIGNATURE, PathLike
 from birdsight.io.sightings import read_ids
-from birdsight.io.tables import Table, column_names, open_table, write_table
+from birdsight.io.table_writer import write_table
+from birdsight.io.tables import Table, column_names, open_table
 
 POINT_COLUMNS = ("time_s", "x_m", "y_m")
 PATH_COLUMNS = ("x_m", "y_m", "heading_deg", "z_m", "pitch_deg", "roll_deg")

@@ -14,7 +14,7 @@ from birdsight.core import Tracks
 from birdsight.defaults import DEFAULT_MARGIN_M
 from birdsight.io.files import SIGNATURE
 from birdsight.io.formats.geojson import read_drawing
-from birdsight.io.tables import write_table
+from birdsight.io.table_writer import write_table
 from birdsight.pipeline.finished import FinishedRun
 from birdsight.pipeline.settings import Reading
 

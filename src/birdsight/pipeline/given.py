@@ -6,6 +6,7 @@ from pathlib import Path
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Verdict
+from birdsight.io.names import plain_name
 from birdsight.pipeline.matching import read_any_rig
 from birdsight.registration import KnownLength
 
@@ -19,6 +20,10 @@ def given_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int
     if rig is None:
         return None
     source, rig = ("The rig", rig) if isinstance(rig, Rig) else (str(rig), read_any_rig(Path(rig), image_sizes))
+    undescribed = {plain_name(name): name for name in image_sizes if name not in rig.names}
+    for name in rig.names:
+        if name not in image_sizes and (meant := undescribed.get(plain_name(name))):
+            raise InputError(f"{source} has a camera {name}, and the inputs have {meant}. Make the names agree.")
     cameras = [
         _resized(camera, image_sizes[camera.name], source) for camera in rig.cameras if camera.name in image_sizes
     ]

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -13,7 +14,9 @@ from birdsight import io
 from birdsight.core import Array, InputError, Sightings
 from birdsight.io.formats.frames import Filming
 from birdsight.io.formats.sightings import read_foreign_sightings, sightings_files
+from birdsight.io.names import tidy_name
 from birdsight.pipeline.settings import Reading
+from birdsight.registration.fixed import MOST_CAMERAS
 
 if TYPE_CHECKING:
     from birdsight.io.footage import Footage
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
 InputsLike: TypeAlias = Sightings | io.PathLike | Iterable[io.PathLike] | Mapping[str, io.PathLike]
 
 TABLE_ENDINGS = (".csv", ".parquet", ".tsv", ".txt")
-MOST_CAMERAS = 1000
+
 
 
 class Inputs:
@@ -31,6 +34,7 @@ class Inputs:
         self._tables = [inputs] if isinstance(inputs, Sightings) else []
         seen = [(name, path) for name, path in self.named if holds_sightings(path)]
         self._tables += [read_any_sightings(name, path, reading) for name, path in seen]
+        _check_apart(self._tables, [path for _, path in seen])
         self.backgrounds: dict[str, Array | None] = {}  # each filmed camera's view without its people, once watched
         self.footage: dict[str, Footage] = {}
         if filmed := [(name, path) for name, path in self.named if (name, path) not in seen]:
@@ -100,7 +104,7 @@ def named_paths(
             raise InputError(f"birdsight reads files and folders, not {scheme[0]} addresses. Record to a file first.")
         if not Path(text).expanduser().exists():
             raise InputError(f"{text}: there is no such file or folder.")
-    return [(name, Path(text).expanduser()) for name, text in named]
+    return [(name and tidy_name(name), Path(text).expanduser()) for name, text in named]
 
 
 def _split(text: str) -> tuple[str | None, str]:
@@ -119,6 +123,18 @@ def read_any_sightings(name: str | None, path: Path, reading: Reading) -> Sighti
     if name and len(sightings.cameras) > 1:
         raise InputError(f"{name}={path} gives one name to {len(sightings.cameras)} cameras.")
     return replace(sightings, cameras=(name,)) if name else sightings
+
+
+def _check_apart(tables: Sequence[Sightings], paths: Sequence[Path]) -> None:
+    """Files may hold one camera's recording in parts. If their times overlap, they are two cameras with one name."""
+    for (one, path), (other, other_path) in combinations(zip(tables, paths, strict=False), 2):
+        for name in sorted(set(one.cameras) & set(other.cameras)):
+            ours_s, theirs_s = one.times_of(name), other.times_of(name)
+            if max(ours_s[0], theirs_s[0]) < min(ours_s[-1], theirs_s[-1]):
+                raise InputError(
+                    f"{path} and {other_path} both have camera {name} at the same times. "
+                    f"If these are two cameras, name them, as in left={path}."
+                )
 
 
 def _joined(parts: Sequence[Sightings]) -> Sightings:

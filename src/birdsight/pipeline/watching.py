@@ -48,7 +48,7 @@ def watch(
         with ThreadPoolExecutor(detector.workers) as pool:
             sizes = dict(zip(cameras, pool.map(partial(_sized, detector, sampling), cameras.values()), strict=True))
     parts, done_s, total_s = [], 0.0, sum(end_s - start_s for start_s, end_s in spans_s.values())
-    with progress_bar("Finding people", progress, total_s if math.isfinite(total_s) else None) as advance:
+    with progress_bar("Finding people", progress, total_s) as advance:
         for name, footage in cameras.items():
             start_s, end_s = spans_s[name]
             stills = Stills()
@@ -59,7 +59,7 @@ def watch(
             backgrounds[name] = stills.background(seen)
             if on_detected and (seen.score >= LIKELY_SCORE).any():
                 on_detected(Sightings.concatenate(parts))
-            done_s += end_s - start_s if math.isfinite(end_s) else 0.0
+            done_s += end_s - start_s
     sightings = Sightings.concatenate(parts)
     if not (sightings.score >= LIKELY_SCORE).any():
         sightings = sightings.keep_boxes(np.zeros(len(sightings), bool))

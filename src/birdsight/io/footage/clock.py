@@ -1,5 +1,6 @@
 """A video's timestamps, made to rise."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ Frame = TypeVar("Frame")
 @dataclass(frozen=True)
 class Survey:
     end_s: float
-    key_gap_s: float  # the longest time from one key frame to the next
+    overshoot_s: float  # how far past its aim a seek may land
     is_steady: bool  # whether the file's own timestamps needed no mending, so that seeking finds them
 
 
@@ -53,17 +54,18 @@ def survey(container: InputContainer, index: int, period_s: float, is_timed: boo
     def stamped() -> Iterator[tuple[float | None, "av.Packet[Any]"]]:
         with suppress(av.FFmpegError):  # it is reported when the frames are read
             for packet in container.demux(container.streams[index]):
-                ticks = packet.pts if packet.dts is None else packet.dts
-                if packet.size:
-                    yield float(ticks * packet.time_base) if is_timed and ticks is not None else None, packet
+                if packet.size and not is_timed:
+                    yield None, packet
+                elif packet.size and packet.dts is not None:  # unlike the times to show them, these always rise
+                    yield float(packet.dts * packet.time_base), packet
 
     faults: list[str] = []
-    end_s, key_s, key_gap_s = 0.0, None, 0.0
+    end_s, key_s, key_gap_s = -math.inf, None, 0.0
     for time_s, packet in rising(stamped(), period_s, faults.append):
         delay = packet.pts - packet.dts if is_timed and packet.pts is not None and packet.dts is not None else 0
-        shown_s = time_s + float(delay * packet.time_base) + period_s
-        end_s = shown_s if key_s is None else max(end_s, shown_s)
+        end_s = max(end_s, time_s + float(delay * packet.time_base) + period_s)
         key_s = time_s if key_s is None else key_s
         key_gap_s = max(key_gap_s, time_s - key_s)
         key_s = time_s if packet.is_keyframe else key_s
-    return Survey(end_s, key_gap_s, is_timed and not faults)
+    has_no_index = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
+    return Survey(end_s, key_gap_s if has_no_index else 0.0, is_timed and not faults)

@@ -30,7 +30,7 @@ def find_footage(inputs: Sequence[tuple[str | None, Path]], fps: float | None) -
         elif len(cameras) > 1 and not isinstance(cameras[0], Video):
             raise InputError(f"{name}={path} gives one name to {len(cameras)} cameras. Name each of them, or none.")
         else:  # videos that are given one name are one recording
-            parts.setdefault(tidy_name(name), []).extend(cameras)
+            parts.setdefault(name, []).extend(cameras)
     unnamed, alone = [footage for _, footage in found], [own[0] for own in parts.values() if len(own) == 1]
     check_not_parts([footage for footage in unnamed if isinstance(footage, Video)])
     Pictures.count_together([footage for footage in (*unnamed, *alone) if isinstance(footage, Pictures)])

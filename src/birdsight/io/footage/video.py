@@ -52,12 +52,12 @@ class Video:
             stated_s = (container.duration or 0) / av.time_base if container.format.name.startswith("matroska") else 0.0
         with self._opened() as container:
             self._survey = counted or survey(container, self._index, 1 / self._rate_hz, self._is_timed)
-        self.span_s = first[0], self._survey.end_s
+        self.span_s = first[0], max(self._survey.end_s, first[0] + 1 / self._rate_hz)
         self._promised_end_s = counted.end_s if counted else stated_s or -math.inf
 
     def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
         with self._opened() as container:
-            self._seek(container, sampling.start_s - RUN_UP_S - self._survey.key_gap_s)  # some land past it
+            self._seek(container, sampling.start_s - RUN_UP_S - self._survey.overshoot_s)
             decoded = self._decoded(container, sampling, log.warning)
             time_s = -math.inf
             for time_s, frame in sampling.pick(decoded, self._rate_hz):
