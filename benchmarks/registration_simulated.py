@@ -1,6 +1,6 @@
 """Camera errors and the honesty of their bounds, over many simulated scenes.
 
-python benchmarks/registration_simulated.py [--scenes 200] [--first-seed 1000] [--workers 2] [PRESET...]
+python benchmarks/registration_simulated.py [--scenes 200] [--first-seed 1000] [--workers 2] [--lenses] [PRESET...]
 """
 
 import argparse
@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
+from birdsight.core import Camera, Rig
 from birdsight.evaluation import camera_errors, score_rig
 from birdsight.registration import calibrate
 from birdsight.simulation import simulate
@@ -31,10 +32,11 @@ def sharing_cameras(scene):
 
 
 def measure(job):
-    preset, seed = job
+    preset, seed, lenses = job
     scene = simulate(preset, seed, cameras=HALL_CAMERAS if preset == "hall" else None)
     start = time.process_time()
-    rig = calibrate(scene.sightings)
+    given = tuple(Camera(camera.name, camera.image_size, camera.lens) for camera in scene.rig.cameras)
+    rig = calibrate(scene.sightings, Rig(given) if lenses else None)
     seconds = time.process_time() - start
     errors = camera_errors(rig, scene.rig) if len(rig.placed) > 1 else {}
     rows = []
@@ -79,6 +81,7 @@ def main():
     parser.add_argument("--scenes", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--lenses", action="store_true", help="give the true lenses")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.scenes // len(args.presets))
     print(
@@ -89,7 +92,7 @@ def main():
     everything = []
     with ProcessPoolExecutor(args.workers) as pool:
         for preset in args.presets:
-            results = list(pool.map(measure, [(preset, seed) for seed in seeds]))
+            results = list(pool.map(measure, [(preset, seed, args.lenses) for seed in seeds]))
             summary(preset, results)
             everything += results
     summary("all", everything)

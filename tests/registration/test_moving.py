@@ -72,8 +72,9 @@ def test_with_no_fixed_camera_the_map_outlives_its_first_and_is_said_to_drift(sw
     assert (
         np.nanmean(path_errors(replace(rig, cameras=rig.cameras[1:]), swarm.rig, np.arange(7, 11.5, 0.2))[..., 0]) < 0.5
     )
-    steps_m = np.diff([rig["robot1"].pose_at(time_s)[:2, 3] for time_s in np.arange(5, 10, 0.2)], axis=0)
-    assert np.linalg.norm(steps_m, axis=1).max() < 0.8
+    paths = [[camera.pose_at(time_s) for time_s in np.arange(5, 10, 0.2)] for camera in rig.cameras[1:]]
+    unbroken = np.array([path for path in paths if all(pose is not None for pose in path)])
+    assert np.linalg.norm(np.diff(unbroken[..., :2, 3], axis=1), axis=2).max() < 0.8
     assert "drift" in rig["robot1"].verdict.reason
 
 

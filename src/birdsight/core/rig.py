@@ -10,6 +10,7 @@ from birdsight.core.camera import Camera
 
 # The mean of adults in shoes, over both sexes and many countries.
 ASSUMED_STATURE_M = 1.70
+MOST_CAMERAS = 200
 
 
 @dataclass(frozen=True)

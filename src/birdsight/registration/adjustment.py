@@ -102,7 +102,7 @@ class Fit:
         stray = np.zeros(UNKNOWNS)
         stray[CENTRE] = (priors.TRUE_CENTRE_SPREAD**2 - priors.SPREAD[CENTRE] ** 2) / priors.SPREAD[CENTRE] ** 4
         scatter = np.diag(np.tile(stray, len(self.estimates))) + pull.T @ pull
-        free, covariance = np.ix_(self.free, self.free), np.zeros_like(scatter)
+        free, covariance = np.ix_(self.free, self.free), np.zeros(scatter.shape)
         covariance[free] = inverse + inverse @ scatter[free] @ inverse
         return covariance
 

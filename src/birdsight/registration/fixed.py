@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from birdsight.core import Array, Camera, InputError, Rig, Sightings
+from birdsight.core.rig import MOST_CAMERAS
 from birdsight.registration import given as givens
 from birdsight.registration.assembly import Findings, assemble
 from birdsight.registration.estimate import Estimate, first_estimate
@@ -20,7 +21,6 @@ from birdsight.registration.threads import for_each
 from birdsight.registration.trails import Trails
 from birdsight.registration.verdicts import Refusal
 
-MOST_CAMERAS = 200
 MOST_PEOPLE = 1000  # in one picture
 
 

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from birdsight.core import Array, InputError, Move, Rig, Sightings, Tracks
 from birdsight.core.poses import pose_angles, pose_from_angles
+from birdsight.core.rig import MOST_CAMERAS
 from birdsight.simulation.crowd import Crowd
 from birdsight.simulation.detection import sightings_of
 from birdsight.simulation.driving import driven, wheel_odometry
@@ -16,7 +17,6 @@ from birdsight.simulation.presets import PRESETS, hall
 from birdsight.simulation.stage import Recorder, Stage
 
 POSE_MODEL = "modest"  # the detector whose scores are like a pose model's
-MOST_CAMERAS = 200
 MOST_PEOPLE = 2000
 MOST_PERSON_SECONDS = 1e6  # 500 people for half an hour
 

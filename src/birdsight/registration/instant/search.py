@@ -83,7 +83,7 @@ def _with_camera(
     offers = [(nats, compose(placed[other], pose)) for other in layout.order for nats, pose in guesses[other, camera]]
     offers.sort(key=lambda offer: -offer[0])
     tried: list[Transform] = []
-    grown = []
+    grown: list[Layout] = []
     for nats, pose in offers:
         if len(grown) == TRIES or nats < offers[0][0] - HOPELESS:
             break

@@ -71,14 +71,11 @@ class Spots:
     @cached_property
     def area_m2(self) -> Array:
         """(C,) over which each camera's people are spread."""
-        place, count = self.spots["mean"][:, :2] @ (1, 1j), np.diff(self.starts)
-
-        def mean(values: Array) -> Array:
-            return np.bincount(self.camera, values, len(count)) / np.maximum(count - 1, 1)
-
-        middle = (mean(place.real) + 1j * mean(place.imag)) * np.maximum(count - 1, 1) / np.maximum(count, 1)
-        x, y = (place - middle[self.camera]).real, (place - middle[self.camera]).imag
-        area: Array = 12 * np.sqrt((mean(x * x) + PERSONAL_M**2) * (mean(y * y) + PERSONAL_M**2) - mean(x * y) ** 2)
+        own = (self.camera == np.arange(len(self.views))[:, None]).astype(float)
+        count, place = own.sum(axis=1), self.spots["mean"][:, :2]
+        x, y = (place - (own @ place / np.maximum(count, 1)[:, None])[self.camera]).T
+        xx, xy, yy = [x * x, x * y, y * y] @ own.T / np.maximum(count - 1, 1)
+        area: Array = 12 * np.sqrt((xx + PERSONAL_M**2) * (yy + PERSONAL_M**2) - xy**2)
         return area
 
 
@@ -125,7 +122,7 @@ def _usual_stature(spots: Array) -> float:
 
 def looks_alike(appearance: Array, camera: Array) -> Array:
     """Nothing has been learnt, so each number counts by how much it varies among the people of this instant."""
-    known = np.isfinite(appearance).all(axis=1)
+    known = np.isfinite(appearance.sum(axis=1, dtype=float))
     if known.sum() < 2 or not appearance.size:
         return np.zeros((len(camera), len(camera)))
     looks = np.where(known[:, None], appearance - appearance[known].mean(axis=0, dtype=float), 0.0)

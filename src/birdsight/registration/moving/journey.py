@@ -51,7 +51,8 @@ class Journey:
         return states
 
     def sure(self) -> Array:
-        sure: Array = (np.array(self.spreads) < (WIDEST_M, WIDEST_RAD)).all(axis=1)
+        metres, radians = np.array(self.spreads).T
+        sure: Array = (metres < WIDEST_M) & (radians < WIDEST_RAD)
         if self.strayed:
             sure &= np.array(self.time_s) < self.time_s[min(self.trusted, len(sure) - 1)] - UNNOTICED_S
         sure &= np.array(self.time_s) >= self.time_s[0] + SETTLING_S * self.found

@@ -29,7 +29,7 @@ def own_motion(sightings: Sightings, frame: int, state: Array, view: Array, step
     """`state` is the prediction for this frame, and `view` the camera at the frame before."""
     found = []
     if sightings.odometry is not None and np.isfinite(ends := sightings.odometry[frame - 1 : frame + 1]).all():
-        found.append(_odometry(*ends, state, step_s))
+        found.append(_odometry(ends[0], ends[1], state, step_s))
     if sightings.picture_motion is not None and np.isfinite(warp := sightings.picture_motion[frame]).all():
         found.append(_picture(warp, state, view, step_s))
     return found
