@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import Array, InputError, Sightings
+from birdsight.io.names import tidy_name
 
 MOST_FRAMES = 10_000_000  # four days at 30 a second
 
@@ -45,7 +46,7 @@ def framed(
     joints: Array | None = None,
 ) -> Sightings:
     """One camera's boxes, each with its `frame`. `frames` are all that were looked at, counted from time 0."""
-    fps, size = filming.require(path)
+    camera, (fps, size) = tidy_name(camera), filming.require(path)
     if len(boxes) and ((boxes[:, :2] + boxes[:, 2:]) / 2 > np.array(size) * 1.1).any(axis=1).mean() > 0.02:
         raise InputError(f"{path} has boxes far outside pictures of {size[0]}×{size[1]}. Check --size.")
     if len(boxes) and np.abs(boxes).max() <= 2:

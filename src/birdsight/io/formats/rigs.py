@@ -4,12 +4,14 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from birdsight.core import Camera, InputError, Rig
 from birdsight.io.formats import anipose, colmap, opencv, ros, tsai
 from birdsight.io.formats.parsing import unix_text, visible
 from birdsight.io.formats.world import Foreign
+from birdsight.io.names import tidy_name
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +33,14 @@ NEEDS_POSES = ("colmap", "anipose")
 
 def read_foreign_rig(path: Path) -> Foreign | None:
     """None if the path holds no other program's calibration."""
-    foreign = _read(path)
-    if foreign and not foreign.cameras:
+    if (foreign := _read(path)) is None:
+        return None
+    cameras = [replace(camera, name=tidy_name(camera.name)) for camera in foreign.cameras]
+    if not cameras:
         raise InputError(f"{path} describes no camera.")
-    if foreign and (twice := [name for name, n in Counter(c.name for c in foreign.cameras).items() if n > 1]):
+    if twice := [name for name, count in Counter(camera.name for camera in cameras).items() if count > 1]:
         raise InputError(f"{path} has more than one camera named {twice[0]}.")
-    return foreign
+    return replace(foreign, cameras=cameras)
 
 
 def write_foreign_rig(rig: Rig, path: Path, kind: str, unit_m: float) -> None:
