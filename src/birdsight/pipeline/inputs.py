@@ -12,11 +12,11 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Array, InputError, Sightings
+from birdsight.core.rig import MOST_CAMERAS
 from birdsight.io.formats.frames import Filming
 from birdsight.io.formats.sightings import read_foreign_sightings, sightings_files
 from birdsight.io.names import tidy_name
 from birdsight.pipeline.settings import Reading
-from birdsight.registration.fixed import MOST_CAMERAS
 
 if TYPE_CHECKING:
     from birdsight.io.footage import Footage
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 InputsLike: TypeAlias = Sightings | io.PathLike | Iterable[io.PathLike] | Mapping[str, io.PathLike]
 
 TABLE_ENDINGS = (".csv", ".parquet", ".tsv", ".txt")
-
 
 
 class Inputs:
