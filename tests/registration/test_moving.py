@@ -106,7 +106,13 @@ def test_the_background_s_motion_is_measured_and_gives_a_moving_camera_away():
     assert shaky_cameras(Sightings.from_rows(*rows, picture_motion=np.concatenate(list(warps.values())))) == {"panning"}
 
 
-def test_a_given_path_is_kept(swarm):
+def test_a_given_path_is_kept_on_its_clock(swarm):
+    rows = swarm.sightings.to_rows()
+    parked = rows["camera"] == "robot0"
+    rows |= {"camera": np.where(parked, "still", rows["camera"]), "time_s": rows["time_s"] - 50 * parked}
+    given = (*swarm.rig.cameras[1:], replace(swarm.rig["robot0"], name="still", time_offset_s=50.0))
+    again = calibrate(Sightings.from_rows(**rows), replace(swarm.rig, cameras=given))
+    assert [camera.time_offset_s for camera in again.cameras] == [0, 0, 0, 0, 50]
     rig = calibrate(swarm.sightings, swarm.rig)
     assert np.nanmax(path_errors(rig, swarm.rig, swarm.sightings.times_of("robot0"))) < 1e-9
     assert len(rig.placed) == 5

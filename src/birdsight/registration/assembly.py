@@ -50,7 +50,7 @@ def assemble(findings: Findings, known: KnownLength | None) -> Rig:
     links = sorted(
         (link for link in findings.settled.links if set(link.cameras) <= set(found)), key=lambda link: link.cameras
     )
-    return on_reference_clock(Rig(tuple(cameras), tuple(links), scale))
+    return Rig(tuple(cameras), tuple(links), scale)
 
 
 def _frame(findings: Findings, found: dict[str, Estimate], known: KnownLength | None) -> tuple[complex, complex, Scale]:

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from birdsight.core import Camera, InputError, Rig, Sightings
+from birdsight.registration.assembly import on_reference_clock
 from birdsight.registration.fixed import calibrate_fixed
 from birdsight.registration.moving.joining import MOST_MOVING, with_moving
 from birdsight.registration.moving.own_motion import shaky_cameras
 from birdsight.registration.scale import KnownLength
+from birdsight.registration.verdicts import Refusal
 
 MOSTLY_PLACED = 0.7  # of its frames. A camera that is placed in fewer as a fixed one may be moving
 
@@ -26,25 +28,39 @@ def calibrate(
     if len(moving) > MOST_MOVING:
         raise InputError(f"{len(moving)} cameras move, and one map can have {MOST_MOVING} that do.")
 
-    fixed = [name for name in sightings.cameras if name not in {*moving, *(camera.name for camera in with_paths)}]
-    anchored = not with_paths or any(told[name].placed for name in fixed if name in told)
-    rig = calibrate_fixed(sightings.of_cameras(fixed), given, known=known) if fixed and anchored else Rig(())
-    cameras = {camera.name: camera for camera in (*rig.cameras, *with_paths)}
-    for name, (width, height) in zip(sightings.cameras, sightings.image_sizes.tolist(), strict=True):
-        cameras.setdefault(
-            name, replace(told.get(name, Camera(name, (width, height))), world_from_camera=None, moves=())
-        )
-    rig = replace(rig, cameras=tuple(cameras[name] for name in sightings.cameras))
-    if with_paths and given:
-        rig = replace(rig, scale=given.scale)
-
-    shares = {name: _placed_share(sightings, rig[name]) for name in rig.names if not rig[name].travels}
+    rig = _without_moving(sightings, given, known, moving, with_paths)
+    shares = {camera.name: _placed_share(sightings, camera) for camera in rig.cameras if not camera.travels}
     suspects = {name: share for name, share in shares.items() if share < MOSTLY_PLACED and name not in moving}
-    if not moving and (not suspects or len(suspects) > MOST_MOVING or len(rig.cameras) < 2):
-        return rig
-    return with_moving(
-        sightings, rig, told, known, moving, suspects if len(suspects) + len(moving) <= MOST_MOVING else {}
-    )
+    if len(suspects) + len(moving) > MOST_MOVING:
+        suspects = {}
+    return on_reference_clock(with_moving(sightings, rig, told, known, moving, suspects) if moving or suspects else rig)
+
+
+def _without_moving(
+    sightings: Sightings,
+    given: Rig | None,
+    known: KnownLength | None,
+    moving: Collection[str],
+    with_paths: list[Camera],
+) -> Rig:
+    """All cameras. Those whose paths were given keep them, and the other moving ones are not placed yet."""
+    told = {camera.name: camera for camera in (given.cameras if given else ())}
+    fixed = [name for name in sightings.cameras if name not in {*moving, *(camera.name for camera in with_paths)}]
+    # Beside given paths, fixed cameras are in the same frame only if one of them is given too.
+    tied = not with_paths or any(told[name].placed for name in fixed if name in told)
+    rig = calibrate_fixed(sightings.of_cameras(fixed), given, known=known) if fixed and tied else Rig(())
+    done = {camera.name: camera for camera in (*rig.cameras, *with_paths)}
+    cameras = [
+        done.get(name)
+        or replace(
+            told.get(name, Camera(name, (width, height))),
+            world_from_camera=None,
+            moves=(),
+            verdict=Refusal.SHARES_NOBODY.verdict(),
+        )
+        for name, (width, height) in zip(sightings.cameras, sightings.image_sizes.tolist(), strict=True)
+    ]
+    return replace(rig, cameras=tuple(cameras), scale=given.scale if with_paths and given else rig.scale)
 
 
 def _placed_share(sightings: Sightings, camera: Camera) -> float:

@@ -25,6 +25,7 @@ MOST_PEOPLE = 1000  # in one picture
 
 
 def calibrate_fixed(sightings: Sightings, given: Rig | None = None, *, known: KnownLength | None = None) -> Rig:
+    """The clocks agree with each other and with the given ones, but are not yet the reference camera's."""
     told = {camera.name: camera for camera in (given.cameras if given else ()) if camera.name in sightings.cameras}
     _check(sightings, told, known)
     trails = {name: Trails.of(sightings, index) for index, name in enumerate(sightings.cameras)}

@@ -3,6 +3,7 @@
 from collections import deque
 
 from birdsight.core import InputError, Rig, Sightings
+from birdsight.registration.assembly import on_reference_clock
 from birdsight.registration.fixed import calibrate_fixed
 
 FIRST_TRY_S = 5.0  # of footage before the first calibration; each wait is half as long again as the last
@@ -42,7 +43,7 @@ class Surveyor:
         if not len(gathered):
             return None
         try:
-            found = calibrate_fixed(gathered, rig)
+            found = on_reference_clock(calibrate_fixed(gathered, rig))
         except InputError:  # too few people so far
             return None
         complete = len(found.placed) == len(self._clocks)

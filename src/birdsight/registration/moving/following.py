@@ -24,8 +24,9 @@ class Path:
     camera: Estimate  # its lens, mount and clock
     moves: list[Move]
     placed_share: float  # of its frames that show people
+    held_share: float  # the same, without those in which no fixed camera held the map
     spread: tuple[float, float]  # the usual standard deviations, in metres and radians
-    adrift_s: float  # placed while no fixed camera held the map
+    adrift_s: float  # placed with neither a fixed camera nor odometry to hold the map
 
 
 def follow(
@@ -65,10 +66,13 @@ def _path(start: Estimate, course: Course, sightings: Sightings) -> Path:
     placed, times_s = course.placed, start.common_time(sightings.times_of(start.name)) - JUST_BEFORE_S
     frames = np.flatnonzero(placed | np.append(True, placed[:-1]))
     moves = [Move(float(times_s[k]), rider.pose_of(course.states[k]) if placed[k] else None) for k in frames]
-    peopled = np.diff(sightings.frame_starts)[sightings.frame_camera == sightings.cameras.index(start.name)] > 0
+    own = sightings.frame_camera == sightings.cameras.index(start.name)
+    peopled, adrift = np.diff(sightings.frame_starts)[own] > 0, course.adrift & placed
+    share, held_share = (float(each[peopled].sum() / max(peopled.sum(), 1)) for each in (placed, placed & ~adrift))
+    if sightings.odometry is not None:
+        adrift &= np.isnan(sightings.odometry[own, 0])
     metres, radians = np.median(course.spreads[placed], axis=0).tolist() if placed.any() else (np.inf, np.inf)
-    adrift_s = _step_s(sightings, start.name) * np.count_nonzero(course.adrift & placed)
-    return Path(start, moves, float(placed[peopled].sum() / max(peopled.sum(), 1)), (metres, radians), float(adrift_s))
+    return Path(start, moves, share, held_share, (metres, radians), _step_s(sightings, start.name) * int(adrift.sum()))
 
 
 def _step_s(sightings: Sightings, name: str) -> float:

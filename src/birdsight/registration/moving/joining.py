@@ -8,7 +8,6 @@ import numpy as np
 
 from birdsight.core import ASSUMED_STATURE_M, Camera, Mount, Rig, Scale, Sightings, Verdict
 from birdsight.core.poses import pose_angles
-from birdsight.registration.assembly import on_reference_clock
 from birdsight.registration.estimate import Estimate, first_estimate
 from birdsight.registration.given import stature_scale
 from birdsight.registration.graph import invert
@@ -23,7 +22,7 @@ from birdsight.registration.verdicts import Refusal
 
 MOST_MOVING = 20
 LENSES_TRIED = 3
-BETTER_AS_MOVING, LEAST_AS_MOVING = 0.2, 0.5  # shares of its frames, for a camera that nobody said moves
+BETTER, LEAST_SHARE = 0.2, 0.5  # shares of its frames, for a camera that nobody said moves
 BOUND = 2.0  # standard deviations
 WORTH_TELLING_S = 2.0
 
@@ -41,12 +40,17 @@ def with_moving(
     suspects = {name: share for name, share in suspects.items() if len(trails[name]) and trails[name].walks}
     fixed = [camera for camera in rig.cameras if camera.stays() and camera.name not in suspects]
     unplaced = {name: _unplaced(told.get(name, rig[name])) for name in sorted({*moving, *suspects})}
+    if not moving and len(unplaced) + bool(fixed) < 2:
+        return rig
     scale = stature_scale([*fixed, *unplaced.values()], trails)
     starts = {name: _starts(camera, trails[name], scale, fixed, sightings) for name, camera in unplaced.items()}
     paths = _paths(sightings, fixed, unplaced, {name: each for name, each in starts.items() if each}, scale)
 
-    least = {name: max(share + BETTER_AS_MOVING, LEAST_AS_MOVING) for name, share in suspects.items()}
-    cleared = {name for name in suspects if name not in paths or paths[name].placed_share < least[name]}
+    # Cameras of another place follow each other well, so only the time in which a fixed camera holds them counts.
+    shares = {name: path.held_share if fixed else path.placed_share for name, path in paths.items()}
+    cleared = {name for name, share in suspects.items() if shares.get(name, 0) < max(share + BETTER, LEAST_SHARE)}
+    if not fixed and len(unplaced) - len(cleared) < 2:  # one camera alone is always on a map of its own
+        cleared = set(suspects)
     if cleared and moving:  # they may have misled the others
         return with_moving(sightings, rig, told, known, moving, {n: s for n, s in suspects.items() if n not in cleared})
     if cleared == unplaced.keys():
@@ -58,7 +62,7 @@ def with_moving(
     given_frame = any(told[camera.name].placed for camera in fixed if camera.name in told)
     if not fixed:
         joined = _scaled(joined, known, any(camera.mount for camera in unplaced.values()))
-    return on_reference_clock(joined if given_frame or not joined.placed else _under_reference(joined))
+    return joined if given_frame or not joined.placed else _under_reference(joined)
 
 
 def _paths(
@@ -90,14 +94,11 @@ def _starts(
     """Lenses, mounts and clocks to try. A fixed camera's lens comes first if its pictures have the same size."""
     if not len(trails):
         return []
-    in_statures = camera.moved(1 / scale, 0j)
-    fits = single_view_fits(first_estimate(trails, in_statures))[:LENSES_TRIED]
+    start = first_estimate(trails, camera.moved(1 / scale, 0j))
+    fits = single_view_fits(start)[:LENSES_TRIED]
     alike = [each.lens.fx for each in fixed if each.lens and each.image_size == camera.image_size]
     if alike and camera.lens is None:
-        fits = (
-            single_view_fits(first_estimate(trails, in_statures), float(np.median(alike)) / max(camera.image_size))
-            + fits
-        )
+        fits = single_view_fits(start, float(np.median(alike)) / start.long_side) + fits
     fits = [fit.moved(scale, 0j) for fit in fits]
     drift = camera.clock_drift_ppm * 1e-6
     offsets_s = [camera.time_offset_s + drift * trails.middle_s]

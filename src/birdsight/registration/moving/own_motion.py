@@ -15,7 +15,8 @@ TURN_SLIP, CREEP_RAD_S = 0.05, 0.01
 PICTURE_SLIP, PICTURE_NOISE_RAD = 0.04, 0.001
 NEAREST_M = 4.0  # of the background, which shifts in the picture as the camera drives past it
 GRID = np.array([(x, y) for x in (0.25, 0.5, 0.75) for y in (0.25, 0.5, 0.75)])
-SHAKE, SHAKE_S, SHAKY_SHARE = 0.006, 2.0, 0.15  # it moves if, that often, its picture shifts by so much of its diagonal
+# A camera moves if its picture shifts by this share of its diagonal, about a degree, in many stretches of this length.
+SHAKE, SHAKE_S, SHAKY_SHARE = 0.012, 2.0, 0.15
 
 
 class Rows(NamedTuple):

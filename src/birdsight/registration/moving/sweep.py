@@ -60,10 +60,10 @@ class Sweep:
         for camera in fixed:
             assert camera.lens is not None
             index = seen.cameras.index(camera.name)
-            frames = np.flatnonzero(seen.frame_camera == index)
+            frames = np.flatnonzero(seen.frame_camera == index)[:: self.sign]
             times_s = camera.reference_time(self.sign * seen.frame_time_s[frames])
             for start_s, end_s, pose in camera.stays():
-                during = (times_s >= start_s) & (times_s < end_s)
+                during = slice(*np.searchsorted(times_s, (start_s, end_s)))
                 self._fixed_time_s[frames[during]] = self.sign * times_s[during]
                 self._views |= dict.fromkeys(frames[during].tolist(), make_view(camera.lens, camera.image_size, pose))
             # It is looked for like a moving one, on a map that has drifted away from it.
