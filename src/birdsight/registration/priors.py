@@ -18,7 +18,7 @@ SPREAD[unknown.BOX_SHAPE] = 0.05, 0.04
 # Lenses' centres stray farther than that prior, but boxes' small faults would drag a looser one farther still.
 TRUE_CENTRE_SPREAD = 0.015
 ROLL_SPREAD = 0.15  # in radians: few cameras hang crooked, and people on one line cannot tell
-ALIKE_BOX_SHAPE = (0.015, 0.015)  # one detector draws alike in all cameras
+ALIKE_BOX_SHAPE = (0.006, 0.015)  # one detector draws alike in all cameras
 
 
 ALIKE_FOCALS = 0.02  # cameras of one picture size are often of one make. The tail is Cauchy's, since often they are not
