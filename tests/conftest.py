@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests already run side by side
+
 
 @pytest.fixture(scope="session")
 def shared():

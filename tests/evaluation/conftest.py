@@ -11,13 +11,13 @@ from birdsight.core.poses import moved_pose
 def spoiled():
     """The truth as a poor tracker might give it: shaky, with gaps, changing ids and a ghost."""
 
-    def spoil(truth, seed, gaps=0.1, shake_m=0.15):
+    def spoil(truth, seed, gaps=0.1, shake_m=0.15, ghost_m=100):
         rng = np.random.default_rng(seed)
         ids = truth.id * 1000 + ((truth.time_s + 7 * truth.id) // 23).astype(int)
         heading_deg = np.nan_to_num(truth.heading_deg) + rng.normal(0, 12, len(truth))
         heading_deg[rng.random(len(truth)) < 0.1] = np.nan
         xy_m = truth.xy_m + rng.normal(0, shake_m, truth.xy_m.shape)
-        xy_m[truth.id == truth.id[0]] += 100 * (truth.time_s[truth.id == truth.id[0], None] > truth.time_s[0])
+        xy_m[truth.id == truth.id[0]] += ghost_m * (truth.time_s[truth.id == truth.id[0], None] > truth.time_s[0])
         return Tracks(truth.time_s, ids, xy_m, heading_deg, truth.speed_m_s)[rng.random(len(truth)) >= gaps]
 
     return spoil

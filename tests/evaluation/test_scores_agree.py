@@ -83,7 +83,7 @@ def test_headings_of_a_written_scene(judge, spoiled, tmp_path):
 
 def test_trackeval_without_gaps(trackeval, spoiled):
     truth = simulate("junction", 0, duration_s=60).truth
-    found = spoiled(truth, 4, gaps=0)
+    found = spoiled(truth, 4, gaps=0, ghost_m=0)  # the ghost leaves its own person unmatched, which is a gap
     assert_agree(score_tracks(found, truth), trackeval(found, truth))
 
 

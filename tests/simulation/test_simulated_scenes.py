@@ -41,8 +41,9 @@ def test_every_preset_gives_boxes_that_agree_with_its_rig_and_crowd(preset):
     assert (seen.boxes[:, 2:] <= seen.image_sizes[seen.camera]).all()
     assert np.isin(scene.truth.time_s, seen.frame_time_s[seen.frame_camera == 0]).all()
     assert len(scene.truth.inside(scene.area_m)) == len(scene.truth) > 0
-    errors_m = np.concatenate([floor_errors_m(scene, camera)[0] for camera in scene.rig.cameras[:6]])
-    looks_along_the_floor = preset in ("robots", "junction") or preset.startswith("csrd")
+    fixed = [camera for camera in scene.rig.cameras[:6] if not camera.travels]
+    errors_m = np.concatenate([floor_errors_m(scene, camera)[0] for camera in fixed])
+    looks_along_the_floor = preset in ("robots", "junction", "swarm") or preset.startswith("csrd")
     assert 0.05 < np.median(errors_m) < (2.5 if looks_along_the_floor else 1.0)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from birdsight.core import Camera, InputError, Rig, Sightings
 from birdsight.registration.assembly import on_reference_clock
@@ -28,12 +29,14 @@ def calibrate(
     if len(moving) > MOST_MOVING:
         raise InputError(f"{len(moving)} cameras move, and one map can have {MOST_MOVING} that do.")
 
-    rig = _without_moving(sightings, given, known, moving, with_paths)
-    shares = {camera.name: _placed_share(sightings, camera) for camera in rig.cameras if not camera.travels}
-    suspects = {name: share for name, share in shares.items() if share < MOSTLY_PLACED and name not in moving}
-    if len(suspects) + len(moving) > MOST_MOVING:
-        suspects = {}
-    return on_reference_clock(with_moving(sightings, rig, told, known, moving, suspects) if moving or suspects else rig)
+    with threadpool_limits(1, "blas"):  # the matrices are small, so threads would only wait for each other
+        rig = _without_moving(sightings, given, known, moving, with_paths)
+        shares = {camera.name: _placed_share(sightings, camera) for camera in rig.cameras if not camera.travels}
+        suspects = {name: share for name, share in shares.items() if share < MOSTLY_PLACED and name not in moving}
+        suspects = suspects if len(suspects) + len(moving) <= MOST_MOVING else {}
+        if moving or suspects:
+            rig = with_moving(sightings, rig, told, known, moving, suspects)
+    return on_reference_clock(rig)
 
 
 def _without_moving(

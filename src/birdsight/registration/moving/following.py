@@ -1,6 +1,6 @@
 """The moving cameras' lenses, clocks and paths through a recording, in the frame of the fixed ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,15 +30,27 @@ class Path:
 
 
 def follow(
-    sightings: Sightings, fixed: Sequence[Camera], starts: Mapping[str, Sequence[Estimate]], stature_m: float
+    sightings: Sightings,
+    fixed: Sequence[Camera],
+    starts: Mapping[str, Sequence[Estimate]],
+    stature_m: float,
+    suspects: Collection[str],
 ) -> dict[str, Path]:
-    """`starts` are each camera's possible lenses, mounts and clocks, likeliest first."""
+    """`starts` are each camera's possible lenses, mounts and clocks, likeliest first.
+
+    `suspects` may not move, nor even be of this place. They get one try, and no path unless that goes well.
+    """
     if not starts:
         return {}
     forwards = Sweep(sightings, fixed, stature_m)
     best = {name: options[0] for name, options in starts.items()}
-    if any(len(options) > 1 or options[0].free[unknown.Z] for options in starts.values()):
-        best = _learnt(forwards, starts)
+    if suspects or any(len(options) > 1 or options[0].free[unknown.Z] for options in starts.values()):
+        best, placed_s = _learnt(
+            forwards, {name: each[: 1 if name in suspects else None] for name, each in starts.items()}
+        )
+        enough_s = {name: min(ENOUGH_S, np.ptp(sightings.times_of(name)) / 3) for name in suspects}
+        if not (best := {name: start for name, start in best.items() if placed_s[name] >= enough_s.get(name, 0)}):
+            return {}
     courses = forwards.courses(best := {name: start.fixing(unknown.LENS) for name, start in best.items()})
     # A camera is found only a while after it could be. Only fixed cameras give two passes one frame.
     if fixed and any(course.placed.any() for course in courses.values()):
@@ -47,7 +59,8 @@ def follow(
     return {name: _path(best[name], course, forwards.cues.sightings) for name, course in courses.items()}
 
 
-def _learnt(sweep: Sweep, starts: Mapping[str, Sequence[Estimate]]) -> dict[str, Estimate]:
+def _learnt(sweep: Sweep, starts: Mapping[str, Sequence[Estimate]]) -> tuple[dict[str, Estimate], dict[str, float]]:
+    """Each camera's best start, and for how long that placed it."""
     best, placed_s = {name: options[0] for name, options in starts.items()}, dict.fromkeys(starts, 0.0)
     for attempt in range(MOST_TRIES):
         trying = {
@@ -59,7 +72,7 @@ def _learnt(sweep: Sweep, starts: Mapping[str, Sequence[Estimate]]) -> dict[str,
                 usual = np.median(states[len(states) // 2 :], axis=0)
                 best[name] = replace(start, view=Rider(start).view(usual)).posed(on_own_floor(rider.pose_of(usual)))
                 placed_s[name] = seconds
-    return best
+    return best, placed_s
 
 
 def _path(start: Estimate, course: Course, sightings: Sightings) -> Path:

@@ -44,14 +44,14 @@ def with_moving(
         return rig
     scale = stature_scale([*fixed, *unplaced.values()], trails)
     starts = {name: _starts(camera, trails[name], scale, fixed, sightings) for name, camera in unplaced.items()}
-    paths = _paths(sightings, fixed, unplaced, {name: each for name, each in starts.items() if each}, scale)
+    paths = _paths(sightings, fixed, unplaced, {name: each for name, each in starts.items() if each}, scale, suspects)
 
     # Cameras of another place follow each other well, so only the time in which a fixed camera holds them counts.
     shares = {name: path.held_share if fixed else path.placed_share for name, path in paths.items()}
     cleared = {name for name, share in suspects.items() if shares.get(name, 0) < max(share + BETTER, LEAST_SHARE)}
     if not fixed and len(unplaced) - len(cleared) < 2:  # one camera alone is always on a map of its own
         cleared = set(suspects)
-    if cleared and moving:  # they may have misled the others
+    if cleared & paths.keys() and moving:  # they may have misled the others
         return with_moving(sightings, rig, told, known, moving, {n: s for n, s in suspects.items() if n not in cleared})
     if cleared == unplaced.keys():
         return rig
@@ -71,13 +71,14 @@ def _paths(
     moving: Mapping[str, Camera],
     starts: Mapping[str, list[Estimate]],
     scale: float,
+    suspects: Collection[str],
 ) -> dict[str, Path]:
     if sightings.joints is not None:
         views = {name: each[0].view for name, each in starts.items()} | {each.name: own_views([each]) for each in fixed}
         sightings = outlined(sightings, views)
         trails = {name: Trails.of(sightings, index) for index, name in enumerate(sightings.cameras)}
         scale = stature_scale([*fixed, *moving.values()], trails)
-    return follow(sightings, fixed, starts, scale * ASSUMED_STATURE_M)
+    return follow(sightings, fixed, starts, scale * ASSUMED_STATURE_M, suspects)
 
 
 def _unplaced(camera: Camera) -> Camera:
