@@ -31,7 +31,7 @@ def calibrate(
 
     with threadpool_limits(1, "blas"):  # the matrices are small, so threads would only wait for each other
         rig = _without_moving(sightings, given, known, moving, with_paths)
-        shares = {camera.name: _placed_share(sightings, camera) for camera in rig.cameras if not camera.travels}
+        shares = {camera.name: _placed_share(sightings, camera) for camera in rig.cameras if _may_move(camera)}
         suspects = {name: share for name, share in shares.items() if share < MOSTLY_PLACED and name not in moving}
         suspects = suspects if len(suspects) + len(moving) <= MOST_MOVING else {}
         if moving or suspects:
@@ -64,6 +64,11 @@ def _without_moving(
         for name, (width, height) in zip(sightings.cameras, sightings.image_sizes.tolist(), strict=True)
     ]
     return replace(rig, cameras=tuple(cameras), scale=given.scale if with_paths and given else rig.scale)
+
+
+def _may_move(camera: Camera) -> bool:
+    """One that joins a group of fixed cameras elsewhere is fixed."""
+    return not camera.travels and not (camera.verdict and camera.verdict.group)
 
 
 def _placed_share(sightings: Sightings, camera: Camera) -> float:
