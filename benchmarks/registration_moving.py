@@ -76,12 +76,13 @@ def people_errors(scene, rig, time_s, rows, spots):
             information = np.linalg.inv(turn @ each["covariance"][:, :2, :2] @ turn.transpose(0, 2, 1))
             place = np.linalg.solve(information.sum(axis=0), (information @ places[..., None]).sum(axis=0))[:, 0]
             facing = (each["facing"] * (turn[:, 0, 0] + 1j * turn[:, 1, 0])).sum()
-            errors.append((np.linalg.norm(place - xy_m), abs(np.angle(facing * np.exp(-1j * heading), deg=True))))
+            turn_deg = abs(np.angle(facing * np.exp(-1j * heading), deg=True)) if facing else np.nan
+            errors.append((np.linalg.norm(place - xy_m), turn_deg))
     return errors
 
 
 def instants(args):
-    errors, people, wanted = [], [], np.zeros(3)
+    errors, people, wanted = [], [], np.zeros(2)
     for seed in range(args.first_seed, args.first_seed + 10):
         scene = simulate("csrd-o", seed, duration_s=48)
         scene = replace(scene, sightings=likely(scene.sightings))
@@ -89,12 +90,13 @@ def instants(args):
         rig = place_each_instant(sightings, mounted(scene.rig))
         errors.append(path_errors(rig, scene.rig, np.unique(sightings.frame_time_s)).reshape(-1, 2))
         for time_s, rows in each_instant(sightings, scene.rig.cameras):
-            wanted += [connected(sightings, rows, least) - 1 for least in (1, 2, 3)]
+            wanted += [connected(sightings, rows, least) - 1 for least in (1, 2)]
             people += people_errors(scene, rig, time_s, rows, spots_of(sightings, rows, own_views(scene.rig.cameras)))
     errors = np.concatenate(errors)
     placed = np.isfinite(errors[:, 0]).sum()
     scores = dict(zip(("cameras_m", "cameras_deg"), np.nanmean(errors, axis=0), strict=True))
-    scores |= dict(zip(("people_m", "people_deg"), np.mean(people, axis=0), strict=True))
+    scores |= dict(zip(("people_m", "people_deg"), np.nanmean(people, axis=0), strict=True))
+    scores["people_median_deg"] = np.nanmedian(people, axis=0)[1]
     scores |= {"placed_percent": 100 * placed / (0.8 * len(errors))}
     show("csrd-o", scores | {f"of_those_sharing_{k + 1}": 100 * placed / count for k, count in enumerate(wanted)})
 

@@ -21,7 +21,9 @@ from birdsight.registration.verdicts import Refusal
 
 FINAL_BOXES, MOST_BOXES = 4000, 80_000  # for each camera, and for all
 MOST_KNOCKS = 4  # of one camera; more, and it is not a fixed one
-WOBBLE_DEG = 1.5  # people who walk together, and clocks that differ a little, can make 1.3
+# The wobble that marks a moving camera, by its share of people in common. People who walk together can make 1.3°.
+# A wide swing makes little more, since only the matches near its middle survive, but it lowers the share.
+WOBBLE_SHARES, WOBBLES_DEG = (0.45, 0.7), (0.9, 1.5)
 LINK_EVIDENCE = 6.0
 AGREEING_CLOCKS_S, CLOCK_SURENESS = 0.025, 4.0  # a smaller or less sure change leaves a clock as it was
 # A camera is placed only if it is this sure, or nearly as sure for its distance from the people.
@@ -67,9 +69,9 @@ def _judged(settled: Settled) -> bool:
             settled.pieces += pieces
             return False
 
-    wobbles_deg = [each.wobble_deg for each in found]
-    if max(wobbles_deg) > WOBBLE_DEG:
-        settled.refused[plans.pop(int(np.argmax(wobbles_deg))).estimate.name] = Refusal.MOVES
+    wobbles = np.array([each.wobble_deg / np.interp(each.share, WOBBLE_SHARES, WOBBLES_DEG) for each in found])
+    if wobbles.max() > 1:
+        settled.refused[plans.pop(int(wobbles.argmax())).estimate.name] = Refusal.MOVES
         return False
     failing = [k for k, each in enumerate(found) if plans[k].estimate.free[unknown.X] and not each.convincing]
     if failing:
