@@ -13,7 +13,7 @@ from birdsight.registration.estimate import UNKNOWNS, Estimate
 DRAWS = 1000
 # Boxes differ from the body's model in ways that no amount of footage averages out. Set so that the bounds hold
 # the truth 95 times in 100 on simulated scenes.
-POSITION_WIDENING = 1.3
+POSITION_WIDENING = 1.5
 
 
 class Bounds(NamedTuple):
