@@ -126,7 +126,7 @@ def test_a_camera_that_moves_at_every_instant_is_animated_and_stays_small(report
     rig = Rig((replace(LEFT, moves=tuple(moves)), RIGHT))
     assert len(report_html(rig, walkers())) - len(report_html(RIG, walkers())) < 60_000
     page = report(rig, walkers())
-    expect(page.locator(".camera").first).to_contain_text("It moves, and is lost once.")
+    expect(page.locator(".camera").first).to_contain_text("It is lost once on its way.")
     for time_s, text in (("4", "At (−4.00, −4.00) m"), ("8.5", "No pose"), ("16", "At (2.00, −4.00) m")):
         page.locator("#time").fill(time_s)
         expect(page.locator(".pose").first).to_contain_text(text)
