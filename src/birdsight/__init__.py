@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from birdsight.pipeline.pinning import pin
     from birdsight.pipeline.rendering import render
     from birdsight.pipeline.result import Result
+    from birdsight.pipeline.scene.teaching import adapt
     from birdsight.pipeline.stages import calibrate, detect, run, track
     from birdsight.pipeline.viewing import view
 
@@ -25,6 +26,7 @@ __all__ = [
     "Sightings",
     "Tracks",
     "__version__",
+    "adapt",
     "calibrate",
     "convert",
     "detect",
@@ -41,6 +43,7 @@ _HOMES = {
     **dict.fromkeys(("calibrate", "detect", "run", "track"), "pipeline.stages"),
     "Mapper": "mapper",
     "Result": "pipeline.result",
+    "adapt": "pipeline.scene.teaching",
     "convert": "pipeline.converting",
     "pin": "pipeline.pinning",
     "render": "pipeline.rendering",

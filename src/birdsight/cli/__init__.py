@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from birdsight._version import __version__
-from birdsight.cli import mapping, scenes, training, using
+from birdsight.cli import adapting, mapping, scenes, training, using
 
 app = typer.Typer(
     help="One bird's-eye map of people from any cameras, with no calibration. Try: birdsight demo",
@@ -24,6 +24,7 @@ for command in (
     mapping.detect,
     mapping.calibrate,
     mapping.track,
+    adapting.adapt,
     using.view,
     using.pin,
     using.stats,

@@ -43,7 +43,11 @@ Pose = Annotated[
 Method = Annotated[
     str, Option(metavar="NAME", help="paper: the graph-registration paper's own method, on each instant alone.")
 ]
-Model = Annotated[Path | None, Option(metavar="DIR", help="A model from `train`, in place of the shipped one.")]
+Model = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="For run, a scene model from `adapt` or `train scfusion`; or one for --method paper."),
+]
+Seed = Annotated[int, Option(metavar="N", min=0, max=2**32, help="The same seed gives the same weights.")]
 Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.")]
 Stature = Annotated[float | None, Option(metavar="M", help="Fixes the scale: the people's typical height in metres.")]
 CameraHeight = Annotated[

@@ -5,12 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from birdsight.cli import options
+from birdsight.cli import adapting, options
 from birdsight.defaults import DEFAULT_BACKBONE, DEFAULT_EPOCHS, DEFAULT_LOCONET_STEPS, DEFAULT_LOCONET_WIDTH
 
-app = Typer(help="Train the networks of --method paper.", no_args_is_help=True, rich_markup_mode=None)
-
-Seed = Annotated[int, Option(metavar="N", min=0, max=2**32, help="The same seed gives the same weights.")]
+app = Typer(help="Train the papers' networks on labels.", no_args_is_help=True, rich_markup_mode=None)
+app.command()(adapting.scfusion)
 
 
 @app.command()
@@ -19,7 +18,7 @@ def registration(
     out: Annotated[Path, Option(metavar="MODEL", help="The model's folder, for --model.")],
     epochs: Annotated[int, Option(metavar="N", min=0, help="Passes over the instants.")] = DEFAULT_EPOCHS,
     learning_rate: Annotated[float | None, Option(metavar="X", help="Adam's, in place of the usual one.")] = None,
-    seed: Seed = 0,
+    seed: options.Seed = 0,
     resume: Annotated[bool, Option("--resume", help="Go on from the last epoch that MODEL has had.")] = False,
     whole: Annotated[
         bool, Option("--whole", help="Train all of the ResNet on 256×128 crops, as published. This wants a GPU.")
@@ -59,7 +58,7 @@ def registration(
 @app.command()
 def loconet(
     out: Annotated[Path, Option(metavar="FILE", help="The weights to write, as .safetensors.")],
-    seed: Seed = 0,
+    seed: options.Seed = 0,
     width: Annotated[
         int, Option(metavar="N", min=8, max=4096, help="Of its layers. The paper's is 1024.")
     ] = DEFAULT_LOCONET_WIDTH,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,11 @@ def find_checkpoint(name: str) -> Checkpoint:
     return Checkpoint(name, folder, _settings(folder / "config.json"), _settings(folder / "preprocessor_config.json"))
 
 
+def find_weights(name: str) -> Path:
+    """The one safetensors file of a model that is not transformers'."""
+    return (Path(name) if Path(name).is_dir() else _from_hub(name, ())) / "model.safetensors"
+
+
 def _settings(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
@@ -64,11 +70,11 @@ def _settings(path: Path) -> dict[str, Any]:
         raise InputError(f"{path.parent} is not a transformers image model: it has no readable {path.name}.") from error
 
 
-def _from_hub(name: str) -> Path:
+def _from_hub(name: str, settings: Sequence[str] = HUB_FILES[:2]) -> Path:
     import huggingface_hub as hub
 
     try:
-        cached = [hub.try_to_load_from_cache(name, file) for file in (*HUB_FILES[:2], "model.safetensors")]
+        cached = [hub.try_to_load_from_cache(name, file) for file in (*settings, "model.safetensors")]
         if all(isinstance(file, str) for file in cached):
             return Path(str(cached[0])).parent
         log.warning("Fetching %s. This is done once.", name)

@@ -20,10 +20,15 @@ def converted(module: torch.nn.Module, size: tuple[int, int] | None) -> Any:
     """For one picture of this width and height, or of any."""
     width, height = size or SAMPLE_SIZE
     example = torch.zeros(1, height, width, 3, dtype=torch.uint8)
-    shape = list(example.shape) if size else [1, -1, -1, 3]
+    return traced(module, example, shape=None if size else [1, -1, -1, 3])
+
+
+def traced(module: torch.nn.Module, *examples: torch.Tensor, shape: list[int] | None = None) -> Any:
+    """For bytes or floats of the examples' shapes, or of `shape`."""
+    inputs = [(shape or list(each.shape), ov.Type.f32 if each.is_floating_point() else ov.Type.u8) for each in examples]
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        traced = torch.jit.trace(module, example, check_trace=False)  # type: ignore[no-untyped-call]
-        return ov.convert_model(traced, example_input=example, input=[(shape, ov.Type.u8)])
+        script = torch.jit.trace(module, examples, check_trace=False)  # type: ignore[no-untyped-call]
+        return ov.convert_model(script, example_input=examples, input=inputs)
 
 
 class _PointwiseFeedForward(torch.nn.Module):
@@ -49,22 +54,28 @@ def converted_to_int8(detr: torch.nn.Module) -> Any:
     model = converted(detr, None)
     convolutions = [op for op in model.get_ops() if op.get_type_name() == "Convolution"]
     chosen = {op.get_friendly_name() for op in convolutions if ".mlp." in op.get_friendly_name()}
-    waiting = [op for op in convolutions if op.get_friendly_name() not in chosen]
-    while waiting:  # all that leads to the backbone's convolutions
+    backbone = [op for op in convolutions if op.get_friendly_name() not in chosen]
+    pictures = [picture[None] for picture in calibration_pictures(CALIBRATION_PICTURES, SAMPLE_SIZE)]
+    return quantised(model, backbone, chosen, pictures)
+
+
+def quantised(model: Any, ends: list[Any], names: set[str], samples: list[Any]) -> Any:
+    """With int8 in the operations of these names, and in all that lead to `ends`."""
+    chosen, waiting = set(names), list(ends)
+    while waiting:
         op = waiting.pop()
         if op.get_friendly_name() not in chosen:
             chosen.add(op.get_friendly_name())
             waiting += [source.get_node() for source in op.input_values()]
     others = {op.get_friendly_name() for op in model.get_ops() if op.get_type_name() != "Constant"} - chosen
-    pictures = [picture[None] for picture in calibration_pictures(CALIBRATION_PICTURES, SAMPLE_SIZE)]
     # Seven-bit weights lose no accuracy, and cannot overflow the 16-bit sums of processors without VNNI.
     advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE, disable_bias_correction=True)
     nncf.set_log_level(logging.ERROR)
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):  # its progress bars
         return nncf.quantize(
             model,
-            nncf.Dataset(pictures),
-            subset_size=len(pictures),
+            nncf.Dataset(samples),
+            subset_size=len(samples),
             preset=nncf.QuantizationPreset.PERFORMANCE,
             ignored_scope=nncf.IgnoredScope(names=sorted(others), validate=False),
             advanced_parameters=advanced,

@@ -32,16 +32,19 @@ class Network(Protocol):
 
 def load_network(checkpoint: Checkpoint, task: Task, device: str) -> Network:
     """`device` is "auto", "cpu", a PyTorch device such as "cuda:1" or "mps", or "torch-cpu"."""
-    device = _best_device() if device == "auto" else device
+    device = best_device() if device == "auto" else device
     if device == "cpu":
         return OpenVinoNetwork(checkpoint, task)
     return TorchNetwork(checkpoint, task, device)
 
 
+def cpu_workers() -> int:
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MOST_WORKERS)
+
+
 class OpenVinoNetwork:
     def __init__(self, checkpoint: Checkpoint, task: Task) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.workers = min(cores, MOST_WORKERS)
+        self.workers = cpu_workers()
         self._checkpoint, self._task = checkpoint, task
         self._lock = threading.Lock()
         self._compiled = lru_cache(self.workers + 1)(self._compile)  # each worker may be at another size
@@ -109,7 +112,7 @@ def torch_device(device: str) -> str:
     """PyTorch's name for the user's choice, once it is known to work."""
     import torch
 
-    device = _best_device() if device == "auto" else device.removeprefix("torch-")
+    device = best_device() if device == "auto" else device.removeprefix("torch-")
     try:
         return str(torch.zeros(1, device=device).device)
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -117,7 +120,7 @@ def torch_device(device: str) -> str:
         raise InputError(f"The device {device} cannot be used: {cause}\nGive cpu, cuda, cuda:N or mps.") from error
 
 
-def _best_device() -> str:
+def best_device() -> str:
     if version("torch").endswith("+cpu"):  # spares importing it
         return "cpu"
     import torch

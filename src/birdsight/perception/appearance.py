@@ -23,11 +23,19 @@ BODY /= BODY.sum(axis=1, keepdims=True)
 
 def describe(picture: Array, boxes: Array) -> tuple[Array, Array]:
     """An RGB picture and (N, 4) boxes → (N, D) appearance and (N, P) pose features, as float16."""
-    count = len(boxes)
+    lab, count = _lab_crops(picture, boxes), len(boxes)
+    return _colours(lab)[:count].astype(np.float16), _shapes(lab)[:count].astype(np.float16)
+
+
+def colours(picture: Array, boxes: Array) -> Array:
+    """The appearance alone."""
+    return _colours(_lab_crops(picture, boxes))[: len(boxes)].astype(np.float16)
+
+
+def _lab_crops(picture: Array, boxes: Array) -> Array:
     crops = np.concatenate([_crop(picture, box) for box in boxes] or [np.zeros((HEIGHT, WIDTH, 3), np.uint8)])
     lab: Array = cv2.cvtColor(crops, cv2.COLOR_RGB2LAB).astype(np.float32)
-    lab = (lab - np.array([0, 128, 128], np.float32)) / np.array([100, 20, 20], np.float32)
-    return _colours(lab)[:count].astype(np.float16), _shapes(lab)[:count].astype(np.float16)
+    return (lab - np.array([0, 128, 128], np.float32)) / np.array([100, 20, 20], np.float32)
 
 
 def _crop(picture: Array, box: Array) -> Array:

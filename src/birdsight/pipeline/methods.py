@@ -1,12 +1,18 @@
 """The choice of method, checked before any work is done and without importing PyTorch for the default one."""
 
+import logging
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from birdsight.core import InputError
+from birdsight.core import Array, InputError, Rig
+from birdsight.pipeline.inputs import Inputs
+from birdsight.pipeline.result import Result
 from birdsight.pipeline.settings import Reading
 
 if TYPE_CHECKING:
     from birdsight.pipeline.paper import PaperMethod
+
+log = logging.getLogger(__name__)
 
 NEEDS_JOINTS = (
     "--method paper needs people's joints. Give sightings that have them, or footage and --pose: a transformers pose "
@@ -22,7 +28,7 @@ def paper_method(
         raise InputError(f"There is no method {reading.method!r}. Choose default or paper.")
     if reading.method == "default":
         if reading.model:
-            raise InputError("--model is for --method paper. Give both, or neither.")
+            raise InputError("--model is for --method paper, or is a scene model for `run` on footage.")
         return None
     if known_length or odometry or reading.appearance:
         raise InputError("--method paper goes by its own networks: it takes no known length, odometry or --appearance.")
@@ -31,3 +37,35 @@ def paper_method(
     from birdsight.pipeline.paper import PaperMethod
 
     return PaperMethod(reading)
+
+
+def has_scene_model(reading: Reading) -> bool:
+    if reading.model is None or reading.method != "default":
+        return False
+    from birdsight.learning.scene.model import is_scene_model
+
+    if not is_scene_model(Path(reading.model)):
+        raise InputError(
+            f"{reading.model} is not a scene model from `adapt` or `train scfusion`. "
+            "Any other --model is for --method paper."
+        )
+    return True
+
+
+def by_scene_model(
+    opened: Inputs, given: Rig | None, reading: Reading, online: bool, area: Array | None, progress: bool
+) -> Result | str:
+    """The result, or the reason why the general detector has to do the job."""
+    from birdsight.learning.scene.model import SceneModel
+    from birdsight.pipeline.scene.mapping import map_with_model
+    from birdsight.pipeline.scene.watchdog import Unfit
+
+    if opened.footage.keys() != opened.image_sizes.keys():
+        raise InputError("A scene model looks at pictures. Give footage, not sightings.")
+    model = SceneModel.load(Path(reading.model or ""))
+    try:
+        return map_with_model(model, opened.footage, given, reading, online=online, area=area, progress=progress)
+    except Unfit as unfit:
+        afresh = "" if given else " The cameras are placed afresh, so the map's frame may not be the model's."
+        log.warning("The model %s is not used: %s. The general detector takes over.%s", reading.model, unfit, afresh)
+        return str(unfit)

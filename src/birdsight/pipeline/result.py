@@ -90,6 +90,8 @@ def saving_to(folder: Path) -> Iterator[Callable[[Sightings], None]]:
     io.check_writable(folder / name for name in (*RUN_FILES, RESCUED))
     if (folder / "scene.json").exists() and (folder / "rig.json").exists():
         raise InputError(f"{folder} is a scene, whose true rig a run would replace. Choose another --out.")
+    if (folder / "model.json").exists() and (folder / "rig.json").exists():
+        raise InputError(f"{folder} is a scene model, whose rig a run would replace. Choose another --out.")
     detected: deque[Sightings] = deque(maxlen=1)
     try:
         yield detected.append

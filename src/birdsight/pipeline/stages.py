@@ -11,7 +11,7 @@ from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.io.formats.sightings import sightings_files
 from birdsight.pipeline.given import Moving, check_known_cameras, given_rig, moving_cameras, taken_as_given
 from birdsight.pipeline.inputs import Inputs, InputsLike, is_table, named_paths
-from birdsight.pipeline.methods import paper_method
+from birdsight.pipeline.methods import by_scene_model, has_scene_model, paper_method
 from birdsight.pipeline.progress import progress_bar
 from birdsight.pipeline.result import Result
 from birdsight.pipeline.settings import Area, Reading, area_polygon, known_length
@@ -150,12 +150,31 @@ def run(
     """The whole job. `on_detected` gets the sightings so far whenever the slow part, detection, ends a camera."""
     reading = Reading(start, end, rate, fps, detector, appearance, device, size, pose, method, model)
     known, polygon = known_length(stature, camera_height, camera_distance), area_polygon(area)
-    opened = Inputs(inputs, reading)
+    learnt = has_scene_model(reading)
+    if learnt and (known or moving or odometry or pose or appearance):
+        raise InputError("A scene model takes no known length, moving cameras, odometry, --pose or --appearance.")
+    general = replace(reading, model=None) if learnt else reading
+    opened = Inputs(inputs, general)
     check_known_cameras(known, tuple(opened.image_sizes))
     given = given_rig(rig, opened.image_sizes)
     names, wheels = moving_cameras(moving, tuple(opened.image_sizes)), odometry and io.read_odometry(odometry)
-    paper = paper_method(reading, bool(opened.footage), known, odometry)
+    paper = paper_method(general, bool(opened.footage), known, odometry)
+    settings = asdict(reading) | {
+        "rig": "given in Python" if isinstance(rig, Rig) else rig,
+        "known_length": asdict(known) if known else None,
+        "moving": names,
+        "odometry": odometry,
+        "online": online,
+        "area": None if polygon is None else polygon.tolist(),
+    }
+    listed = [{"name": name, "path": path.absolute()} for name, path in opened.named]
+    about: dict[str, object] = {"inputs": listed, "settings": settings}
 
+    if learnt:
+        mapped = by_scene_model(opened, given, reading, online, polygon, progress)
+        if isinstance(mapped, Result):
+            return replace(mapped, about=about)
+        about["model_not_used"] = mapped
     sightings = opened.sightings(progress, on_detected)
     if on_detected and opened.footage:
         on_detected(sightings)
@@ -166,17 +185,7 @@ def run(
     else:
         found = _placed(sightings, given, known, names, online, progress)
         tracks = _tracked(sightings, found, online, polygon, progress)
-
-    settings = asdict(reading) | {
-        "rig": "given in Python" if isinstance(rig, Rig) else rig,
-        "known_length": asdict(known) if known else None,
-        "moving": names,
-        "odometry": odometry,
-        "online": online,
-        "area": None if polygon is None else polygon.tolist(),
-    }
-    listed = [{"name": name, "path": path.absolute()} for name, path in opened.named]
-    return Result(sightings, found, tracks, {"inputs": listed, "settings": settings}, opened.backgrounds)
+    return Result(sightings, found, tracks, about, opened.backgrounds)
 
 
 def holds_points(source: Sightings | io.PathLike) -> bool:

@@ -1,4 +1,4 @@
-"""Tracks from another detector's floor points."""
+"""Tracks from floor points: another detector's, or a scene model's."""
 
 import math
 
@@ -8,12 +8,15 @@ from birdsight.association.people import CROWD_PER_M2, FIX
 from birdsight.core import ASSUMED_STATURE_M, Array, Tracks
 from birdsight.core.arrays import run_starts
 from birdsight.tracking.hindsight import Hindsight
+from birdsight.tracking.motion import VX
 from birdsight.tracking.online import Tracker
 from birdsight.tracking.output import check_area, join_tracks, within
 
 POINT_NOISE_M = 0.04  # the least; the tracker learns how much more there is
 POINT_FOUND = 0.9  # the share of people that such a detector finds
 POINT_ODDS = 5.0  # that a point is somebody
+CAME_FROM_M = 0.3  # a point that says it came from this near to a track is that track's
+MOTION_NOISE_M = 0.2  # of what a point says of its last step
 
 
 def track_points(time_s: Array, xy_m: Array, *, online: bool = False, area: Array | None = None) -> Tracks:
@@ -23,26 +26,49 @@ def track_points(time_s: Array, xy_m: Array, *, online: bool = False, area: Arra
     rows = np.unique(np.column_stack([instant, xy_m])[np.isfinite(xy_m).all(axis=1)], axis=0)
     if not len(rows):
         return join_tracks([])
-    instant, fixes = rows[:, 0].astype(np.int64), _fixes(rows[:, 1:])
-    tracker, people, keys = Tracker(), [], []
-    for now_s, present in zip(times_s.tolist(), np.split(fixes, run_starts(instant, len(times_s))[1:-1]), strict=True):
+    instant, fixes = rows[:, 0].astype(np.int64), point_fixes(rows[:, 1:], math.log(POINT_ODDS))
+    followed = follow_points(times_s, instant, fixes, None, online)
+    if isinstance(followed, Tracks):
+        return within(followed, area)
+    return within(Hindsight(times_s, instant, fixes, followed.path, followed.habits).tracks(), area)
+
+
+def follow_points(
+    times_s: Array, instant: Array, fixes: Array, motion_m: Array | None, online: bool
+) -> Tracks | Hindsight:
+    """The tracks if online, else a draft. `motion_m` (N, 2) leads to each point's place at the instant before."""
+    tracker, people, keys, starts = Tracker(), [], [], run_starts(instant, len(times_s))
+    for index, now_s in enumerate(times_s.tolist()):
+        rows = slice(starts[index], starts[index + 1])
+        if motion_m is not None:
+            _steer(tracker, fixes["mean"][rows, :2], motion_m[rows], now_s)
         expected = tracker.expect(now_s)
         expected["log_unseen"] = math.log(1 - POINT_FOUND)
-        track = tracker.update(present, expected, ASSUMED_STATURE_M)
+        track = tracker.update(fixes[rows], expected, ASSUMED_STATURE_M)
         keys.append(tracker.tracks["key"][track])
         if online:
-            people.append(tracker.people(present))
-    if online:
-        return within(join_tracks(people), area)
-    draft = Hindsight(times_s, instant, fixes, np.concatenate(keys), tracker.habits)
-    return within(Hindsight(times_s, instant, fixes, draft.path, draft.habits).tracks(), area)
+            people.append(tracker.people(fixes[rows]))
+    return join_tracks(people) if online else Hindsight(times_s, instant, fixes, np.concatenate(keys), tracker.habits)
 
 
-def _fixes(xy_m: Array) -> Array:
+def point_fixes(xy_m: Array, log_odds: Array | float) -> Array:
     """Points say nothing of stature."""
     fixes = np.zeros(len(xy_m), FIX)
     fixes["mean"][:, :2], fixes["mean"][:, 2] = xy_m, ASSUMED_STATURE_M
     fixes["covariance"] = np.diag([POINT_NOISE_M**2, POINT_NOISE_M**2, 1e4])
-    fixes["log_evidence"] = math.log(POINT_FOUND * POINT_ODDS / CROWD_PER_M2)
+    fixes["log_evidence"] = math.log(POINT_FOUND / CROWD_PER_M2) + log_odds
     fixes["log_unseen"], fixes["views"] = math.log(1 - POINT_FOUND), 2
     return fixes
+
+
+def _steer(tracker: Tracker, xy_m: Array, motion_m: Array, now_s: float) -> None:
+    """A point's motion measures the velocity of the track that it came from, before that track is carried forward."""
+    beliefs, step_s = tracker.tracks["belief"], now_s - tracker.time_s
+    mean, covariance = beliefs["state"]["mean"], beliefs["state"]["covariance"]
+    near = np.linalg.norm(mean[:, None, :2] - (xy_m + motion_m), axis=2) < CAME_FROM_M
+    near &= (beliefs["time_s"] == tracker.time_s)[:, None]
+    track, point = np.nonzero(near & (near.sum(axis=0) == 1) & (near.sum(axis=1, keepdims=True) == 1))
+    own = covariance[track]
+    gain = own[:, :, VX:] @ np.linalg.inv(own[:, VX:, VX:] + np.eye(2) * (MOTION_NOISE_M / step_s) ** 2)
+    mean[track] += (gain @ (-motion_m[point] / step_s - mean[track, VX:])[..., None])[..., 0]
+    covariance[track] -= gain @ own[:, VX:]

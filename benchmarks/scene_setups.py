@@ -1,0 +1,54 @@
+"""The footage that scene_models.py makes for itself. Each is kept in its folder."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from birdsight import io, simulation
+from birdsight.core import Sightings
+from birdsight.io.footage import Sampling, find_footage
+from birdsight.pipeline.trials import save_scene
+from birdsight.simulation.cameras import aimed, lens
+from birdsight.simulation.stage import Habits, Recorder, Stage
+from birdsight.tracking.output import join_tracks
+
+
+def crowd_scene(folder):
+    """Fourteen people on 7×7 m, and the time at which learning ends."""
+    if not (folder / "scene.json").exists():
+        save_scene(simulation.simulate("demo", 0, duration_s=40, people=14), folder, videos=True)
+    return folder, 28
+
+
+def floor_scene(folder):
+    """Seven 1080p cameras round 12×36 m, at two frames a second, and the time at which learning ends."""
+
+    def stage(rng):
+        size, recorders = (1920, 1080), []
+        stands = [(-2, -3, 6, 9), (14, -3, 6, 9), (-2, 39, 6, 27), (14, 39, 6, 27), (-4, 10, 6, 19), (16, 26, 6, 17)]
+        for index, (x, y, *target) in enumerate([*stands, (16, 12, 5, 20)]):
+            camera = aimed(rng, f"c{index}", size, lens(rng, size, 65), (x, y, rng.uniform(3.5, 5)), (*target, 0.5))
+            recorders.append(Recorder(camera, 2))
+        paths_m, nowhere = np.array([(0.3, 0.3, 11.7, 35.7)]), np.empty((0, 2))
+        return Stage(tuple(recorders), (0, 0, 12, 36), paths_m, nowhere, 24, 40, habits=Habits(leaves=0))
+
+    if not (folder / "scene.json").exists():
+        simulation.PRESETS["floor"] = stage
+        save_scene(simulation.simulate("floor"), folder, videos=True)
+    return folder, 30
+
+
+def repeated_run(run, videos, folder, length_s, times):
+    """A run and its footage, played over and over."""
+    if (folder / "tracks.csv").exists():
+        return folder
+    shifts_s = length_s * np.arange(times)
+    for name, footage in find_footage([(None, videos)], None).items():
+        frames = list(footage.frames(Sampling(end_s=length_s)))
+        io.write_video(folder / f"videos/{name}.mp4", ((at + by, picture) for by in shifts_s for at, picture in frames))
+    seen, tracks = io.read_sightings(run / "sightings.parquet"), io.read_tracks(run / "tracks.csv")
+    parts = [replace(seen, frame_time_s=seen.frame_time_s + by) for by in shifts_s]
+    io.write_sightings(Sightings.concatenate(parts), folder / "sightings.parquet")
+    io.write_rig(io.read_rig(run / "rig.json"), folder / "rig.json")
+    io.write_tracks(join_tracks([replace(tracks, time_s=tracks.time_s + by) for by in shifts_s]), folder / "tracks.csv")
+    return folder

@@ -1,0 +1,1 @@
+"""SCFusion's network. Only `modules` imports PyTorch."""

@@ -1,0 +1,130 @@
+"""A trained network ready to run: in OpenVINO on a CPU, in PyTorch on a GPU."""
+
+import hashlib
+import logging
+import platform
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.sparse import diags_array, hstack
+
+from birdsight.core import Array
+from birdsight.networks.cache import cached
+from birdsight.networks.running import best_device, cpu_workers, torch_device
+from birdsight.networks.scene.design import Design
+from birdsight.networks.scene.projection import Projection
+
+log = logging.getLogger(__name__)
+
+CONVERSION = 1  # raise this when a change makes converted models stale
+Weights = Mapping[str, Array]
+
+
+class SceneNetwork(Protocol):
+    workers: int
+
+    def fuse(self, pictures: Mapping[int, Array]) -> Any:
+        """Pictures of the design's size, by their projection's index → the fused map. Safe in several threads."""
+
+    def decode(self, now: Any, before: Any) -> Array:
+        """Two fused maps → (OUTPUTS, rows, columns)."""
+
+
+def load_scene_network(
+    design: Design, weights: Weights, views: Sequence[Projection], samples: Array, device: str, int8: bool = True
+) -> SceneNetwork:
+    """`samples` are pictures of the scene, which set the ranges of int8."""
+    device = best_device() if device == "auto" else device
+    if device == "cpu":
+        return _OpenVino(design, weights, views, samples, int8 and platform.machine().lower() in ("x86_64", "amd64"))
+    return _Torch(design, weights, views, torch_device(device))
+
+
+class _OpenVino:
+    def __init__(self, design: Design, weights: Weights, views: Sequence[Projection], samples: Array, int8: bool):
+        import openvino as ov
+
+        self.workers, self._views, self._own = cpu_workers(), views, threading.local()
+        self._table = hstack([diags_array(view.confidence.ravel()) @ view.table for view in views], format="csr")
+        self._shape = (len(views), *design.feature_size[::-1], len(design.heights_m), design.channels)
+        floor = views[0].mask.shape[:2]
+        key = hashlib.sha256(repr((CONVERSION, design, floor, int8, version("openvino"), version("nncf"))).encode())
+        for name in sorted(weights):
+            key.update(weights[name].tobytes())
+        folder = cached(key.hexdigest()[:20], partial(_convert, design, weights, floor, samples if int8 else None))
+        settings = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self.workers, "ENABLE_CPU_PINNING": False}
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
+        core = ov.Core()
+        self._encoder = core.compile_model(folder / "encoder.xml", "CPU", settings)
+        self._decoder = core.compile_model(folder / "decoder.xml", "CPU", settings).create_infer_request()
+        self.fuse({0: samples[0]})  # OpenVINO's bindings deadlock if two threads make the first call at once
+
+    def fuse(self, pictures: Mapping[int, Array]) -> Array:
+        if not hasattr(self._own, "request"):
+            self._own.request = self._encoder.create_infer_request()
+        features = np.zeros(self._shape, np.float32)
+        for index, picture in pictures.items():
+            inputs = [picture[None], self._views[index].bearings[None]]
+            features[index] = self._own.request.infer(inputs, share_outputs=True)[0][0]
+        cells: Array = self._table @ features.reshape(-1, self._shape[-1])
+        return cells.reshape(1, *self._views[0].mask.shape[:2], -1)
+
+    def decode(self, now: Array, before: Array) -> Array:
+        return np.asarray(self._decoder.infer([now, before])[0][0])
+
+
+def _convert(design: Design, weights: Weights, floor: tuple[int, ...], samples: Array | None, folder: Path) -> None:
+    log.warning("Converting the scene model for this processor. This is done once.")
+    import openvino as ov
+    import torch
+
+    from birdsight.networks import conversion
+    from birdsight.networks.calibration_pictures import calibration_pictures
+    from birdsight.networks.scene.modules import SCFusion
+
+    net, bearings = SCFusion.of(design, weights), torch.zeros(1, *design.feature_size[::-1], 2)
+    picture = torch.zeros(1, *design.input_size[::-1], 3, dtype=torch.uint8)
+    encoder = conversion.traced(net.encoder, picture, bearings)
+    if samples is not None:  # the trunk takes the time, and the rest places the people
+        pictures = [*samples, *calibration_pictures(conversion.CALIBRATION_PICTURES, design.input_size)]
+        ends = [op for op in encoder.get_ops() if op.get_type_name() == "Convolution"]
+        ends = [op for op in ends if "trunk" in op.get_friendly_name()]
+        encoder = conversion.quantised(encoder, ends, set(), [[each[None], bearings.numpy()] for each in pictures])
+    now, before = torch.zeros(2, 1, *floor, len(design.heights_m) * design.channels)
+    ov.save_model(encoder, folder / "encoder.xml", compress_to_fp16=False)
+    ov.save_model(conversion.traced(net.decoder, now, before), folder / "decoder.xml", compress_to_fp16=False)
+
+
+class _Torch:
+    workers = 2  # so that pictures are prepared while the device works
+
+    def __init__(self, design: Design, weights: Weights, views: Sequence[Projection], device: str) -> None:
+        from birdsight.networks.scene.modules import Projector, SCFusion
+
+        self._net, self._device = SCFusion.of(design, weights).to(device), device
+        self._views, self._lock = [Projector(view, device) for view in views], threading.Lock()
+
+    def fuse(self, pictures: Mapping[int, Array]) -> Any:
+        import torch
+
+        from birdsight.networks.scene.modules import fused, mixed_precision
+
+        views = [self._views[index] for index in pictures]
+        with self._lock, torch.inference_mode(), mixed_precision(self._device):
+            stack = torch.tensor(np.array(list(pictures.values())), device=self._device)
+            features = self._net.encoder(stack, torch.stack([view.bearings for view in views]))
+            maps = [view(each) for view, each in zip(views, features, strict=True)]
+            return fused(maps, [view.confidence for view in views])[None]
+
+    def decode(self, now: Any, before: Any) -> Array:
+        import torch
+
+        from birdsight.networks.scene.modules import mixed_precision
+
+        with self._lock, torch.inference_mode(), mixed_precision(self._device):
+            return np.asarray(self._net.decoder(now, before)[0].float().cpu())

@@ -1,0 +1,1 @@
+"""Scene models: teaching them, and mapping with them. Only `teaching` imports PyTorch."""

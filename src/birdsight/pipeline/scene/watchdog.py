@@ -1,0 +1,106 @@
+"""Whether a scene model still fits what the cameras see."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Mapping
+
+import cv2
+import numpy as np
+
+from birdsight.core import Array, Camera
+from birdsight.fusion.peaks import boxes_in_view, feet_of, overlaps
+from birdsight.learning.scene.labels import SAME_PERSON_OVERLAP, SURE_SCORE
+from birdsight.learning.scene.model import SceneModel
+
+log = logging.getLogger(__name__)
+
+GLANCE_S, STRIKES = 1.0, 4  # somebody close to the lens spoils a few glances in a row
+TURNED_DEG = 1.0  # moves a person 10 m away by 0.17 m sideways, and far more in depth
+FAINTEST_MATCH = 0.08  # the height of the phase correlation's peak; unrelated pictures give less
+MOST_GAIN = 1.6  # three standard deviations of the light that training adds
+CHECK_S, RECHECK_S = 20.0, 1.0  # the general detector costs as much as several instants of the model
+CHECKS_KEPT = 6
+LEAST_SHARE, ENOUGH_PEOPLE = 0.6, 16  # the two agree on nine in ten people when all is well
+PLAIN_SHARE = 0.7  # of a person: the detector is not asked for those who show less
+RIM_M = 0.5  # a box's foot may be this far from its person
+OFF_THE_FLOOR_SHARE = 0.3
+
+Detect = Callable[[Array], tuple[Array, Array]]  # a picture → boxes and scores
+
+
+class Unfit(Exception):
+    """The model is not to be trusted on this footage. The message says why."""
+
+
+class Watchdog:
+    """Compares each view with the one learnt, which is cheap, and now and then asks the general detector."""
+
+    def __init__(self, model: SceneModel, cameras: tuple[Camera, ...], detect: Detect) -> None:
+        self._grid, self._cameras, self._detect = model.grid, cameras, detect
+        self._backgrounds = [_grey(each) for each in model.backgrounds]
+        self._window = cv2.createHanningWindow(model.design.input_size, cv2.CV_32F)
+        self._faults: dict[int, deque[str]] = {}
+        self._tallies: deque[tuple[int, int]] = deque(maxlen=CHECKS_KEPT)
+        self._glance_s = self._check_s = -math.inf
+        self._checks = self._detected = self._off_the_floor = 0
+
+    def glance(self, time_s: float, small: Mapping[int, Array]) -> None:
+        if time_s < self._glance_s:
+            return
+        self._glance_s = time_s + GLANCE_S
+        for index, picture in small.items():
+            faults = self._faults.setdefault(index, deque(maxlen=STRIKES))
+            faults.append(self._fault(index, _grey(picture)))
+            if len(faults) == STRIKES and all(faults):
+                raise Unfit(f"at {time_s:.0f} s, {faults[-1]}")
+
+    def check(self, time_s: float, pictures: Mapping[int, Array], xy_m: Array) -> None:
+        """One camera's picture, in turn, against the people that the model found."""
+        if time_s < self._check_s:
+            return
+        index = list(pictures)[self._checks % len(pictures)]
+        camera, (boxes, scores) = self._cameras[index], self._detect(pictures[index])
+        _, drawn, shown = boxes_in_view(camera, xy_m)
+        same, feet_m = overlaps(drawn, boxes) > SAME_PERSON_OVERLAP, camera.lift(feet_of(boxes))
+        sure = (scores >= SURE_SCORE) & (boxes[:, 3] < camera.image_size[1] - 2)
+        expected = sure & self._grid.holds(feet_m, RIM_M)
+        agreed = np.concatenate([same.any(axis=0)[expected], same.any(axis=1)[shown >= PLAIN_SHARE]])
+        self._tallies.append((int(agreed.sum()), len(agreed)))
+        self._checks, self._detected = self._checks + 1, self._detected + int(sure.sum())
+        self._off_the_floor += int((sure & ~self._grid.holds(feet_m, -RIM_M)).sum())
+        doubtful = agreed.sum() < LEAST_SHARE * len(agreed)
+        self._check_s = time_s + (RECHECK_S if doubtful else CHECK_S)
+        self._judge(f"up to {time_s:.0f} s", ENOUGH_PEOPLE if len(self._tallies) < CHECKS_KEPT else CHECKS_KEPT)
+
+    def finish(self) -> None:
+        """A short recording is judged on what there is."""
+        for faults in self._faults.values():
+            if all(faults):
+                raise Unfit(faults[-1])
+        self._judge("at the end", CHECKS_KEPT)
+        if self._off_the_floor > max(OFF_THE_FLOOR_SHARE * self._detected, CHECKS_KEPT):
+            share = 100 * self._off_the_floor / self._detected
+            log.warning("About %.0f %% of the people in view are beyond the model's floor, and not on the map.", share)
+
+    def _judge(self, when: str, enough: int) -> None:
+        agreed, asked = sum(each[0] for each in self._tallies), sum(each[1] for each in self._tallies)
+        if asked >= enough and agreed < LEAST_SHARE * asked:
+            raise Unfit(f"{when}, it and the general detector agree on only {agreed} of {asked} sightings")
+
+    def _fault(self, index: int, grey: Array) -> str:
+        camera, background = self._cameras[index], self._backgrounds[index]
+        assert camera.lens is not None
+        gain = math.exp(np.median(grey - background))
+        if not 1 / MOST_GAIN < gain < MOST_GAIN:
+            return f"camera {camera.name} is much {'brighter' if gain > 1 else 'darker'} than the model has seen it"
+        shift, match = cv2.phaseCorrelate(*((each - each.mean()) * self._window for each in (background, grey)))
+        turn = np.multiply(shift, camera.image_size) / grey.shape[::-1] / (camera.lens.fx, camera.lens.fy)
+        if match < FAINTEST_MATCH or np.degrees(np.hypot(*turn)) > TURNED_DEG:
+            return f"camera {camera.name} has moved, or shows another place"
+        return ""
+
+
+def _grey(picture: Array) -> Array:
+    """As a logarithm, so that more light adds the same everywhere."""
+    return np.asarray(np.log(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY).astype(np.float32) + 8))
