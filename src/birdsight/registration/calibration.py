@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from birdsight.core import Camera, InputError, Rig, Sightings
 from birdsight.registration.assembly import on_reference_clock
@@ -28,12 +29,14 @@ def calibrate(
     if len(moving) > MOST_MOVING:
         raise InputError(f"{len(moving)} cameras move, and one map can have {MOST_MOVING} that do.")
 
-    rig = _without_moving(sightings, given, known, moving, with_paths)
-    shares = {camera.name: _placed_share(sightings, camera) for camera in rig.cameras if not camera.travels}
-    suspects = {name: share for name, share in shares.items() if share < MOSTLY_PLACED and name not in moving}
-    if len(suspects) + len(moving) > MOST_MOVING:
-        suspects = {}
-    return on_reference_clock(with_moving(sightings, rig, told, known, moving, suspects) if moving or suspects else rig)
+    with threadpool_limits(1, "blas"):  # the matrices are small, so threads would only wait for each other
+        rig = _without_moving(sightings, given, known, moving, with_paths)
+        shares = {camera.name: _placed_share(sightings, camera) for camera in rig.cameras if _may_move(camera)}
+        suspects = {name: share for name, share in shares.items() if share < MOSTLY_PLACED and name not in moving}
+        suspects = suspects if len(suspects) + len(moving) <= MOST_MOVING else {}
+        if moving or suspects:
+            rig = with_moving(sightings, rig, told, known, moving, suspects)
+    return on_reference_clock(rig)
 
 
 def _without_moving(
@@ -61,6 +64,11 @@ def _without_moving(
         for name, (width, height) in zip(sightings.cameras, sightings.image_sizes.tolist(), strict=True)
     ]
     return replace(rig, cameras=tuple(cameras), scale=given.scale if with_paths and given else rig.scale)
+
+
+def _may_move(camera: Camera) -> bool:
+    """One that joins a group of fixed cameras elsewhere is fixed."""
+    return not camera.travels and not (camera.verdict and camera.verdict.group)
 
 
 def _placed_share(sightings: Sightings, camera: Camera) -> float:
