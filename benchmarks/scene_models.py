@@ -28,7 +28,7 @@ from birdsight.pipeline.settings import Reading
 
 SPLIT_S = 101
 VIDEOS = TERRACE / "videos"
-ABLATION_STEPS, FLOOR_STEPS, PAPER_STEPS = 300, 600, 300
+ABLATION_STEPS, FLOOR_STEPS, PAPER_STEPS = 250, 500, 250
 ABLATION = {
     "dense baseline": ({"sparse": False, "weighted": False}, 0.0),
     "+ sparse projection": ({"weighted": False}, 0.0),
@@ -196,8 +196,9 @@ def paper():
     def measure():
         steps = None
         if not torch.cuda.is_available():
-            small = {"input_size": (256, 144), "neck_width": 24, "channels": 16, "cell_m": 0.25, "decoder_width": 16}
+            small = {"input_size": (256, 144), "neck_width": 32, "channels": 32, "cell_m": 0.25, "decoder_width": 24}
             teaching.PUBLISHED, steps = replace(teaching.PUBLISHED, **small), PAPER_STEPS
+            teaching.PUBLISHED_COURSE = replace(teaching.PUBLISHED_COURSE, learning_rate=3e-3)  # for so few steps
         started, resume = time.perf_counter(), (OUT / "paper/checkpoint.safetensors").exists()
         fit = teaching.train_scfusion(MULTIVIEWX, OUT / "paper", preset="paper", steps=steps, resume=resume).agreement
         return {"MODA": fit.moda, "MODP": fit.modp, "wall_s": time.perf_counter() - started}

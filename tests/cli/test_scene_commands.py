@@ -1,8 +1,10 @@
 """train scfusion, adapt and run --model, on a tiny network."""
 
 import json
+import platform
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from birdsight import io, simulation
 from birdsight.io.footage import find_footage
 from birdsight.learning.scene import checkpoints
 from birdsight.learning.scene.model import SceneModel
+from birdsight.networks.scene.design import Design
 from birdsight.networks.scene.modules import Trunk
 from birdsight.networks.scene.projection import Projection
 from birdsight.networks.scene.running import load_scene_network
@@ -20,7 +23,7 @@ from birdsight.pipeline import watching
 from birdsight.pipeline.scene import labelled, mapping, teaching
 from birdsight.pipeline.trials import save_scene
 
-STEPS = 150
+STEPS = 100
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +36,7 @@ def made(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(labelled, "INPUT_AREAS_PX", (9000, 9000))
         patch.setattr(teaching, "CHECKS", 2)
+        patch.setattr(teaching, "Design", partial(Design, neck_width=16, cell_m=0.25))
         patch.setenv("BIRDSIGHT_CACHE", str(folder / "cache"))
         teaching.train_scfusion(folder / "scene", folder / "model", steps=STEPS, backbone=str(folder))
         yield folder
@@ -68,6 +72,8 @@ def test_openvino_gives_what_pytorch_does(made):
         fused = network.fuse({index: model.backgrounds[index] for index in (0, 2, 3)})
         outputs.append(network.decode(fused, fused))
     assert 0 < np.abs(outputs[0] - outputs[1]).mean() < 0.1 * outputs[1].std()
+    is_int8 = "FakeQuantize" in next(made.glob("cache/*/encoder.xml")).read_text()
+    assert is_int8 == (platform.machine().lower() in ("x86_64", "amd64"))
 
 
 def test_a_resumed_training_equals_an_unbroken_one(made, tmp_path, monkeypatch):

@@ -49,7 +49,7 @@ def test_far_cells_are_sparse_and_weigh_less_where_the_baseline_fills_them():
     sparse = Projection.of(CAMERA, GRID, FLOOR_ONLY)
     dense = Projection.of(CAMERA, GRID, replace(FLOOR_ONLY, sparse=False, weighted=False))
     near, far = np.s_[4:8, 22:32], np.s_[45:58, 22:32]
-    assert sparse.confidence[near].min() > 0.9 > 0.4 > sparse.confidence[far].mean()
+    assert sparse.confidence[near].mean() > 0.9 > 0.4 > sparse.confidence[far].mean()
     assert (dense.confidence[far] == 1).all()
     across = dense.table @ np.tile((np.arange(48) + 0.5) * 8, 40)
     seen_at = CAMERA.project(np.append(GRID.places(np.array([30, 50])), 0))

@@ -35,7 +35,7 @@ def colours(picture: Array, boxes: Array) -> Array:
 def _lab_crops(picture: Array, boxes: Array) -> Array:
     crops = np.concatenate([_crop(picture, box) for box in boxes] or [np.zeros((HEIGHT, WIDTH, 3), np.uint8)])
     lab: Array = cv2.cvtColor(crops, cv2.COLOR_RGB2LAB).astype(np.float32)
-    return (lab - np.array([0, 128, 128], np.float32)) / np.array([100, 20, 20], np.float32)
+    return np.asarray((lab - np.array([0, 128, 128], np.float32)) / np.array([100, 20, 20], np.float32))
 
 
 def _crop(picture: Array, box: Array) -> Array:

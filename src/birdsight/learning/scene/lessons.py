@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import torch
@@ -62,7 +63,7 @@ def gather_lessons(
 def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
     """Those to learn from, and a tenth to hold out. Too few are all learnt from."""
     held = np.isin(np.arange(len(lessons)) * BLOCKS // len(lessons), HELD_OUT_BLOCKS) & (len(lessons) >= BLOCKS)
-    return [lessons[i] for i in np.flatnonzero(~held)], [lessons[i] for i in np.flatnonzero(held)]
+    return list(compress(lessons, ~held)), list(compress(lessons, held))
 
 
 def teachable(lessons: Sequence[Lesson]) -> Learnt:

@@ -31,10 +31,10 @@ class Course:
     frozen: bool = True  # the trunk, whose features are then computed once
     beta: float = 0.1  # of the consistency loss
     every_view: bool = False  # else one view at random stands for Eq. 9's sum
-    window_m: float = 8.4  # a step sees a square of the floor this wide, so its cost does not grow with the floor
+    window: float = 0.4  # a step sees so many cells for each feature pixel: the decoder then costs what the rest does
 
 
-PUBLISHED_COURSE = Course(18_000, learning_rate=1e-3, frozen=False, every_view=True, window_m=1e3)
+PUBLISHED_COURSE = Course(18_000, learning_rate=1e-3, frozen=False, every_view=True, window=1e3)
 
 
 class Trainer:
@@ -110,7 +110,8 @@ class Trainer:
 
     def _window(self, rng: Generator) -> tuple[Grid, tuple[slice, slice]]:
         grid, whole = self.grid, np.array([self.grid.columns, self.grid.rows])
-        size = np.minimum(whole, round(self.course.window_m / grid.cell_m))
+        cells = self.course.window * sum(view.bearings[..., 0].numel() for view in self._views)
+        size = np.minimum(whole, round(max(cells**0.5, cells / whole.min())))
         # Drawn past the edges and pushed back, or the floor's rim would seldom be seen.
         column, row = rng.integers(-size // 4, whole - size + size // 4 + 1).clip(0, whole - size).tolist()
         corner_m = grid.corner_m[0] + column * grid.cell_m, grid.corner_m[1] + row * grid.cell_m

@@ -40,6 +40,7 @@ class Trunk(nn.Module):
         super().__init__()
         self.mean = nn.Buffer(255 * torch.tensor(IMAGENET_MEAN).view(3, 1, 1), persistent=False)
         self.gain = nn.Buffer(1 / (255 * torch.tensor(IMAGENET_SPREAD).view(3, 1, 1)), persistent=False)
+        self.width = width
         self.conv1, self.bn1 = _layer(3, width, 7, 2)
         self.layer1, self.layer2, self.layer3 = (
             nn.Sequential(_Block(before * width, own * width), _Block(own * width, own * width))
@@ -70,7 +71,7 @@ class Neck(nn.Module):
         # A picture shows which way somebody faces relative to its ray. Two channels are turned into the map's frame,
         # so that the views agree on them.
         rest, along, across = features.split([self.channels - 2, 1, 1], dim=4)
-        cos, sin = bearings[:, :, :, None].split(1, dim=4)
+        cos, sin = bearings[:, :, :, None, :1], bearings[:, :, :, None, 1:]
         return torch.cat([rest, cos * along - sin * across, sin * along + cos * across], dim=4)
 
 

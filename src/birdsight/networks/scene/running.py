@@ -92,8 +92,7 @@ def _convert(design: Design, weights: Weights, floor: tuple[int, ...], samples: 
     encoder = conversion.traced(net.encoder, picture, bearings)
     if samples is not None:  # the trunk takes the time, and the rest places the people
         pictures = [*samples, *calibration_pictures(conversion.CALIBRATION_PICTURES, design.input_size)]
-        ends = [op for op in encoder.get_ops() if op.get_type_name() == "Convolution"]
-        ends = [op for op in ends if "trunk" in op.get_friendly_name()]
+        ends = [op for op in encoder.get_ops() if "trunk" in op.get_friendly_name()]  # its activations keep their names
         encoder = conversion.quantised(encoder, ends, set(), [[each[None], bearings.numpy()] for each in pictures])
     now, before = torch.zeros(2, 1, *floor, len(design.heights_m) * design.channels)
     ov.save_model(encoder, folder / "encoder.xml", compress_to_fp16=False)

@@ -19,7 +19,7 @@ GLANCE_S, STRIKES = 1.0, 4  # somebody close to the lens spoils a few glances in
 TURNED_DEG = 1.0  # moves a person 10 m away by 0.17 m sideways, and far more in depth
 FAINTEST_MATCH = 0.08  # the height of the phase correlation's peak; unrelated pictures give less
 MOST_GAIN = 1.6  # three standard deviations of the light that training adds
-CHECK_S, RECHECK_S = 20.0, 1.0  # the general detector costs as much as several instants of the model
+CHECK_S, RECHECK_S = 30.0, 1.0  # the general detector costs as much as several instants of the model
 CHECKS_KEPT = 6
 LEAST_SHARE, ENOUGH_PEOPLE = 0.6, 16  # the two agree on nine in ten people when all is well
 PLAIN_SHARE = 0.7  # of a person: the detector is not asked for those who show less
@@ -65,7 +65,7 @@ class Watchdog:
         same, feet_m = overlaps(drawn, boxes) > SAME_PERSON_OVERLAP, camera.lift(feet_of(boxes))
         sure = (scores >= SURE_SCORE) & (boxes[:, 3] < camera.image_size[1] - 2)
         expected = sure & self._grid.holds(feet_m, RIM_M)
-        agreed = np.concatenate([same.any(axis=0)[expected], same.any(axis=1)[shown >= PLAIN_SHARE]])
+        agreed = np.concatenate([same[:, expected].any(axis=0), same[shown >= PLAIN_SHARE].any(axis=1)])
         self._tallies.append((int(agreed.sum()), len(agreed)))
         self._checks, self._detected = self._checks + 1, self._detected + int(sure.sum())
         self._off_the_floor += int((sure & ~self._grid.holds(feet_m, -RIM_M)).sum())
