@@ -169,7 +169,7 @@ def test_the_watchdog_sees_other_light_and_a_moved_camera(view, change, fault):
     watchdog, said = Watchdog(model, (camera,), None), None
     try:
         for time_s, picture in enumerate(small):
-            watchdog.glance(time_s, {0: change(picture) if time_s > 2 else picture})
+            watchdog.glance(time_s, {0: change(picture) if time_s > 1 else picture})
     except Unfit as unfit:
         said = str(unfit)
     assert said is None if fault is None else fault in said

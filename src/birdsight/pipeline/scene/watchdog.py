@@ -15,9 +15,9 @@ from birdsight.learning.scene.model import SceneModel
 
 log = logging.getLogger(__name__)
 
-GLANCE_S, STRIKES = 1.0, 4  # somebody close to the lens spoils a few glances in a row
+GLANCE_S, STRIKES, LAST_STRIKES = 1.0, 6, 3  # somebody close to the lens spoils a few glances in a row
 TURNED_DEG = 1.0  # moves a person 10 m away by 0.17 m sideways, and far more in depth
-FAINTEST_MATCH = 0.08  # the height of the phase correlation's peak; unrelated pictures give less
+FAINTEST_MATCH = 0.05  # the height of the phase correlation's peak, as unrelated pictures give it
 MOST_GAIN = 1.6  # three standard deviations of the light that training adds
 CHECK_S, RECHECK_S = 30.0, 1.0  # the general detector costs as much as several instants of the model
 CHECKS_KEPT = 6
@@ -74,10 +74,10 @@ class Watchdog:
         self._judge(f"up to {time_s:.0f} s", ENOUGH_PEOPLE if len(self._tallies) < CHECKS_KEPT else CHECKS_KEPT)
 
     def finish(self) -> None:
-        """A short recording is judged on what there is."""
+        """The end of a recording is judged on what there is."""
         for faults in self._faults.values():
-            if all(faults):
-                raise Unfit(faults[-1])
+            if all(list(faults)[-LAST_STRIKES:]):
+                raise Unfit(f"at the end, {faults[-1]}")
         self._judge("at the end", CHECKS_KEPT)
         if self._off_the_floor > max(OFF_THE_FLOOR_SHARE * self._detected, CHECKS_KEPT):
             share = 100 * self._off_the_floor / self._detected
