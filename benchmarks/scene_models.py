@@ -5,7 +5,8 @@
 The parts are adapt, supervised, speed, int8, dropout, long, ablation-terrace, ablation-crowd, floor and paper; by
 default all. FOLDER keeps models and results, and a result that is there is printed and not measured again.
 --sightings gives the general detector's output for terrace, which otherwise takes minutes to make.
-Terrace is learnt before 101 s and scored from 101 s. The recordings and their scorer are in ../shared.
+Terrace is learnt before 101 s and scored from 101 s. The ablation, the floor and the paper preset train for a tenth to
+a fifth of the default steps, so that a CPU can do them. The recordings and their scorer are in ../shared.
 """
 
 import argparse
@@ -95,12 +96,12 @@ def speed():
 
     def measure():
         seconds = []
-        for start in (190, 190, None):  # the first warms the caches
+        for start in (195, 195, SPLIT_S):  # the first warms the caches
             started = time.perf_counter()
             instants = len(mapped("adapted", start=start).sightings.times_of("c0"))
             seconds.append((time.perf_counter() - started, instants))
         (short_s, few), (whole_s, many) = seconds[1:]
-        drawn = simulation.pictures(simulation.simulate("demo", duration_s=12), "c0")
+        drawn = simulation.pictures(simulation.simulate("demo", duration_s=8), "c0")
         frames = [(time_s, detector.resized(picture, (360, 288))) for time_s, picture in drawn]
         general, size = detector.Detector(DEFAULT_DETECTOR), stacking.InputSize((352, 288), 2)
         for some in (frames[:4], frames):
