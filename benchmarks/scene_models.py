@@ -5,8 +5,8 @@
 The parts are adapt, supervised, speed, int8, dropout, long, ablation-terrace, ablation-crowd, floor and paper; by
 default all. FOLDER keeps models and results, and a result that is there is printed and not measured again.
 --sightings gives the general detector's output for terrace, which otherwise takes minutes to make.
-Terrace is learnt before 101 s and scored from 101 s. The ablation, the floor and the paper preset train for a tenth to
-a fifth of the default steps, so that a CPU can do them. The recordings and their scorer are in ../shared.
+Terrace is learnt before 101 s and scored from 101 s. The ablation, the floor and the paper preset train for only a
+few hundred steps, so that a CPU can do them. The recordings and their scorer are in ../shared.
 """
 
 import argparse

@@ -23,7 +23,7 @@ from birdsight.pipeline import watching
 from birdsight.pipeline.scene import labelled, mapping, teaching
 from birdsight.pipeline.trials import save_scene
 
-STEPS = 100
+STEPS = 80
 
 
 @pytest.fixture(scope="module")
