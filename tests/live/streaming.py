@@ -68,7 +68,7 @@ def encoded(frames, key_every, b_frames=0, pixel_aspect=1):
         stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         for index, (time_s, picture) in enumerate(frames):
             if not index:
-                stream.height, stream.width = picture.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")
             frame.pts, frame.time_base = round(1000 * time_s), Fraction(1, 1000)
             container.mux(stream.encode(frame))

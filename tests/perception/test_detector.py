@@ -13,7 +13,7 @@ from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.networks.calibration_pictures import calibration_pictures
 from birdsight.perception.detector import LOWEST_SCORE, Detector, resized
-from birdsight.perception.embedding import Embedder
+from birdsight.perception.embedding import Embedder, _projection
 from birdsight.perception.input_size import choose_input_size
 from birdsight.perception.stacking import InputSize, find_people
 
@@ -109,6 +109,32 @@ def test_an_appearance_model_gives_alike_crops_alike_numbers(tmp_path, monkeypat
         Detector(str(tmp_path / "vit"))
 
 
+@pytest.mark.parametrize("family", ["clip", "swin", "dinov2"])
+def test_an_appearance_model_gives_the_summary_that_transformers_gives(family, tmp_path):
+    import torch
+    import transformers as t
+
+    t.set_seed(0)
+    cropping = {"size": {"shortest_edge": 40}, "crop_size": {"width": 32, "height": 32}}
+    if family == "clip":
+        towers = {"text_config": TINY_VIT | {"vocab_size": 8}, "vision_config": TINY_VIT | {"image_size": 32}}
+        model, processor = t.CLIPModel(t.CLIPConfig(**towers)), t.CLIPImageProcessorPil(**cropping)
+    elif family == "swin":
+        config = t.SwinConfig(image_size=32, embed_dim=8, depths=[1], num_heads=[1], window_size=4)
+        model, processor = t.SwinModel(config), t.ViTImageProcessorPil(size=cropping["crop_size"])
+    else:
+        config = t.Dinov2Config(**TINY_VIT, image_size=96, patch_size=16)
+        model, processor = t.Dinov2Model(config), t.BitImageProcessorPil(**cropping)
+    model.eval().save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    (picture,) = calibration_pictures(1, (320, 256))
+    pixels = processor(picture[:32, :32], do_resize=False, return_tensors="pt").pixel_values
+    with torch.no_grad():
+        summary = getattr(model, "get_image_features", model)(pixel_values=pixels).pooler_output.numpy()
+    wanted = summary / np.linalg.norm(summary) @ _projection(summary.shape[1])
+    assert Embedder(str(tmp_path), "torch-cpu")(picture, np.array([[0, 0, 32, 32]])) == pytest.approx(wanted, abs=1e-3)
+
+
 def test_int8_agrees_with_pytorch_on_real_pictures(detr, shared):
     exact, errors = Detector(DEFAULT_DETECTOR, "torch-cpu"), []
     for video in find_footage([(None, shared / "data/terrace/videos")], None).values():
@@ -124,8 +150,12 @@ def test_a_processor_without_vnni_or_bfloat16_finds_the_same_people(detr, tmp_pa
     _, picture = next(simulation.pictures(simulation.simulate("demo", 0, duration_s=1), "c0"))
     picture = np.vstack([picture, picture[:, ::-1]])  # of the size that other tests have loaded
     np.save(tmp_path / "picture.npy", picture)
+    # The variable below tells oneDNN alone. OpenVINO asks the processor itself, so it is given the precision that it
+    # would choose on such a one.
     script = (
-        "import numpy as np; from birdsight.perception.detector import Detector\n"
+        "import numpy as np; from birdsight.perception.detector import Detector; import openvino as ov\n"
+        "compile = ov.Core.compile_model\n"
+        "ov.Core.compile_model = lambda *given: compile(*given[:3], {'INFERENCE_PRECISION_HINT': 'f32'} | given[3])\n"
         f"np.save('boxes.npy', Detector({DEFAULT_DETECTOR!r}, 'cpu')(np.load('picture.npy'), (640, 704))[0])"
     )
     subprocess.run(

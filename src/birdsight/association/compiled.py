@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numba import njit
 
-from birdsight.association.kept import kept
+from birdsight.association.jit_cache import Function, cached_njit
 
 Record: TypeAlias = Any  # one row of a structured array
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A whole number that is not a literal, since a function is compiled again for each literal that it is called with.
 variable = cast(Callable[[int], int], np.int64)
@@ -18,8 +17,7 @@ variable = cast(Callable[[int], int], np.int64)
 
 def kernel(function: Function) -> Function:
     """A loop that Python calls. Other threads run meanwhile."""
-    options: dict[str, Any] = {"no_cfunc_wrapper": True, "nogil": True}
-    return cast(Function, kept(njit(error_model="numpy", fastmath=True, **options)(function)))
+    return cached_njit(function, error_model="numpy", fastmath=True, no_cfunc_wrapper=True, nogil=True)
 
 
 def inner(function: Function) -> Function:

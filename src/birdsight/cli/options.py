@@ -52,7 +52,7 @@ Model = Annotated[
     Option(metavar="DIR", help="For run, a scene model from `adapt` or `train scfusion`; or one for --method paper."),
 ]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**32, help="The same seed gives the same weights.")]
-Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.")]
+Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. auto takes a GPU that passes a trial.")]
 Stature = Annotated[float | None, Option(metavar="M", help="Fixes the scale: the people's typical height in metres.")]
 CameraHeight = Annotated[
     str | None, Option(metavar="NAME=M", help="Fixes the scale: one camera's height above the floor in metres.")

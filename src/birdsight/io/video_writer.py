@@ -18,11 +18,12 @@ def write_video(path: PathLike, frames: Iterable[tuple[float, Array]]) -> None:
     with whole_file(path) as staged, av.open(str(staged), "w") as container:
         container.metadata["comment"] = SIGNATURE
         stream = container.add_stream("libx264", options={"preset": "veryfast", "crf": "21", "bf": "0"})
-        stream.time_base = stream.codec_context.time_base = TICK_S
+        codec = stream.codec_context
+        stream.time_base = codec.time_base = TICK_S
         for index, (time_s, picture) in enumerate(frames):
             if index == 0:
-                stream.height, stream.width = picture.shape[:2]
-                stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
+                codec.height, codec.width = picture.shape[:2]
+                codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
             frame.pts, frame.time_base = round(time_s / TICK_S), TICK_S
             container.mux(stream.encode(frame))

@@ -38,6 +38,16 @@ class Checkpoint:
         return (size["width"], size["height"]) if isinstance(size, dict) and size.get("width") else None
 
     @property
+    def crop_size(self) -> tuple[int, int] | None:
+        """The width and height of what its processor hands on, for a model that describes whole pictures."""
+        settings = self.preprocessing
+        cropped = settings.get("crop_size") if settings.get("do_center_crop", True) else None
+        size = cropped or settings.get("size") or self.config.get("image_size")
+        if isinstance(size, dict):
+            size = [size["height"], size["width"]] if size.get("width") else size.get("shortest_edge")
+        return (size[1], size[0]) if isinstance(size, list) else size and (size, size)
+
+    @property
     def fingerprint(self) -> str:
         """Changes whenever a file does."""
         files = sorted(file for pattern in ("*.json", "*.safetensors", "*.bin") for file in self.folder.glob(pattern))

@@ -31,7 +31,10 @@ class FromBytes(torch.nn.Module):
         self.gain = torch.nn.Buffer(1 / torch.tensor(checkpoint.pixel_spread).view(1, 3, 1, 1))
 
     def outputs(self, pictures: torch.Tensor, **options: Any) -> Any:
-        return self.model(pixel_values=(pictures.permute(0, 3, 1, 2).float() - self.mean) * self.gain, **options)
+        return self.model(pixel_values=self.pixel_values(pictures), **options)
+
+    def pixel_values(self, pictures: torch.Tensor) -> torch.Tensor:
+        return (pictures.permute(0, 3, 1, 2).float() - self.mean) * self.gain
 
 
 class Detection(FromBytes):
@@ -43,9 +46,18 @@ class Detection(FromBytes):
 
 class Embedding(FromBytes):
     def forward(self, pictures: torch.Tensor) -> tuple[torch.Tensor]:
-        """(B, D): the mean of a feature map, or a transformer's first token."""
-        features = self.outputs(pictures).last_hidden_state
-        return (features.mean(dim=(2, 3)) if features.ndim == 4 else features[:, 0],)
+        """(B, D): the model's own summary of each picture, else its class token, else the mean of its features."""
+        encode = getattr(self.model, "get_image_features", self.model)  # a model of text too has a tower for each
+        outputs = encode(pixel_values=self.pixel_values(pictures))
+        # A pooler with a dense layer, as ViT's, is a head of its pre-training. Classifiers' checkpoints lack it.
+        is_head = hasattr(getattr(self.model, "pooler", None), "dense")
+        if not is_head and getattr(outputs, "pooler_output", None) is not None:
+            return (outputs.pooler_output.flatten(1),)
+        features = outputs.last_hidden_state
+        if features.ndim == 4:
+            return (features.mean(dim=(2, 3)),)
+        has_class_token = any(name.endswith("cls_token") for name, _ in self.model.named_parameters())
+        return (features[:, 0] if has_class_token else features.mean(dim=1),)
 
 
 class Pose(FromBytes):
@@ -60,8 +72,7 @@ def load_module(checkpoint: Checkpoint, task: str) -> torch.nn.Module:
         kind = getattr(transformers, checkpoint.config["architectures"][0], transformers.AutoModel)
         return Pose(_pretrained(kind, checkpoint, {}), checkpoint).eval()
     if task == "embedding":
-        # The pooler is not used, and classifiers' checkpoints lack it.
-        return Embedding(_pretrained(transformers.AutoModel, checkpoint, {}, unused="pooler"), checkpoint).eval()
+        return Embedding(_pretrained(transformers.AutoModel, checkpoint, {}, unused="pooler.dense."), checkpoint).eval()
     config, options = checkpoint.config, {}
     backbone = (config.get("backbone_config") or config).get("backbone")
     if backbone in TIMM_RESNET_DEPTHS and not config.get("dilation"):  # the same network, without needing timm
@@ -84,7 +95,7 @@ def _pretrained(
         raise InputError(
             f"The model {checkpoint.name} cannot be loaded: {str(error).strip().splitlines()[0]}"
         ) from error
-    if missing := [key for key in loading["missing_keys"] if key.split(".")[0] != unused]:
+    if missing := [key for key in loading["missing_keys"] if not (unused and key.startswith(unused))]:
         raise InputError(f"The model {checkpoint.name} lacks {len(missing)} of its weights, such as {min(missing)}.")
     module: torch.nn.Module = model
     return module

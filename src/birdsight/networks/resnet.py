@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import normalize
 
 from birdsight.core import InputError
 from birdsight.networks.checkpoint import find_checkpoint
@@ -38,8 +38,10 @@ class FrozenResNet(nn.Module):
 
     def forward(self, crops: Tensor) -> Tensor:
         maps = self.resnet.outputs(crops, output_hidden_states=True).hidden_states
-        pooled = [adaptive_avg_pool2d(each, (stripes, 4)) for each, stripes in zip(maps, STRIPES, strict=True)]
-        return torch.cat([each[..., 1:3].mean(dim=3).flatten(1) for each in pooled], dim=1)
+        # Plain means: Apple's GPUs have no adaptive pooling that shrinks one side and widens the other.
+        middles = [each[..., (rim := each.shape[3] // 4) : each.shape[3] - rim] for each in maps]
+        stripes = [each.unflatten(2, (count, -1)) for each, count in zip(middles, STRIPES, strict=True)]
+        return torch.cat([each.mean(dim=(3, 4)).flatten(1) for each in stripes], dim=1)
 
 
 class LastLayers(nn.Module):

@@ -12,14 +12,15 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from birdsight.core import Array, InputError
+from birdsight.core import Array
 from birdsight.networks.cache import cached
 from birdsight.networks.checkpoint import Checkpoint
+from birdsight.networks.devices import DEVICE_LOCK, best_device, torch_device
 
 log = logging.getLogger(__name__)
 
 Task: TypeAlias = Literal["detection", "embedding", "pose"]
-CONVERSION = 2  # raise this when a change here makes converted models stale
+CONVERSION = 3  # raise this when a change here makes converted models stale
 MOST_WORKERS = 8  # each holds its own pictures and activations
 
 
@@ -98,31 +99,12 @@ class TorchNetwork:
         from birdsight.networks.modules import load_module
 
         self._device = torch_device(device)
-        self._module = load_module(checkpoint, task).to(self._device)
-        self._lock = threading.Lock()
+        module = load_module(checkpoint, task)
+        with DEVICE_LOCK:
+            self._module = module.to(self._device)
 
     def __call__(self, pictures: Array) -> list[Array]:
         import torch
 
-        with self._lock, torch.inference_mode():
+        with DEVICE_LOCK, torch.inference_mode():
             return [output.cpu().numpy() for output in self._module(torch.tensor(pictures, device=self._device))]
-
-
-def torch_device(device: str) -> str:
-    """PyTorch's name for the user's choice, once it is known to work."""
-    import torch
-
-    device = best_device() if device == "auto" else device.removeprefix("torch-")
-    try:
-        return str(torch.zeros(1, device=device).device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).strip().splitlines()[0][:120]
-        raise InputError(f"The device {device} cannot be used: {cause}\nGive cpu, cuda, cuda:N or mps.") from error
-
-
-def best_device() -> str:
-    if version("torch").endswith("+cpu"):  # spares importing it
-        return "cpu"
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"

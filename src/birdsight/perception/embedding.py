@@ -16,9 +16,7 @@ USUAL_SIDE_PX = 224
 class Embedder:
     def __init__(self, name: str, device: str = "auto") -> None:
         checkpoint = find_checkpoint(name)
-        side = checkpoint.config.get("image_size") or USUAL_SIDE_PX
-        height, width = side if isinstance(side, list) else (side, side)
-        self._size = checkpoint.fixed_size or (width, height)
+        self._size = checkpoint.crop_size or (USUAL_SIDE_PX, USUAL_SIDE_PX)
         self._network = load_network(checkpoint, "embedding", device)
         self(np.zeros((8, 8, 3), np.uint8), np.array([[0, 0, 8, 8]]))  # a model that cannot do this fails at once
 

@@ -96,7 +96,7 @@ def joined(reading: Reading) -> Iterator[Cluster]:
     try:
         client = distributed.Client(reading.cluster, set_as_default=False, name="birdsight")
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
+        cause = (str(error.__cause__ or "").strip() or str(error)).partition("\n")[0][:200]
         tls = " tls:// needs distributed.comm.tls in Dask's configuration." * str(reading.cluster).startswith("tls")
         raise InputError(f"No Dask scheduler could be joined at {reading.cluster}: {cause}.{tls}") from error
     with client:

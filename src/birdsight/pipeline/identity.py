@@ -12,7 +12,7 @@ from birdsight.networks.checkpoint import find_checkpoint
 from birdsight.pipeline.pieces import Source
 from birdsight.pipeline.settings import Reading
 
-DETECTION = 2  # raise this when a change in the code gives other sightings
+DETECTION = 3  # raise this when a change in the code gives other sightings
 LIBRARIES = ("av", "nncf", "numpy", "opencv-python-headless", "openvino", "pillow", "rosbags", "torch", "transformers")
 SAMPLE_BYTES = 1 << 16
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.learning.paper.model import PaperModel
-from birdsight.networks.running import torch_device
+from birdsight.networks.devices import torch_device
 from birdsight.perception.pose import PoseModel
 from birdsight.perception.revisiting import crops
 from birdsight.pipeline.inputs import Inputs

@@ -17,7 +17,7 @@ from birdsight.learning.paper.checkpoints import CHECKPOINT, load_checkpoint, sa
 from birdsight.learning.paper.examples import Example, examples
 from birdsight.learning.paper.model import MODEL_FILES, Eyes, PaperModel, load_loconet, save_weights
 from birdsight.learning.paper.pretraining import pretrained_loconet
-from birdsight.networks.running import torch_device
+from birdsight.networks.devices import torch_device
 from birdsight.perception.pose import PoseModel
 from birdsight.pipeline.given import given_rig
 from birdsight.pipeline.pictured import BOXES, VIDEOS, scene_footage, with_joints, with_looks

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import njit
 
-from birdsight.association.kept import kept
+from birdsight.association.jit_cache import cached_njit
 from birdsight.core import Array, Camera
 from birdsight.core.lens import fisheye, pinhole
 
@@ -24,8 +24,7 @@ def project_balls(camera: Camera, centres_m: Array, radius_m: Array) -> tuple[Ar
     return pixels, radius_px
 
 
-@kept
-@njit()
+@cached_njit
 def _project(centres: Array, eye: Array, lens: Array, is_fisheye: bool, k: Array, pixels: Array, radius: Array) -> None:
     for ball in range(len(centres)):
         x, y, z = centres[ball, 0] - eye[0], centres[ball, 1] - eye[1], centres[ball, 2] - eye[2]

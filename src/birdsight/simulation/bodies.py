@@ -4,9 +4,8 @@ import math
 from functools import cache
 
 import numpy as np
-from numba import njit
 
-from birdsight.association.kept import kept
+from birdsight.association.jit_cache import cached_njit
 from birdsight.core import JOINT_NAMES, Array
 from birdsight.simulation.crowd import Figures
 
@@ -88,8 +87,7 @@ def body_points(figures: Figures) -> Array:
     return points
 
 
-@kept
-@njit()
+@cached_njit
 def _place(
     poses: Array,
     style: Array,

@@ -2,23 +2,19 @@
 
 import math
 
-from numba import njit
-
-from birdsight.association.kept import kept
+from birdsight.association.jit_cache import cached_njit
 from birdsight.core import Array
 
 CLEAR, BEHIND_WALL = -1, -2
 
 
-@kept
-@njit()
+@cached_njit
 def _half_width(height: float) -> float:
     """Of a body seen from any side, in statures, at a height in statures."""
     return 0.05 if height > 0.85 else 0.115 if height > 0.45 else 0.07
 
 
-@kept
-@njit()
+@cached_njit
 def find_hidden(
     eye_m: Array, walls_m: Array, starts: Array, xy_m: Array, stature_m: Array, points: Array, hider: Array
 ) -> None:

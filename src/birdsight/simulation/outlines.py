@@ -3,9 +3,8 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
-from numba import njit
 
-from birdsight.association.kept import kept
+from birdsight.association.jit_cache import cached_njit
 from birdsight.core import Array, Camera
 from birdsight.core.arrays import run_starts
 from birdsight.simulation.balls import project_balls
@@ -62,8 +61,7 @@ def near_view(camera: Camera, crowd: Crowd, times_s: Array) -> Figures:
     return Figures(*(getattr(figures, column.name)[near] for column in fields(Figures)))
 
 
-@kept
-@njit()
+@cached_njit
 def _bound(
     pixels: Array, radius_px: Array, shown: Array, size: Array, parent: Array, share: Array, boxes: Array, shares: Array
 ) -> None:

@@ -3,9 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
 
-from birdsight.association.kept import kept
+from birdsight.association.jit_cache import cached_njit
 from birdsight.core import Array
 
 STEP_S = 0.1
@@ -23,14 +22,12 @@ WAIT, PATIENCE, FACE, LEAVING = range(4)
 # ruff: noqa: NPY002
 
 
-@kept
-@njit()
+@cached_njit
 def _inside(paths: Array, path: int, place: complex) -> bool:
     return bool(paths[path, 0] <= place.real <= paths[path, 2] and paths[path, 1] <= place.imag <= paths[path, 3])
 
 
-@kept
-@njit()
+@cached_njit
 def _walkable(paths: Array, place: complex) -> bool:
     found = False
     for path in range(len(paths)):
@@ -38,15 +35,13 @@ def _walkable(paths: Array, place: complex) -> bool:
     return found
 
 
-@kept
-@njit()
+@cached_njit
 def _between(low: float, high: float) -> float:
     """More often near the ends. The ways between evenly spread goals would crowd the middle."""
     return low + (high - low) * math.sin(np.random.random() * math.pi / 2) ** 2
 
 
-@kept
-@njit()
+@cached_njit
 def _next_goal(paths: Array, doors: Array, place: complex, leaves: float, reach_m: float) -> tuple[complex, bool]:
     """A goal on a path that holds `place`, so that the way there is straight, and whether it is a door."""
     path, best = 0, -1.0
@@ -65,8 +60,7 @@ def _next_goal(paths: Array, doors: Array, place: complex, leaves: float, reach_
     return complex(_between(x0, x1), _between(y0, y1)), False
 
 
-@kept
-@njit()
+@cached_njit
 def _giving_way(slot: int, place: Array, velocity: Array, present: Array) -> complex:
     """The acceleration away from where each neighbour will be when the two are nearest."""
     push = 0j
@@ -83,8 +77,7 @@ def _giving_way(slot: int, place: Array, velocity: Array, present: Array) -> com
     return push
 
 
-@kept
-@njit()
+@cached_njit
 def walk(
     seed: int,
     paths: Array,

@@ -13,6 +13,7 @@ import numpy as np
 from av.container import InputContainer
 
 from birdsight.core import Array, InputError
+from birdsight.io.containers import open_container
 from birdsight.io.files import existing_file
 from birdsight.io.footage.clock import Survey, rising, survey
 from birdsight.io.footage.display import Display
@@ -33,8 +34,8 @@ class Video(Footage):
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                 raise InputError(f"{path} holds no video that can be decoded.")
-            if stream.width:
-                checked_size(stream.width, stream.height, path)
+            if stream.codec_context.width:
+                checked_size(stream.codec_context.width, stream.codec_context.height, path)
             self._index = stream.index
             self._is_timed = av.format.Flags.no_timestamps not in av.format.Flags(container.format.flags)
             if not self._is_timed and fps is None:
@@ -102,9 +103,7 @@ class Video(Footage):
     def _opened(self) -> Iterator[InputContainer]:
         try:
             # A playlist that poses as a video must not reach the network.
-            container = av.open(
-                str(self._file), container_options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-            )
+            container = open_container(str(self._file), {"protocol_whitelist": "file"})
         except av.FFmpegError as error:
             cause = f"{self.path} cannot be read as a video: {error.strerror}."
             raise InputError(f"{cause} It may be damaged, cut off or another kind of file.") from error

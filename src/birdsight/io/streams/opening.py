@@ -8,6 +8,7 @@ import av
 import av.logging
 from av.container import InputContainer
 
+from birdsight.io.containers import open_container
 from birdsight.io.streams.addresses import Address
 
 SILENCE_S = 3.0  # with no byte for so long, a camera is lost; a new connection finds it sooner than the old
@@ -30,14 +31,14 @@ def open_address(address: Address, thorough: bool) -> InputContainer:
     if not address.is_webcam:
         patience_s = OPENING_S if ".m3u8" in address.shown else SILENCE_S  # a playlist's pieces are seconds apart
         options, timeout = NETWORK | ({} if thorough else HASTY[address.shown[:4]]), (OPENING_S, patience_s)
-        return av.open(address.secret, container_options=options, timeout=timeout, metadata_errors="ignore")
+        return open_container(address.secret, options, timeout=timeout)
     device = address.secret
     kind, device = {
         "darwin": ("avfoundation", f"{device}:none"),
         "win32": ("dshow", f"video={device}"),
     }.get(sys.platform, ("v4l2", f"/dev/video{device}" if device.isdigit() else device))
     options = {"framerate": "30"} if kind == "avfoundation" else {}  # most cameras lack its default of 29.97
-    return av.open(device, format=kind, container_options=options, timeout=(OPENING_S, SILENCE_S))
+    return open_container(device, options, format=kind, timeout=(OPENING_S, SILENCE_S))
 
 
 def open_again(address: Address, thorough: bool, closed: Event) -> InputContainer:

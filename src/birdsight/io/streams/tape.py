@@ -65,8 +65,8 @@ class Tape:
         for frame in stream.codec_context.decode(packet):
             size = frame.width // 2 * 2, frame.height // 2 * 2
             if self._is_new(size):
-                new = self._begin(size).add_stream("libx264", options={"preset": "veryfast", "crf": "20"})
-                (new.width, new.height), new.pix_fmt, new.codec_context.time_base = size, "yuv420p", TICK
+                new = self._begin(size).add_stream("libx264", options={"preset": "veryfast", "crf": "20"}).codec_context
+                (new.width, new.height), new.pix_fmt, new.time_base = size, "yuv420p", TICK
             assert self._file
             if tick > self._last:
                 frame.pts, frame.time_base, self._last = tick, TICK, tick

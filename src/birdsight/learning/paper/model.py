@@ -15,6 +15,7 @@ from birdsight.core import Array, InputError
 from birdsight.defaults import DEFAULT_BACKBONE
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, existing_file, whole_file, whole_files
+from birdsight.networks.devices import DEVICE_LOCK
 from birdsight.networks.loconet import LocoNet
 from birdsight.networks.resnet import PUBLISHED_CROP, SMALL_CROP, FrozenResNet, LastLayers, WholeResNet
 from birdsight.registration.paper.merging import Thresholds
@@ -50,7 +51,9 @@ class Eyes:
 
     @cached_property
     def frozen(self) -> FrozenResNet:
-        return FrozenResNet(self.backbone).to(self.device)
+        net = FrozenResNet(self.backbone)
+        with DEVICE_LOCK:
+            return net.to(self.device)
 
 
 @dataclass(eq=False)
@@ -128,4 +131,5 @@ def _fill(net: nn.Module, weights: dict[str, Tensor], path: Path) -> None:
 @torch.inference_mode()
 def _in_batches(net: nn.Module, inputs: Array, device: str) -> Array:
     batches = torch.split(torch.tensor(inputs), CROPS_AT_ONCE)
-    return torch.cat([net(batch.to(device)).cpu() for batch in batches]).numpy()
+    with DEVICE_LOCK:
+        return torch.cat([net(batch.to(device)).cpu() for batch in batches]).numpy()

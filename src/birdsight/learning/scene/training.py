@@ -46,7 +46,7 @@ class Trainer:
         self._views = [Projector(Projection.of(camera, grid, design), device) for camera in rig.cameras]
         net.encoder.trunk.requires_grad_(not course.frozen)
         trained = [each for each in net.parameters() if each.requires_grad]
-        self.optimiser = torch.optim.AdamW(trained, weight_decay=WEIGHT_DECAY, fused=device != "mps")
+        self.optimiser = torch.optim.AdamW(trained, weight_decay=WEIGHT_DECAY, fused=True)
 
     def step(self, lessons: Sequence[Lesson], step: int) -> float:
         """Depends on the seed and the step's number alone, so that a resumed training equals an unbroken one."""
@@ -62,7 +62,7 @@ class Trainer:
             lesson = crowded(lesson, lessons, self._cameras, rng)
         loss = self.loss(lesson, rng)
         loss.backward()  # type: ignore[no-untyped-call]
-        nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], LONGEST_GRADIENT, foreach=True)
+        nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], LONGEST_GRADIENT)
         self.optimiser.step()
         return loss.item()
 

@@ -173,6 +173,9 @@ def fused(maps: Sequence[Tensor], confidences: Sequence[Tensor]) -> Tensor:
 
 
 def mixed_precision(device: str) -> torch.autocast:
-    """bfloat16 has float32's range, so training needs no loss scaling."""
-    on_gpu = device.startswith("cuda") and torch.cuda.is_bf16_supported()
+    """bfloat16 has float32's range, so training needs no loss scaling. Older cards only emulate it, and slowly."""
+    on_gpu = device.startswith("cuda")
+    if on_gpu:
+        with torch.cuda.device(device):
+            on_gpu = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast("cuda" if on_gpu else "cpu", torch.bfloat16, enabled=on_gpu)

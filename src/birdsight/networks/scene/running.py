@@ -15,7 +15,8 @@ from scipy.sparse import diags_array, hstack
 
 from birdsight.core import Array
 from birdsight.networks.cache import cached
-from birdsight.networks.running import best_device, cpu_workers, torch_device
+from birdsight.networks.devices import DEVICE_LOCK, best_device, torch_device
+from birdsight.networks.running import cpu_workers
 from birdsight.networks.scene.design import Design
 from birdsight.networks.scene.projection import Projection
 
@@ -107,8 +108,9 @@ class _Torch:
     def __init__(self, design: Design, weights: Weights, views: Sequence[Projection], device: str) -> None:
         from birdsight.networks.scene.modules import Projector, SCFusion
 
-        self._net, self._device = SCFusion.of(design, weights).to(device), device
-        self._views, self._lock = [Projector(view, device) for view in views], threading.Lock()
+        with DEVICE_LOCK:
+            self._net, self._device = SCFusion.of(design, weights).to(device), device
+            self._views = [Projector(view, device) for view in views]
 
     def fuse(self, pictures: Mapping[int, Array]) -> Any:
         import torch
@@ -116,7 +118,7 @@ class _Torch:
         from birdsight.networks.scene.modules import fused, mixed_precision
 
         views = [self._views[index] for index in pictures]
-        with self._lock, torch.inference_mode(), mixed_precision(self._device):
+        with DEVICE_LOCK, torch.inference_mode(), mixed_precision(self._device):
             stack = torch.tensor(np.array(list(pictures.values())), device=self._device)
             features = self._net.encoder(stack, torch.stack([view.bearings for view in views]))
             maps = [view(each) for view, each in zip(views, features, strict=True)]
@@ -127,5 +129,5 @@ class _Torch:
 
         from birdsight.networks.scene.modules import mixed_precision
 
-        with self._lock, torch.inference_mode(), mixed_precision(self._device):
+        with DEVICE_LOCK, torch.inference_mode(), mixed_precision(self._device):
             return np.asarray(self._net.decoder(now, before)[0].float().cpu())

@@ -20,7 +20,7 @@ from birdsight.learning.scene.lessons import Lesson
 from birdsight.learning.scene.model import MODEL_FILES, MOST_CELLS, SceneModel, read_arrays
 from birdsight.learning.scene.training import PUBLISHED_COURSE, Course, Trainer
 from birdsight.networks.checkpoint import find_weights
-from birdsight.networks.running import torch_device
+from birdsight.networks.devices import torch_device
 from birdsight.networks.scene.design import PUBLISHED, Design, Grid
 from birdsight.networks.scene.modules import SCFusion, Trunk
 from birdsight.pipeline.journal import check_not_live
