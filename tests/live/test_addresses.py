@@ -36,7 +36,11 @@ def test_any_password_is_hidden_and_reaches_the_camera(head, tail, query):
         ("http://cam/video.cgi?user=a&pwd=Zq7@x&channel=2", "http://cam/video.cgi?channel=2&***"),
         ("http://cam:80/video?auth=a&Zq7", "http://cam:80/video?***"),
         ("rtsp://cam:554/user=admin_password=Zq7_channel=1_stream=0.sdp", "rtsp://cam:554/?channel=1&stream=0&***"),
-        ("RTSP://Zq7@[::1]:554/a", "rtsp://***@[::1]:554/a"),
+        ("RTSP://Zq7@[::1]:554/a", "rtsp://***@[::1]:554/***"),
+        ("rtsps://nvr:7441/Zq7abcdefghijklm?enableSrtp", "rtsps://nvr:7441/***?***"),
+        ("rtsp://cam/admin/1234/live/Zq7.m3u8", "rtsp://cam/***/***/live/***"),
+        ("rtsp://cam/Streaming/Channels/101", "rtsp://cam/Streaming/Channels/101"),
+        ("http://cam/axis-cgi/mjpg/video.cgi", "http://cam/axis-cgi/mjpg/video.cgi"),
         ("door=rtsp://guard:Zq7", "door=rtsp://***"),
         ("door=rtsp:/guard:Zq7@cam/a", "door=***@cam/a"),
         ("rtsp://cam/realmonitor?channel=1&subtype=0", "rtsp://cam/realmonitor?channel=1&subtype=0"),
@@ -52,7 +56,10 @@ def test_names(monkeypatch):
     texts += ["door=http://cam/video?a=b", "/dev/video2", "env:GATE"]
     names = ["door", "gate/main", "nvr/cam?channel=1", "nvr/cam?channel=2", "pi:81", "pi:82", "video2", "webcam0"]
     assert list(named_streams([split_name(text) for text in texts])) == names
-    with pytest.raises(InputError, match="both be camera cam/a"):
+    keyed = named_streams([(None, f"rtsps://nvr:7441/live/{SECRET}{key}") for key in "ab"] + [(None, "rtsp://cam/Zq7")])
+    assert [name.partition("~")[0] for name in keyed] == ["cam", "nvr:7441/live", "nvr:7441/live"]
+    assert SECRET not in repr(keyed)
+    with pytest.raises(InputError, match="both be camera cam\\."):
         named_streams([(None, "rtsp://cam/a?key=1"), (None, "rtsp://cam/a?key=2")])
 
 

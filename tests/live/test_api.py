@@ -189,3 +189,10 @@ def test_a_token_guards_every_path_and_is_never_repeated(start, tmp_path, caplog
     with stream(publisher, additional_headers=login) as reader:
         assert json.loads(reader.recv(30))["status"] == "starting"
     assert TOKEN not in caplog.text + publisher.address
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_an_empty_token_is_refused(start, blank, monkeypatch):
+    monkeypatch.setenv("BIRDSIGHT_TOKEN", blank)
+    with pytest.raises(InputError, match="BIRDSIGHT_TOKEN must be"):
+        start()

@@ -106,7 +106,7 @@ def test_a_camera_comes_late_falls_silent_and_returns_at_another_size(port, monk
 
     with closing(Cable(port)) as cable, closing(open_cameras([address(cable.port, "late")], Reading())) as cameras:
         until(lambda: not picture() and "no stream" in cameras.states()[0].note)
-        assert cameras.states()[0].name == "127.0.0.1/late"
+        assert cameras.states()[0].name == "127.0.0.1"
         with filming(port, "late", counting()):
             assert until(picture) == (48, 64, 3)
             cable.pull()

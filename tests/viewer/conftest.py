@@ -40,7 +40,7 @@ def visit(window):
     }
 
     def open_page(address, offline=False, size=(1280, 720), ready="#clock:not(:empty)", **media):
-        addresses.append(address)
+        addresses.append(address.partition("?")[0])
         window.context.set_offline(offline)
         window.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
         window.emulate_media(**{"reduced_motion": "reduce", "color_scheme": "light"} | media)

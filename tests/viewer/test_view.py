@@ -188,7 +188,8 @@ def test_the_command_serves_its_own_page_and_nothing_else(run):
         try:
             address = urlsplit(re.search(r"http\S+", server.stdout.readline())[0])
 
-            def status(path, method="GET", **headers):
+            def status(path, method="GET", query=address.query, **headers):
+                path += ("&" if "?" in path else "?") + query
                 connection = http.client.HTTPConnection(address.netloc)
                 body = json.dumps({"features": []}) if method == "PUT" else None
                 connection.request(method, path, body, headers | {"Content-Type": "application/json"})
@@ -196,6 +197,10 @@ def test_the_command_serves_its_own_page_and_nothing_else(run):
 
             assert address.hostname == "127.0.0.1"
             assert [status("/"), status("/videos/1?time_s=3"), status("/videos/1?time_s=nan")] == [200, 200, 422]
+            for query in ("", "token=", address.query[:-1]):
+                asked = ("/", "/videos/1?time_s=3", "/videos/1/floor?time_s=3&u=9&v=200")
+                assert {status(path, query=query) for path in asked} == {403}
+                assert status("/zones", "PUT", query) == status("/pin", "POST", query) == 403
             assert {status(path) for path in ("/run.json", "/../run.json", "/videos/2?time_s=0", "/docs")} == {404}
             assert status("/", Host="example.test") == status("/zones", "PUT", Origin="http://example.test") == 403
             assert (status("/zones", "PUT"), (run / "zones.geojson").read_text()) == (400, mine)

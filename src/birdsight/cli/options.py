@@ -64,6 +64,10 @@ Moving = Annotated[str, Option(metavar="NAME,...", help="The cameras that move, 
 Odometry = Annotated[
     Path | None, Option(metavar="FILE", help="Moving cameras' own motion: time_s,camera,x_m,y_m,heading_deg.")
 ]
+CameraCa = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Trust these certificates of rtsps:// and https:// cameras, or of their authority."),
+]
 Online = Annotated[bool, Option("--online", help="Track with no later frames, as a live system must.")]
 Area = Annotated[
     str | None,

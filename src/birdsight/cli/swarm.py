@@ -50,6 +50,7 @@ def node(
     play_at: Annotated[
         float | None, Option(metavar="S", help="The Unix time at which files start, so that nodes play in step.")
     ] = None,
+    camera_ca: options.CameraCa = None,
     start: options.Start = None,
     end: options.End = None,
     rate: options.Rate = None,
@@ -67,7 +68,9 @@ def node(
     from birdsight.pipeline.settings import Reading
 
     pixels = options.picture_size(size)
-    reading = Reading(start, end, rate, fps, detector, appearance, device, pixels, pose, topics=topics)
+    reading = Reading(
+        start, end, rate, fps, detector, appearance, device, pixels, pose, topics=topics, camera_ca=camera_ca
+    )
     joined = Network(keys, listen or (), connect or ())
     running = publish(
         inputs, joined, reading, rig=rig, moving=moving, odometry=odometry, duration=duration, play_at=play_at

@@ -1,9 +1,11 @@
 """view, pin, stats, render and convert: what is done with a finished run."""
 
+import os
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,6 +13,8 @@ from typer import Argument, Option
 import birdsight
 from birdsight.cli import options
 from birdsight.defaults import DEFAULT_FILM_RATE_HZ, DEFAULT_MARGIN_M, FORMATS
+
+BROWSER_START_S = 30.0
 
 Run = Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a tracks file.")]
 Videos = Annotated[
@@ -27,14 +31,24 @@ def view(
     browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
 ) -> None:
     """Explore the map beside the videos, draw zones and pin a plan."""
-    import webbrowser
-
     with suppress(KeyboardInterrupt), birdsight.view(run, videos=videos, fps=fps, port=port) as address:
         print(f"The map is at {address} until you press Ctrl-C.", flush=True)
         if browser and sys.stdout.isatty():
-            webbrowser.open(address)
+            _open_in_browser(address, run if run.is_dir() else run.parent)
         while True:
             time.sleep(60)
+
+
+def _open_in_browser(address: str, folder: Path) -> None:
+    """Through a private file, since every user can read a browser's command line, and the token with it."""
+    import webbrowser
+
+    # Beside the run if possible: sandboxed browsers cannot read the system's temporary folder.
+    with TemporaryDirectory(prefix=".birdsight-", dir=folder if os.access(folder, os.W_OK) else None) as private:
+        page = Path(private, "open.html").absolute()
+        page.write_text(f'<meta http-equiv="refresh" content="0; url={address}">', "utf-8")
+        webbrowser.open(page.as_uri())
+        time.sleep(BROWSER_START_S)
 
 
 def pin(

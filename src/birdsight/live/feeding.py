@@ -32,7 +32,8 @@ class Cameras:
         filmed = [each for each in files if not holds_sightings(each[1])]
         tables = [Inputs(seen, replace(reading, topics=())).sightings(False)] if seen else []
         self.playlist = Playlist(Inputs(filmed, reading).footage if filmed else {}, tables, reading.span_s)
-        self.streams = named_streams([each for each in named if is_address(each[1])], self.playlist.image_sizes)
+        addresses = [each for each in named if is_address(each[1])]
+        self.streams = named_streams(addresses, self.playlist.image_sizes, reading.camera_ca)
         self.names = tuple(sorted((*self.streams, *self.playlist.image_sizes)))
         if len(self.names) > MOST_CAMERAS:
             raise InputError(f"There are {len(self.names)} cameras. birdsight takes {MOST_CAMERAS}.")

@@ -57,6 +57,7 @@ def live_map(
     area: Area | None = None,
     duration: float | None = None,
     keep_days: float | None = None,
+    camera_ca: io.PathLike | None = None,
     start: float | None = None,
     end: float | None = None,
     rate: float | None = None,
@@ -80,7 +81,9 @@ def live_map(
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{option} must be a number above 0, not {value:g}.")
     topics = topics if isinstance(topics, str) else tuple(topics)
-    reading = Reading(start, end, rate, fps, detector, appearance, device, size, pose, model=model, topics=topics)
+    reading = Reading(
+        start, end, rate, fps, detector, appearance, device, size, pose, model=model, topics=topics, camera_ca=camera_ca
+    )
     if has_scene_model(reading) and (moving or odometry or pose or appearance or swarm):
         raise InputError("A scene model takes no moving cameras, odometry, --pose, --appearance or swarm.")
     polygon = area_polygon(area)

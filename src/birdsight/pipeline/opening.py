@@ -45,13 +45,17 @@ def _opened(
     if isinstance(inputs, Sightings) and duration_s is None:
         return Inputs(inputs, reading)
     io.check_writable([unfinished / "piece"])
-    named = named_paths(inputs) if duration_s is None else _recorded(inputs, duration_s, sightings.parent, progress)
+    named = (
+        named_paths(inputs)
+        if duration_s is None
+        else _recorded(inputs, reading, duration_s, sightings.parent, progress)
+    )
     if (reading.start, reading.end) != (None, None) and sightings.resolve() in (path.resolve() for _, path in named):
         raise InputError(f"{sightings} would be replaced by only a stretch of itself. Choose another --out.")
     return Inputs(named, reading, Unfinished(unfinished))
 
 
-def _recorded(inputs: InputsLike, duration_s: float, folder: Path, progress: bool) -> NamedPaths:
+def _recorded(inputs: InputsLike, reading: Reading, duration_s: float, folder: Path, progress: bool) -> NamedPaths:
     named = named_texts(inputs)
     streams, files = (
         [each for each in named if is_address(each[1])],
@@ -62,4 +66,4 @@ def _recorded(inputs: InputsLike, duration_s: float, folder: Path, progress: boo
     from birdsight.pipeline.taping import record  # slow to import, and files need none
 
     found = named_paths([(name, Path(text)) for name, text in files]) if files else []
-    return [*found, *record(streams, duration_s, folder, progress)]
+    return [*found, *record(streams, duration_s, folder, progress, reading.camera_ca)]

@@ -38,6 +38,7 @@ class Reading:
     model: PathLike | None = None
     topics: Sequence[str] | str = ()  # of bags: names, or "a,b"
     cluster: str | None = None
+    camera_ca: PathLike | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("--rate", self.rate), ("--fps", self.fps)):

@@ -31,6 +31,7 @@ def detect(
     start: float | None = None,
     end: float | None = None,
     duration: float | None = None,
+    camera_ca: io.PathLike | None = None,
     rate: float | None = None,
     fps: float | None = None,
     topics: Sequence[str] | str = (),
@@ -44,7 +45,9 @@ def detect(
     progress: bool = False,
 ) -> Sightings:
     """Finds the people in footage. With the file `out`, it writes them there, and goes on where it was stopped."""
-    reading = Reading(start, end, rate, fps, detector, appearance, device, None, pose, method, model, topics, cluster)
+    reading = Reading(
+        start, end, rate, fps, detector, appearance, device, None, pose, method, model, topics, cluster, camera_ca
+    )
     opened = opened_for_file(inputs, reading, out, duration, progress)
     sightings = opened.sightings(progress)
     if out is not None:
@@ -136,6 +139,7 @@ def run(
     start: float | None = None,
     end: float | None = None,
     duration: float | None = None,
+    camera_ca: io.PathLike | None = None,
     rate: float | None = None,
     fps: float | None = None,
     topics: Sequence[str] | str = (),
@@ -161,7 +165,9 @@ def run(
 
     `on_detected` gets the sightings when the slow part, detection, has ended.
     """
-    reading = Reading(start, end, rate, fps, detector, appearance, device, size, pose, method, model, topics, cluster)
+    reading = Reading(
+        start, end, rate, fps, detector, appearance, device, size, pose, method, model, topics, cluster, camera_ca
+    )
     known, polygon = known_length(stature, camera_height, camera_distance), area_polygon(area)
     learnt = has_scene_model(reading)
     if learnt and (known or moving or odometry or pose or appearance or cluster):

@@ -12,7 +12,7 @@ from birdsight.core import InputError
 from birdsight.io.footage.sampling import SAME_SHAPE
 from birdsight.io.journal import dated
 from birdsight.io.streams.clock import now
-from birdsight.io.streams.connection import REFUSED, Connection, check_connections
+from birdsight.io.streams.connection import Connection, check_connections
 from birdsight.io.streams.naming import named_streams
 from birdsight.io.streams.opening import OPENING_S
 from birdsight.io.streams.tape import Tape
@@ -26,12 +26,16 @@ PARTING_S = 2.0
 
 
 def record(
-    named: Sequence[tuple[str | None, str]], duration_s: float, folder: Path, progress: bool = False
+    named: Sequence[tuple[str | None, str]],
+    duration_s: float,
+    folder: Path,
+    progress: bool = False,
+    ca: io.PathLike | None = None,
 ) -> list[tuple[str, Path]]:
     """From addresses, each with the name that the user gave it, if any. No earlier recording is replaced."""
     if not 0 < duration_s < math.inf:
         raise InputError(f"--duration must be a number of seconds above 0, not {duration_s:g}.")
-    streams, zero_s = named_streams(named), now()
+    streams, zero_s = named_streams(named, ca=ca), now()
     place = folder / FOOTAGE / dated(zero_s)
     while place.exists():
         place = place.with_name(f"{place.name}+")
@@ -60,7 +64,7 @@ def _await(connections: list[Connection]) -> None:
     """A recording that lacks a camera from the start is not worth waiting for."""
     end_s = now() + OPENING_S
     while absent := [each for each in connections if each.link not in ("running", "ended")]:
-        if failed := [each for each in absent if each.note == REFUSED or now() > end_s]:
+        if failed := [each for each in absent if each.is_barred or now() > end_s]:
             raise InputError(f"Camera {failed[0].name}, at {failed[0].address}: {failed[0].note or 'it is silent'}.")
         time.sleep(POLL_S)
 

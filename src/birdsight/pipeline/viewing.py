@@ -1,6 +1,7 @@
 """The interactive map of a finished run: its page, its cameras' pictures, and saving what is drawn."""
 
 import base64
+import secrets
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -52,14 +53,15 @@ class _Stamps(NamedTuple):
 def view(
     run: io.PathLike, *, videos: Iterable[io.PathLike] | None = None, fps: float | None = None, port: int = 0
 ) -> AbstractContextManager[str]:
-    """Serves the map on loopback for as long as the `with` block lasts, and gives its address."""
-    site, app = _Site(Path(run), videos, fps), guarded_app(Access(), MOST_REQUEST_BYTES)
+    """Serves the map on loopback for as long as the `with` block lasts, and gives its address, with a token."""
+    access = Access(token=secrets.token_urlsafe(), in_address=True)
+    site, app = _Site(Path(run), videos, fps), guarded_app(access, MOST_REQUEST_BYTES)
     app.get("/")(site.page)
     app.get("/videos/{index}")(site.picture)
     app.get("/videos/{index}/floor")(site.floor_at)
     app.put("/zones")(site.save_zones)
     app.post("/pin")(site.pin_plan)
-    return serving(app, Access(), port)
+    return serving(app, access, port)
 
 
 class _Site:

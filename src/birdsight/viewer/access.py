@@ -25,6 +25,7 @@ class Access:
     address: str = LOOPBACK
     names: frozenset[str] = frozenset({"localhost"})
     token: str | None = field(default=None, repr=False)
+    in_address: bool = False  # the token is made for one server and comes as ?token=, so there is no login
 
     def knows(self, host_header: str) -> bool:
         """A stranger's site can point its own name at this machine, but cannot be an IP address of it."""
@@ -32,7 +33,7 @@ class Access:
             return False
         name = (parts[1] or parts[2]).rstrip(".")
         try:
-            return ip_address(name).is_loopback or self.token is not None
+            return ip_address(name).is_loopback or (self.token is not None and not self.in_address)
         except ValueError:
             return name in self.names
 
@@ -75,7 +76,7 @@ def _name(text: str) -> str:
 def _token(file: PathLike | None) -> str | None:
     if file is not None and not os.path.exists(file):  # noqa: PTH110  It may be the token itself, and too long a name.
         raise InputError("--token-file takes a file that holds the token, and there is no such file.")
-    text = os.environ.get(TOKEN_VARIABLE) or None if file is None else read_text(file)
+    text = os.environ.get(TOKEN_VARIABLE) if file is None else read_text(file)
     if text is not None and not TOKEN.fullmatch(text.strip()):
         source = file or TOKEN_VARIABLE
         raise InputError(f"The token in {source} must be 16 to 512 ASCII characters with no space.\n{MAKE_TOKEN}")

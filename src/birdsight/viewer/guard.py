@@ -17,6 +17,7 @@ CHALLENGE = {"WWW-Authenticate": "Bearer"}
 HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
@@ -35,7 +36,8 @@ class Guard:
             await send(message)
 
         request = HTTPConnection(scope)
-        logs_in = self._access.token is not None and (scope.get("method"), scope["path"]) == ("POST", "/")
+        has_login = self._access.token is not None and not self._access.in_address
+        logs_in = has_login and (scope.get("method"), scope["path"]) == ("POST", "/")
         answer = self._refusal(request, MOST_LOGIN_BYTES if logs_in else self._most_bytes)
         if answer is None:
             answer = await self._log_in(Request(scope, receive)) if logs_in else self._challenge(request)
@@ -54,6 +56,11 @@ class Guard:
         return None
 
     def _challenge(self, request: HTTPConnection) -> Response | None:
+        if self._access.in_address:  # no cookie, which a browser would send to other users' ports too
+            advice = "birdsight needs its token. Open the whole address that `birdsight view` printed."
+            return (
+                None if self._access.is_token(request.query_params.get("token", "")) else PlainTextResponse(advice, 403)
+            )
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if (
             self._access.token is None

@@ -50,7 +50,7 @@ def serving(app: FastAPI, access: Access, port: int) -> Iterator[str]:
         thread = Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            yield address
+            yield f"{address}?token={access.token}" if access.in_address else address
         finally:
             server.should_exit = True
             thread.join()

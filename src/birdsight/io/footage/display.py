@@ -28,7 +28,8 @@ class Display:
     def of(cls, stream: av.VideoStream, first: av.VideoFrame) -> "Display":
         data = first.side_data.get(Type.DISPLAYMATRIX)  # `first.rotation` would take a mirror for a half turn
         turn = np.eye(2) if data is None else np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]
-        return cls(float(stream.sample_aspect_ratio or 1), turn, int(stream.codec_context.color_trc))
+        codec = stream.codec_context
+        return cls(float(stream.sample_aspect_ratio or codec.sample_aspect_ratio or 1), turn, int(codec.color_trc))
 
     def picture(self, frame: av.VideoFrame) -> Array:
         """(H, W, 3) RGB, upright and with square pixels."""

@@ -1,9 +1,11 @@
 """Streams' addresses, and the passwords in them."""
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass, field
-from urllib.parse import quote, unquote, unquote_to_bytes
+from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
 
 from birdsight.core import InputError
 
@@ -16,6 +18,12 @@ _HOST = re.compile(r"(\[[\da-fA-F:.%\w]+\]|[^\s:/?#@\[\]]+)(:\d{1,5})?(?=[/?#]|$
 _SETTINGS_BEGIN = re.compile(r"(?:/|\?)[^@]*=")
 # Makers name a secret in many ways, so only the settings that are known to choose a picture are shown.
 _HARMLESS = re.compile(r"(?i)(?:^|[?&;/_])((?:channel|chn?|subtype|stream|camera|cam|id|profile)=\d{1,4})(?=[&;_.]|$)")
+# Any part of a path may be a key too, so only those are shown that are made of makers' usual words and short numbers.
+_USUAL_PART = re.compile(
+    r"(?i)(?:[._-]|\d{1,3}(?!\d)|streaming|streams?|live|main|sub|channels?|chn?|cameras?|cam|video|media|mjpe?g|jpe?g"
+    r"|h26[45]|hevc|mpeg4|mp4|m3u8|sdp|amp|cgi|bin|axis|onvif|isapi|realmonitor|profile|preview|snapshot|picture|image"
+    r"|index|playlist|hls|unicast|tracks?|high|low|av)*+"
+)
 _stood_for: dict[str, str] = {}
 
 
@@ -25,6 +33,11 @@ class Address:
     names: tuple[str, ...]  # for its camera: the usual one, and longer ones that tell it from its like
     secret: str = field(repr=False)  # for FFmpeg alone
     is_webcam: bool = False
+    ca: Path | None = None  # the certificates to trust, in place of the system's
+
+    @property
+    def is_tls(self) -> bool:
+        return self.shown.startswith(("https:", "rtsps:"))
 
     def __str__(self) -> str:
         return self.shown
@@ -96,7 +109,11 @@ def _parsed(text: str) -> Address | None:
     chosen = "&".join(_HARMLESS.findall(tail[len(path) :]))
     hidden = tail[len(path) :].lstrip("?") != chosen
     query = "&".join(filter(None, [chosen, MASK if hidden else ""]))
-    visible = start + (f"{MASK}@" if at >= 0 else "") + host[0] + path + (f"?{query}" if query else "")
-    path = unquote(path).rstrip("/")
-    names = host[1] + path, host[0] + path, f"{host[0]}{path}?{chosen}".rstrip("?")
+    parts = [part if _USUAL_PART.fullmatch(part) else MASK for part in path.split("/")]
+    visible = start + (f"{MASK}@" if at >= 0 else "") + host[0] + "/".join(parts) + (f"?{query}" if query else "")
+    plain = "/".join(part for part in parts if part != MASK).rstrip("/")
+    longest = f"{host[0]}{plain}?{chosen}".rstrip("?")
+    # Four digits of a hash tell one recorder's cameras apart, and are too few to confirm a guess at a key.
+    hashed = f"{longest}~{hashlib.sha256(os.fsencode(path)).hexdigest()[:4]}"
+    names = host[1] + plain, host[0] + plain, longest, hashed
     return Address(visible, names, secret)

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import av
 
 from birdsight.core import Array
+from birdsight.io.footage.display import Display
 from birdsight.io.footage.sampling import Sampling, checked_size
 from birdsight.io.streams.connection import Arrival
 
@@ -30,15 +31,14 @@ class Decoder:
         self._last_s, self._period_s, self._tick = -math.inf, math.nan, -math.inf
 
     def __call__(self, stream: av.VideoStream, arrivals: Iterator[Arrival]) -> None:
-        codec, stated = stream.codec_context, stream.sample_aspect_ratio
+        codec = stream.codec_context
         large = codec.width * codec.height > ONE_THREAD_PIXELS and not codec.codec.intra_only
         codec.thread_type, codec.thread_count = ("AUTO", THREADS) if large else ("SLICE", 1)
         for arrival, frame in self._single(stream, arrivals) if codec.codec.intra_only else _kept_up(stream, arrivals):
             time_s = _time_s(arrival, frame.time)
             if codec.codec.intra_only or self._wanted(time_s):
                 checked_size(frame.width, frame.height, Path("it"))
-                width = round(frame.width * float(stated or codec.sample_aspect_ratio or 1))
-                self._deliver(time_s, partial(frame.to_ndarray, width=width, format="rgb24", threads=1))
+                self._deliver(time_s, partial(Display.of(stream, frame).picture, frame))
 
     def _single(self, stream: av.VideoStream, arrivals: Iterator[Arrival]) -> Iterator[tuple[Arrival, av.VideoFrame]]:
         """Frames that stand alone are decoded only if they are wanted."""

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from birdsight.core import InputError
-from birdsight.io.files import PathLike, existing_file
+from birdsight.io.files import PathLike
+from birdsight.io.tls import tls_context
 
 PASSWORD_VARIABLE = "BIRDSIGHT_MQTT_PASSWORD"
 PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -41,12 +42,5 @@ def parse_broker(address: str, ca: PathLike | None) -> Broker:
     if ca is not None and scheme != "mqtts":
         raise InputError("--mqtt-ca is for TLS, so the address must start with mqtts://.")
     prefix = (parts["prefix"] or "").strip("/") or "birdsight"
-    tls = _tls(ca) if scheme == "mqtts" else None
+    tls = tls_context(ca) if scheme == "mqtts" else None
     return Broker(parts["host"].strip("[]"), port, prefix, tls, user or None, password or None)
-
-
-def _tls(ca: PathLike | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=None if ca is None else existing_file(ca))
-    except ssl.SSLError as error:
-        raise InputError(f"{ca} holds no certificate in PEM format.") from error

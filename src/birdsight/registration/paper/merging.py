@@ -48,5 +48,5 @@ def memberships(person: Array) -> Array:
 
 def mean_poses(weights: Any, direction: Any, place_m: Any) -> tuple[Any, Any]:
     """(P,) directions and places, as arrays or tensors. Directions are averaged as vectors, so that they wrap."""
-    summed = weights @ direction
-    return summed / abs(summed).clip(min=1e-6), weights @ place_m
+    summed = (weights * direction).sum(1)  # Apple's GPUs multiply complex matrices only in recent systems
+    return summed / abs(summed).clip(min=1e-6), (weights * place_m).sum(1)

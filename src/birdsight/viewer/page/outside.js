@@ -2,7 +2,9 @@
 
 async function ask(path, method = "GET", content = undefined) {
   const options = { method, body: JSON.stringify(content), headers: { "Content-Type": "application/json" } };
-  const response = await fetch(path, options).catch(() => {
+  const address = new URL(path, location), token = new URLSearchParams(location.search).get("token");
+  if (token) address.searchParams.set("token", token);
+  const response = await fetch(address, options).catch(() => {
     throw new Error("birdsight has stopped, or cannot be reached.");
   });
   if (!response.ok) throw new Error(await response.text());
