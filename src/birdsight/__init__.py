@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from birdsight.mapper import Mapper
     from birdsight.pipeline.converting import convert
     from birdsight.pipeline.counting import stats
-    from birdsight.pipeline.pinning import pin
+    from birdsight.pipeline.pinning import move_zones, pin, unpin
     from birdsight.pipeline.rendering import render
     from birdsight.pipeline.result import Result
     from birdsight.pipeline.scene.teaching import adapt
@@ -33,11 +33,13 @@ __all__ = [
     "detect",
     "io",
     "live_map",
+    "move_zones",
     "pin",
     "render",
     "run",
     "stats",
     "track",
+    "unpin",
     "view",
 ]
 _HOMES = {
@@ -48,7 +50,7 @@ _HOMES = {
     "adapt": "pipeline.scene.teaching",
     "convert": "pipeline.converting",
     "live_map": "live.session",
-    "pin": "pipeline.pinning",
+    **dict.fromkeys(("move_zones", "pin", "unpin"), "pipeline.pinning"),
     "render": "pipeline.rendering",
     "stats": "pipeline.counting",
     "view": "pipeline.viewing",

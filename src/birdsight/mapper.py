@@ -94,6 +94,7 @@ class Mapper:
     def update(self, sightings: Sightings) -> Tracks:
         """Takes the frames of one instant, or of several in a row, and returns the people at each."""
         self._check_order(sightings)
+        sightings = sightings.in_order()
         if self._cameras:
             sightings, paths = self._cameras.offer(sightings)
             rig = self._cameras.surveyor.rig

@@ -88,11 +88,12 @@ def test_encodings_padding_and_byte_order(tmp_path, padding):
             big = values.dtype.byteorder == ">"
             recorder.raw(f"/is_{encoding}", 0, rows.tobytes(), SIZE, encoding, rows.shape[1], big)
         recorder.compressed("/jpeg/compressed", 0, STRIPES)
+        recorder.compressed("/old/compressed", 0, STRIPES[..., ::-1], format="rgb8; jpeg compressed rgb8")
         recorder.compressed("/png/compressed", 0, STRIPES, ".png", "png")
         recorder.compressed("/mosaic/compressed", 0, mosaic("gbrg"), ".png", "bayer_gbrg8; png compressed ")
         recorder.compressed("/mono/compressed", 0, STRIPES[..., 0].astype(np.uint16) * 256, ".png", "mono16; png")
     found = cameras(tmp_path / "a.bag")
-    assert len(found) == len(list(encodings())) + 4
+    assert len(found) == len(list(encodings())) + 5
     for name, footage in found.items():
         ((_, picture),) = footage.frames(Sampling())
         expected = COLOURS[:, [0, 0, 0]] if "mono" in name else COLOURS

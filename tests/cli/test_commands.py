@@ -8,6 +8,7 @@ import pytest
 from birdsight import io
 from birdsight.cli import scenes
 from birdsight.pipeline import rehearsal
+from birdsight.simulation import simulate
 
 
 def test_run_writes_a_map_that_scores_well(birdsight, scene):
@@ -69,3 +70,13 @@ def test_a_wrong_clock_hint_is_not_believed(birdsight, scene):
     io.write_sightings(replace(seen, clock_hints_s=np.array([[0.0], [7], [0], [3600]])), "hinted.parquet")
     assert birdsight("calibrate", "hinted.parquet", "--out", "rig.json").status == 0
     assert [camera.time_offset_s for camera in io.read_rig("rig.json").cameras] == pytest.approx([0] * 4, abs=0.05)
+
+
+def test_a_drifting_clock_is_shown_as_it_was_in_the_recording(birdsight):
+    scene, start_s = simulate("demo", 1, duration_s=2), 1.8e9
+    cameras = [*scene.rig.cameras[:3], replace(scene.rig.cameras[3], clock_drift_ppm=800, time_offset_s=-1_439_999.75)]
+    io.write_rig(replace(scene.rig, cameras=tuple(cameras)), "rig.json")
+    io.write_sightings(replace(scene.sightings, frame_time_s=scene.sightings.frame_time_s + start_s), "boxes.parquet")
+    printed = birdsight("run", "boxes.parquet", "--rig", "rig.json", "--online", "--out", "out").out
+    assert " 0.25" in next(line for line in printed.splitlines() if "c3" in line)
+    assert '"time_offset_s":0.249' in Path("out/report.html").read_text()

@@ -8,6 +8,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 
 from birdsight import Result, io
@@ -117,19 +119,21 @@ def test_what_a_killed_writer_left_is_swept_and_a_living_ones_is_not(tmp_path):
     assert contents(tmp_path) == {tmp_path / "a.txt": b"two"}
 
 
-def test_ctrl_c_while_files_move_in_leaves_them_all_new(tmp_path, monkeypatch):
+def test_ctrl_c_while_files_move_in_leaves_them_all_old(tmp_path, monkeypatch):
     def interrupted(file, target):
-        monkeypatch.undo()
-        file.replace(target)
-        raise KeyboardInterrupt
+        rename(file, target)
+        if target == tmp_path / "a":
+            monkeypatch.undo()
+            raise KeyboardInterrupt
 
+    rename = Path.replace
     for name in "abc":
         (tmp_path / name).write_text("old")
-    with pytest.raises(KeyboardInterrupt), io.whole_files(tmp_path, outdated=("a", "b", "c")) as staging:
+    with pytest.raises(KeyboardInterrupt), io.whole_files(tmp_path, {"c": "earlier/c"}) as staging:
         for name in "ab":
             (staging / name).write_text("new")
         monkeypatch.setattr(Path, "replace", interrupted)
-    assert contents(tmp_path) == {tmp_path / "a": b"new", tmp_path / "b": b"new"}
+    assert contents(tmp_path) == {tmp_path / name: b"old" for name in "abc"}
 
 
 def test_damaged_compiled_code_is_compiled_again_and_needs_no_place_to_be_kept(tmp_path):
@@ -139,3 +143,18 @@ def test_damaged_compiled_code_is_compiled_again_and_needs_no_place_to_be_kept(t
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | nowhere, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["6 1", "6 0"] * 4 + ["6 1"], done.stderr
     assert "Set NUMBA_CACHE_DIR" in done.stderr
+
+
+@pytest.mark.parametrize("library", ["numpy", "opencv", "torch"])
+def test_lack_of_memory_is_said_plainly(birdsight, monkeypatch, library):
+    def greedy(*_, **__):
+        if library == "numpy":
+            np.ones(2**55)
+        elif library == "opencv":
+            cv2.resize(np.ones((2, 2, 3)), (2**26, 2**26))
+        else:
+            pytest.importorskip("torch").ones(2**55)
+
+    monkeypatch.setattr("birdsight.stats", greedy, raising=False)
+    ending = birdsight("stats", ".")
+    assert (ending.status, "not enough memory" in ending.err) == (1, True)

@@ -58,7 +58,7 @@ CAUSES = {  # none for what is taken
     "run boxes.csv --rig far.json --out out": "100,000,000 m from the origin",
     "track far.csv --out out.csv": "x_m is past 100,000,000",
     "stats tracks.csv --zones cosmos.json": "100,000,000 m from the origin",
-    "stats tracks.csv --zones jagged.json": "60,001 corners",
+    "stats tracks.csv --zones jagged.json": "60,000 corners",
     "stats tracks.csv --zones zones.json": "1001 shapes",
     "stats tracks.csv --zones deep.json": "recursion",
     "stats tracks.csv --interval 1e-9": "at most 1,000,000 intervals",

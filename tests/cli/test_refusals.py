@@ -82,8 +82,8 @@ def test_somebody_elses_file_is_never_replaced(birdsight, scene, command, out, t
     ("arguments", "cause"),
     [
         (("run", "kept/sightings.parquet", "--end", 9, "--out", "kept"), "only a stretch"),
-        (("detect", "kept/sightings.parquet", "--end", 9, "--out", "kept/sightings.parquet"), "only a stretch"),
-        (("run", "scene/detections.csv", "--out", "scene"), "true rig"),
+        (("detect", "kept/sightings.parquet", "--end", 9, "--out", "kept/sightings.parquet"), "an input too"),
+        (("run", "scene/detections.csv", "--out", "scene"), "is a scene"),
     ],
 )
 def test_a_run_does_not_destroy_what_it_cannot_make_again(birdsight, scene, arguments, cause):

@@ -141,7 +141,7 @@ def test_the_general_detector_takes_over_from_a_model_that_does_not_fit(
     options = ("--rig", made / "model/rig.json", "--online", "--device", "torch-cpu")
     assert birdsight("run", "videos", "--model", "model", *options, "--out", "out").status == 0
     assert reason in caplog.text and reason in json.loads(Path("out/run.json").read_text())["model_not_used"]
-    assert np.array_equal(io.read_sightings("out/sightings.parquet").boxes, filmed[1].boxes)
+    assert np.array_equal(io.read_sightings("out/sightings.parquet").boxes, filmed[1].in_order().boxes)
     assert json.loads(birdsight("score", made / "scene", "out", "--json").out)["MODA"] > 60
 
 

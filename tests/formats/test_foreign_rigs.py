@@ -8,7 +8,7 @@ from definitions import SAMPLES, worst_error_px
 
 import birdsight
 from birdsight.core import Camera, InputError, Move, Rig
-from birdsight.io import read_rig, write_rig
+from birdsight.io import read_rig, read_sightings, write_rig
 from birdsight.io.formats.lenses import opencv_lens
 from birdsight.pipeline.given import given_rig
 
@@ -148,3 +148,14 @@ def test_a_folder_may_hold_other_files(shared, tmp_path):
     (tmp_path / "tsai/._terrace-tsai-c0.xml").write_bytes(b"\0\5")
     (tmp_path / "tsai/notes.xml").write_text("<notes/>")
     assert len(converted(tmp_path / "tsai").placed) == 4
+
+
+@pytest.mark.parametrize(("file", "kept"), [("calibration.toml", 4), ("rig.json", 4), ("calibration.toml", 3)])
+def test_a_rig_that_counts_from_0_is_not_laid_on_inputs_that_count_from_1(shared, tmp_path, file, kept):
+    birdsight.convert(shared / "data/terrace/rig.json", tmp_path / file, names=[f"cam_{n}" for n in range(4)])
+    seen = read_sightings(shared / "data/terrace/detections.csv").between(40, 60)
+    late = replace(seen, cameras=("cam_1", "cam_2", "cam_3", "cam_4"))
+    with pytest.raises(InputError, match="its cam_0 may be cam_1"):
+        birdsight.run(late.of_cameras(late.cameras[:kept]), rig=tmp_path / file)
+    right = replace(seen, cameras=("cam_0", "cam_1", "cam_2", "cam_3")).of_cameras(late.cameras)
+    assert len(birdsight.calibrate(right, tmp_path / file).placed) == 3

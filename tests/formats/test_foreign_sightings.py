@@ -95,8 +95,12 @@ def test_openpose_joints_become_cocos(shared, tmp_path, model):
     seen = birdsight.detect(converted(tmp_path / "pose", fps=25, size=(1032, 776)))
     whole = (shelf.joints[..., 2] > 0).sum(axis=1) >= 4
     assert seen.cameras == shelf.cameras
-    assert seen.joints == pytest.approx(shelf.joints[whole], nan_ok=True)
-    assert np.median(np.abs(seen.boxes - shelf.boxes[whole])) < 15
+    seen, shelf = (
+        each.keep_boxes(np.lexsort((np.nansum(each.joints, axis=(1, 2)), each.frame)))
+        for each in (seen, shelf.keep_boxes(whole))
+    )
+    assert seen.joints == pytest.approx(shelf.joints, nan_ok=True)
+    assert np.median(np.abs(seen.boxes - shelf.boxes)) < 15
 
 
 def test_mot_files_and_an_anipose_rig_go_straight_into_a_run(tmp_path):

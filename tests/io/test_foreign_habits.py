@@ -88,7 +88,6 @@ def test_mot_with_a_line_above(tmp_path, start):
     [
         (MOT.replace("1204", "1.204"), "1.204 is not a frame's number"),
         (MOT.replace("11", "n/a", 1), "MOTChallenge.*n/a"),
-        (f"frame,id,x1,y1,x2,y2,conf\n{MOT}", "names its columns"),
     ],
 )
 def test_mot_that_would_be_misread_is_refused(tmp_path, text, cause):
@@ -100,3 +99,8 @@ def test_new_names_for_a_rigs_cameras_are_tidied(tmp_path):
     rig = written(tmp_path / "a.json", {"cameras": [{"name": name, "image_size": [64, 48]} for name in "ab"]})
     with pytest.raises(InputError, match="a different name"):
         birdsight.convert(rig, tmp_path / "b.json", names=["Café", "Cafe\u0301"])
+
+
+def test_a_header_of_corners_is_not_taken_for_mots_widths(tmp_path):
+    seen = converted(written(tmp_path / "door.csv", f"frame,id,x1,y1,x2,y2,conf\n{MOT}"))
+    assert seen.boxes.tolist() == [[11, 21, 30, 80]] * 2

@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 from test_footage import film, numbered, opened, times
 
+from birdsight.core import InputError
 from birdsight.io.footage import Sampling
+from birdsight.pipeline.inputs import Inputs
+from birdsight.pipeline.settings import Reading
 
 WRAP_S = 2**33 / 90_000
 
@@ -55,3 +58,58 @@ def test_timestamps_that_wrap_run_on(tmp_path):
     video = opened(film(tmp_path / "a.ts", round(WRAP_S) - 2 + np.arange(120) / 30))
     assert np.diff(times(video, rate_hz=1000)) == pytest.approx(np.full(119, 1 / 30), abs=1e-3)
     assert video.span_s[1] - video.span_s[0] == pytest.approx(4, abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.asf"])
+@pytest.mark.parametrize("gop", ["open-gop=0", "open-gop=1"])
+def test_b_frames_in_a_file_that_stamps_them_as_stored(tmp_path, name, gop):
+    options = {"bf": "3", "g": "12", "x264-params": f"b-adapt=0:scenecut=0:{gop}"}
+    video = opened(recorded(tmp_path / name, "libx264", "yuv420p", options, levels=[*range(30)] * 3))
+    assert_numbered(video, [*range(30)] * 3)
+    time_s, picture = next(video.frames(Sampling(1000, 2.6)))
+    assert (time_s, round(picture[40, 40, 0] / 8)) == (2.6, 5)
+
+
+def test_sound_that_outlasts_the_pictures_is_no_damage(tmp_path, caplog):
+    file = film(tmp_path / "a.mkv", np.arange(30) / 30, sound=np.zeros(8 * 8000))
+    assert len(times(opened(file))) == 4
+    assert not caplog.text
+    whole = film(tmp_path / "b.mkv", np.arange(300) / 30).read_bytes()
+    file.write_bytes(whole[: len(whole) // 2])
+    times(opened(file))
+    assert "cut off" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.h264"])
+def test_a_named_rate_corrects_the_header(tmp_path, name):
+    file = recorded(tmp_path / name, "libx264", "yuv420p", {"g": "5"}, levels=range(30))
+    video = opened(file, {"a": 5})
+    assert video.span_s == pytest.approx((0, 6), abs=0.01)
+    time_s, picture = next(video.frames(Sampling(1, 3.9)))
+    assert (time_s, round(picture[40, 40, 0] / 8)) == (4, 20)
+    with pytest.raises(InputError, match="--fps names b"):
+        Inputs([file], Reading(fps={"b": 5, "*": 25}))
+
+
+@pytest.mark.parametrize(
+    ("names", "stated", "starts_s"),
+    [
+        (["GH010042", "GH020042", "GH010043"], [], [0, 8, 16]),
+        (["GOPR0042", "GP010042", "GOPR0043"], ["10:00:00", "10:00:00", "10:05:00"], [0, 8, 300]),
+        (["door_20240501_100000", "door_20240501_100500"], ["12:00:00", "12:00:01"], [0, 300]),
+        (["2024-05-01T23-58", "2024-05-02T00-03"], [], [0, 300]),
+        (["10-00-00", "10-00-09", "10-05-00"], [], [0, 8, 300]),
+        (["20240501_100000_1", "20240501_100000_2"], [], [0, 8]),
+    ],
+)
+def test_parts_keep_their_order_and_their_gaps(tmp_path, names, stated, starts_s):
+    for index, name in enumerate(names):
+        metadata = {"creation_time": f"2024-05-01T{stated[index]}Z"} if stated else {}
+        film(tmp_path / f"{name}.mp4", np.arange(8 * (index + 1)) / (index + 1), metadata=metadata)
+    for given in (tmp_path, tmp_path / "*.mp4"):
+        times_s = np.array(times(Inputs([f"door={given}"], Reading()).footage["door"], rate_hz=1000))
+        assert times_s[np.cumsum(8 * np.arange(len(names)))] == pytest.approx(starts_s, abs=2)
+        assert np.diff(times_s)[[0, -1]] == pytest.approx([1, 1 / len(names)], abs=0.01)
+    if names[0].startswith("G"):
+        with pytest.raises(InputError, match="one camera's recording"):
+            opened(tmp_path)

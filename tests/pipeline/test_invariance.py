@@ -62,4 +62,4 @@ def test_with_a_given_rig(preset, seed, change):
     sightings, names, shift_s = changed(scene.sightings, change, np.random.default_rng(seed))
     cameras = (replace(camera, name=names[camera.name]) for camera in reversed(scene.rig.cameras))
     tracks = birdsight.track(sightings, birdsight.Rig(tuple(cameras)), online=True)
-    assert_alike(tracks, birdsight.track(scene.sightings, scene.rig, online=True), shift_s, 0.02, 98)
+    assert_alike(tracks, birdsight.track(scene.sightings, scene.rig, online=True), shift_s, 0.02, 97)

@@ -1,6 +1,7 @@
 """The command line. Commands import their work when they run, so that `--help` is instant."""
 
 import io
+import re
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,6 +10,10 @@ import typer
 
 from birdsight._version import __version__
 from birdsight.cli import adapting, live, mapping, scenes, swarm, training, using
+from birdsight.cli.command import Command
+
+# As NumPy, DuckDB, PyTorch, OpenCV, OpenVINO and the system say it.
+OUT_OF_MEMORY = re.compile(r"MemoryError|OutOfMemory|[Cc]an(?:not|'t) allocate memory|Failed to allocate|bad_alloc")
 
 app = typer.Typer(
     help="One bird's-eye map of people from any cameras, with no calibration. Try: birdsight demo",
@@ -37,7 +42,7 @@ for command in (
     scenes.score,
     scenes.demo,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 app.add_typer(training.app, name="train")
 
 
@@ -66,11 +71,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="replace")  # a terminal that cannot show a name still gets the table
     try:
         app(_without_passwords(sys.argv[1:] if arguments is None else arguments), prog_name="birdsight")
-    except (ValueError, OSError) as error:
+    except Exception as error:
         from birdsight.core import InputError
 
-        if not isinstance(error, InputError | OSError):
+        if not isinstance(error, InputError) and OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
+            plain = "There is not enough memory. Close other programs, or choose a stretch with --start and --end."
+        elif isinstance(error, InputError | OSError):
+            plain = (
+                f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
+            )
+        else:
             raise
-        plain = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
         print(f"Error: {plain}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

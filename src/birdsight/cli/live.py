@@ -83,7 +83,7 @@ def live(
         start=start,
         end=end,
         rate=rate,
-        fps=fps,
+        fps=options.frame_rates(fps),
         size=options.picture_size(size),
         topics=topics,
         detector=detector,
@@ -106,7 +106,7 @@ def live(
     if last and last.rig:
         now = {camera.name: replace(camera, verdict=Verdict("placed")) for camera in last.moving if camera.placed}
         final = replace(last.rig, cameras=tuple(now.get(camera.name, camera) for camera in last.rig.cameras))
-        printing.show_rig(final, "To fix the scale, use `birdsight pin`.")
+        printing.show_rig(final, 0.0, "To fix the scale, use `birdsight pin`.")
     printing.say(f"Written to {out}. To look back: birdsight view {out}")
     if not was_stopped and (last is None or _unplaced(last)):
         sys.exit(printing.NOT_ALL_PLACED)

@@ -47,7 +47,7 @@ def run(
     result = birdsight.run(**_keywords(locals()))
     from birdsight.cli import printing
 
-    printing.show_rig(result.rig)
+    printing.show_rig(result.rig, result.start_s)
     printing.show_tracks(result.tracks)
     printing.say(f"Written to {out}. Open {out / 'report.html'} in a browser.")
     printing.exit_by_verdicts(result.rig)
@@ -102,14 +102,19 @@ def calibrate(
     """Find each camera's lens, place and clock."""
     keywords = _keywords(locals())
     from birdsight.cli import printing
+    from birdsight.pipeline.carrying import store_rig
+    from birdsight.pipeline.result import start_s
 
-    _check_out(keywords.pop("out"), ".csv" if each_instant else ".json")
-    found = birdsight.calibrate(**keywords)
+    seen: list[birdsight.Sightings] = []
+    is_runs = _check_out(keywords.pop("out"), [".csv" if each_instant else ".json"], keywords, "rig.json")
+    found = birdsight.calibrate(**keywords, on_detected=seen.append)
     if each_instant:
         birdsight.io.write_camera_paths(found, found.move_times_s, out)
+    elif is_runs:
+        found = store_rig(out.parent, found, sightings)
     else:
         birdsight.io.write_rig(found, out)
-    printing.show_rig(found)
+    printing.show_rig(found, start_s(seen[0], found))
     printing.say(f"Written to {out}.")
     printing.exit_by_verdicts(found)
 
@@ -137,27 +142,28 @@ def track(
     keywords = _keywords(locals())
     from birdsight.cli import printing
     from birdsight.pipeline.steps import holds_points
+    from birdsight.pipeline.tracking import track_into
 
-    _check_out(keywords.pop("out"), ".csv", ".parquet")
     if holds_points(sightings):
+        _check_out(keywords.pop("out"), [".csv", ".parquet"], keywords)
         if any([keywords.pop(name) for name in KNOWN_LENGTHS]) or moving or odometry:
             raise BadParameter("floor points are on the map already, so they take no known length or moving cameras")
-        found, tracks = None, birdsight.track(**keywords)
-    else:
-        result = birdsight.run(keywords.pop("sightings"), **keywords)
-        found, tracks = result.rig, result.tracks
-    birdsight.io.write_tracks(tracks, out)
-    if found:
-        printing.show_rig(found)
-    printing.show_tracks(tracks)
-    printing.say(f"Written to {out}.")
-    if found:
-        printing.exit_by_verdicts(found)
+        tracks = birdsight.track(**keywords)
+        birdsight.io.write_tracks(tracks, out)
+        printing.show_tracks(tracks)
+        printing.say(f"Written to {out}.")
+        return
+    is_runs = _check_out(keywords.pop("out"), [".csv", ".parquet"], keywords, "tracks.csv")
+    result, rig_file = track_into(out, is_runs, keywords.pop("sightings"), **keywords)
+    printing.show_rig(result.rig, result.start_s)
+    printing.show_tracks(result.tracks)
+    printing.say(f"Written to {out}. The rig that was used is in {rig_file}.")
+    printing.exit_by_verdicts(result.rig)
 
 
 def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
     """Each option is the Python function's keyword of the same name. A few are written differently."""
-    keywords: dict[str, Any] = arguments | {"progress": True}
+    keywords: dict[str, Any] = arguments | {"progress": True, "fps": options.frame_rates(arguments["fps"])}
     if "stature" in keywords:
         keywords |= options.known_lengths(*(keywords[name] for name in KNOWN_LENGTHS))
         keywords["size"] = options.picture_size(keywords["size"])
@@ -166,7 +172,14 @@ def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
     return keywords
 
 
-def _check_out(out: Path, *endings: str) -> None:
+def _check_out(out: Path, endings: list[str], keywords: dict[str, Any], *updates: str) -> bool:
+    """Tells whether it is a file of a run, whose folder is then brought up to date as a whole."""
+    from birdsight.pipeline.inputs import named_paths
+    from birdsight.pipeline.storing import check_output
+
     if out.suffix.lower() not in endings:
         raise BadParameter(f"{out} must be a file whose name ends in {' or '.join(endings)}", param_hint="--out")
-    birdsight.io.check_writable([out])
+    sources = [path for _, path in named_paths(keywords["sightings"])] + [keywords["rig"], keywords["odometry"]]
+    if not (is_runs := check_output(out, sources, updates=updates)):
+        birdsight.io.check_writable([out])
+    return is_runs

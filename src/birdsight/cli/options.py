@@ -1,6 +1,7 @@
 """Options that mean the same in every command."""
 
 import re
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,7 +28,14 @@ Rate = Annotated[
     float | None,
     Option(metavar="N", help="Frames a second to look at. By default 4, or all where there are 6 or fewer."),
 ]
-Fps = Annotated[float | None, Option(metavar="N", help="Frames a second of pictures or boxes that have no times.")]
+Fps = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[NAME=]N",
+        help="Frames a second of pictures or boxes that have no times. NAME=N is one camera's true rate, whatever "
+        "its video states. Repeat it for several.",
+    ),
+]
 Topics = Annotated[
     str,
     Option(metavar="TOPIC,...", help="The picture topics of bags to use. NAME=TOPIC names one.", show_default=False),
@@ -82,6 +90,19 @@ def known_lengths(stature: float | None, camera_height: str | None, camera_dista
         "camera_height": _cameras_and_length(camera_height, 1, "--camera-height", "door=2.4"),
         "camera_distance": _cameras_and_length(camera_distance, 2, "--camera-distance", "door,window=6.5"),
     }
+
+
+def frame_rates(texts: list[str] | None) -> float | dict[str, float] | None:
+    rates: dict[str, float] = {}
+    for text in (part for each in texts or () for part in re.split(r"(?<=\d),(?=[^,]*=)", each)):
+        name, _, rate = (part.strip() for part in text.rpartition("="))
+        if (name or "*") in rates:
+            raise BadParameter(f"it is given more than once for {name or 'all cameras'}", param_hint="--fps")
+        try:
+            rates[name or "*"] = float(Fraction(rate))
+        except (ValueError, ArithmeticError):
+            raise BadParameter("write it like 25, 30000/1001 or door=12.5", param_hint="--fps") from None
+    return rates if rates.keys() - {"*"} else rates.get("*")
 
 
 def picture_size(text: str | None) -> tuple[int, int] | None:

@@ -22,10 +22,11 @@ def say(text: str) -> None:
     console().print(text, soft_wrap=True)
 
 
-def show_rig(rig: Rig, advice: str = FIX_THE_SCALE) -> None:
+def show_rig(rig: Rig, start_s: float, advice: str = FIX_THE_SCALE) -> None:
+    """Clocks that drift are shown as they were at `start_s`."""
     table = new_table("camera", "verdict", "x m", "y m", "height m", "heading", "clock s", "95 % within")
     for camera in rig.cameras:
-        table.add_row(camera.name, *_camera_cells(camera))
+        table.add_row(camera.name, *_camera_cells(camera, start_s))
     console().print(table)
     for camera in rig.cameras:
         if remarks := _remarks(camera):
@@ -68,7 +69,7 @@ def exit_by_verdicts(rig: Rig) -> None:
         raise typer.Exit(NOT_ALL_PLACED)
 
 
-def _camera_cells(camera: Camera) -> list[str]:
+def _camera_cells(camera: Camera, start_s: float) -> list[str]:
     pose, verdict = camera.world_from_camera, camera.verdict
     if pose is None or not camera.placed:
         return ["not placed"]
@@ -77,7 +78,7 @@ def _camera_cells(camera: Camera) -> list[str]:
         bounds = f"{verdict.position_m:.2f} m, {verdict.heading_deg:.1f}°"
     place = [f"{metres:z.2f}" for metres in pose[:3, 3]]
     heading = f"{np.angle(ahead(pose), deg=True):z.0f}°"
-    return [verdict.status if verdict else "given", *place, heading, f"{camera.time_offset_s:z.2f}", bounds]
+    return [verdict.status if verdict else "given", *place, heading, f"{camera.clock_offset_s(start_s):z.2f}", bounds]
 
 
 def _remarks(camera: Camera) -> list[str]:

@@ -73,7 +73,7 @@ def demo(out: options.OutFolder = Path("birdsight-demo"), seed: Seed = 0, device
     from birdsight import simulation
     from birdsight.cli import printing
     from birdsight.pipeline.rehearsal import rehearsing
-    from birdsight.pipeline.result import check_run_folder
+    from birdsight.pipeline.storing import check_run_folder
     from birdsight.pipeline.trials import save_scene, score_run
 
     scene = simulation.simulate("demo", seed, duration_s=DEMO_S)
@@ -81,7 +81,7 @@ def demo(out: options.OutFolder = Path("birdsight-demo"), seed: Seed = 0, device
     with rehearsing(scene.sightings) as wait:
         save_scene(scene, out / "scene", videos=True, progress=True)
         result = birdsight.run(out / "scene" / "videos", out=out, device=device, progress=True, on_detected=wait)
-    printing.show_rig(result.rig)
+    printing.show_rig(result.rig, result.start_s)
     printing.show_tracks(result.tracks)
     if len(result.rig.placed) > 1:
         printing.show_scores(score_run(out / "scene", out))

@@ -67,9 +67,9 @@ def node(
     from birdsight.live.swarm.node import publish
     from birdsight.pipeline.settings import Reading
 
-    pixels = options.picture_size(size)
+    pixels, rates = options.picture_size(size), options.frame_rates(fps)
     reading = Reading(
-        start, end, rate, fps, detector, appearance, device, pixels, pose, topics=topics, camera_ca=camera_ca
+        start, end, rate, rates, detector, appearance, device, pixels, pose, topics=topics, camera_ca=camera_ca
     )
     joined = Network(keys, listen or (), connect or ())
     running = publish(

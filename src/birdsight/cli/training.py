@@ -6,13 +6,14 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from birdsight.cli import adapting, options
+from birdsight.cli.command import Command
 from birdsight.defaults import DEFAULT_BACKBONE, DEFAULT_EPOCHS, DEFAULT_LOCONET_STEPS, DEFAULT_LOCONET_WIDTH
 
 app = Typer(help="Train the papers' networks on labels.", no_args_is_help=True, rich_markup_mode=None)
-app.command()(adapting.scfusion)
+app.command(cls=Command)(adapting.scfusion)
 
 
-@app.command()
+@app.command(cls=Command)
 def registration(
     data: Annotated[list[Path], Argument(metavar="DATA...", help="Labelled scenes, or folders of them.")],
     out: Annotated[Path, Option(metavar="MODEL", help="The model's folder, for --model.")],
@@ -55,7 +56,7 @@ def registration(
     printing.say(f"Written to {out}. Use it with --method paper --model {out}.")
 
 
-@app.command()
+@app.command(cls=Command)
 def loconet(
     out: Annotated[Path, Option(metavar="FILE", help="The weights to write, as .safetensors.")],
     seed: options.Seed = 0,

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import birdsight
 from birdsight.cli import options
@@ -31,7 +31,10 @@ def view(
     browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
 ) -> None:
     """Explore the map beside the videos, draw zones and pin a plan."""
-    with suppress(KeyboardInterrupt), birdsight.view(run, videos=videos, fps=fps, port=port) as address:
+    with (
+        suppress(KeyboardInterrupt),
+        birdsight.view(run, videos=videos, fps=options.frame_rates(fps), port=port) as address,
+    ):
         print(f"The map is at {address} until you press Ctrl-C.", flush=True)
         if browser and sys.stdout.isatty():
             _open_in_browser(address, run if run.is_dir() else run.parent)
@@ -54,25 +57,41 @@ def _open_in_browser(address: str, folder: Path) -> None:
 def pin(
     run: Annotated[Path, Argument(metavar="DIR", help="A run's folder.")],
     points: Annotated[
-        Path,
+        Path | None,
         Argument(
-            metavar="POINTS",
+            metavar="[POINTS]",
             help="A table of two or more points. Their true places are x_m,y_m or latitude,longitude. Each is a "
             "camera's own place (camera), a spot of the floor that it sees (camera,u_px,v_px) or a place on the map "
             "(map_x_m,map_y_m).",
         ),
-    ],
+    ] = None,
     plan: Annotated[
         Path | None, Option(metavar="PICTURE", help="A floor plan to show, whose lower left corner is at 0,0.")
     ] = None,
     plan_width: Annotated[float | None, Option(metavar="M", help="That picture's width in metres.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a pinned copy, and leave the run as it is.")] = None,
+    undo: Annotated[bool, Option("--undo", help="Take the last pin back.")] = False,
+    move_zones: Annotated[
+        Path | None, Option(metavar="FILE", help="Bring a GeoJSON file of your own along to the map's present frame.")
+    ] = None,
 ) -> None:
     """Move a run onto known places, at true scale."""
-    from birdsight.cli import tables
+    if bool(points) + undo + bool(move_zones) != 1:
+        raise BadParameter("give one of POINTS, --undo and --move-zones")
+    if points:
+        from birdsight.cli import tables
 
-    tables.show_pinning(birdsight.pin(run, points, plan=plan, plan_width=plan_width, out=out))
-    print(f"Written to {out or run}.")
+        tables.show_pinning(birdsight.pin(run, points, plan=plan, plan_width=plan_width, out=out))
+        print(f"Written to {out or run}.")
+    elif plan or plan_width is not None or out:
+        raise BadParameter("--plan, --plan-width and --out go with POINTS")
+    elif not move_zones:
+        birdsight.unpin(run)
+        print(f"The last pin of {run} is taken back.")
+    elif original := birdsight.move_zones(run, move_zones):
+        print(f"{move_zones} is now in the map's present frame. The original is {original}.")
+    else:
+        print(f"The map has not moved since {move_zones} was saved, so it is left as it is.")
 
 
 def stats(
@@ -106,7 +125,9 @@ def render(
     rate: Annotated[float, Option(metavar="N", help="Frames a second to draw.")] = DEFAULT_FILM_RATE_HZ,
 ) -> None:
     """Make a video of the cameras beside the map."""
-    written = birdsight.render(run, out, videos=videos, fps=fps, start=start, end=end, rate=rate, progress=True)
+    written = birdsight.render(
+        run, out, videos=videos, fps=options.frame_rates(fps), start=start, end=end, rate=rate, progress=True
+    )
     print(f"Written to {written}.")
 
 
@@ -125,7 +146,9 @@ def convert(
     ] = None,
     names: Annotated[str | None, Option(metavar="A,B,...", help="New names for a rig's cameras, in order.")] = None,
     size: options.Size = None,
-    fps: Annotated[float | None, Option(metavar="N", help="Frames a second of a file that counts frames.")] = None,
+    fps: Annotated[
+        list[str] | None, Option(metavar="[NAME=]N", help="Frames a second of a file, or a camera, that counts frames.")
+    ] = None,
     start: options.Start = None,
     end: options.End = None,
     rig: Annotated[
@@ -141,7 +164,7 @@ def convert(
         left_handed=left_handed,
         size=options.picture_size(size),
         names=None if names is None else [name.strip() for name in names.split(",")],
-        fps=fps,
+        fps=options.frame_rates(fps),
         start=start,
         end=end,
         rig=rig,

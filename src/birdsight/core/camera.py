@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from birdsight.core.arrays import Array
+from birdsight.core.arrays import Array, as_numbers
+from birdsight.core.errors import InputError
 from birdsight.core.lens import Lens
 from birdsight.core.poses import moved_pose
 
@@ -79,6 +80,11 @@ class Camera:
     def reference_time(self, own_time_s: Array) -> Array:
         return own_time_s * (1 + self.clock_drift_ppm * 1e-6) + self.time_offset_s
 
+    def clock_offset_s(self, reference_s: float) -> float:
+        """What is added to its timestamps at that time. `time_offset_s` is for time 0, which may be 1970."""
+        drift = self.clock_drift_ppm * 1e-6
+        return (self.time_offset_s + drift * reference_s) / (1 + drift)
+
     def stays(self) -> list[tuple[float, float, Array]]:
         """Start, end and pose of each stretch of the reference clock in which the camera is placed."""
         starts = [-np.inf, *(move.time_s for move in self.moves)]
@@ -93,7 +99,7 @@ class Camera:
     def project(self, points_m: Array) -> Array:
         """(..., 3) world points → (..., 2) pixels, NaN where the lens cannot see."""
         lens, pose = self._geometry()
-        return lens.project((points_m - pose[:3, 3]) @ pose[:3, :3])
+        return lens.project((as_numbers(points_m, "Points are rows of x, y, z", 3) - pose[:3, 3]) @ pose[:3, :3])
 
     def lift(self, pixels: Array, height_m: float = 0.0) -> Array:
         """(..., 2) pixels → (..., 2) places where their rays reach that height, NaN where they never do."""
@@ -106,5 +112,5 @@ class Camera:
 
     def _geometry(self) -> tuple[Lens, Array]:
         if self.lens is None or self.world_from_camera is None:
-            raise ValueError(f"Camera {self.name} is not placed.")
+            raise InputError(f"Camera {self.name} is not placed.")
         return self.lens, self.world_from_camera

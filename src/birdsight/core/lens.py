@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from birdsight.core.arrays import Array
+from birdsight.core.arrays import Array, as_numbers
 
 WIDEST_RAD = {"pinhole": np.radians(85), "fisheye": np.radians(115)}
 TANGENTIAL_ROUNDS = 8
@@ -56,6 +56,7 @@ class Lens:
 
     def project(self, points: Array) -> Array:
         """(..., 3) points in the camera's frame → (..., 2) pixels, NaN where the lens cannot see."""
+        points = as_numbers(points, "Points are rows of x, y, z", 3)
         visible = points[..., 2] > np.cos(self.widest_rad) * np.linalg.norm(points, axis=-1)
         normalised = self._normalised(np.where(visible[..., None], points, np.nan))
         pixels: Array = normalised * (self.fx, self.fy) + (self.cx, self.cy)
@@ -63,7 +64,7 @@ class Lens:
 
     def rays(self, pixels: Array) -> Array:
         """(..., 2) pixels → (..., 3) unit rays in the camera's frame, no wider than `widest_rad`."""
-        wanted = (np.asarray(pixels, float) - (self.cx, self.cy)) / (self.fx, self.fy)
+        wanted = (as_numbers(pixels, "Pixels are rows of u, v", 2) - (self.cx, self.cy)) / (self.fx, self.fy)
         aim, rays = wanted, self._radial_rays(wanted)
         if self.model == "pinhole" and any(self.distortion[2:4]):
             for _ in range(TANGENTIAL_ROUNDS):

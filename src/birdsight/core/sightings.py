@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from birdsight.core.arrays import Array, run_starts
+from birdsight.core.arrays import Array, as_numbers, run_starts
 from birdsight.core.camera import Camera
+from birdsight.core.classes import PERSON_CLASSES, numbered_person
 from birdsight.core.errors import InputError
 
 JOINT_NAMES = (
@@ -19,7 +20,6 @@ JOINT_NAMES = (
         for side in ("left", "right")
     ),
 )
-PERSON_CLASSES = ("person", "people", "pedestrian", "human", "player", "goalkeeper", "referee")
 OPTIONAL_COLUMNS = {"joints": np.nan, "appearance": np.nan, "pose_features": np.nan, "person_id": -1}  # with blanks
 MOST_BOXES = 1000  # in one picture
 FRAME_COLUMNS = ("picture_motion", "odometry")
@@ -90,7 +90,7 @@ class Sightings:
         joints: ArrayLike | None = None,
     ) -> "Sightings":
         """From (N, 4) corners in pixels. The rest has a value for each box, or one for all: then N may be 0."""
-        corners = np.asarray(boxes, float)
+        corners = as_numbers(boxes, "Boxes are rows of x1, y1, x2, y2")
         if corners.size and (corners.ndim != 2 or corners.shape[1] != 4):
             raise InputError(f"Boxes are rows of x1, y1, x2, y2, not an array of shape {corners.shape}.")
         if np.isinf(corners).any() or (corners.size and (corners[:, 2:] < corners[:, :2]).any()):
@@ -101,7 +101,7 @@ class Sightings:
         def column(name: str, values: ArrayLike, kind: type, *shape: int) -> Array:
             try:
                 return np.broadcast_to(np.asarray(values, kind), (len(corners), *shape))
-            except ValueError as error:
+            except (ValueError, TypeError) as error:
                 raise InputError(f"{name} does not fit {len(corners)} boxes: {error}") from error
 
         times_s, sizes = column("time_s", time_s, float), column("image_size", image_size, int, 2)
@@ -115,10 +115,16 @@ class Sightings:
         return cls.from_rows(names, times_s, np.where(has_area, corners, np.nan), scores, sizes, joints=body)
 
     @classmethod
-    def from_supervision(cls, detections: Any, camera: str, time_s: float, image_size: tuple[int, int]) -> "Sightings":
-        """One frame, from `supervision.Detections`. Where they name their classes, only people are kept."""
-        names = detections.data.get("class_name")
-        keep = slice(None) if names is None else np.isin(np.char.lower(np.asarray(names, str)), PERSON_CLASSES)
+    def from_supervision(
+        cls, detections: Any, camera: str, time_s: float, image_size: tuple[int, int], person_class: int | None = None
+    ) -> "Sightings":
+        """One frame's people, from `supervision.Detections`: by `person_class`, by name, or else as in COCO."""
+        names, numbers = detections.data.get("class_name"), detections.class_id
+        keep = np.ones(len(detections.xyxy), bool)
+        if names is not None and (person_class is None or numbers is None):
+            keep = np.isin(np.char.lower(np.asarray(names, str)), PERSON_CLASSES)
+        elif numbers is not None:
+            keep = numbers == (numbered_person(numbers, detections.xyxy) or 0 if person_class is None else person_class)
         score = 1.0 if detections.confidence is None else detections.confidence[keep]
         return cls.from_arrays(camera, time_s, detections.xyxy[keep], image_size, score)
 
@@ -192,8 +198,13 @@ class Sightings:
         """One camera's frame times, on its own clock."""
         return self.frame_time_s[slice(*np.searchsorted(self.frame_camera, self.cameras.index(name) + np.arange(2)))]
 
+    def in_order(self) -> "Sightings":
+        """Each frame's boxes by falling score and then by place, so that no result depends on a file's order."""
+        order = np.lexsort((*self.boxes.T[::-1], -self.score, self.frame))
+        return self if (np.diff(order) > 0).all() else self.keep_boxes(order)
+
     def keep_boxes(self, keep: Array) -> "Sightings":
-        """Only the boxes of an (N,) mask. All frames stay."""
+        """Only the boxes of an (N,) mask, or of indices that keep to their frames. All frames stay."""
         columns = {name: column[keep] for name, column in self._columns().items()}
         return replace(self, frame=self.frame[keep], **columns)  # type: ignore[arg-type]
 

@@ -1,5 +1,6 @@
 """A table's boxes, in whichever form its column names say."""
 
+from collections.abc import Collection
 from itertools import product
 
 import numpy as np
@@ -22,11 +23,15 @@ LARGEST_FRACTION = 2.0  # if no corner is larger, the corners are fractions of t
 OVERHANG = 0.02  # of the picture: how far a detector's boxes reach past its edge
 
 
-def box_columns(table: Table) -> tuple[str, ...]:
+def box_form(names: Collection[str]) -> tuple[str, ...] | None:
+    """The four of these columns that give a box."""
     forms = [*product(UPPER_LEFT, LOWER_RIGHT), *product((*UPPER_LEFT[:-1], *CENTRE, UPPER_LEFT[-1]), EXTENT)]
-    for first, second in forms:
-        if {*first, *second} <= set(table.names):
-            return (*first, *second)
+    return next(((*first, *second) for first, second in forms if {*first, *second} <= set(names)), None)
+
+
+def box_columns(table: Table) -> tuple[str, ...]:
+    if form := box_form(table.names):
+        return form
     missing = ", ".join(name for name in CORNERS if name not in table.names)
     raise InputError(
         f"{table.path} has no column {missing}. A box is x1, y1, x2, y2, or left, top, width, height, "

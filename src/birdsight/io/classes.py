@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from birdsight.core import Array, InputError
-from birdsight.core.sightings import PERSON_CLASSES
+from birdsight.core.classes import PERSON_CLASSES, numbered_person
 from birdsight.io.tables import Table
 
 log = logging.getLogger(__name__)
@@ -14,7 +14,6 @@ log = logging.getLogger(__name__)
 CLASSES = ("class_name", "class", "class_id", "cls", "category", "category_id", "category_name")
 MAYBE_CLASSES = ("label", "name")  # these may name each person instead
 NUMBER = re.compile(r"-?\d+([.,]0*)?")
-UPRIGHT = 1.3  # a box's height over its width: people are above this, and balls and vehicles below
 
 
 def other_things(table: Table, boxes: Array) -> Array:
@@ -40,8 +39,7 @@ def other_things(table: Table, boxes: Array) -> Array:
 
 
 def _numbered_person(kinds: list[str], column: Array, boxes: Array) -> str | None:
-    """People are the first class of COCO, which some detectors count from 0 and others from 1."""
     numbers = {int(float(kind.replace(",", "."))): kind for kind in kinds}
-    first = numbers.get(0) or numbers.get(1)
-    width, height = (boxes[:, 2:] - boxes[:, :2]).T
-    return first if first and np.nanmedian((height / width)[column == first]) > UPRIGHT else None
+    classes = np.select([column == kind for kind in numbers.values()], list(numbers), -1)
+    person = numbered_person(np.where(np.isnan(boxes[:, 0]), -1, classes), boxes)
+    return None if person is None else numbers[person]

@@ -21,7 +21,8 @@ class Document(BaseModel):
     @classmethod
     def _check_keys(cls, content: object) -> object:
         """Unknown keys are other programs' business, unless one was meant for a key that would take its default."""
-        if not isinstance(content, dict) or content.keys() <= cls.model_fields.keys():
+        is_open = cls.model_config.get("extra") == "allow"
+        if is_open or not isinstance(content, dict) or content.keys() <= cls.model_fields.keys():
             return content
         content = {plain_name(key): value for key, value in content.items()} | content
         absent = [name for name in cls.model_fields if name not in content]

@@ -3,16 +3,17 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import TypeAlias
 
 from filelock import FileLock
 
 from birdsight._version import __version__
 from birdsight.core import InputError
+from birdsight.io.renames import is_unsettled, rename_together, settle
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -30,6 +31,7 @@ ASIDE = ".birdsight-"  # starts the name of a folder in which files are being wr
 
 def existing_file(path: PathLike) -> Path:
     path = Path(path)
+    settle(path.parent)
     if not path.exists():
         raise InputError(f"{path}: there is no such file.")
     if path.is_dir():
@@ -57,12 +59,13 @@ def is_own(path: Path) -> bool:
         return OWN_FILE.search(head + file.read()) is not None
 
 
-def check_writable(paths: Iterable[Path]) -> None:
+def check_writable(paths: Iterable[Path], *, any_file: bool = False) -> None:
     """Refuses, before any work is done, outputs that cannot be written or that would replace somebody else's file."""
     for path in paths:
+        settle(path.parent)
         if path.is_dir():
             raise InputError(f"{path} is a folder, where a file is to be written.")
-        if path.exists() and not is_own(path):
+        if path.exists() and not is_own(path) and not any_file:
             raise InputError(f"{path} exists and birdsight did not write it. Move it, or choose another --out.")
         _check_folder(path.parent)
 
@@ -76,13 +79,14 @@ def _check_folder(folder: Path) -> None:
 
 
 @contextmanager
-def whole_files(folder: Path, outdated: Sequence[str] = ()) -> Iterator[Path]:
-    """A folder to write in. Its files move to `folder` once all are written, and never if the block fails.
+def whole_files(folder: Path, outdated: Mapping[str, str | None] | None = None) -> Iterator[Path]:
+    """A folder to write in. All its files move to `folder` when the block ends, or none, even if the process is killed.
 
-    The `outdated` files of `folder` are deleted just before, in order. Their successors come last, in reverse order.
+    In the same step, each `outdated` file moves to the given path in `folder`, or is deleted. The block may add some.
     """
     _check_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    settle(folder)
     _sweep(folder)
     with _aside(folder) as staging:
         yield staging
@@ -90,45 +94,43 @@ def whole_files(folder: Path, outdated: Sequence[str] = ()) -> Iterator[Path]:
         for name in names:
             with (staging / name).open("rb+") as written:
                 os.fsync(written.fileno())
-        names.sort(key=lambda name: len(outdated) - outdated.index(name) if name in outdated else 0)
-        doomed = list(outdated)
-        try:
-            _move_in(names, staging, folder, doomed)
-        except KeyboardInterrupt:  # too late to stop: the folder would be part old and part new
-            _move_in(names, staging, folder, doomed)
-            raise
+        if len(names) == 1 and not outdated and (folder / names[0]).parent.is_dir():
+            (staging / names[0]).replace(folder / names[0])
+            return
+        # All that is old leaves before anything new comes, so that other programs never find a mix.
+        leaving = {name: None for name in names if not (folder / name).is_dir()} | dict(outdated or {})
+        renames = [
+            (folder / name, folder / kept if kept else staging.with_name("old") / name)
+            for name, kept in leaving.items()
+            if os.path.lexists(folder / name)
+        ]
+        rename_together(folder, renames + [(staging / name, folder / name) for name in names], staging.with_name("log"))
 
 
 @contextmanager
 def _aside(folder: Path) -> Iterator[Path]:
-    with TemporaryDirectory("", ASIDE, folder, ignore_cleanup_errors=True) as aside, FileLock(Path(aside, "lock")):
-        staging = Path(aside, "files").absolute()
-        staging.mkdir()
-        try:
+    aside = Path(mkdtemp("", ASIDE, folder)).absolute()
+    staging = aside / "files"
+    try:
+        with FileLock(aside / "lock"):
+            staging.mkdir()
             yield staging
-        except OSError as error:  # name the file as the user knows it
-            failed = Path(str(error.filename or staging)).absolute()
-            if not error.errno or not failed.is_relative_to(staging):
-                raise
-            raise OSError(error.errno, error.strerror, str(folder / failed.relative_to(staging))) from error
-
-
-def _move_in(names: Sequence[str], staging: Path, folder: Path, doomed: list[str]) -> None:
-    """Called again, it does what is left."""
-    while doomed:
-        (folder / doomed[0]).unlink(missing_ok=True)
-        doomed.pop(0)
-    for name in names:
-        if (staging / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (staging / name).replace(folder / name)
+    except OSError as error:  # name the file as the user knows it
+        failed = Path(str(error.filename or staging)).absolute()
+        if not error.errno or not failed.is_relative_to(staging):
+            raise
+        raise OSError(error.errno, error.strerror, str(folder / failed.relative_to(staging))) from error
+    finally:
+        if not is_unsettled(folder):  # else it has old files that could not be put back yet
+            shutil.rmtree(aside, ignore_errors=True)
 
 
 def _sweep(folder: Path) -> None:
     """Deletes what killed writers left aside. A living one holds its lock from before it has a folder of files."""
     for staging in folder.glob(f"{ASIDE}*/files"):
         with suppress(OSError), FileLock(staging.with_name("lock"), blocking=False):
-            shutil.rmtree(staging.parent)
+            if not is_unsettled(folder):
+                shutil.rmtree(staging.parent)
 
 
 @contextmanager

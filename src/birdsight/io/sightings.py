@@ -128,7 +128,7 @@ def _joints(columns: dict[str, Array]) -> Array | None:
 def _without_repeats(sightings: Sightings) -> Sightings:
     """The same box twice in a frame is one box."""
     mixed = sightings.boxes @ np.sqrt([2.0, 3.0, 5.0, 7.0])  # one sort key in place of four
-    order = np.lexsort((mixed, sightings.frame))
+    order = np.lexsort((-sightings.score, mixed, sightings.frame))
     repeat = (np.diff(sightings.frame[order]) == 0) & (np.diff(sightings.boxes[order], axis=0) == 0).all(axis=1)
     if sightings.person_id is not None:
         repeat &= np.diff(sightings.person_id[order]) == 0

@@ -147,6 +147,8 @@ def open_table(path: PathLike, needed: Sequence[str]) -> Iterator[Table]:
             if missing := [name for name in needed if name not in table.names]:
                 raise InputError(f"{path} has no column {', '.join(missing)}. It needs {', '.join(needed)}.")
             yield table
+        except duckdb.OutOfMemoryException as error:
+            raise MemoryError(str(error)) from error
         except duckdb.Error as error:
             raise InputError(f"{path} cannot be read as a table: {str(error).splitlines()[0]}") from error
 

@@ -14,7 +14,7 @@ from birdsight.io.streams.addresses import is_address
 from birdsight.io.streams.naming import named_streams
 from birdsight.live.playing import Playlist, SightingsPlayer
 from birdsight.live.state import CameraState, Feed
-from birdsight.pipeline.inputs import Inputs, InputsLike, holds_sightings, named_paths, named_texts
+from birdsight.pipeline.inputs import Inputs, InputsLike, named_paths, named_texts
 from birdsight.pipeline.settings import Reading
 
 if TYPE_CHECKING:
@@ -28,10 +28,10 @@ class Cameras:
         named = [] if isinstance(inputs, list | tuple) and not inputs else named_texts(inputs)
         paths = [(name, Path(text)) for name, text in named if not is_address(text)]
         files = named_paths(paths) if paths else []
-        seen = inputs if isinstance(inputs, Sightings) else [each for each in files if holds_sightings(each[1])]
-        filmed = [each for each in files if not holds_sightings(each[1])]
-        tables = [Inputs(seen, replace(reading, topics=())).sightings(False)] if seen else []
-        self.playlist = Playlist(Inputs(filmed, reading).footage if filmed else {}, tables, reading.span_s)
+        stored = inputs if isinstance(inputs, Sightings) else files
+        opened = Inputs(stored, reading) if stored else None
+        tables = [opened.sightings(False, watches=False)] if opened and opened.tables else []
+        self.playlist = Playlist(opened.footage if opened else {}, tables, reading.span_s)
         addresses = [each for each in named if is_address(each[1])]
         self.streams = named_streams(addresses, self.playlist.image_sizes, reading.camera_ca)
         self.names = tuple(sorted((*self.streams, *self.playlist.image_sizes)))

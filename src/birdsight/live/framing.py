@@ -3,25 +3,24 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
 from birdsight import io
-from birdsight.analytics.frames import SAME_PLACES_M, Similarity, landmarks
+from birdsight.analytics.frames import SAME_PLACES_M, Marks, Similarity, chained, landmarks
 from birdsight.core import Array, Rig, Scale
 from birdsight.core.poses import fit_similarity
 from birdsight.io.files import is_own
-from birdsight.io.journal import dated, pages
+from birdsight.io.journal import pages
 from birdsight.live.state import Snapshot
 from birdsight.pipeline.drawn import PLAN, ZONES
-from birdsight.pipeline.journal import CAMERAS, FRAMES, RIG, TRACKS, FrameMove, LiveFolder, chained
+from birdsight.pipeline.journal import CAMERAS, FRAMES, RIG, TRACKS, LiveFolder
+from birdsight.pipeline.moves import FrameMove
+from birdsight.pipeline.storing import earlier_folder
 from birdsight.registration.graph import Transform
 from birdsight.tracking.output import within
 
 log = logging.getLogger(__name__)
-
-Marks: TypeAlias = dict[str, list[list[float]]]
 
 SLIGHT_M = 0.01  # two rigs that differ by less are in one frame
 EXPLAINED = 1 / 3  # the frame differs if moving it back leaves less than this share of the cameras' displacement
@@ -77,8 +76,7 @@ class Framing:
         self._moves, self._own = moves, snapshot.rig
         while self._changes:
             change = self._changes.pop(0)
-            back = Similarity(1 / self._move.turn, -self._move.shift_m / self._move.turn)
-            self._take_along(change and chained(back, Similarity(*change)), snapshot)
+            self._take_along(change and chained(self._move.inverse, Similarity(*change)), snapshot)
         is_placed = bool(snapshot.rig and landmarks(snapshot.rig))
         if not self._is_joined and (is_placed or len(snapshot.people)):
             self._join(landmarks(kept) if kept else {}, snapshot)
@@ -129,9 +127,7 @@ class Framing:
         folder = self._folder.path
         drawn = [name for name in (ZONES, PLAN) if is_own(folder / name)]
         if self._moves or drawn or pages(folder / TRACKS):
-            aside = LiveFolder(folder / "earlier" / dated(time_s))
-            while aside.path.exists():
-                aside = LiveFolder(aside.path.with_name(f"{aside.path.name}+"))
+            aside = LiveFolder(earlier_folder(folder, time_s))
             aside.write_ledger(self._folder.ledger())
             for name in (TRACKS, CAMERAS, *drawn, FRAMES, RIG):
                 if (folder / name).exists():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from birdsight import io
 from birdsight.core import InputError, Rig
 from birdsight.defaults import DEFAULT_DETECTOR
+from birdsight.io.rates import Fps
 from birdsight.live.engine import Engine
 from birdsight.live.feeding import Cameras, open_cameras
 from birdsight.live.framing import Framing
@@ -61,7 +62,7 @@ def live_map(
     start: float | None = None,
     end: float | None = None,
     rate: float | None = None,
-    fps: float | None = None,
+    fps: Fps = None,
     size: tuple[int, int] | None = None,
     topics: Iterable[str] | str = (),
     detector: str = DEFAULT_DETECTOR,

@@ -32,6 +32,12 @@ def colours(picture: Array, boxes: Array) -> Array:
     return _colours(_lab_crops(picture, boxes))[: len(boxes)].astype(np.float16)
 
 
+def colour_distance(one: Array, other: Array) -> Array:
+    """(N,) between two sets of `colours`, by the stripes' means: a picture's sharpness does not change those."""
+    means = (one.astype(np.float32) - other).reshape(len(one), STRIPES, -1)[..., :3] * (1, 0.25, 0.25)
+    return np.asarray(np.sqrt((means**2).sum(axis=2).mean(axis=1)))
+
+
 def _lab_crops(picture: Array, boxes: Array) -> Array:
     crops = np.concatenate([_crop(picture, box) for box in boxes] or [np.zeros((HEIGHT, WIDTH, 3), np.uint8)])
     lab: Array = cv2.cvtColor(crops, cv2.COLOR_RGB2LAB).astype(np.float32)

@@ -46,7 +46,7 @@ class Cluster:
         self._client, self._method = client, method_identity(reading)
         models = {name: getattr(reading, name) for name in ("detector", "appearance", "pose", "model")}
         here = {name: str(Path(path).absolute()) for name, path in models.items() if path and Path(path).exists()}
-        self._reading = replace(reading, topics=(), **here)  # type: ignore[arg-type]
+        self._reading = replace(reading, topics=(), fps=None, **here)  # type: ignore[arg-type]
         self._orders: dict[Source, Order] = {}
         self._warned: set[str] = set()
 

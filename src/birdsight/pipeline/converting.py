@@ -11,10 +11,12 @@ from birdsight.core import InputError, Rig, Tracks
 from birdsight.defaults import FORMATS
 from birdsight.io.formats import geojson, trajectories
 from birdsight.io.formats.sightings import sightings_files
+from birdsight.io.rates import OTHERS, Fps, check_named_rates, rate_of
 from birdsight.pipeline.finished import FinishedRun, is_run
-from birdsight.pipeline.inputs import is_table, named_paths, read_any_sightings
+from birdsight.pipeline.inputs import is_table, named_path, read_any_sightings
 from birdsight.pipeline.matching import read_any_rig
 from birdsight.pipeline.settings import Reading
+from birdsight.pipeline.storing import check_output
 
 if TYPE_CHECKING:
     from birdsight.io.formats.world import Foreign
@@ -33,13 +35,13 @@ def convert(
     left_handed: bool | None = None,
     size: tuple[int, int] | None = None,
     names: Sequence[str] | None = None,
-    fps: float | None = None,
+    fps: Fps = None,
     start: float | None = None,
     end: float | None = None,
     rig: io.PathLike | None = None,
 ) -> str:
     """What `source` holds is recognised. `to` may be left out where the ending of `target` tells. Gives the format."""
-    reading, target, path = Reading(start, end, fps=fps, size=size), Path(target), named_paths(source)[0][1]
+    reading, target, path = Reading(start, end, fps=fps, size=size), Path(target), named_path(source)[1]
     to = ALIASES.get(name := (to or BY_ENDING.get(target.suffix.lower(), "")).lower(), name)
     if not any(to in formats for formats in FORMATS.values()):
         choices = "; ".join(f"{what}: {', '.join(formats)}" for what, formats in FORMATS.items())
@@ -53,15 +55,21 @@ def convert(
         raise InputError(f"{path} holds {what}, which convert to {', '.join(FORMATS[what])}, not to {to}.")
     if (to == "parquet") != (target.suffix.lower() == ".parquet"):
         raise InputError(f"{target}: a file's name ends in .parquet if it is Parquet, and only then.")
+    check_output(target, [path, rig])
     with _staged(target) as staged:
         if what == "sightings":
-            io.write_sightings(read_any_sightings(*named_paths(source)[0], reading).between(*reading.span_s), staged)
+            sightings = read_any_sightings(*named_path(source), reading)
+            check_named_rates(fps, sightings.cameras if sightings_files(path) else ())
+            io.write_sightings(sightings.between(*reading.span_s).in_order(), staged)
         elif what == "tracks":
+            check_named_rates(fps, ())
             finished, (start_s, end_s) = FinishedRun(path, reading.span_s), reading.span_s
             tracks = finished.tracks[(finished.tracks.time_s >= start_s) & (finished.tracks.time_s < end_s)]
             if not len(tracks):
                 raise InputError(f"{path} has no tracks{' between --start and --end' if len(finished.tracks) else ''}.")
-            _write_tracks(tracks, read_any_rig(Path(rig), {}) if rig else finished.rig, staged, to, fps)
+            _write_tracks(
+                tracks, read_any_rig(Path(rig), {}) if rig else finished.rig, staged, to, rate_of(fps, OTHERS)
+            )
         else:
             from birdsight.pipeline.converting_rigs import check_target, convert_rig
 

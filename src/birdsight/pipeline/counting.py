@@ -17,10 +17,9 @@ from birdsight.io.formats.geojson import read_drawing
 from birdsight.io.table_writer import write_table
 from birdsight.pipeline.finished import FinishedRun
 from birdsight.pipeline.settings import Reading
+from birdsight.pipeline.storing import PLOTS
 
 log = logging.getLogger(__name__)
-
-PLOTS = "plots.svg"
 
 
 def stats(

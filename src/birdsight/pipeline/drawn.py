@@ -22,13 +22,13 @@ ZONES, FLOOR, PLAN = "zones.geojson", "floor.png", "plan.png"
 
 
 def read_shapes(path: Path, rig: Rig) -> Shapes:
-    return _placed(read_drawing(path, rig.origin_deg), rig, str(path))
+    return placed_shapes(read_drawing(path, rig.origin_deg), rig, str(path))
 
 
 def save_shapes(content: Any, rig: Rig, path: Path) -> Shapes:
     """Saves the GeoJSON that a page has sent."""
     with parsing(Path("The drawing"), "GeoJSON"):
-        shapes = _placed(parse_drawing(content, rig.origin_deg), rig, "The drawing")
+        shapes = placed_shapes(parse_drawing(content, rig.origin_deg), rig, "The drawing")
     if path.exists() and not is_own(path):
         raise InputError(f"Not saved: {path.name} is yours, not birdsight's. Download this one instead.")
     write_drawing(Drawing(shapes, landmarks(rig)), path)
@@ -46,6 +46,6 @@ def laid_overlay(path: Path, rig: Rig) -> Overlay | None:
         return None
 
 
-def _placed(drawing: Drawing, rig: Rig, source: str) -> Shapes:
+def placed_shapes(drawing: Drawing, rig: Rig, source: str) -> Shapes:
     move = since(drawing.landmarks, rig, source)
     return {name: shapely.transform(shape, move.points) for name, shape in drawing.shapes.items()}

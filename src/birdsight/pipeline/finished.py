@@ -8,43 +8,39 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import Field
 
 from birdsight import io
+from birdsight.analytics.frames import Similarity
 from birdsight.core import InputError, Rig, Tracks
-from birdsight.io.documents import Document, read_document
+from birdsight.io.formats.geojson import Drawing, read_drawing
 from birdsight.io.formats.overlays import Overlay
 from birdsight.io.journal import dated
-from birdsight.pipeline.drawn import FLOOR, PLAN, ZONES, Shapes, laid_overlay, read_shapes
+from birdsight.io.rates import Fps, by_camera, check_named_rates
+from birdsight.io.renames import settle
+from birdsight.pipeline.description import Description
+from birdsight.pipeline.drawn import FLOOR, PLAN, ZONES, Shapes, laid_overlay, placed_shapes
 from birdsight.pipeline.journal import ALL_TIME, LiveFolder, is_live
+from birdsight.pipeline.moves import FrameMove, total
 
 if TYPE_CHECKING:
     from birdsight.io.footage import Footage
 
 log = logging.getLogger(__name__)
 
-__all__ = ["FLOOR", "PLAN", "ZONES", "FinishedRun", "is_run"]
+__all__ = ["FLOOR", "PLAN", "ZONES", "FinishedRun", "is_run", "used_rig_file"]
 
 LATELY_BYTES = 100_000_000  # about the two million rows that a page takes
+NOTABLE_M = 0.05  # a smaller change of frame is within the map's own errors
 STILLS_SOUGHT = 16  # each costs a seek
 
 
-class _Input(Document):
-    name: str | None = None
-    path: Path
-
-
-class _Settings(Document):
-    fps: float | None = None
-    topics: list[str] | str = ""
-
-
-class _RunFile(Document):
-    inputs: list[_Input] = Field(default_factory=list)
-    settings: _Settings = _Settings()
+def used_rig_file(tracks: Path) -> Path:
+    """Where `track` keeps the rig that it used."""
+    return tracks.with_name(f"{tracks.name}.rig.json")
 
 
 def is_run(path: Path) -> bool:
+    settle(path)
     return (path / "tracks.csv").exists() or is_live(path)
 
 
@@ -56,6 +52,7 @@ class FinishedRun:
 
     def __init__(self, path: io.PathLike, span_s: tuple[float, float] = ALL_TIME) -> None:
         path = Path(path)
+        settle(path.parent)
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder.")
         if path.is_dir() and not is_run(path):
@@ -75,7 +72,12 @@ class FinishedRun:
     def rig(self) -> Rig:
         if self.live:
             return self._live_map[0]
-        return io.read_rig(self.folder / "rig.json") if (self.folder / "rig.json").exists() else Rig(())
+        files = [file for file in (used_rig_file(self._tracks_file), self.folder / "rig.json") if file.exists()]
+        return io.read_rig(files[0]) if files else Rig(())
+
+    @cached_property
+    def moves(self) -> list[FrameMove]:
+        return self.live.state()[1] if self.live else Description.read(self.folder).moves
 
     @cached_property
     def tracks(self) -> Tracks:
@@ -89,24 +91,39 @@ class FinishedRun:
         """The zones and lines of that file, else the run's own, in the map's present frame."""
         if path is None and not (self.folder / ZONES).exists():
             return {}
-        return read_shapes(Path(path or self.folder / ZONES), self.rig)
+        path = Path(path or self.folder / ZONES)
+        drawing = read_drawing(path, self.rig.origin_deg)
+        if (reach_m := self.move_since(drawing, path).reach_m(self.rig)) > NOTABLE_M:
+            log.warning(
+                "The map has moved by up to %.1f m since %s was saved. To move its shapes along, run: birdsight pin "
+                "%s --move-zones %s. If they are in the present frame already, save the file again.",
+                *(reach_m, path, self.folder, path),
+            )
+        return placed_shapes(drawing, self.rig, str(path))
+
+    def move_since(self, drawing: Drawing, path: Path) -> Similarity:
+        """For a user's own file in metres, which does not say what frame it is in."""
+        if drawing.landmarks or drawing.was_in_degrees:
+            return Similarity()
+        return total([each for each in self.moves if each.made_s > path.stat().st_mtime])
 
     def overlay(self, name: str) -> Overlay | None:
         return laid_overlay(self.folder / name, self.rig)
 
-    def footage(self, videos: Iterable[io.PathLike] | None, fps: float | None) -> dict[str, "Footage"]:
+    def footage(self, videos: Iterable[io.PathLike] | None, fps: Fps) -> dict[str, "Footage"]:
         """The cameras' footage: the run's own inputs, unless the user says where it is."""
         from birdsight.io.footage import find_footage  # slow to import, and tables and pins need none
         from birdsight.pipeline.inputs import holds_sightings, named_paths
 
-        described = self.folder / "run.json"
-        about = read_document(described, _RunFile, "a run's description") if described.exists() else _RunFile()
+        about = Description.read(self.folder)
         named = named_paths(videos) if videos else [(each.name, each.path) for each in about.inputs]
         for _, path in named:
             if not path.exists():
                 log.warning("%s is gone. If it has moved, give its place with --videos.", path)
         filmed = [(name, path) for name, path in named if path.exists() and not holds_sightings(path)]
-        found = find_footage(filmed, fps or about.settings.fps, () if videos else about.settings.topics)
+        rates = by_camera(about.settings.fps) | by_camera(fps)
+        found = find_footage(filmed, rates, () if videos else about.settings.topics)
+        check_named_rates(fps, [name for name, each in found.items() if each.counts_frames])
         if videos and (strangers := found.keys() - set(self.rig.names)):
             cameras = ", ".join(self.rig.names)
             raise InputError(f"The run has no camera {min(strangers)}, but {cameras}. NAME=INPUT names a video.")

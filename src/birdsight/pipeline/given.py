@@ -1,14 +1,17 @@
 """What the user says of the cameras, checked against the inputs."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Sightings, Verdict
 from birdsight.io.names import plain_name
-from birdsight.pipeline.matching import read_any_rig
+from birdsight.pipeline.matching import counts_otherwise, read_any_rig, renumbered
 from birdsight.registration import KnownLength
+from birdsight.registration.checks import support
+from birdsight.registration.evidence import ENOUGH_EVIDENCE
 from birdsight.registration.given import suits_people
 
 Moving = Collection[str] | str  # names, or "a,b", or "all"
@@ -16,11 +19,17 @@ Moving = Collection[str] | str  # names, or "a,b", or "all"
 SAME_SHAPE = 0.01  # the relative difference of two aspect ratios that rounding explains
 
 
-def given_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int, int]]) -> Rig | None:
-    """The rig's cameras that the inputs have, with their lenses at the pictures' size."""
-    if rig is None:
+def whole_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int, int]]) -> Rig | None:
+    return rig if rig is None or isinstance(rig, Rig) else read_any_rig(Path(rig), image_sizes)
+
+
+def given_rig(
+    rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int, int]], file: object = None
+) -> Rig | None:
+    """The rig's cameras that the inputs have, with their lenses at the pictures' size. `file` names it in errors."""
+    source = _source(file or rig)
+    if (rig := whole_rig(rig, image_sizes)) is None:
         return None
-    source, rig = ("The rig", rig) if isinstance(rig, Rig) else (str(rig), read_any_rig(Path(rig), image_sizes))
     undescribed = {plain_name(name): name for name in image_sizes if name not in rig.names}
     for name in rig.names:
         if name not in image_sizes and (meant := undescribed.get(plain_name(name))):
@@ -35,6 +44,18 @@ def given_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int
         )
     links = tuple(link for link in rig.links if set(link.cameras) <= image_sizes.keys())
     return replace(rig, cameras=tuple(sorted(cameras, key=lambda camera: camera.name)), links=links)
+
+
+def check_numbering(rig: Rig | None, sightings: Sightings, file: object) -> None:
+    """Refuses a whole rig that the people bear out better with each camera's number one higher, or one lower."""
+    if rig is None or len(shifted := renumbered(rig.names, sightings.cameras)) < 2:
+        return
+    sizes = dict(zip(sightings.cameras, map(tuple, sightings.image_sizes.tolist()), strict=True))
+    other = Rig(tuple(replace(rig[own], name=name) for own, name in shifted.items()))
+    with suppress(InputError):  # then its lenses do not even fit the pictures
+        other = given_rig(other, sizes) or other
+    if support(sightings, other) > support(sightings, given_rig(rig, sizes) or rig) + ENOUGH_EVIDENCE:
+        raise counts_otherwise(_source(file), shifted)
 
 
 def with_described(given: Rig | None, sightings: Sightings, known: KnownLength | None = None) -> Rig | None:
@@ -88,6 +109,10 @@ def _resized(camera: Camera, image_size: tuple[int, int], source: str) -> Camera
     lens = camera.lens
     lens = replace(lens, fx=lens.fx * across, fy=lens.fy * down, cx=lens.cx * across, cy=lens.cy * down)
     return replace(camera, image_size=image_size, lens=lens)
+
+
+def _source(file: object) -> str:
+    return "The rig" if file is None or isinstance(file, Rig) else str(file)
 
 
 def _listed(names: tuple[str, ...]) -> str:

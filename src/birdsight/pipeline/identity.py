@@ -8,6 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from birdsight._version import __version__
+from birdsight.io.rates import rate_of
 from birdsight.networks.checkpoint import find_checkpoint
 from birdsight.pipeline.pieces import Source
 from birdsight.pipeline.settings import Reading
@@ -41,7 +42,7 @@ def result_identity(source: Source, reading: Reading, method: str) -> str:
     for name in LIBRARIES:
         with suppress(PackageNotFoundError):
             libraries.append((name, version(name)))
-    frames = footage.topic, footage.span_s, footage.image_size, source.sampling, reading.fps
+    frames = footage.topic, footage.span_s, footage.image_size, source.sampling, rate_of(reading.fps, source.name)
     return _digest(stamps, frames, method, reading.device, platform.machine(), libraries)
 
 

@@ -1,5 +1,6 @@
 """The user's inputs, opened and checked, and then turned into sightings."""
 
+import glob
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,8 +15,10 @@ from birdsight.core import Array, InputError, Sightings
 from birdsight.core.rig import MOST_CAMERAS
 from birdsight.io.formats.frames import Filming
 from birdsight.io.formats.sightings import read_foreign_sightings, sightings_files
-from birdsight.io.names import tidy_name
+from birdsight.io.names import recording_order, tidy_name
 from birdsight.io.odometry import Odometry
+from birdsight.io.rates import check_named_rates, rate_of
+from birdsight.io.renames import settle
 from birdsight.io.streams.addresses import is_address, shown, split_name
 from birdsight.pipeline.settings import Reading
 from birdsight.pipeline.unfinished import Unfinished
@@ -33,19 +36,23 @@ class Inputs:
     def __init__(self, inputs: InputsLike | NamedPaths, reading: Reading, unfinished: Unfinished | None = None) -> None:
         self._reading, self._unfinished = reading, unfinished
         self.named = [] if isinstance(inputs, Sightings) else named_paths(inputs)
-        self._tables = [inputs] if isinstance(inputs, Sightings) else []
+        self.tables = [inputs] if isinstance(inputs, Sightings) else []
         seen = [(name, path) for name, path in self.named if holds_sightings(path)]
-        self._tables += [read_any_sightings(name, path, reading) for name, path in seen]
-        _check_apart(self._tables, [path for _, path in seen])
+        self.tables += [read_any_sightings(name, path, reading) for name, path in seen]
+        _check_apart(self.tables, [path for _, path in seen])
         self.backgrounds: dict[str, Array | None] = {}  # each filmed camera's view without its people, once watched
         self.footage: dict[str, Footage] = {}
         if filmed := [(name, path) for name, path in self.named if (name, path) not in seen]:
             from birdsight.io.footage import find_footage  # slow to import, and work on sightings needs none
 
             self.footage = find_footage(filmed, reading.fps, reading.topics)
+        counted = [name for name, each in self.footage.items() if each.counts_frames]
+        for table, (_, path) in zip(self.tables, seen, strict=False):
+            counted += table.cameras if sightings_files(path) else ()
+        check_named_rates(reading.fps, counted)
         self.image_sizes = {
             name: (int(width), int(height))
-            for table in self._tables
+            for table in self.tables
             for name, (width, height) in zip(table.cameras, table.image_sizes, strict=True)
         }
         if twice := self.image_sizes.keys() & self.footage.keys():
@@ -58,16 +65,16 @@ class Inputs:
         paths = [str(path) for _, path in self.named] or ["the sightings"]
         return ", ".join(paths[:4]) + (f" and {len(paths) - 4} more" if len(paths) > 4 else "")
 
-    def sightings(self, progress: bool, odometry: Odometry | None = None) -> Sightings:
-        """`odometry` goes before what the inputs have for the same cameras."""
+    def sightings(self, progress: bool, odometry: Odometry | None = None, *, watches: bool = True) -> Sightings:
+        """`odometry` goes before what the inputs have for the same cameras. `watches` takes in the footage too."""
         start_s, end_s = self._reading.span_s
         whole = np.isinf([start_s, end_s]).all()
-        parts = [table if whole else table.between(start_s, end_s) for table in self._tables]
-        if self.footage:
+        parts = [table if whole else table.between(start_s, end_s) for table in self.tables]
+        if self.footage and watches:
             from birdsight.pipeline.watching import watch
 
             parts.append(watch(self.footage, self._reading, progress, self._unfinished, self.backgrounds))
-        sightings = _joined(parts)
+        sightings = _joined(parts).in_order()
         stretch = "" if whole else " between --start and --end"
         if not len(sightings.frame_time_s):
             raise InputError(f"{self}: there is no frame{stretch}.")
@@ -112,13 +119,24 @@ def named_texts(inputs: InputsLike | NamedPaths) -> list[tuple[str | None, str]]
 
 
 def named_paths(inputs: InputsLike | NamedPaths) -> NamedPaths:
-    named = named_texts(inputs)
-    for _, text in named:
+    paths: NamedPaths = []
+    for name, text in named_texts(inputs):
         if is_address(text):
             raise InputError(f"{shown(text)} is a stream. Give --duration to record it, or use `birdsight live`.")
-        if not Path(text).expanduser().exists():
+        path = Path(text).expanduser()
+        settle(path if path.is_dir() else path.parent)
+        # Windows leaves patterns to the program, and no shell expands one after NAME=.
+        found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))), key=recording_order)  # noqa: PTH207
+        if not found:
             raise InputError(f"{shown(text)}: there is no such file or folder.")
-    return [(name, Path(text).expanduser()) for name, text in named]
+        paths += [(name, each) for each in found]
+    return paths
+
+
+def named_path(source: io.PathLike) -> tuple[str | None, Path]:
+    if len(found := named_paths(source)) > 1:
+        raise InputError(f"{source} stands for {len(found)} files, where one is needed.")
+    return found[0]
 
 
 def _split(text: str) -> tuple[str | None, str]:
@@ -130,7 +148,9 @@ def _split(text: str) -> tuple[str | None, str]:
 
 def read_any_sightings(name: str | None, path: Path, reading: Reading) -> Sightings:
     if files := sightings_files(path):
-        sightings = read_foreign_sightings(files, Filming(reading.fps, reading.size))
+        sightings = read_foreign_sightings(
+            files, Filming(rate_of(reading.fps, name) if name else reading.fps, reading.size)
+        )
     elif is_table(path):
         sightings = io.read_sightings(path)
     else:

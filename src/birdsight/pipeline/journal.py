@@ -8,7 +8,6 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,11 +17,12 @@ from pydantic import Field
 
 from birdsight import io
 from birdsight.analytics.frames import Similarity, landmarks
-from birdsight.core import InputError, Rig, Scale, Tracks
+from birdsight.core import InputError, Rig, Tracks
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE
 from birdsight.io.journal import CAMERAS_HEADER, TRACKS_HEADER, Page, pages, read_page, track_lines, tracks_of
 from birdsight.pipeline.journal_paths import moved_lines, with_paths
+from birdsight.pipeline.moves import FrameMove, total
 
 LEDGER, FRAMES, RIG, TRACKS, CAMERAS = "live.json", "frames.json", "rig.json", "tracks", "cameras"
 VERSION = 1
@@ -41,21 +41,6 @@ class Ledger(Document):
     settings: dict[str, Any] = Field(default_factory=dict)
 
 
-class FrameMove(Document):
-    turn: tuple[float, float]
-    shift_m: tuple[float, float]
-    is_pin: bool
-    origin_deg: tuple[float, float] | None
-    landmarks_before: dict[str, list[list[float]]]
-
-    @property
-    def move(self) -> Similarity:
-        return Similarity(complex(*self.turn), complex(*self.shift_m))
-
-    def rig(self, rig: Rig) -> Rig:
-        return replace(self.move.rig(rig), scale=Scale() if self.is_pin else rig.scale, origin_deg=self.origin_deg)
-
-
 class _Frames(Document):
     origin: str
     moves: list[FrameMove]
@@ -63,13 +48,6 @@ class _Frames(Document):
 
 def is_live(path: Path) -> bool:
     return (path / LEDGER).is_file()
-
-
-def chained(*moves: Similarity) -> Similarity:
-    turn, shift_m = 1 + 0j, 0j
-    for move in moves:
-        turn, shift_m = move.turn * turn, move.turn * shift_m + move.shift_m
-    return Similarity(turn, shift_m)
 
 
 class LiveFolder:
@@ -92,12 +70,11 @@ class LiveFolder:
         is_behind = rig and moves and rig.placed and landmarks(rig) == moves[-1].landmarks_before
         return moves[-1].rig(rig) if rig and is_behind else rig, moves
 
-    def add_move(self, move: Similarity, *, is_pin: bool, origin_deg: tuple[float, float] | None) -> None:
+    def add_move(self, move: Similarity, **about: Any) -> None:
+        """`about` has the other fields of a `FrameMove`."""
         with self.moving:
             rig, moves = self.state()
-            turn, shift_m = ((complex(each).real, complex(each).imag) for each in (move.turn, move.shift_m))
-            before = landmarks(rig) if rig else {}
-            entry = FrameMove(turn=turn, shift_m=shift_m, is_pin=is_pin, origin_deg=origin_deg, landmarks_before=before)
+            entry = FrameMove.of(move, rig or Rig(()), **about)
             write_document(_Frames(origin=SIGNATURE, moves=[*moves, entry]), self.path / FRAMES)
             if rig:
                 io.write_rig(entry.rig(rig), self.path / RIG)
@@ -161,7 +138,7 @@ def check_not_live(folder: Path) -> None:
 
 
 def _rest(page: Page, moves: list[FrameMove]) -> Similarity:
-    return chained(*(entry.move for entry in moves[page.frame :]))
+    return total(moves[page.frame :])
 
 
 def _joined(parts: list[Tracks]) -> Tracks:

@@ -10,6 +10,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import InputError, Rig
+from birdsight.io.renames import settle
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,7 @@ OFF_CENTRE = 0.2  # of the picture: no lens has its centre further from the midd
 
 def read_any_rig(path: Path, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
     own = path / "rig.json" if path.is_dir() else path
+    settle(own.parent)
     if own.suffix.lower() == ".json" and own.exists():
         return io.read_rig(own)
     from birdsight.io.formats.rigs import read_foreign_rig  # slow to import
@@ -28,7 +30,10 @@ def read_any_rig(path: Path, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
             raise InputError(f"{path} holds no calibration in a format that birdsight knows.")
         return io.read_rig(path)
     cameras = settled(foreign, path, None, None, needs_floor=True)
-    names = _paired([camera.name for camera in cameras], list(image_sizes), all(camera.placed for camera in cameras))
+    own_names = [camera.name for camera in cameras]
+    if 0 < len(image_sizes.keys() & own_names) < len(shifted := renumbered(own_names, list(image_sizes))):
+        raise counts_otherwise(str(path), shifted)
+    names = _paired(own_names, list(image_sizes), all(camera.placed for camera in cameras))
     if names:
         log.warning("%s: its cameras are taken as %s.", path, ", ".join(f"{own} = {names[own]}" for own in names))
     cameras = [replace(camera, name=names.get(camera.name, camera.name)) for camera in cameras]
@@ -41,6 +46,30 @@ def read_any_rig(path: Path, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
                 "input's. Convert it with --size, giving the size that it was calibrated at."
             )
     return Rig(tuple(replace(c, image_size=image_sizes[c.name]) if c in unsized else c for c in cameras))
+
+
+def renumbered(own: Sequence[str], inputs: Sequence[str]) -> dict[str, str]:
+    """Which camera is which, if the rig counts from 0 and the inputs from 1, or the other way round."""
+    ours, theirs = ({_last_number(name): name for name in names} for names in (own, inputs))
+    if (
+        None in ours
+        or None in theirs
+        or (len(ours), len(theirs)) != (len(own), len(inputs))
+        or (0 in ours) == (0 in theirs)
+    ):
+        return {}
+    shift = 1 if 0 in ours else -1
+    return {
+        name: theirs[number + shift] for number, name in ours.items() if number is not None and number + shift in theirs
+    }
+
+
+def counts_otherwise(source: str, shifted: Mapping[str, str]) -> InputError:
+    own, meant = min(shifted.items())
+    return InputError(
+        f"{source} and the inputs seem to count their cameras from different numbers: its {own} may be {meant}. "
+        "Make the names agree, with NAME=INPUT or `birdsight convert --names`."
+    )
 
 
 def _paired(own: Sequence[str], inputs: Sequence[str], can_be_checked: bool) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """The choice of method, checked before any work is done and without importing PyTorch for the default one."""
 
 import logging
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,6 +10,7 @@ from birdsight.core import Array, InputError, Rig
 from birdsight.pipeline.inputs import Inputs
 from birdsight.pipeline.result import Result
 from birdsight.pipeline.settings import Reading
+from birdsight.tracking.output import within
 
 if TYPE_CHECKING:
     from birdsight.pipeline.paper import PaperMethod
@@ -57,6 +60,7 @@ def by_scene_model(
 ) -> Result | str:
     """The result, or the reason why the general detector has to do the job."""
     from birdsight.learning.scene.model import SceneModel
+    from birdsight.pipeline.scene.clocks import reclocked
     from birdsight.pipeline.scene.mapping import map_with_model
     from birdsight.pipeline.scene.watchdog import Unfit
 
@@ -64,7 +68,11 @@ def by_scene_model(
         raise InputError("A scene model looks at pictures. Give footage, not sightings.")
     model = SceneModel.load(Path(reading.model or ""))
     try:
-        return map_with_model(model, opened.footage, given, reading, online=online, area=area, progress=progress)
+        mapped = partial(map_with_model, model, opened.footage, reading=reading, online=online, progress=progress)
+        result = mapped(given)
+        if not (online and given) and (rig := reclocked(result.rig, result.tracks, opened.footage, reading, progress)):
+            result = mapped(rig)
+        return replace(result, tracks=within(result.tracks, area))
     except Unfit as unfit:
         afresh = "" if given else " The cameras are placed afresh, so the map's frame may not be the model's."
         log.warning("The model %s is not used: %s. The general detector takes over.%s", reading.model, unfit, afresh)

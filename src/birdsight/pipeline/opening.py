@@ -6,8 +6,8 @@ from birdsight import io
 from birdsight.core import InputError, Sightings
 from birdsight.io.streams.addresses import is_address
 from birdsight.pipeline.inputs import Inputs, InputsLike, NamedPaths, named_paths, named_texts
-from birdsight.pipeline.result import check_run_folder
 from birdsight.pipeline.settings import Reading
+from birdsight.pipeline.storing import check_output, check_run_folder
 from birdsight.pipeline.unfinished import Unfinished
 
 UNFINISHED = "unfinished"
@@ -29,6 +29,7 @@ def opened_for_file(
         return _opened_alone(inputs, reading, duration_s)
     if (file := Path(out)).suffix.lower() not in (".parquet", ".csv"):
         raise InputError(f"--out {file} must be a file whose name ends in .parquet or .csv.")
+    check_output(file, [text for _, text in named_texts(inputs) if not is_address(text)])
     io.check_writable([file])
     return _opened(inputs, reading, file, file.with_name(f"{file.name}.{UNFINISHED}"), duration_s, progress)
 

@@ -1,9 +1,13 @@
 """Tying a finished run to known places."""
 
+import hashlib
+import logging
 import math
-import shutil
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -11,19 +15,30 @@ import shapely
 from birdsight import io
 from birdsight.analytics.frames import Similarity, landmarks
 from birdsight.analytics.pins import Pinning, fit_pins, place_seen
-from birdsight.core import Array, InputError, Rig, Scale
-from birdsight.io.files import existing_file, is_own
-from birdsight.io.formats.geojson import Drawing, write_drawing
+from birdsight.core import Array, InputError, Rig
+from birdsight.io.files import existing_file, is_own, whole_file
+from birdsight.io.formats.geojson import Drawing, read_drawing, write_drawing
 from birdsight.io.formats.overlays import Overlay, read_plan, write_overlay
 from birdsight.io.formats.pins import Pins, read_pins
 from birdsight.io.journal import PAGE_S
-from birdsight.io.tables import open_table
-from birdsight.pipeline.drawn import FLOOR, PLAN, ZONES
+from birdsight.pipeline.drawn import PLAN, ZONES
 from birdsight.pipeline.finished import FinishedRun
-from birdsight.pipeline.journal import LiveFolder, check_not_live, is_live
-from birdsight.viewer import report_html
+from birdsight.pipeline.journal import LiveFolder, is_live
+from birdsight.pipeline.moves import FrameMove, standing_pins, total
+from birdsight.pipeline.storing import (
+    DRAWN,
+    RUN_FILES,
+    SIGHTINGS,
+    Contents,
+    check_run_folder,
+    earlier_folder,
+    set_aside_stale,
+    store,
+)
 
-UNMOVED = ("sightings.parquet", "run.json")
+log = logging.getLogger(__name__)
+
+UNMOVED_M = 0.001  # what tables are rounded to
 
 
 def pin(
@@ -39,42 +54,66 @@ def pin(
     `plan` is a picture, `plan_width` metres wide, whose lower left corner is that frame's origin.
     """
     pins, in_place = read_pins(Path(points)), out is None or Path(out).resolve() == Path(run).resolve()
-    if in_place and is_live(Path(run)):
-        return _pin_live(Path(run), pins, points, _laid_plan(plan, plan_width, pins))
-    finished = FinishedRun(run)
-    check_not_live(Path(out or run))
-    if Path(run) not in (finished.folder, finished.folder / "tracks.csv"):
-        raise InputError(f"{run} is a file. Give the run's folder, so that its cameras and tracks move together.")
     laid = _laid_plan(plan, plan_width, pins)
-    pinning = _fitted(pins, points, finished.rig)
-    move, source, folder = pinning.move, finished.folder, Path(out or finished.folder)
-    rig = replace(move.rig(finished.rig), scale=Scale(), origin_deg=pins.origin_deg)
-    tracks, marks = move.tracks(finished.tracks), landmarks(rig)
-    pictures = {FLOOR: _moved(finished.overlay(FLOOR), move), PLAN: laid or _moved(finished.overlay(PLAN), move)}
-    # Zones that the user wrote are left as they are: they are most likely in the new frame already.
-    drawn = finished.shapes() if is_own(source / ZONES) else {}
-    shapes = {name: shapely.transform(shape, move.points) for name, shape in drawn.items()}
-
-    with io.whole_files(folder) as staging:
-        io.write_tracks(tracks, staging / "tracks.csv")
-        io.write_text(report_html(rig, tracks, pictures[FLOOR], pictures[PLAN], shapes), staging / "report.html")
-        if rig.cameras:
-            io.write_rig(rig, staging / "rig.json")
-        if finished.live and len(rig.move_times_s):
-            io.write_camera_paths(rig, rig.move_times_s, staging / "cameras.csv")
-        elif (source / "cameras.csv").exists():
-            with open_table(source / "cameras.csv", ["time_s"]) as table:
-                io.write_camera_paths(rig, np.unique(table.numbers(["time_s"])["time_s"]), staging / "cameras.csv")
-        if shapes:
-            write_drawing(Drawing(shapes, marks), staging / ZONES)
-        for name, overlay in pictures.items():
-            if overlay:
-                write_overlay(overlay, marks, staging / name)
-        for name in () if folder.samefile(source) else UNMOVED:
-            if (source / name).exists():
-                shutil.copyfile(source / name, staging / name)
-        io.check_writable(folder / file.name for file in staging.iterdir())
+    if in_place and is_live(Path(run)):
+        return _pin_live(Path(run), pins, points, laid)
+    source, old = _read(Path(run), Path(out) if out and not in_place else None)
+    pinning, entry = _pinned(pins, points, old.rig, old.description.moves)
+    new = _moved(old, entry) if entry else old
+    is_new_plan = laid and PLAN in old.overlays and not np.array_equal(laid.picture, old.overlays[PLAN].picture)
+    new = replace(new, overlays=new.overlays | ({PLAN: laid} if laid else {}))
+    if out and Path(out).resolve() != source.resolve():
+        folder = Path(out)
+        store(folder, new, Contents.read(folder), source / SIGHTINGS, precious=(*RUN_FILES[:3], *DRAWN), is_tied=False)
+    elif entry or laid:
+        store(source, new, old, precious=[PLAN] if is_new_plan else [])
     return pinning
+
+
+def unpin(run: io.PathLike) -> None:
+    """Takes back the last pin. The plan and the shapes keep their places on the floor."""
+    if is_live(Path(run)):
+        folder = LiveFolder(Path(run))
+        with folder.pinning(), folder.moving:
+            move, about = _undoing(folder.state()[1], Path(run))
+            folder.add_move(move, **about)
+        set_aside_stale(folder.path)
+        return
+    source, old = _read(Path(run), None)
+    move, about = _undoing(old.description.moves, source)
+    store(source, _moved(old, FrameMove.of(move, old.rig, **about)), old)
+
+
+def move_zones(run: io.PathLike, zones: io.PathLike) -> Path | None:
+    """Rewrites a user's file of shapes in the map's present frame. Gives the place of the original, if it moved."""
+    finished, path = FinishedRun(run), Path(zones)
+    drawing = read_drawing(path, finished.rig.origin_deg)
+    if (move := finished.move_since(drawing, path)).reach_m(finished.rig) < UNMOVED_M:
+        return None
+    with whole_file(original := earlier_folder(finished.folder, time.time()) / path.name) as staged:
+        staged.write_bytes(path.read_bytes())
+    shapes = {name: shapely.transform(shape, move.points) for name, shape in drawing.shapes.items()}
+    write_drawing(Drawing(shapes, landmarks(finished.rig)), path)
+    return original
+
+
+def _read(run: Path, out: Path | None) -> tuple[Path, Contents]:
+    finished = FinishedRun(run)
+    if run not in (finished.folder, finished.folder / "tracks.csv"):
+        raise InputError(f"{run} is a file. Give the run's folder, so that its cameras and tracks move together.")
+    if out:
+        check_run_folder(out)
+    if is_own(finished.folder / ZONES):
+        finished.shapes()  # so that a fault in them shows
+    contents = replace(Contents.read(finished.folder, finished.rig), tracks=finished.tracks)
+    if finished.live:
+        times_s = finished.rig.move_times_s if len(finished.rig.move_times_s) else None
+        contents = replace(contents.described(moves=finished.moves), camera_times_s=times_s, edited=frozenset())
+    return finished.folder, contents
+
+
+def _moved(old: Contents, entry: FrameMove) -> Contents:
+    return replace(old.moved(entry.move), rig=entry.rig(old.rig)).described(moves=[*old.description.moves, entry])
 
 
 def _pin_live(path: Path, pins: Pins, points: io.PathLike, plan: Overlay | None) -> Pinning:
@@ -85,11 +124,38 @@ def _pin_live(path: Path, pins: Pins, points: io.PathLike, plan: Overlay | None)
         rig = folder.read((timed_s.min() - PAGE_S, timed_s.max() + 1) if len(timed_s) else (0, 0))[0]
         if not rig.cameras:
             raise InputError(f"{path} has no camera placed yet, so there is no map to pin.")
-        pinning = _fitted(pins, points, rig)
-        folder.add_move(pinning.move, is_pin=True, origin_deg=pins.origin_deg)
+        pinning, entry = _pinned(pins, points, rig, folder.state()[1])
+        if entry:
+            folder.add_move(entry.move, is_pin=True, origin_deg=entry.origin_deg, points=entry.points)
+            set_aside_stale(path)
         if plan:
             write_overlay(plan, landmarks(folder.state()[0] or rig), path / PLAN)
     return pinning
+
+
+def _pinned(pins: Pins, points: io.PathLike, rig: Rig, moves: Sequence[FrameMove]) -> tuple[Pinning, FrameMove | None]:
+    """With the move to record, unless the map is pinned to these points already."""
+    numbers = np.column_stack([pins.true_m, pins.pixel, pins.map_m, pins.time_s]).tolist()
+    rows = sorted(map(repr, zip(pins.camera.tolist(), numbers, strict=True)))
+    key = hashlib.sha256(repr((rows, pins.origin_deg)).encode()).hexdigest()[:20]
+    repeats = [index for index in standing_pins(moves) if moves[index].points == key]
+    if repeats:  # their places on the map are those of the frame that they were first given in
+        pins = replace(pins, map_m=total(moves[repeats[0] :]).points(pins.map_m))
+    pinning = _fitted(pins, points, rig)
+    if repeats and pinning.move.reach_m(rig) < UNMOVED_M:
+        log.warning("The map is pinned to these points already.")
+        return replace(pinning, move=Similarity()), None
+    return pinning, FrameMove.of(pinning.move, rig, is_pin=True, origin_deg=pins.origin_deg, points=key)
+
+
+def _undoing(moves: Sequence[FrameMove], folder: Path) -> tuple[Similarity, dict[str, Any]]:
+    if not (pins := standing_pins(moves)):
+        raise InputError(f"{folder} has no pin to take back.")
+    last = moves[pins[-1]]
+    if not last.points and last.move == Similarity():
+        raise InputError(f"{folder} has no record of how it was pinned. Pin it anew, or run it into another folder.")
+    scale, origin_deg = last.former or (None, None)
+    return last.move.inverse, {"is_pin": len(pins) > 1, "undoes": True, "scale": scale, "origin_deg": origin_deg}
 
 
 def _fitted(pins: Pins, points: io.PathLike, rig: Rig) -> Pinning:
@@ -129,7 +195,3 @@ def _laid_plan(plan: io.PathLike | None, width_m: float | None, pins: Pins) -> O
     if pins.origin_deg:
         raise InputError("With --plan, give the points in metres from the plan's lower left corner, not in degrees.")
     return Overlay(read_plan(existing_file(plan), str(plan)), np.array([(0, 0), (width_m, 0)], float))
-
-
-def _moved(overlay: Overlay | None, move: Similarity) -> Overlay | None:
-    return overlay and replace(overlay, edge_m=move.points(overlay.edge_m))

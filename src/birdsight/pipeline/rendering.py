@@ -7,9 +7,11 @@ from pathlib import Path
 from birdsight import io
 from birdsight.core import Array, InputError
 from birdsight.defaults import DEFAULT_FILM_RATE_HZ
+from birdsight.io.rates import Fps
 from birdsight.pipeline.finished import PLAN, FinishedRun
 from birdsight.pipeline.progress import progress_bar
 from birdsight.pipeline.settings import Reading
+from birdsight.pipeline.storing import FILM, check_output
 from birdsight.viewer.film import Film
 from birdsight.viewer.playback import Playback
 
@@ -21,7 +23,7 @@ def render(
     out: io.PathLike | None = None,
     *,
     videos: Iterable[io.PathLike] | None = None,
-    fps: float | None = None,
+    fps: Fps = None,
     start: float | None = None,
     end: float | None = None,
     rate: float = DEFAULT_FILM_RATE_HZ,
@@ -30,11 +32,12 @@ def render(
     """Writes an MP4 of the cameras beside the map, by default as map.mp4 in the run's folder."""
     start_s, end_s = Reading(start, end, rate, fps).span_s
     finished = FinishedRun(run, (start_s, end_s))
-    path = Path(out or finished.folder / "map.mp4")
+    path = Path(out or finished.folder / FILM)
     if path.suffix.lower() != ".mp4":
         raise InputError(f"{path} must be a file whose name ends in .mp4.")
     io.check_writable([path])
     rig, tracks, footage = finished.rig, finished.tracks, finished.footage(videos, fps)
+    check_output(path, [file for each in footage.values() for file in each.files()])
     if not len(tracks) or tracks.time_s[0] >= end_s or tracks.time_s[-1] < start_s:
         raise InputError(f"{run} has no tracks{' between --start and --end' if len(tracks) else ''}.")
     start_s, end_s = max(start_s, tracks.time_s[0]), min(end_s, tracks.time_s[-1] + 1 / rate)

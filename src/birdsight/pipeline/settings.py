@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from birdsight.core import Array, InputError
+from birdsight.core.arrays import as_numbers
 from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.io.files import PathLike
+from birdsight.io.rates import Fps, by_camera
 
 if TYPE_CHECKING:
     from birdsight.registration import KnownLength
@@ -28,7 +30,7 @@ class Reading:
     start: float | None = None
     end: float | None = None
     rate: float | None = None
-    fps: float | None = None
+    fps: Fps = None
     detector: str = DEFAULT_DETECTOR
     appearance: str | None = None
     device: str = "auto"
@@ -41,9 +43,9 @@ class Reading:
     camera_ca: PathLike | None = None
 
     def __post_init__(self) -> None:
-        for name, value in (("--rate", self.rate), ("--fps", self.fps)):
-            if value is not None and not 0 < value < math.inf:
-                raise InputError(f"{name} must be a number of frames a second above 0, not {value:g}.")
+        if self.rate is not None and not 0 < self.rate < math.inf:
+            raise InputError(f"--rate must be a number of frames a second above 0, not {self.rate:g}.")
+        by_camera(self.fps)
         if self.size is not None and (len(self.size) != 2 or min(self.size) < 2):
             raise InputError(f"--size is a width and a height in pixels, not {self.size}.")
         if self.cluster is not None and not self.cluster.strip():  # Dask would start a cluster of its own
@@ -82,7 +84,7 @@ def area_polygon(area: Area | None) -> Array | None:
     """(N, 2) corners, from x0, y0, x1, y1 or from a polygon's three or more corners."""
     if area is None:
         return None
-    numbers = np.asarray(area, float).ravel()
+    numbers = as_numbers(area, "An area is x0,y0,x1,y1, or the x,y of its corners").ravel()
     if len(numbers) < 4 or len(numbers) % 2 or not np.isfinite(numbers).all():
         raise InputError("An area is x0,y0,x1,y1, or the x,y of three or more corners, in metres.")
     corners = (numbers[[0, 1, 2, 1, 2, 3, 0, 3]] if len(numbers) == 4 else numbers).reshape(-1, 2)

@@ -2,24 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 
 from birdsight import io, registration
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.defaults import DEFAULT_DETECTOR
+from birdsight.io.rates import Fps
+from birdsight.pipeline.carrying import is_pinned
 from birdsight.pipeline.given import (
     Moving,
     check_known_cameras,
+    check_numbering,
     given_rig,
     moving_cameras,
+    whole_rig,
     with_described,
 )
 from birdsight.pipeline.inputs import Inputs, InputsLike
 from birdsight.pipeline.methods import by_scene_model, has_scene_model, paper_method
 from birdsight.pipeline.opening import opened_for_file, opened_for_folder
 from birdsight.pipeline.progress import progress_bar
-from birdsight.pipeline.result import Result
+from birdsight.pipeline.result import Result, saved
 from birdsight.pipeline.settings import Area, Reading, area_polygon, known_length
 from birdsight.pipeline.steps import holds_points, placed, tracked, tracked_points
 
@@ -33,7 +38,7 @@ def detect(
     duration: float | None = None,
     camera_ca: io.PathLike | None = None,
     rate: float | None = None,
-    fps: float | None = None,
+    fps: Fps = None,
     topics: Sequence[str] | str = (),
     detector: str = DEFAULT_DETECTOR,
     appearance: str | None = None,
@@ -62,7 +67,7 @@ def calibrate(
     *,
     start: float | None = None,
     end: float | None = None,
-    fps: float | None = None,
+    fps: Fps = None,
     size: tuple[int, int] | None = None,
     stature: float | None = None,
     camera_height: tuple[str, float] | None = None,
@@ -74,26 +79,34 @@ def calibrate(
     method: str = "default",
     model: io.PathLike | None = None,
     progress: bool = False,
+    on_detected: Callable[[Sightings], None] | None = None,
 ) -> Rig:
     """Finds each camera's lens, place and clock. What `rig` gives is checked, kept and completed."""
     known = known_length(stature, camera_height, camera_distance)
     reading = Reading(start, end, fps=fps, size=size, pose=pose, method=method, model=model)
     inputs = Inputs(sightings, reading)
     check_known_cameras(known, tuple(inputs.image_sizes))
-    given = given_rig(rig, inputs.image_sizes)
-    if paper := paper_method(reading, bool(inputs.footage), known, odometry):
-        seen = paper.completed(inputs.sightings(progress), inputs, progress)
+    whole = whole_rig(rig, inputs.image_sizes)
+    given, paper = (
+        given_rig(whole, inputs.image_sizes, rig),
+        paper_method(reading, bool(inputs.footage), known, odometry),
+    )
+    if each_instant and not paper and (known or moving or odometry):
+        raise InputError(
+            "--each-instant uses nothing but one instant and the rig: no known length, motion or odometry."
+        )
+    names, wheels = moving_cameras(moving, tuple(inputs.image_sizes)), io.read_odometry(odometry) if odometry else None
+    seen = inputs.sightings(progress, wheels)
+    if on_detected:
+        on_detected(seen)
+    check_numbering(whole, seen, rig)
+    if paper:
+        seen = paper.completed(seen, inputs, progress)
         return paper.place(seen, with_described(given, seen), None, progress)[0]
     if each_instant:
-        if known or moving or odometry:
-            raise InputError(
-                "--each-instant uses nothing but one instant and the rig: no known length, motion or odometry."
-            )
         with progress_bar("Placing cameras", progress):
-            seen = inputs.sightings(False)
             return registration.place_each_instant(seen, with_described(given, seen))
-    names, wheels = moving_cameras(moving, tuple(inputs.image_sizes)), io.read_odometry(odometry) if odometry else None
-    return placed(inputs.sightings(progress, wheels), given, known, names, False, progress)
+    return placed(seen, given, known, names, False, progress)
 
 
 def track(
@@ -102,7 +115,7 @@ def track(
     *,
     start: float | None = None,
     end: float | None = None,
-    fps: float | None = None,
+    fps: Fps = None,
     size: tuple[int, int] | None = None,
     moving: Moving = (),
     odometry: io.PathLike | None = None,
@@ -141,7 +154,7 @@ def run(
     duration: float | None = None,
     camera_ca: io.PathLike | None = None,
     rate: float | None = None,
-    fps: float | None = None,
+    fps: Fps = None,
     topics: Sequence[str] | str = (),
     detector: str = DEFAULT_DETECTOR,
     appearance: str | None = None,
@@ -178,7 +191,8 @@ def run(
     wheels = io.read_odometry(odometry) if odometry else None
     opened = opened_for_folder(inputs, general, out, duration, progress)
     check_known_cameras(known, tuple(opened.image_sizes))
-    given = given_rig(rig, opened.image_sizes)
+    whole = whole_rig(rig, opened.image_sizes)
+    given = given_rig(whole, opened.image_sizes, rig)
     names = moving_cameras(moving, tuple(opened.image_sizes))
     paper = paper_method(general, bool(opened.footage), known, odometry)
     settings = asdict(reading) | {
@@ -192,6 +206,8 @@ def run(
     }
     listed = [{"name": name, "path": path.absolute()} for name, path in opened.named]
     about: dict[str, object] = {"inputs": listed, "settings": settings}
+    crops = out is not None and is_pinned(Path(out))  # the area is then in a frame that the map has yet to reach
+    polygon = None if crops else polygon
 
     result = by_scene_model(opened, given, reading, online, polygon, progress) if learnt else ""
     if isinstance(result, str):
@@ -199,6 +215,7 @@ def run(
         sightings = opened.sightings(progress, wheels)
         if on_detected:
             on_detected(sightings)
+        check_numbering(whole, sightings, rig)
         if paper:
             sightings = paper.completed(sightings, opened, progress)
             found, tracks = paper.place(sightings, with_described(given, sightings), polygon, progress)
@@ -208,6 +225,6 @@ def run(
         result = Result(sightings, found, tracks, backgrounds=opened.backgrounds)
     result = replace(result, about=about)
     if out is not None:
-        result.save(out)
+        result = saved(result, Path(out), crops=crops)
         opened.finish()
     return result

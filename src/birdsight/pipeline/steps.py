@@ -52,6 +52,6 @@ def tracked_points(
     points = points[(points[:, 0] >= span_s[0]) & (points[:, 0] < span_s[1])].astype(float)
     if not len(points):
         raise InputError(f"{'The array' if isinstance(source, np.ndarray) else source} has no points to track.")
-    points = points[np.argsort(points[:, 0], kind="stable")]
+    points = points[np.lexsort(points.T[::-1])]
     with progress_bar("Tracking", progress):
         return track_points(points[:, 0].copy(), points[:, 1:].copy(), online=online, area=polygon)

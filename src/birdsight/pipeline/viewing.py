@@ -20,6 +20,7 @@ from birdsight import io
 from birdsight.core import InputError
 from birdsight.io.documents import Document
 from birdsight.io.files import is_own
+from birdsight.io.rates import Fps
 from birdsight.pipeline.drawn import FLOOR, PLAN, ZONES, save_shapes
 from birdsight.pipeline.finished import FinishedRun
 from birdsight.pipeline.journal import FRAMES, TRACKS, is_live
@@ -51,7 +52,7 @@ class _Stamps(NamedTuple):
 
 
 def view(
-    run: io.PathLike, *, videos: Iterable[io.PathLike] | None = None, fps: float | None = None, port: int = 0
+    run: io.PathLike, *, videos: Iterable[io.PathLike] | None = None, fps: Fps = None, port: int = 0
 ) -> AbstractContextManager[str]:
     """Serves the map on loopback for as long as the `with` block lasts, and gives its address, with a token."""
     access = Access(token=secrets.token_urlsafe(), in_address=True)
@@ -65,7 +66,7 @@ def view(
 
 
 class _Site:
-    def __init__(self, path: Path, videos: Iterable[io.PathLike] | None, fps: float | None) -> None:
+    def __init__(self, path: Path, videos: Iterable[io.PathLike] | None, fps: Fps) -> None:
         self._path, self._changing = path, Lock()
         self._stamps, run = _stamps(path), FinishedRun.lately(path)
         self._footage = run.footage(videos, fps)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from birdsight.core import Array, InputError, Tracks
+from birdsight.core.arrays import as_numbers
 from birdsight.tracking.heading import UNKNOWN
 
 
@@ -23,7 +24,7 @@ def join_tracks(parts: Sequence[Tracks]) -> Tracks:
 def check_area(area: Array | None) -> Array | None:
     if area is None:
         return None
-    corners = np.asarray(area, float)
+    corners = as_numbers(area, "An area's corners are rows of x, y")
     if corners.ndim != 2 or corners.shape[1] != 2 or len(corners) < 3 or not np.isfinite(corners).all():
         raise InputError("An area needs three or more corners, each with x and y in metres.")
     if np.linalg.matrix_rank(corners - corners[0]) < 2:

@@ -14,7 +14,7 @@ FINEST_STEP_S, MOST_STAYS, FEW_STAYS, COARSER = 0.2, 3000, 20, 4
 SAME_TILT, SAME_HEIGHT_M = np.radians(3), 0.15  # poses that differ by less share one outline of their view
 
 
-def describe_camera(camera: Camera, bounds_m: Array) -> dict[str, Any]:
+def describe_camera(camera: Camera, bounds_m: Array, time_s: float) -> dict[str, Any]:
     verdict = camera.verdict or Verdict("given" if camera.placed else "not placed")
     travels, camera = camera.travels, replace(camera, moves=_thinned(camera.moves))
     told = [move for move in camera.moves if not travels or move.world_from_camera is None]
@@ -22,7 +22,7 @@ def describe_camera(camera: Camera, bounds_m: Array) -> dict[str, Any]:
         "name": camera.name,
         "image_size": [int(side) for side in camera.image_size],
         "lens": _lens(camera),
-        "time_offset_s": camera.time_offset_s,
+        "time_offset_s": camera.clock_offset_s(time_s),
         "verdict": asdict(verdict),
         "travels": travels,
         "moves": [{"time_s": move.time_s, "placed": move.world_from_camera is not None} for move in told],

@@ -7,6 +7,7 @@ import numpy as np
 
 from birdsight.core import Array, Camera, Rig, Sightings, Tracks
 from birdsight.io.formats.overlays import Overlay
+from birdsight.perception.appearance import colour_distance, colours
 
 MOST_STILLS = 24
 STILL_PX = 640
@@ -14,6 +15,8 @@ STILL_PX = 640
 NEARBY_S, BOX_GROWTH = 0.5, 0.12
 # A pixel is kept if enough stills show it clear for their median to drop a person whom nobody boxed.
 LEAST_CLEAR, LEAST_CLEAR_SHARE = 3, 0.25
+SAME_FRAME_S, SAME_BOX_PX = 0.01, 8
+SAME_COLOURS = 0.1
 FLOOR_PX, FINEST_M = 1024, 0.015
 COARSE = 8  # the floor is projected at every so many pixels
 BEYOND_PATHS_M = 1.0  # further from where people walk, the pictures may show walls and not floor
@@ -58,8 +61,26 @@ class Stills:
         count = clear.sum(axis=0)
         pictures.sort(axis=0, kind="stable")  # what is hidden goes last
         median = np.take_along_axis(pictures, (count // 2)[None, ..., None], axis=0)[0]
-        kept = (count >= max(LEAST_CLEAR, LEAST_CLEAR_SHARE * len(pictures)))[..., None]
-        return np.asarray(np.dstack([median, np.full_like(count, 255)]) * kept, np.uint8)
+        kept = count >= max(LEAST_CLEAR, LEAST_CLEAR_SHARE * len(pictures))
+        for x1, y1, x2, y2 in boxes[self._lingering(seen, median)]:
+            kept[y1:y2, x1:x2] = False
+        return np.asarray(np.dstack([median, np.full_like(count, 255)]) * kept[..., None], np.uint8)
+
+    def _lingering(self, seen: Sightings, median: Array) -> Array:
+        """The boxes in which the median has the colours that were seen: somebody is there who was mostly missed."""
+        boxes = seen.boxes * median.shape[1] / seen.image_sizes[seen.frame_camera[0], 0]
+        width = colours(median, boxes[:1]).shape[1] if len(boxes) else 0
+        looks = np.full((len(boxes), width), np.nan, np.float32)
+        if seen.appearance is not None and seen.appearance.shape[1] >= width:
+            looks[:] = seen.appearance[:, :width]
+        for time_s, picture in self._kept:
+            near = (np.abs(seen.time_s - time_s) <= SAME_FRAME_S) & np.isnan(looks).any(axis=1)
+            looks[near] = colours(picture, boxes[near]) if near.any() else 0
+        rows = np.flatnonzero(~np.isnan(looks).any(axis=1))
+        rows = rows[np.unique(boxes[rows] // SAME_BOX_PX, axis=0, return_index=True)[1]]
+        parts = [part for part in np.array_split(rows, len(rows) // 256 + 1) if len(part)]
+        alike = [part[colour_distance(colours(median, boxes[part]), looks[part]) < SAME_COLOURS] for part in parts]
+        return np.concatenate([rows[:0], *alike])
 
 
 def shrunk(picture: Array, longest_px: int) -> Array:

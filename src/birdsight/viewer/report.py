@@ -33,7 +33,7 @@ def report_html(
     videos: Sequence[str] | None = None,
 ) -> str:
     """With `videos`, even none, the page is for a server: it has those cameras' pictures, and saves what is drawn."""
-    run = describe_rig(rig, map_bounds_m(rig, tracks)) | {
+    run = describe_rig(rig, map_bounds_m(rig, tracks), float(tracks.time_s[:1].sum())) | {
         "tracks": pack_tracks(tracks),
         "floor": describe_overlay(floor),
         "plan": describe_overlay(plan),
@@ -46,9 +46,9 @@ def report_html(
     return page_html("report", served=videos is not None, run=text)
 
 
-def describe_rig(rig: Rig, bounds_m: Array) -> dict[str, Any]:
+def describe_rig(rig: Rig, bounds_m: Array, time_s: float = 0.0) -> dict[str, Any]:
     return {
-        "cameras": [describe_camera(camera, bounds_m) for camera in rig.cameras],
+        "cameras": [describe_camera(camera, bounds_m, time_s) for camera in rig.cameras],
         "links": [asdict(link) for link in rig.links],
         "scale": asdict(rig.scale),
         "origin_deg": rig.origin_deg,

@@ -57,7 +57,9 @@ def decoded(message: Any, path: Path) -> Array:
     kind = BITS.sub("", encoding.partition(";")[0])
     if hasattr(message, "format"):
         values = _unpacked(message.data, path)
-        kind = "rgb" if values.ndim == 3 else kind if kind.startswith("bayer") else "mono"
+        # ROS's subscriber reads files with OpenCV, and takes its order for red first unless the format says bgr.
+        is_swapped = ";" in encoding and kind.startswith(("rgb", "bgr")) and "compressed bgr" not in encoding
+        kind = ("bgr" if is_swapped else "rgb") if values.ndim == 3 else kind if kind.startswith("bayer") else "mono"
     elif kind in LAYOUTS:
         values = _rows(message, kind, 2 if "16" in encoding else 1, path)
     else:

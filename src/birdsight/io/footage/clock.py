@@ -19,6 +19,7 @@ class Survey:
     end_s: float
     overshoot_s: float  # how far past its aim a seek may land
     is_steady: bool  # whether the file's own timestamps needed no mending, so that seeking finds them
+    file_end_s: float = math.inf  # the last timestamp of any stream
 
 
 def rising(
@@ -48,24 +49,30 @@ def rising(
         yield leap
 
 
-def survey(container: InputContainer, index: int, period_s: float, is_timed: bool) -> Survey:
+def survey(container: InputContainer, index: int, period_s: float, is_timed: bool, stretch: float) -> Survey:
     """Reads all packets and decodes none, for files that do not count their frames: their stated length is a guess."""
+    file_end_s = -math.inf
 
     def stamped() -> Iterator[tuple[float | None, "av.Packet[Any]"]]:
+        nonlocal file_end_s
         with suppress(av.FFmpegError):  # it is reported when the frames are read
-            for packet in container.demux(container.streams[index]):
-                if packet.size and not is_timed:
+            for packet in container.demux():
+                if packet.pts is not None:
+                    file_end_s = max(file_end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if not packet.size or packet.stream_index != index:
+                    continue
+                if not is_timed:
                     yield None, packet
-                elif packet.size and packet.dts is not None:  # unlike the times to show them, these always rise
-                    yield float(packet.dts * packet.time_base), packet
+                elif packet.dts is not None:  # unlike the times to show them, these always rise
+                    yield stretch * float(packet.dts * packet.time_base), packet
 
     faults: list[str] = []
     end_s, key_s, key_gap_s = -math.inf, None, 0.0
     for time_s, packet in rising(stamped(), period_s, faults.append):
         delay = packet.pts - packet.dts if is_timed and packet.pts is not None and packet.dts is not None else 0
-        end_s = max(end_s, time_s + float(delay * packet.time_base) + period_s)
+        end_s = max(end_s, time_s + stretch * float(delay * packet.time_base) + period_s)
         key_s = time_s if key_s is None else key_s
         key_gap_s = max(key_gap_s, time_s - key_s)
         key_s = time_s if packet.is_keyframe else key_s
     has_no_index = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
-    return Survey(end_s, key_gap_s if has_no_index else 0.0, is_timed and not faults)
+    return Survey(end_s, key_gap_s if has_no_index else 0.0, is_timed and not faults, file_end_s)

@@ -7,12 +7,12 @@ from pathlib import Path
 from birdsight.core import InputError
 from birdsight.io.bags.paths import BAG_ENDINGS, is_bag
 from birdsight.io.files import is_own
-from birdsight.io.footage.numbering import natural_order
 from birdsight.io.footage.parts import Parts, check_not_parts
 from birdsight.io.footage.pictures import Pictures
 from birdsight.io.footage.sampling import Footage
 from birdsight.io.footage.video import Video
-from birdsight.io.names import tidy_name
+from birdsight.io.names import recording_order, tidy_name
+from birdsight.io.rates import OTHERS, Fps, by_camera
 
 VIDEO_ENDINGS = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".wmv", ".asf"),
@@ -23,7 +23,7 @@ FOOTAGE_ENDINGS = VIDEO_ENDINGS | PICTURE_ENDINGS | BAG_ENDINGS
 
 
 def find_footage(
-    inputs: Sequence[tuple[str | None, Path]], fps: float | None, topics: Sequence[str] | str = ()
+    inputs: Sequence[tuple[str | None, Path]], fps: Fps, topics: Sequence[str] | str = ()
 ) -> dict[str, Footage]:
     """From paths, each with the name that the user gave its camera, if any. All are opened, so faults show at once."""
     found: list[tuple[str | None, Footage]] = []
@@ -34,7 +34,7 @@ def find_footage(
             bags += [(name or _own_name(bag), bool(name), bag) for bag in own]
             if is_bag(path) or not _files(path, VIDEO_ENDINGS):
                 continue
-        cameras = _in_folder(path, fps) if path.is_dir() else [_video(path, fps)]
+        cameras = [_opened(each, name, by_camera(fps)) for each in (_in_folder(path) if path.is_dir() else [path])]
         if not name:
             found += [(None, footage) for footage in cameras]
         elif len(cameras) > 1 and not isinstance(cameras[0], Video):
@@ -70,15 +70,22 @@ def _bags(path: Path) -> list[Path]:
     return [each for each in _entries(path) if is_bag(each) and not is_own(each)] if path.is_dir() else []
 
 
-def _video(path: Path, fps: float | None) -> Footage:
+def _opened(source: Path | list[Path], name: str | None, rates: dict[str, float]) -> Footage:
+    """A video, or a camera's pictures."""
+    path = source[0].parent if isinstance(source, list) else source
+    names = [name] if name else [f"{_own_name(path.absolute().parent)}/{_own_name(path)}", _own_name(path)]
+    true_fps = next((rates[each] for each in names if each in rates), None)
+    if isinstance(source, list):
+        return Pictures(source, true_fps or rates.get(OTHERS))
     if path.suffix.lower() in PICTURE_ENDINGS and path.exists():
         raise InputError(f"{path} is one picture. Give the folder of this camera's pictures, and --fps.")
-    return Video(path, fps)
+    return Video(path, rates.get(OTHERS), true_fps)
 
 
-def _in_folder(folder: Path, fps: float | None) -> list[Footage]:
+def _in_folder(folder: Path) -> list[Path] | list[list[Path]]:
+    """Its videos, or each camera's pictures."""
     if videos := _files(folder, VIDEO_ENDINGS):
-        return [Video(path, fps) for path in videos]
+        return videos
     inner = [path for path in _entries(folder) if path.is_dir()]
     cameras = [files for path in inner if (files := _files(path, PICTURE_ENDINGS))]
     own = _files(folder, PICTURE_ENDINGS)
@@ -90,7 +97,7 @@ def _in_folder(folder: Path, fps: float | None) -> list[Footage]:
         if any(_files(path, {".heic", ".heif"}) for path in (folder, *inner)):
             raise InputError(f"{folder} holds HEIC pictures, which birdsight cannot read. Export them as JPEG.")
         raise InputError(f"{folder} holds no videos, bags, pictures or folders of pictures.{hint}")
-    return [Pictures(files, fps) for files in cameras]
+    return cameras
 
 
 def _files(folder: Path, endings: set[str]) -> list[Path]:
@@ -99,7 +106,7 @@ def _files(folder: Path, endings: set[str]) -> list[Path]:
 
 def _entries(folder: Path) -> list[Path]:
     try:
-        return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=natural_order)
+        return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=recording_order)
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}.") from error
 

@@ -11,20 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import Array, InputError
+from birdsight.io.names import CAMERA_WORD, natural_order
 
 log = logging.getLogger(__name__)
 
 UNIX_TIME = re.compile(r"(?<![\d.])(1\d{9})(\.\d+|(?:\d{3}){0,3})(?!\d)")
 DATE = re.compile(r"(?<!\d)(20\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)\D?(\d\d)\D?(\d\d)(?:[.,_-]?(\d{3}|\d{6}))?(?!\d)")
-CAMERA_WORD = re.compile(r"(cam|camera|view|channel|(?<![a-z])ch?)[ _-]?$")
 SHORTEST_PERIOD_S = 1 / 250
 LAST_COUNT = 9999  # after which cameras count from 1 again
 EVEN = 0.25  # of the usual step: how far numbers that count milliseconds stray from it
-
-
-def natural_order(path: Path) -> list[str | int]:
-    """frame2 comes before frame10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(_parts(path))]
 
 
 def one_series(files: Sequence[Path]) -> list[Path]:
@@ -45,7 +40,7 @@ def one_series(files: Sequence[Path]) -> list[Path]:
 
 def stamps_s(files: Sequence[Path]) -> Array | None:
     """(N,) Unix times, if each name has its own, or a date and time."""
-    stamps = np.array([_stamp_s(file.stem) for file in files])
+    stamps = np.array([stamp_s(file.stem) for file in files])
     if np.isnan(stamps).any() or len(np.unique(stamps)) < max(len(files), 2):
         return None
     counted = np.ptp(stamps // 1) == 0 or np.median(np.diff(np.sort(stamps))) < SHORTEST_PERIOD_S
@@ -103,7 +98,8 @@ def _varying_number(files: Sequence[Path]) -> Array | None:
     return numbers
 
 
-def _stamp_s(stem: str) -> float:
+def stamp_s(stem: str) -> float:
+    """The Unix time that a name gives, else NaN."""
     if date := DATE.search(stem):
         with suppress(ValueError):
             year, month, day, hour, minute, second = map(int, date.groups()[:6])

@@ -27,7 +27,7 @@ class Pictures(Footage):
         elif fps is None:
             raise InputError(f"{self.path} holds pictures, which have no timestamps. Give their rate with --fps.")
         else:  # a gap in the numbering is a gap in time
-            numbers = frame_numbers(files)
+            numbers, self.counts_frames = frame_numbers(files), True
             named_s, self._fps = (np.arange(len(files)) if numbers is None else numbers) / fps, fps
         self._names, self._named_s = [files[index].name for index in np.argsort(named_s)], np.sort(named_s)
         self._count_from(self._named_s[0])

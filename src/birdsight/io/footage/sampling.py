@@ -52,6 +52,7 @@ class Footage(Protocol):
     image_size: tuple[int, int]  # width and height, upright and with square pixels
     span_s: tuple[float, float]  # the first and last timestamp, roughly
     clock_zero_s: float | None  # the Unix time of timestamp 0, by the file's own word
+    counts_frames: bool = False  # whether its times follow from a frame rate, which the user may correct
     topic: str = ""  # which of the files' cameras it is
     lens: Lens | None = None  # these three are what the files themselves say of the camera
     mount: Mount | None = None

@@ -22,13 +22,19 @@ from birdsight.io.footage.sampling import Footage, Sampling, checked_size, fitte
 log = logging.getLogger(__name__)
 
 START_KEYS = ("com.apple.quicktime.creationdate", "creation_time")  # the first survives editing
+# These keep no times to show frames at. A frame takes the time at which it leaves the decoder, less the first one's.
+DECODING_ORDER = ("avi", "asf")
 RUN_UP_S = 1.0  # decoded before a chosen start, so that the same frames are picked as without one
 MISSING_END_S = 2.0
 GLIMPSE_PIXELS = 30_000_000  # decoded on the way to one moment: a small share of the time to look at it
 
 
 class Video(Footage):
-    def __init__(self, path: Path, fps: float | None) -> None:
+    counts_frames = True
+
+    def __init__(self, path: Path, fps: float | None, true_fps: float | None = None) -> None:
+        """`fps` is for a file with no timestamps. `true_fps` also corrects those of a file that has some."""
+        fps = true_fps or fps
         self.path, self._file = existing_file(path), path.absolute()
         with self._opened() as container:
             stream = container.streams.best("video")
@@ -40,21 +46,32 @@ class Video(Footage):
             self._is_timed = av.format.Flags.no_timestamps not in av.format.Flags(container.format.flags)
             if not self._is_timed and fps is None:
                 raise InputError(f"{path} has no timestamps. Give its frames per second with --fps.")
-            self._rate_hz = float((stream.average_rate or stream.guessed_rate or 25) if self._is_timed else fps or 0)
+            stated_hz = float((stream.average_rate or stream.guessed_rate or 25) if self._is_timed else fps or 0)
+            self._rate_hz = true_fps or stated_hz
+            self._stretch = stated_hz / self._rate_hz  # true seconds in one of the file's
+            self._is_reordered = container.format.name in DECODING_ORDER and stream.codec_context.name in (
+                "h264",
+                "hevc",
+            )
+            self._time_base, self._delay_s = stream.time_base or 1, 0.0
             first = next(self._decoded(container), None)
             if first is None:
                 raise InputError(f"{path} holds no picture that can be decoded.")
+            if self._is_reordered:
+                self._delay_s, first = first[0], (0.0, first[1])
             self._display = Display.of(stream, first[1])
             height, width = self._upright(first[1]).shape[:2]
             self.image_size = checked_size(width, height, path)
             self.clock_zero_s = _clock_zero(container.metadata, first[0])
             length_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
-            counted = Survey(first[0] + length_s, 0.0, True) if length_s and stream.frames else None
+            counted = Survey(first[0] + self._stretch * length_s, 0.0, True) if length_s and stream.frames else None
             stated_s = (container.duration or 0) / av.time_base if container.format.name.startswith("matroska") else 0.0
         with self._opened() as container:
-            self._survey = counted or survey(container, self._index, 1 / self._rate_hz, self._is_timed)
+            self._survey = counted or survey(container, self._index, 1 / self._rate_hz, self._is_timed, self._stretch)
         self.span_s = first[0], max(self._survey.end_s, first[0] + 1 / self._rate_hz)
-        self._promised_end_s = counted.end_s if counted else stated_s or -math.inf
+        # Matroska states the length of its longest stream, which may be the sound.
+        is_short = stated_s - self._survey.file_end_s > MISSING_END_S
+        self._promised_end_s = counted.end_s if counted else self._stretch * stated_s if is_short else -math.inf
 
     def files(self) -> list[Path]:
         return [self._file]
@@ -89,7 +106,7 @@ class Video(Footage):
 
     def sound(self, sampling: Sampling, rate_hz: int) -> Iterator[tuple[float, Array]]:
         with self._opened() as container, suppress(av.FFmpegError, ValueError):  # sound is only a hint
-            if not container.streams.audio:
+            if not container.streams.audio or self._stretch != 1:
                 return
             self._seek(container, sampling.start_s)
             resampler = av.AudioResampler("flt", "mono", rate_hz, frame_size=rate_hz)
@@ -113,14 +130,20 @@ class Video(Footage):
     def _seek(self, container: InputContainer, time_s: float) -> None:
         if self._survey.is_steady and time_s > self.span_s[0]:
             with suppress(av.FFmpegError):  # then it is decoded from where it is
-                container.seek(round(min(time_s, self.span_s[1]) * av.time_base))
+                container.seek(round(min(time_s, self.span_s[1]) / self._stretch * av.time_base))
 
     def _decoded(
         self, container: InputContainer, sampling: Sampling | None = None, warn: Callable[[str], None] = log.debug
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         """Frames with rising times."""
-        stamped = ((frame.time if self._is_timed else None, frame) for frame in self._intact(container, sampling, warn))
+        stamped = ((self._stamp_s(frame), frame) for frame in self._intact(container, sampling, warn))
         return rising(stamped, 1 / self._rate_hz, lambda fault: warn(f"{self.path}: {fault}"))
+
+    def _stamp_s(self, frame: av.VideoFrame) -> float | None:
+        stamp = frame.dts if self._is_reordered else frame.pts
+        if stamp is None or not self._is_timed:
+            return None
+        return float(stamp * self._time_base) * self._stretch - self._delay_s
 
     def _intact(
         self, container: InputContainer, sampling: Sampling | None, warn: Callable[[str], None]
@@ -136,7 +159,7 @@ class Video(Footage):
         try:
             for packet in container.demux(stream):
                 if rate_hz and can_skip and packet.pts is not None:
-                    ticks = (float(packet.pts * packet.time_base) - tick_s) * rate_hz
+                    ticks = (float(packet.pts * packet.time_base) * self._stretch - tick_s) * rate_hz
                     far = abs(ticks - round(ticks)) / rate_hz > 1 / self._rate_hz
                     decoder.skip_frame = "NONREF" if far else "DEFAULT"
                 try:

@@ -1,6 +1,6 @@
-"""COCO JSON in: a data set with its images, or a detector's list of results."""
+"""COCO JSON in: a data set with its images, or a detector's list of results, as AlphaPose writes too."""
 
-import os
+import logging
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from birdsight.core import JOINT_NAMES, Array, Sightings
-from birdsight.core.sightings import PERSON_CLASSES
-from birdsight.io.formats.frames import Filming, corners, framed, frames_spanned
-from birdsight.io.formats.openpose import box_round
+from birdsight.core import Array, Sightings
+from birdsight.core.classes import PERSON_CLASSES
+from birdsight.io.formats.frames import Filming, camera_names, corners, framed, frames_spanned, split_at_frames
+from birdsight.io.formats.joints import box_round, coco_joints
 from birdsight.io.formats.parsing import parsing
 from birdsight.io.names import tidy_name
 
-NUMBERED = re.compile(r"(.*?)(\d+)\D*")  # a picture's name: its camera, and its frame as the last number
+log = logging.getLogger(__name__)
+
 EXPORT_SUFFIX = re.compile(r"(_\w+\.rf\.\w+)?\.[A-Za-z]\w*$")  # the ending, and the hash that Roboflow puts before it
 
 
@@ -23,8 +24,16 @@ def read_coco(content: Any, path: Path, filming: Filming) -> Sightings:
     with parsing(path, "a COCO file"):
         is_results = isinstance(content, list)
         found = content if is_results else content["annotations"]
-        wanted = _person_categories([] if is_results else content.get("categories", []), found)
-        images = [{"id": key} for key in {_id(each["image_id"]) for each in found}] if is_results else content["images"]
+        categories = [] if is_results else content.get("categories", [])
+        wanted = _person_categories(categories, found)
+        joint_names: list[str] = next(
+            (each.get("keypoints", []) for each in categories if _id(each["id"]) in wanted), []
+        )
+        images = (
+            content["images"]
+            if not is_results
+            else [{"id": key} for key in {_id(each["image_id"]): 0 for each in found}]
+        )
         if not images:
             raise ValueError("it lists no picture")
         people = defaultdict(list)
@@ -37,7 +46,8 @@ def read_coco(content: Any, path: Path, filming: Filming) -> Sightings:
             size = (int(image["width"]), int(image["height"])) if "width" in image else filming.size
             rows = [(number, each) for number, image in frames.items() for each in people[_id(image["id"])]]
             looked_at = frames_spanned(numbers) if is_results else numbers
-            frame, columns = np.array([number for number, _ in rows]), _columns([each for _, each in rows])
+            frame = np.array([number for number, _ in rows])
+            columns = _columns([each for _, each in rows], joint_names, path)
             parts.append(framed(name, path, Filming(filming.fps, size), looked_at, frame, *columns))
         return Sightings.concatenate(parts)
 
@@ -59,29 +69,28 @@ def _person_categories(categories: list[Any], found: list[Any]) -> set[Any]:
 
 def _cameras(images: list[Any], path: Path) -> dict[str, dict[int, Any]]:
     """Each camera's images by frame number."""
-    cameras: dict[str, dict[int, Any]] = defaultdict(dict)
-    for image in images:
-        name = tidy_name(str(image.get("file_name", _id(image["id"])))).replace("\\", "/")
-        if not (parts := NUMBERED.fullmatch(EXPORT_SUFFIX.sub("", name))):
-            raise ValueError(f"the name of picture {name} has no frame number")
-        if cameras[parts[1]].setdefault(int(parts[2]), image) is not image:
+    cameras: dict[tuple[str, str], dict[int, Any]] = defaultdict(dict)
+    names = [tidy_name(str(image.get("file_name", _id(image["id"])))).replace("\\", "/") for image in images]
+    split = split_at_frames([EXPORT_SUFFIX.sub("", name) for name in names])
+    for image, name, (rest, number) in zip(images, names, split, strict=True):
+        if cameras[rest].setdefault(number, image) is not image:
             raise ValueError(f"two pictures of one camera have the frame number of {name}")
-    if len(cameras) == 1:
-        return dict.fromkeys([path.stem], *cameras.values())
-    # What tells the cameras apart is their name: c1 and c2 in data/c1/frame_ and data/c2/frame_.
-    words = [re.split(r"(?<=[/_-])", prefix) for prefix in cameras]
-    before, after = (len(os.path.commonprefix([each[::step] for each in words])) for step in (1, -1))  # noqa: RUF071
-    names = ["".join(each[before : len(each) - after]).strip("/_- ") for each in words]
-    return dict(zip(names if all(names) and len(set(names)) == len(names) else cameras, cameras.values(), strict=True))
+    return dict(zip(camera_names(list(cameras)) if len(cameras) > 1 else [path.stem], cameras.values(), strict=True))
 
 
-def _columns(people: list[Any]) -> tuple[Array, Array, Array | None]:
-    joints = np.zeros((len(people), len(JOINT_NAMES), 3))
+def _columns(people: list[Any], joint_names: list[str], path: Path) -> tuple[Array, Array, Array | None]:
+    given = [each.get("bbox", each.get("box")) for each in people]
+    try:
+        joints = coco_joints([each.get("keypoints") or () for each in people], joint_names)
+    except ValueError as error:
+        if None in given:
+            raise
+        log.warning("%s: only its boxes are used, since %s.", path, error)
+        joints = coco_joints([()] * len(people))
     boxes = np.empty((len(people), 4))
-    for row, each in enumerate(people):
-        if len(each.get("keypoints", ())) == joints[row].size:
-            joints[row] = np.reshape(each["keypoints"], (-1, 3))
-        has_box = "bbox" in each or not joints[row].any()
-        boxes[row] = corners(np.array([each["bbox"]], float)) if has_box else box_round(joints[row])
+    for row, box in enumerate(given):
+        if box is None and not joints[row].any():
+            raise KeyError("bbox")
+        boxes[row] = box_round(joints[row]) if box is None else corners(np.array([box], float))
     joints[..., 2] = joints[..., 2].clip(max=1)  # labels have 1 for hidden and 2 for seen
     return boxes, np.array([each.get("score", 1.0) for each in people], float), joints if joints.any() else None

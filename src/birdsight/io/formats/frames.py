@@ -1,29 +1,35 @@
 """Sightings from files that count frames, and may not give their rate or size."""
 
+import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from birdsight.core import Array, InputError, Sightings
-from birdsight.io.names import tidy_name
+from birdsight.io.names import CAMERA_WORD, tidy_name
+from birdsight.io.rates import Fps, rate_of
 
 MOST_FRAMES = 10_000_000  # four days at 30 a second
+FULL_SCORE_PERCENTILE = 90  # of scores that are not from 0 to 1: AlphaPose's reach 3, and some detectors have no top
 
 
 @dataclass(frozen=True)
 class Filming:
     """What the user says of the footage that the files came from."""
 
-    fps: float | None = None
+    fps: Fps = None
     size: tuple[int, int] | None = None
 
-    def require(self, path: Path) -> tuple[float, tuple[int, int]]:
-        if not self.fps or not self.size:
-            lacking = {"its frames per second with --fps": self.fps, "its size with --size, like 1920x1080": self.size}
+    def require(self, camera: str, path: Path) -> tuple[float, tuple[int, int]]:
+        fps = rate_of(self.fps, camera)
+        if not fps or not self.size:
+            lacking = {"its frames per second with --fps": fps, "its size with --size, like 1920x1080": self.size}
             asked = ", and ".join(text for text, value in lacking.items() if not value)
             raise InputError(f"{path} does not fully describe the footage that it came from. Give {asked}.")
-        return self.fps, self.size
+        return fps, self.size
 
 
 def frames_spanned(numbers: Array) -> Array:
@@ -33,6 +39,34 @@ def frames_spanned(numbers: Array) -> Array:
     if (numbers[-1] - numbers[0]) / step > MOST_FRAMES:
         raise ValueError(f"its frames run from {numbers[0]} to {numbers[-1]}, so those are not frame numbers")
     return np.arange(numbers[0], numbers[-1] + 1, step)
+
+
+def split_at_frames(names: Sequence[str]) -> list[tuple[tuple[str, str], int]]:
+    """For each name, what stands before and after its frame's number, and that number.
+
+    That is the number that varies most, among those that no word marks as a camera's. Of equals it is the last.
+    """
+    fields = [list(re.finditer(r"\d+", name))[::-1] for name in names]
+    for name in (name for name, own in zip(names, fields, strict=True) if not own):
+        raise ValueError(f"the name {name} has no frame number")
+
+    def merit(column: Sequence[re.Match[str]]) -> tuple[bool, int]:
+        return not CAMERA_WORD.search(column[0].string[: column[0].start()]), len({int(each[0]) for each in column})
+
+    found = max(zip(*fields, strict=False), key=merit)
+    split = [((each.string[: each.start()], each.string[each.end() :]), int(each[0])) for each in found]
+    if len({rest for rest, _ in split}) == len({number for _, number in split}) == len(split) > 2:
+        raise ValueError(f"names such as {names[0]} and {names[1]} do not tell the camera from the frame")
+    return split
+
+
+def camera_names(rests: Sequence[tuple[str, str]]) -> list[str]:
+    """What tells the cameras apart: c1 and c2 in data/c1/frame_ and data/c2/frame_."""
+    whole = ["".join(rest) for rest in rests]
+    words = [re.split(r"(?<=[/_-])", text) for text in whole]
+    before, after = (len(os.path.commonprefix([each[::step] for each in words])) for step in (1, -1))  # noqa: RUF071
+    names = ["".join(each[before : len(each) - after]).strip("/_- ") for each in words]
+    return names if all(names) and len(set(names)) == len(names) else whole
 
 
 def framed(
@@ -46,7 +80,7 @@ def framed(
     joints: Array | None = None,
 ) -> Sightings:
     """One camera's boxes, each with its `frame`. `frames` are all that were looked at, counted from time 0."""
-    camera, (fps, size) = tidy_name(camera), filming.require(path)
+    camera, (fps, size) = tidy_name(camera), filming.require(tidy_name(camera), path)
     if len(boxes) and ((boxes[:, :2] + boxes[:, 2:]) / 2 > np.array(size) * 1.1).any(axis=1).mean() > 0.02:
         raise InputError(f"{path} has boxes far outside pictures of {size[0]}×{size[1]}. Check --size.")
     if len(boxes) and np.abs(boxes).max() <= 2:
@@ -54,6 +88,10 @@ def framed(
     nobody = Sightings.from_rows(np.full(len(frames), camera), frames / fps, *_blanks(len(frames)), np.array(size))
     if not len(boxes):
         return nobody
+    if not np.isfinite(score).all():
+        raise InputError(f"{path} has a box whose score is not a number.")
+    if score.min() < 0 or score.max() > 1:
+        score = (score / max(np.percentile(score, FULL_SCORE_PERCENTILE), 1)).clip(0, 1)
     return Sightings.concatenate([nobody, Sightings.from_arrays(camera, frame / fps, boxes, size, score, joints)])
 
 

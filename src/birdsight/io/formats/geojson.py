@@ -37,6 +37,7 @@ class Drawing:
 
     shapes: dict[str, BaseGeometry] = field(default_factory=dict)
     landmarks: dict[str, list[list[float]]] = field(default_factory=dict)  # of the map that they were drawn on
+    was_in_degrees: bool = False
 
 
 def read_drawing(path: Path, origin_deg: tuple[float, float] | None) -> Drawing:
@@ -62,7 +63,8 @@ def parse_drawing(content: Any, origin_deg: tuple[float, float] | None) -> Drawi
     if features and not shapes:
         raise ValueError("it has no polygon and no line")
     about = content.get("birdsight", {}) if isinstance(content, dict) else {}
-    return Drawing(_in_metres(shapes, origin_deg), about.get("landmarks", {}))
+    in_metres = _in_metres(shapes, origin_deg)
+    return Drawing(in_metres, about.get("landmarks", {}), in_metres is not shapes)
 
 
 def drawing_content(drawing: Drawing) -> dict[str, Any]:
@@ -112,7 +114,8 @@ def _checked(name: str, kind: str, coordinates: Any) -> BaseGeometry:
         raise ValueError(f"the coordinates of {name} do not make a {kind}")
     if np.abs(shapely.get_coordinates(geometry)).max() > FARTHEST_PLACE_M:
         raise ValueError(f"{name} reaches more than {FARTHEST_PLACE_M:,.0f} m from the origin")
-    if (corners := shapely.count_coordinates(geometry)) > MOST_CORNERS:
+    rings = shapely.get_rings(shapely.get_parts(geometry))  # each repeats its first corner
+    if (corners := shapely.count_coordinates(geometry) - len(rings)) > MOST_CORNERS:
         raise ValueError(f"{name} has {corners:,} corners, and birdsight takes {MOST_CORNERS:,}. Simplify it")
     if not geometry.is_valid:
         raise ValueError(f"the outline of {name} crosses itself, or encloses nothing. List its corners in order")

@@ -1,4 +1,4 @@
-"""OpenCV's FileStorage, as XML or YAML: one file, or intr_NAME and extr_NAME for each camera."""
+"""OpenCV's FileStorage, as XML or YAML: one file, intr_NAME and extr_NAME for each camera, or EasyMocap's two."""
 
 import re
 from collections.abc import Sequence
@@ -24,6 +24,9 @@ KEYS = {  # as compared: in lower case, without underscores
     "rvec": ("rvec", "r", "rotation", "rotationmatrix"),
     "tvec": ("tvec", "t", "translation", "translationvector"),
 }
+EASYMOCAP = ("intri", "extri")  # each lists `names`, and has keys such as K_01
+EASYMOCAP_KEYS = {"K": "camera_matrix", "dist": "distortion_coefficients", "Rot": "rvec", "R": "rvec", "T": "tvec"}
+EASYMOCAP_KEYS |= {"W": "image_width", "H": "image_height"}
 CENTRED_PX = 0.01  # only a simulated camera has its centre this near a whole pixel, which is then the picture's middle
 
 
@@ -34,7 +37,7 @@ def read_opencv(files: Sequence[Path], path: Path) -> Foreign:
     for file in _with_poses(files, path):
         with parsing(file, WHAT):
             content = _content(file)
-            for entry in content.get("cameras", [content]):
+            for entry in _entries(content):
                 name = str(entry.get("name") or unquote(re.sub(r"^(intr|extr)(insics?)?[_-]", "", file.stem)))
                 name = tidy_name(name)
                 if "camera_matrix" in entries.setdefault(name, {}) and "camera_matrix" in entry:
@@ -66,10 +69,23 @@ def write_opencv(cameras: Sequence[Camera], path: Path, unit_m: float) -> None:
 
 def _with_poses(files: Sequence[Path], path: Path) -> list[Path]:
     """A folder of lenses alone is completed from the folder of poses beside it."""
+    if path.stem in EASYMOCAP and path.is_file():
+        return [file for stem in EASYMOCAP if (file := path.with_stem(stem)).is_file()]
     if not path.is_dir() or not all(file.name.startswith("intr") for file in files):
         return list(files)
     wanted = {"extr" + file.stem.removeprefix("intr") for file in files}
     return [*files, *(file for file in visible(path.resolve().parent, "extr*/extr*") if file.stem in wanted)]
+
+
+def _entries(content: dict[str, Any]) -> list[dict[str, Any]]:
+    """One for each camera."""
+    if "names" not in content:
+        return list(content.get("cameras", [content]))
+    return [
+        {"name": name}
+        | {usual: content[key] for own, usual in EASYMOCAP_KEYS.items() if (key := f"{own}_{name}") in content}
+        for name in content["names"]
+    ]
 
 
 def _content(file: Path) -> dict[str, Any]:
@@ -103,7 +119,7 @@ def _value(node: cv2.FileNode) -> Any:
 def _camera(name: str, entry: dict[str, Any]) -> Camera:
     centre = np.reshape(entry["camera_matrix"], (3, 3))[:2, 2]
     size = None
-    if "image_width" in entry:
+    if entry.get("image_width", 0) > 0:  # EasyMocap writes -1 where it does not know
         size = int(entry["image_width"]), int(entry["image_height"])
     elif np.abs(centre - centre.round()).max() < CENTRED_PX:
         size = 2 * round(centre[0]), 2 * round(centre[1])

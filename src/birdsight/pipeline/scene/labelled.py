@@ -12,6 +12,7 @@ from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.fusion.peaks import boxes_in_view
 from birdsight.io.footage import Footage, find_footage
 from birdsight.io.formats import annotations
+from birdsight.io.rates import Fps
 from birdsight.learning.scene.labels import SAME_INSTANT_S, Labels, labels_at
 from birdsight.pipeline.finished import FinishedRun
 from birdsight.pipeline.given import given_rig
@@ -110,7 +111,7 @@ def _from_annotations(folder: Path, reading: Reading) -> Labelled:
     return Labelled(rig, footage, labels_at(_chosen(times_s, reading), people), layout.area_m)
 
 
-def _footage(folder: Path, fps: float | None) -> dict[str, Footage]:
+def _footage(folder: Path, fps: Fps) -> dict[str, Footage]:
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder. A scene model learns from pictures.")
     return find_footage([(None, folder)], fps)

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import numpy as np
 
-from birdsight.core import Array, InputError, Rig
+from birdsight.core import InputError, Rig
 from birdsight.io.footage import Footage, Sampling
 from birdsight.learning.scene.model import SceneModel
 from birdsight.pipeline.progress import progress_bar
@@ -15,7 +15,7 @@ from birdsight.pipeline.result import Result
 from birdsight.pipeline.scene.instants import Instant, in_step, instants
 from birdsight.pipeline.scene.mapper import Encoded, SceneMapper, Unfit, clocked_rig, drawn_sightings, sized_rig
 from birdsight.pipeline.settings import Reading
-from birdsight.tracking.output import join_tracks, within
+from birdsight.tracking.output import join_tracks
 from birdsight.viewer.floor import Stills
 
 
@@ -26,7 +26,6 @@ def map_with_model(
     reading: Reading,
     *,
     online: bool = False,
-    area: Array | None = None,
     progress: bool = False,
     int8: bool = True,
 ) -> Result:
@@ -35,7 +34,7 @@ def map_with_model(
     if len(rig.placed) < min(2, len(model.rig.placed)):
         raise Unfit("it needs two of its cameras")
     with progress_bar("Getting ready", progress):
-        mapper = SceneMapper(model, reading, given, area=area, patient=True, int8=int8)
+        mapper = SceneMapper(model, reading, given, patient=True, int8=int8)
     sampling, stills = Sampling(reading.rate, *reading.span_s), {camera.name: Stills() for camera in rig.placed}
     frames = {name: own.passing(footage[name].frames(in_step(sampling, rig[name]))) for name, own in stills.items()}
     start_s, end_s = rig.reference.reference_time(np.array(sampling.within(footage[rig.reference.name].span_s)))
@@ -51,7 +50,7 @@ def map_with_model(
             raise InputError("The footage has no frame between --start and --end.")
         mapper.watchdog.finish()
     with progress_bar("Tracking", progress):
-        tracks = join_tracks(people) if online else within(mapper.follower.hindsight(steps), area)
+        tracks = join_tracks(people) if online else mapper.follower.hindsight(steps)
     sightings = drawn_sightings(drawn)
     backgrounds = {name: stills[name].background(sightings.of_cameras([name])) for name in sightings.cameras}
     return Result(sightings, rig, tracks, backgrounds=backgrounds)

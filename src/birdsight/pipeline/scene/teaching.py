@@ -12,6 +12,7 @@ import torch
 from birdsight import io
 from birdsight.core import Array, InputError, Rig
 from birdsight.defaults import DEFAULT_SCENE_BACKBONE
+from birdsight.io.rates import Fps
 from birdsight.learning.scene import checkpoints, judging, lessons
 from birdsight.learning.scene.checkpoints import CHECKPOINT, PLOT, Validation
 from birdsight.learning.scene.judging import Agreement
@@ -67,7 +68,7 @@ def train_scfusion(
     preset: str = "default",
     start: float | None = None,
     end: float | None = None,
-    fps: float | None = None,
+    fps: Fps = None,
     steps: int | None = None,
     seed: int = 0,
     dense: bool = False,
@@ -111,7 +112,7 @@ def adapt(
     videos: Iterable[io.PathLike] | None = None,
     start: float | None = None,
     end: float | None = None,
-    fps: float | None = None,
+    fps: Fps = None,
     steps: int | None = None,
     seed: int = 0,
     backbone: str = DEFAULT_SCENE_BACKBONE,

@@ -1,0 +1,38 @@
+"""Whether the people bear out a rig as it stands, with nothing fitted."""
+
+from itertools import combinations
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from birdsight.core import Rig, Sightings
+from birdsight.registration.evidence import ENOUGH_SHARE, ENOUGH_WALKING, Agreement, agreements
+from birdsight.registration.given import as_given
+from birdsight.registration.pairing import BOXES
+from birdsight.registration.plan import Plan
+from birdsight.registration.refinement import shared_plans
+from birdsight.registration.trails import Trails
+
+
+def support(sightings: Sightings, rig: Rig) -> float:
+    """The evidence, in nats, that its cameras see the same people at the same places."""
+    return sum(each.overall[1] for each in agreements(_plans(sightings, rig)))
+
+
+def is_in_step(sightings: Sightings, rig: Rig) -> bool:
+    """False if two cameras disagree on those who walk, and no chain of cameras that agree joins them."""
+    plans = _plans(sightings, rig)
+    agree, disagree = np.zeros((2, len(plans), len(plans)), bool)
+    for one, other in combinations(range(len(plans)), 2):
+        found = Agreement.of(plans[one], [plans[other]])
+        if found.chances(found.walking) > ENOUGH_WALKING:
+            (agree if found.walking_share >= 2 * ENOUGH_SHARE else disagree)[one, other] = True
+    group = connected_components(agree, directed=False)[1]
+    return not (disagree & (group[:, None] != group)).any()
+
+
+def _plans(sightings: Sightings, rig: Rig) -> list[Plan]:
+    cameras = [camera for camera in rig.placed if camera.name in sightings.cameras and not camera.travels]
+    seen = [(camera, Trails.of(sightings, sightings.cameras.index(camera.name))) for camera in cameras]
+    estimates = [as_given(camera, trails) for camera, trails in seen if len(trails)]
+    return shared_plans(estimates, BOXES) if len(estimates) > 1 else []
