@@ -20,7 +20,7 @@ def test_run_writes_a_map_that_scores_well(birdsight, scene):
     assert "Placing cameras" in ending.err
     scores = json.loads(birdsight("score", scene, "out", "--json").out)
     assert (scores["placed"], scores["fitted"]) == (4, True)
-    assert scores["MODA"] > 85
+    assert scores["MODA"] > 98.5
 
 
 @pytest.mark.parametrize("name", ["tracks.csv", "tracks.parquet"])
@@ -29,7 +29,7 @@ def test_track_keeps_a_given_rigs_frame_and_replaces_its_own_file(birdsight, sce
         assert birdsight("track", scene / "detections.csv", "--rig", scene / "rig.json", "--out", name).status == 0
     scores = json.loads(birdsight("score", scene, name, "--json").out)
     assert not scores["fitted"]
-    assert scores["MODA"] > 85
+    assert scores["MODA"] > 98.5
 
 
 def test_a_camera_that_shares_nobody_is_not_placed_and_the_status_says_so(birdsight, scene):
@@ -62,7 +62,7 @@ def test_the_demo_maps_the_videos_that_it_draws(birdsight, monkeypatch):
     assert "MODA" in ending.out
     scores = json.loads(birdsight("score", "birdsight-demo/scene", "birdsight-demo", "--json").out)
     assert scores["placed"] >= 3
-    assert scores["MODA"] > 70
+    assert scores["MODA"] > 97
 
 
 def test_a_wrong_clock_hint_is_not_believed(birdsight, scene):

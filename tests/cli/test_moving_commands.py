@@ -13,8 +13,8 @@ def test_robots_run_with_odometry_and_their_rig_is_taken_again(birdsight, judged
         judged("cameras", "scene", "out/cameras.csv"),
         json.loads(birdsight("score", "scene", "out", "--json").out),
     )
-    assert theirs["placed_percent"] > 80
-    assert theirs["mean_m"] < 0.4
+    assert theirs["placed_percent"] > 97
+    assert theirs["mean_m"] < 0.12
     assert abs(theirs["mean_m"] - ours["mean_m"]) < 0.011
     assert birdsight("track", "scene/detections.csv", "--rig", "out/rig.json", "--out", "again.csv").status == 0
     assert abs(len(io.read_tracks("again.csv")) / len(io.read_tracks("out/tracks.csv")) - 1) < 0.05
@@ -27,7 +27,7 @@ def test_each_instant_writes_a_row_for_every_camera_and_instant(birdsight, judge
     )
     assert ending.status == 0
     assert len((tmp_path / "c.csv").read_text().splitlines()) == 1 + 5 * 5
-    assert judged("cameras", "scene", "c.csv")["mean_m"] < 0.5
+    assert judged("cameras", "scene", "c.csv")["mean_m"] < 0.09
 
 
 def test_a_moving_camera_that_is_not_there_is_named(birdsight, scene):

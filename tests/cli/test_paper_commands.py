@@ -21,8 +21,8 @@ def test_run_uses_a_scenes_videos_and_its_sightings_give_the_same_again(birdsigh
     method = ("--method", "paper", "--rig", labelled / "rig.json")
     assert birdsight("run", labelled / "detections.csv", *method, "--out", "out").status == 0
     scores = judged("cameras", labelled, "out/cameras.csv")
-    assert scores["placed_percent"] >= 60
-    assert scores["median_m"] < 2.5  # a wrong pair gives ten
+    assert scores["placed_percent"] >= 70
+    assert scores["median_m"] < 2  # a wrong pair gives ten
     assert np.isfinite(io.read_tracks("out/tracks.csv").heading_deg).all()
     assert birdsight("calibrate", "out/sightings.parquet", "--each-instant", *method, "--out", "again.csv").status == 0
     assert Path("again.csv").read_text() == Path("out/cameras.csv").read_text()
@@ -36,8 +36,8 @@ def test_real_joints_without_pictures_are_paired_by_layout_and_the_user_is_told(
     birdsight("calibrate", shelf / "detections.csv", *options, "--out", "cameras.csv")
     assert "not the paper's way" in caplog.text
     scores = judged("cameras", shelf, "cameras.csv")
-    assert scores["placed_percent"] > 30
-    assert scores["median_m"] < 1.5
+    assert scores["placed_percent"] > 68
+    assert scores["median_m"] < 0.6
 
 
 def test_a_resumed_training_equals_an_unbroken_one_and_its_model_runs(birdsight, labelled, tiny_resnet):

@@ -74,7 +74,7 @@ def simulated_detector(filmed, monkeypatch):
 def test_a_model_maps_its_scene_and_adapt_learns_from_that_run(birdsight, made, tmp_path):
     options = ("--model", made / "model", "--device", "torch-cpu")
     assert birdsight("run", made / "scene/videos", *options, "--out", "out").status == 0
-    assert json.loads(birdsight("score", made / "scene", "out", "--json").out)["MODA"] > 80
+    assert json.loads(birdsight("score", made / "scene", "out", "--json").out)["MODA"] > 95
     assert "model_not_used" not in json.loads(Path("out/run.json").read_text())
     assert {file.suffix for file in (made / "model").iterdir()} == {".json", ".safetensors", ".png"}
 
@@ -142,7 +142,7 @@ def test_the_general_detector_takes_over_from_a_model_that_does_not_fit(
     assert birdsight("run", "videos", "--model", "model", *options, "--out", "out").status == 0
     assert reason in caplog.text and reason in json.loads(Path("out/run.json").read_text())["model_not_used"]
     assert np.array_equal(io.read_sightings("out/sightings.parquet").boxes, filmed[1].in_order().boxes)
-    assert json.loads(birdsight("score", made / "scene", "out", "--json").out)["MODA"] > 60
+    assert json.loads(birdsight("score", made / "scene", "out", "--json").out)["MODA"] > 95
 
 
 def test_a_live_map_goes_on_while_the_detector_checks_and_stops_at_its_verdict(made, filmed, monkeypatch):

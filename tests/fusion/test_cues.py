@@ -68,8 +68,8 @@ def test_joints_give_the_heading_of_people_who_stand(online):
     scene = simulate("standing", 1, duration_s=15, joints=True)
     still = scene.truth[scene.truth.speed_m_s < 0.1]
     scores = score_headings(track_recording(scene.sightings, scene.rig, online=online), still)
-    assert scores["found_percent"] > 95
-    assert scores["mean_deg"] < 12
+    assert scores["found_percent"] > 99
+    assert scores["mean_deg"] < 3
 
 
 @pytest.mark.parametrize("online", [False, True])

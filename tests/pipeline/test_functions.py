@@ -30,7 +30,7 @@ def test_the_stages_one_by_one_give_what_run_gives(scene, result):
     rig = birdsight.calibrate(scene.sightings)
     tracks = birdsight.track(scene.sightings, rig)
     assert evaluation.score_rig(rig, scene.rig)["layout_m"] < 0.2
-    assert evaluation.score_tracks(tracks, scene.truth, area_m=scene.area_m, fit=(rig, scene.rig))["MODA"] > 85
+    assert evaluation.score_tracks(tracks, scene.truth, area_m=scene.area_m, fit=(rig, scene.rig))["MODA"] > 98.5
     assert np.array_equal(tracks.id, result.tracks.id)
     assert np.allclose(tracks.xy_m, result.tracks.xy_m)
 
@@ -84,7 +84,7 @@ def test_a_stretch_and_an_area_limit_the_tracks(scene):
 
 def test_floor_points_need_no_rig(scene):
     tracks = birdsight.track(np.column_stack([scene.truth.time_s, scene.truth.xy_m]))
-    assert evaluation.score_tracks(tracks, scene.truth, area_m=scene.area_m)["IDF1"] > 95
+    assert evaluation.score_tracks(tracks, scene.truth, area_m=scene.area_m)["IDF1"] > 99
 
 
 def test_a_video_and_a_folder_of_smaller_pictures_are_mapped_together(tmp_path):
@@ -95,7 +95,7 @@ def test_a_video_and_a_folder_of_smaller_pictures_are_mapped_together(tmp_path):
         Image.fromarray(picture).resize((624, 351)).save(tmp_path / "b" / f"{index}.jpg", quality=90)
     found = birdsight.run({"c0": tmp_path / "a.mp4", "c1": tmp_path / "b"}, rig=scene.rig, fps=4)
     assert found.sightings.image_sizes.tolist() == [[640, 360], [624, 351]]
-    assert evaluation.score_tracks(found.tracks, scene.truth, area_m=scene.area_m)["MODA"] >= 75
+    assert evaluation.score_tracks(found.tracks, scene.truth, area_m=scene.area_m)["MODA"] >= 95
 
 
 @pytest.mark.parametrize(

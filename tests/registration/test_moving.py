@@ -48,9 +48,9 @@ def swarm():
 def test_driving_robots_are_followed(swarm):
     rig = calibrate(swarm.sightings, mounted(swarm.rig), moving=DRIVING)
     scores = score_paths(rig, swarm.rig, swarm.sightings.times_of("robot0"))
-    assert scores["placed_percent"] > 70
-    assert scores["mean_m"] < 0.3
-    assert scores["mean_deg"] < 2
+    assert scores["placed_percent"] > 78
+    assert scores["mean_m"] < 0.26
+    assert scores["mean_deg"] < 1.6
     assert [camera.travels for camera in rig.cameras] == [False, True, True, True, True]
 
 
@@ -129,9 +129,9 @@ def test_single_instants_place_cameras_and_carry_nothing_over(seed):
     times_s, given = scene.sightings.times_of("ugv1"), mounted(scene.rig)
     rig = place_each_instant(scene.sightings, given)
     scores = score_paths(rig, scene.rig, times_s)
-    assert scores["placed_percent"] > 85
-    assert scores["mean_m"] < 0.5
-    assert scores["mean_deg"] < 4
+    assert scores["placed_percent"] > 97
+    assert scores["mean_m"] < 0.12
+    assert scores["mean_deg"] < 0.45
     alone = place_each_instant(scene.sightings.between(times_s[5], times_s[6]), given)
     assert np.nanmax(path_errors(alone, rig, times_s[5:6])) < 1e-6
 
@@ -144,9 +144,9 @@ def test_single_instants_of_a_real_recording(shared):
     times_s = sightings.times_of("cam0")[::10]
     rig = place_each_instant(sightings.keep_frames(np.isin(sightings.frame_time_s, times_s)), mounted(true))
     scores = score_paths(rig, true, times_s)
-    assert scores["placed_percent"] > 80
-    assert scores["mean_m"] < 0.5
-    assert scores["mean_deg"] < 5
+    assert scores["placed_percent"] > 87
+    assert scores["mean_m"] < 0.22
+    assert scores["mean_deg"] < 2.8
 
 
 def test_single_instants_need_lenses_and_mounts(yard):

@@ -54,7 +54,7 @@ def test_a_chain_of_low_cameras_is_placed():
     scene = simulate("robots", 0, duration_s=60)
     scores = score_rig(rig := calibrate(scene.sightings), scene.rig)
     assert scores["placed"] == 6
-    assert scores["layout_m"] < 0.3
+    assert scores["layout_m"] < 0.08
     assert ("robot0", "robot5") not in [link.cameras for link in rig.links]
 
 
@@ -64,12 +64,12 @@ def test_a_fisheye_gets_a_fisheye_lens():
     )
     rig = calibrate(scene.sightings)
     assert rig["c0"].lens.model == "fisheye"
-    assert score_rig(rig, scene.rig)["layout_m"] < 0.15
+    assert score_rig(rig, scene.rig)["layout_m"] < 0.045
 
 
 def test_children_do_not_set_the_scale():
     scene = simulate("children", 0, duration_s=45)
-    assert score_rig(calibrate(scene.sightings), scene.rig)["scale_error_percent"] < 7
+    assert score_rig(calibrate(scene.sightings), scene.rig)["scale_error_percent"] < 2
 
 
 def test_a_camera_played_backwards_is_not_placed(yard):
@@ -81,7 +81,7 @@ def test_a_camera_played_backwards_is_not_placed(yard):
     assert verdict.reason
     assert verdict.advice
     assert [camera.name for camera in rig.placed] == ["c0", "c1", "c2"]
-    assert score_rig(rig, yard.rig)["layout_m"] < 0.2
+    assert score_rig(rig, yard.rig)["layout_m"] < 0.065
 
 
 def test_cameras_of_another_place_are_named_as_a_group(yard):
@@ -126,7 +126,7 @@ def test_one_known_length_sets_the_scale(yard):
 
 @pytest.mark.parametrize(
     ("scene", "file", "cameras", "layout_m", "heading_deg"),
-    [("wildtrack", "detections_0-144s.csv", 7, 0.25, 1.0), ("shelf", "detections.csv", 5, 0.15, 2.0)],
+    [("wildtrack", "detections_0-144s.csv", 7, 0.1, 0.85), ("shelf", "detections.csv", 5, 0.07, 1.0)],
 )
 def test_real_recordings(shared, scene, file, cameras, layout_m, heading_deg):
     folder = shared / "data" / scene

@@ -40,8 +40,8 @@ def test_one_set_of_defaults_serves_each_kind_of_place(preset, detector):
         tracks = track_recording(scene.sightings, scene.rig, online=online)
         assert_well_formed(tracks)
         scores = score_tracks(tracks, scene.truth, area_m=scene.area_m)
-        assert scores["MODA"] > 88
-        assert scores["IDF1"] > 80
+        assert scores["MODA"] > 96.5
+        assert scores["IDF1"] > 92
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -96,7 +96,7 @@ def test_short_visits_hours_apart_add_up(yard):
     nobody = [later(visit.keep_boxes(np.zeros(len(visit), bool)), 1800) for visit in visits]
     mapper = Mapper()
     play(mapper, Sightings.concatenate([*visits, *nobody]))
-    assert score_rig(mapper.rig, yard.rig)["layout_m"] < 0.5
+    assert score_rig(mapper.rig, yard.rig)["layout_m"] < 0.2
     assert len(mapper.rig.placed) == 4
 
 

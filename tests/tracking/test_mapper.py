@@ -62,7 +62,7 @@ def test_without_a_rig_it_places_the_cameras_as_it_goes():
     tracks = play(mapper, scene.sightings, np.unique(scene.sightings.frame_time_s))
     assert len(mapper.rig.placed) == 4
     scores = score_tracks(tracks, scene.truth, span_s=(30, 40), fit=(mapper.rig, scene.rig), area_m=scene.area_m)
-    assert scores["MOTA"] > 90
+    assert scores["MOTA"] > 98
 
 
 def test_descriptors_of_another_model_are_refused():
