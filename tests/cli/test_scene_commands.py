@@ -24,7 +24,7 @@ from birdsight.networks.scene.modules import Trunk
 from birdsight.networks.scene.projection import Projection
 from birdsight.networks.scene.running import load_scene_network
 from birdsight.pipeline import watching
-from birdsight.pipeline.scene import labelled, mapper, teaching
+from birdsight.pipeline.scene import clocks, labelled, mapper, teaching
 from birdsight.pipeline.settings import Reading
 from birdsight.pipeline.trials import save_scene
 
@@ -69,6 +69,7 @@ def simulated_detector(filmed, monkeypatch):
 
     monkeypatch.setattr(mapper, "general_detector", lambda _: detect)
     monkeypatch.setattr(watching, "watch", lambda *_, **__: seen)
+    monkeypatch.setattr(clocks, "watch", lambda own, reading, *_: seen.of_cameras(list(own)).between(*reading.span_s))
 
 
 def test_a_model_maps_its_scene_and_adapt_learns_from_that_run(birdsight, made, tmp_path):
