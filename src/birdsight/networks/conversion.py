@@ -17,6 +17,9 @@ CALIBRATION_PICTURES = 12
 SAMPLE_SIZE = (320, 256)
 _CONVERTING = Lock()
 
+# NNCF imports this, and in PyPI's PyTorch it warns wherever there is no CUDA card.
+logging.getLogger("torch.utils.cpp_extension").addFilter(lambda record: record.levelno > logging.WARNING)
+
 
 def converted(module: torch.nn.Module, size: tuple[int, int] | None) -> Any:
     """For one picture of this width and height, or of any."""
