@@ -74,7 +74,7 @@ def prepare(folder, cameras, people, duration_s):
 
     import birdsight
     from birdsight.io.formats.geojson import Drawing, write_drawing
-    from birdsight.pipeline.trials import save_scene
+    from birdsight.pipeline.scenes import save_scene
     from birdsight.simulation import simulate
 
     scene = simulate("hall", 77, cameras=cameras, people=people, duration_s=duration_s)

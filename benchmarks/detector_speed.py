@@ -13,13 +13,12 @@ import torch
 
 from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.networks.checkpoint import find_checkpoint
-from birdsight.networks.modules import load_module
 from birdsight.perception.appearance import describe
-from birdsight.perception.change import Change
-from birdsight.perception.detector import Detector, resized
-from birdsight.perception.input_size import choose_input_size
+from birdsight.perception.detector import Detector, choose_input_size, resized
+from birdsight.perception.motion import Change
 from birdsight.perception.observer import noticed, observe
+from birdsight.perception.runtime.checkpoint import find_checkpoint
+from birdsight.perception.runtime.modules import load_module
 
 TERRACE = Path(__file__).resolve().parents[2] / "shared/data/terrace/videos/c0.mp4"
 SHORTEST_SIDE_PX = 800  # what transformers' processor resizes to when left alone

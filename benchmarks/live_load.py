@@ -18,10 +18,9 @@ import numpy as np
 
 import birdsight
 from birdsight.live.engine import Engine
-from birdsight.live.framing import Framing
-from birdsight.live.journal import Journal, claimed
-from birdsight.live.playing import Playlist, SightingsPlayer
+from birdsight.live.recorder import Framing, Journal, claimed
 from birdsight.live.server import Publisher
+from birdsight.live.sources import Playlist, SightingsPlayer
 from birdsight.perception.appearance import describe
 from birdsight.simulation import presets, simulate
 

@@ -27,7 +27,7 @@ from whole_runs import BIRDSIGHT, TERRACE, judge
 
 from birdsight import io
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.pipeline.finished import FinishedRun
+from birdsight.store.finished import FinishedRun
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/live"))
 from streaming import PASSWORD, USER, Cable, encoded, filming, media_server

@@ -18,8 +18,8 @@ from registration_real import DATA, load
 import birdsight
 from birdsight.core import Move, Rig
 from birdsight.evaluation import score_paths, score_rig, score_tracks
-from birdsight.registration.live.changes import same_pose
-from birdsight.registration.turning import degrees_between
+from birdsight.registration.fixed.pose_changes import degrees_between
+from birdsight.registration.online.calibrator import same_pose
 from birdsight.simulation import simulate
 from birdsight.tracking.output import join_tracks
 

@@ -15,12 +15,12 @@ from scipy.optimize import linear_sum_assignment
 
 import birdsight
 from birdsight import io
-from birdsight.core.poses import ahead
+from birdsight.core.geometry import ahead
 from birdsight.evaluation import path_errors
-from birdsight.learning.paper import judging
-from birdsight.learning.paper.judging import errors, trials
-from birdsight.learning.paper.model import SHIPPED, PaperModel, load_loconet
-from birdsight.registration.paper.merging import Thresholds
+from birdsight.methods.graph_paper import training as judging
+from birdsight.methods.graph_paper.model import SHIPPED, PaperModel, load_loconet
+from birdsight.methods.graph_paper.propagation import Thresholds
+from birdsight.methods.graph_paper.training import errors, trials
 
 SHELF = Path(__file__).resolve().parents[2] / "shared/data/shelf"
 ORDERS = ("breadth-first", "depth-first", "straight")
@@ -73,7 +73,7 @@ def table3(setup, start=PREPARED):
             model = setup.model(name) if name == start else setup.model(name, start)
             found = errors(trials(model, setup.tests[test]), model.thresholds, order)
             rows.append((label, model.thresholds.similarity, *summary(found)))
-        table((test, "Similarity", *SUMMARY), rows)
+        table((test, "Sim2", *SUMMARY), rows)
 
 
 def unprepared(setup):

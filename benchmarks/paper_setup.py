@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from birdsight.learning.paper import judging, training
-from birdsight.learning.paper.examples import examples
-from birdsight.learning.paper.loss import Weights
-from birdsight.learning.paper.model import ABOUT, Eyes, PaperModel, load_loconet
-from birdsight.perception.revisiting import crops, pictures_with_boxes
-from birdsight.registration.paper.upright import distinct_skeletons
+from birdsight.methods.graph_paper import training
+from birdsight.methods.graph_paper import training as judging
+from birdsight.methods.graph_paper.dataset import examples
+from birdsight.methods.graph_paper.inference import distinct_skeletons
+from birdsight.methods.graph_paper.model import ABOUT, Eyes, PaperModel, load_loconet
+from birdsight.methods.graph_paper.training import Weights
+from birdsight.perception.observer import crops, pictures_with_boxes
 from birdsight.simulation import pictures, simulate
-from birdsight.simulation.csrd import INSTANT_S, INSTANTS
+from birdsight.simulation.robots import INSTANT_S, INSTANTS
 
 # Preset, seeds, and instants of each. Another seed has other people, walls and places of the cameras.
 TESTS = {"csrd-o": ("csrd-o", range(10), 12), "csrd": ("csrd", range(6), 10), "csrd-or": ("csrd-or", range(4), 15)}

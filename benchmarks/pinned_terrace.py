@@ -14,7 +14,7 @@ import numpy as np
 from shapely import LineString, box
 
 import birdsight
-from birdsight.evaluation.alignment import fitted
+from birdsight.evaluation.people import fitted
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 SCENE = SHARED / "data" / "terrace"

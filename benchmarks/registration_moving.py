@@ -15,14 +15,13 @@ from scipy.sparse.csgraph import connected_components
 
 import birdsight
 from birdsight.core import Mount, Move, Sightings
-from birdsight.core.poses import moved_pose, pose_angles
+from birdsight.core.geometry import moved_pose, pose_angles
 from birdsight.evaluation import path_errors, score_paths, score_tracks
 from birdsight.perception.appearance import describe
 from birdsight.registration import place_each_instant
-from birdsight.registration.instant.recording import likely, spots_of
-from birdsight.registration.instant.search import place_cameras
-from birdsight.registration.paths import instants as each_instant
-from birdsight.registration.paths import own_pose, own_views
+from birdsight.registration.graph import instants as each_instant
+from birdsight.registration.graph import own_pose, own_views
+from birdsight.registration.single_frame.search import likely, place_cameras, spots_of
 from birdsight.simulation import pictures, simulate
 
 PAN_DEG, PAN_PERIODS_S = 15, {"c1": 11.0, "c2": 17.0}

@@ -18,13 +18,13 @@ from scene_setups import crowd_scene
 from whole_runs import TERRACE
 
 from birdsight import evaluation, io
-from birdsight.fusion.peaks import find_peaks
-from birdsight.learning.scene.lessons import teachable
-from birdsight.networks.running import torch_device
-from birdsight.pipeline.scene import labelled, teaching
-from birdsight.pipeline.scene.following import Follower, Views
-from birdsight.pipeline.scene.mapper import FAINTEST
-from birdsight.pipeline.settings import Reading
+from birdsight.inputs.settings import Reading
+from birdsight.methods.scfusion import dataset as labelled
+from birdsight.methods.scfusion import train as teaching
+from birdsight.methods.scfusion.mapper import FAINTEST
+from birdsight.methods.scfusion.peaks import Follower, Views, find_peaks
+from birdsight.methods.scfusion.training import teachable
+from birdsight.perception.runtime.running import torch_device
 
 ROWS = {
     "Dense baseline": ({"sparse": False, "weighted": False}, 0.0),

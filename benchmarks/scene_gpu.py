@@ -19,14 +19,15 @@ from whole_runs import MULTIVIEWX, TERRACE
 
 import birdsight
 from birdsight.defaults import DEFAULT_DETECTOR
+from birdsight.inputs.settings import Reading
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.learning.scene.model import SceneModel
-from birdsight.networks.scene import modules
+from birdsight.methods.scfusion import dataset as labelled
+from birdsight.methods.scfusion import network as modules
+from birdsight.methods.scfusion import train as teaching
+from birdsight.methods.scfusion.mapper import SceneMapper
+from birdsight.methods.scfusion.model import SceneModel
 from birdsight.perception.detector import Detector
-from birdsight.pipeline.scene import labelled, teaching
-from birdsight.pipeline.scene.mapper import SceneMapper
-from birdsight.pipeline.settings import Reading
-from birdsight.pipeline.trials import score_run
+from birdsight.pipeline.scenes import score_run
 
 SPLIT_S = 101
 SHRUNK = {"input_size": (256, 144), "neck_width": 48, "channels": 24, "cell_m": 0.25, "decoder_width": 24}

@@ -22,10 +22,10 @@ from whole_runs import SHARED, TERRACE, timed
 
 import birdsight
 from birdsight import evaluation, io
+from birdsight.inputs.settings import Reading
 from birdsight.io.footage import find_footage
-from birdsight.learning.scene.model import SceneModel
-from birdsight.pipeline.scene.mapping import map_with_model
-from birdsight.pipeline.settings import Reading
+from birdsight.methods.scfusion.mapper import map_with_model
+from birdsight.methods.scfusion.model import SceneModel
 
 SPLIT_S = 101
 VIDEOS = TERRACE / "videos"

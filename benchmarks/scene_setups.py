@@ -7,9 +7,8 @@ import numpy as np
 
 from birdsight import io, simulation
 from birdsight.core import Sightings
-from birdsight.pipeline.trials import save_scene
-from birdsight.simulation.cameras import aimed, lens
-from birdsight.simulation.stage import Habits, Recorder, Stage
+from birdsight.pipeline.scenes import save_scene
+from birdsight.simulation.stage import Habits, Recorder, Stage, aimed, lens
 from birdsight.tracking.output import join_tracks
 
 

@@ -21,13 +21,11 @@ from swarm_network import Machines
 import birdsight
 from birdsight import io
 from birdsight.core import Sightings
-from birdsight.live.swarm import Network
-from birdsight.live.swarm.decoding import columns_of
 from birdsight.live.swarm.keys import make_keys
 from birdsight.live.swarm.member import Swarm
-from birdsight.live.swarm.messages import FRAMES, Frame, unpacked
-from birdsight.live.swarm.sending import Sender
-from birdsight.live.swarm.wire import Wire
+from birdsight.live.swarm.messages import FRAMES, Frame, columns_of, unpacked
+from birdsight.live.swarm.node import Sender
+from birdsight.live.swarm.transport import Network, Wire
 
 RATE_HZ = 10
 

@@ -10,11 +10,10 @@ from swarm_network import Machines
 
 from birdsight import io
 from birdsight.core import Rig
-from birdsight.pipeline.journal import LiveFolder
 from birdsight.simulation.crowd import Crowd
-from birdsight.simulation.detection import sightings_of
-from birdsight.simulation.faults import DETECTORS
+from birdsight.simulation.detection import DETECTORS, sightings_of
 from birdsight.simulation.presets import hall
+from birdsight.store.live_folder import LiveFolder
 
 LOSS, CUT_S, HEALING_S, JUDGED_S, DEAD_S = 0.2, 10, 5, 5, 10
 CUTS = (("b",), ("b", "c3", "c4"), ("a",), ("a", "c0", "c1"))  # what is apart from the rest

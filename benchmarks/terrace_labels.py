@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from birdsight import io
-from birdsight.core.poses import fit_similarity
+from birdsight.core.geometry import fit_similarity
 
 SCENE = Path(__file__).resolve().parents[2] / "shared" / "data" / "terrace"
 BOXES_AHEAD_S, GATE_PX, GATE_M = 0.04, 45, 0.6

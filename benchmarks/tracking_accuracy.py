@@ -24,9 +24,8 @@ from tracking_ceiling import with_the_truths_help
 import birdsight
 from birdsight import io
 from birdsight.fusion.cues import Cues
-from birdsight.fusion.schedule import schedule
-from birdsight.fusion.viewpoints import Viewpoints
-from birdsight.recording import look_back
+from birdsight.fusion.schedule import Viewpoints, make_schedule
+from birdsight.mapper import look_back
 from birdsight.simulation import simulate
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -146,8 +145,8 @@ def joint_heading():
 def picture_heading():
     """Below the commands, since they always add the walking direction, which is the truth here."""
     sightings, viewpoints, taught = terrace_sightings(), Viewpoints(io.read_rig(TERRACE / "rig.json")), Cues()
-    look_back(schedule(sightings.between(end_s=LESSONS_END_S), viewpoints, causal=False), taught)
-    plan = schedule(sightings.between(LESSONS_END_S), viewpoints, causal=False)
+    look_back(make_schedule(sightings.between(end_s=LESSONS_END_S), viewpoints, causal=False), taught)
+    plan = make_schedule(sightings.between(LESSONS_END_S), viewpoints, causal=False)
     fused, hindsight = look_back(plan, Cues())
     taught.add_facing(fused, plan.shots)
     later = relabelled(TERRACE, lambda time_s, *_: time_s >= LESSONS_END_S - 1)

@@ -3,9 +3,8 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from birdsight.association.lifting import lift
-from birdsight.association.views import make_view
 from birdsight.core import Tracks
+from birdsight.measurement.box_model import lift, make_view
 
 FARTHEST = 3.5  # standard deviations between a box's person and a label
 LABEL_NOISE_M = 0.15

@@ -20,8 +20,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Rig, Sightings
-from birdsight.mapper import Mapper
-from birdsight.recording import track_recording
+from birdsight.mapper import Mapper, track_recording
 from birdsight.simulation import simulate
 
 REPEATS = 3

@@ -17,11 +17,11 @@ from playwright.sync_api import sync_playwright
 
 import birdsight
 from birdsight.core import Move, Tracks
-from birdsight.core.poses import moved_pose
+from birdsight.core.geometry import moved_pose
 from birdsight.io import write_rig, write_tracks
-from birdsight.io.journal import PAGE_S, TRACKS_HEADER, PageWriter, track_lines
-from birdsight.pipeline.journal import TRACKS, Ledger, LiveFolder
+from birdsight.io.tracks import PAGE_S, TRACKS_HEADER, PageWriter, track_lines
 from birdsight.simulation import simulate
+from birdsight.store.live_folder import TRACKS, Ledger, LiveFolder
 from birdsight.viewer import report_html
 
 START_S, RATE_HZ, STAY_S, FILMED_S = 1.8e9, 4, 30, 4

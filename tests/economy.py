@@ -34,7 +34,8 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session", autouse=True)
 def _networks_are_loaded_once():
     """Loading the detector for one input size takes as long as ten pictures do."""
-    from birdsight.networks import cache, running
+    from birdsight.perception.runtime import checkpoint as cache
+    from birdsight.perception.runtime import running
 
     load, first = running.OpenVinoNetwork._compile, {}
 

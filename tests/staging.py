@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from birdsight.core import Camera, Lens, Rig, Sightings
-from birdsight.core.poses import pose_from_angles
+from birdsight.core.geometry import pose_from_angles
 
 SIZE = (1280, 720)
 # A body as rings of points: their heights and radii, in statures.

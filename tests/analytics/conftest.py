@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 import birdsight
-from birdsight.analytics.frames import Similarity
 from birdsight.cli import main
 from birdsight.core import Scale
+from birdsight.core.frames import Sim2
 from birdsight.simulation import simulate
 
 
@@ -17,7 +17,7 @@ def scene():
 @pytest.fixture
 def run(scene, tmp_path):
     """The scene's truth as a run's folder, in a frame of its own and a tenth too small."""
-    move = Similarity(0.54 + 0.72j, 3 - 8j)
+    move = Sim2(0.54 + 0.72j, 3 - 8j)
     rig = replace(move.rig(scene.rig), scale=Scale("assumed stature", 1.7))
     birdsight.Result(scene.sightings, rig, move.tracks(scene.truth)).save(tmp_path / "run")
     return tmp_path / "run"

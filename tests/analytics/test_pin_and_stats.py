@@ -9,12 +9,12 @@ from PIL import Image
 from shapely import box
 
 import birdsight
-from birdsight.analytics.frames import landmarks
 from birdsight.core import Move
+from birdsight.core.frames import landmarks
 from birdsight.io import read_rig, read_tracks
-from birdsight.io.formats import earth
+from birdsight.io.formats import geojson as earth
 from birdsight.io.formats.geojson import Drawing, write_drawing
-from birdsight.pipeline.finished import FinishedRun
+from birdsight.store.finished import FinishedRun
 
 ORIGIN_DEG = (46.52, 6.57)
 

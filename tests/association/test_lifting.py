@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from birdsight.association.lifting import lift
-from birdsight.association.tracklets import link_boxes
-from birdsight.association.views import make_view
+from birdsight.measurement.box_model import lift, make_view
+from birdsight.measurement.tracklets import link_boxes
 from birdsight.simulation import simulate
 
 

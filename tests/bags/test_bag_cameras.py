@@ -9,10 +9,10 @@ from scipy.spatial.transform import Rotation
 
 from birdsight import io, simulation
 from birdsight.core import Camera, Lens, Mount, Rig
-from birdsight.core.poses import pose_angles, pose_from_angles
+from birdsight.core.geometry import pose_angles, pose_from_angles
+from birdsight.inputs.rigs import with_described
 from birdsight.io.footage import find_footage
-from birdsight.io.odometry import poses_at
-from birdsight.pipeline.given import with_described
+from birdsight.io.tracks import poses_at
 from birdsight.registration import KnownLength
 
 PICTURE = np.zeros((48, 64, 3), np.uint8)

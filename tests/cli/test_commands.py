@@ -7,7 +7,7 @@ import pytest
 
 from birdsight import io
 from birdsight.cli import scenes
-from birdsight.pipeline import rehearsal
+from birdsight.pipeline import scenes as rehearsal
 from birdsight.simulation import simulate
 
 

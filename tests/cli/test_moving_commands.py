@@ -1,7 +1,7 @@
 import json
 
 from birdsight import io
-from birdsight.pipeline.trials import save_scene
+from birdsight.pipeline.scenes import save_scene
 from birdsight.simulation import simulate
 
 

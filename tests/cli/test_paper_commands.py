@@ -6,7 +6,7 @@ import pytest
 
 from birdsight import io
 from birdsight.cli import main
-from birdsight.learning.paper.model import MODEL_FILES
+from birdsight.methods.graph_paper.model import MODEL_FILES
 
 
 @pytest.fixture(scope="module")

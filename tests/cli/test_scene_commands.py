@@ -16,17 +16,19 @@ from safetensors.torch import save_file
 
 from birdsight import io, live_map, simulation
 from birdsight.core import Rig
+from birdsight.inputs import watching
+from birdsight.inputs.settings import Reading
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.learning.scene import checkpoints
-from birdsight.learning.scene.model import SceneModel
-from birdsight.networks.scene.design import Design
-from birdsight.networks.scene.modules import Trunk
-from birdsight.networks.scene.projection import Projection
-from birdsight.networks.scene.running import load_scene_network
-from birdsight.pipeline import watching
-from birdsight.pipeline.scene import clocks, labelled, mapper, teaching
-from birdsight.pipeline.settings import Reading
-from birdsight.pipeline.trials import save_scene
+from birdsight.methods.scfusion import dataset as labelled
+from birdsight.methods.scfusion import mapper
+from birdsight.methods.scfusion import train as teaching
+from birdsight.methods.scfusion import training as checkpoints
+from birdsight.methods.scfusion import watchdog as clocks
+from birdsight.methods.scfusion.design import Design, Projection
+from birdsight.methods.scfusion.model import SceneModel
+from birdsight.methods.scfusion.network import Trunk
+from birdsight.methods.scfusion.running import load_scene_network
+from birdsight.pipeline.scenes import save_scene
 
 STEPS = 80
 

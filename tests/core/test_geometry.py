@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from birdsight.core import Camera
-from birdsight.core.poses import fit_similarity, moved_pose, pose_angles, pose_from_angles
-from birdsight.simulation.cameras import lens
+from birdsight.core.geometry import fit_similarity, moved_pose, pose_angles, pose_from_angles
+from birdsight.simulation.stage import lens
 
 SIZE = (1280, 720)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from birdsight.core import Rig, Tracks
-from birdsight.core.poses import moved_pose
+from birdsight.core.geometry import moved_pose
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from birdsight.core import Camera, Lens, Rig
-from birdsight.core.poses import pose_from_angles
+from birdsight.core.geometry import pose_from_angles
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ from definitions import SAMPLES, worst_error_px
 
 import birdsight
 from birdsight.core import Camera, InputError, Move, Rig
+from birdsight.inputs.rigs import given_rig
 from birdsight.io import read_rig, read_sightings, write_rig
-from birdsight.io.formats.lenses import opencv_lens
-from birdsight.pipeline.given import given_rig
+from birdsight.io.formats.calibration import opencv_lens
 
 TARGETS = [
     ("opencv", "calibrations"),

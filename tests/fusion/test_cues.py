@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from staging import circle, dressed, film, ids_along, square, turn_deg, walk
 
-from birdsight.association.people import FIX
 from birdsight.evaluation import score_headings
-from birdsight.fusion.looks import LookModel
+from birdsight.fusion.cues import LookModel
+from birdsight.mapper import track_recording
+from birdsight.measurement.people import FIX
 from birdsight.perception.appearance import describe
-from birdsight.recording import track_recording
 from birdsight.simulation import simulate
 
 

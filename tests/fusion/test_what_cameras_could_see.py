@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from staging import camera, circle, film, ids_along, missing, square, walk
 
-from birdsight.association.people import EXPECTED
 from birdsight.core import Rig
 from birdsight.fusion.fuser import Fuser
-from birdsight.fusion.schedule import schedule
-from birdsight.fusion.viewpoints import Viewpoints
-from birdsight.recording import track_recording
+from birdsight.fusion.schedule import Viewpoints, make_schedule
+from birdsight.mapper import track_recording
+from birdsight.measurement.people import EXPECTED
 
 ONCE = np.zeros(1)
 both_passes = pytest.mark.parametrize("online", [False, True], ids=["hindsight", "online"])
@@ -17,7 +16,7 @@ both_passes = pytest.mark.parametrize("online", [False, True], ids=["hindsight",
 
 def fix_at(place, sightings, rig, fuser=None):
     """What the last instant alone says about a place."""
-    *_, (_, shots) = schedule(sightings, Viewpoints(rig), causal=True)
+    *_, (_, shots) = make_schedule(sightings, Viewpoints(rig), causal=True)
     fixes = (fuser or Fuser()).fuse(shots, np.zeros(0, EXPECTED), 0.1, 1.0).fixes
     apart_m = np.linalg.norm(fixes["mean"][:, :2] - place, axis=1)
     assert apart_m.min() < 0.4
@@ -66,7 +65,9 @@ def test_a_blind_area_is_learnt_for_that_camera_and_place():
     sightings = film(rig, times_s, people)
     x_m = np.stack(people)[sightings.person_id, np.searchsorted(times_s, sightings.time_s), 0]
     fuser = Fuser()
-    for _, shots in schedule(sightings.keep_boxes((sightings.camera != 2) | (x_m < 0)), Viewpoints(rig), causal=True):
+    for _, shots in make_schedule(
+        sightings.keep_boxes((sightings.camera != 2) | (x_m < 0)), Viewpoints(rig), causal=True
+    ):
         fuser.fuse(shots, np.zeros(0, EXPECTED), 0.1, 1.0)
 
     def evidence(place):

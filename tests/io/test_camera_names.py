@@ -1,9 +1,9 @@
 import pytest
 
 from birdsight.core import Camera, InputError, Rig
-from birdsight.pipeline.given import given_rig
-from birdsight.pipeline.inputs import Inputs
-from birdsight.pipeline.settings import Reading
+from birdsight.inputs.rigs import given_rig
+from birdsight.inputs.settings import Reading
+from birdsight.inputs.sources import Inputs
 
 
 def table(path, *times_s):

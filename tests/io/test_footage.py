@@ -7,8 +7,8 @@ from PIL import Image
 
 from birdsight import io
 from birdsight.core import InputError
+from birdsight.inputs.watching import clock_hints
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.pipeline.watching import clock_hints
 
 
 def numbered(index):

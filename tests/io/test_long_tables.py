@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from birdsight import io, simulation
-from birdsight.io import table_writer
+from birdsight.io import tables as table_writer
 
 
 def test_sightings_that_are_written_in_parts_come_back_whole(tmp_path, monkeypatch):

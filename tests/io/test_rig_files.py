@@ -5,7 +5,7 @@ import pytest
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Lens, Link, Mount, Move, Rig, Scale, Verdict
-from birdsight.core.poses import pose_from_angles
+from birdsight.core.geometry import pose_from_angles
 
 POSE, KNOCKED = pose_from_angles((1, 2, 3), 40, 20, 5), pose_from_angles((1, 2, 3), 50, 20, 5)
 RIG = Rig(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from birdsight.cli import main
 from birdsight.core import InputError
 from birdsight.io.streams.addresses import parse_address, shown, split_name, stand_in
-from birdsight.io.streams.naming import named_streams
+from birdsight.io.streams.security import named_streams
 
 SECRET = "Zq7"
 

@@ -17,9 +17,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from birdsight import InputError
-from birdsight.analytics.frames import Similarity, landmarks
+from birdsight.core.frames import Sim2, landmarks
 from birdsight.live.server import Publisher
-from birdsight.pipeline.drawn import read_shapes
+from birdsight.store.frames import read_shapes
 
 MANUAL = (Path(__file__).parents[2] / "docs/api.md").read_text("utf-8")
 
@@ -109,7 +109,7 @@ def test_zones_follow_their_file_and_the_frame_but_not_a_knocked_camera(start, t
     eventually(lambda: events(publisher, after=2), [("all", "enter")])  # the visit to the till goes on
     assert read_shapes(tmp_path / "zones.geojson", knocked)["till"].bounds == (-1, -1, 1, 1)
 
-    publisher.publish(snapshot(6, [(100, 0)], Similarity(1j, 100).rig(knocked), frame=1))
+    publisher.publish(snapshot(6, [(100, 0)], Sim2(1j, 100).rig(knocked), frame=1))
     eventually(lambda: [kind for _, kind in events(publisher, after=3)], ["leave", "leave", "enter", "enter"])
     (tmp_path / "zones.geojson").write_text('{"features": [')
     eventually(lambda: "zones.geojson is not a GeoJSON" in state(publisher, "zones_fault"))
@@ -121,7 +121,7 @@ def test_zones_follow_their_file_and_the_frame_but_not_a_knocked_camera(start, t
 
 
 def test_a_reader_that_never_reads_costs_no_memory_and_delays_nobody(start, monkeypatch):
-    monkeypatch.setattr("birdsight.live.server.site.MOST_READERS", 2)
+    monkeypatch.setattr("birdsight.live.server.publisher.MOST_READERS", 2)
     publisher, crowd = start(), np.random.default_rng(0).uniform(-9, 9, (20, 2))
     wordy = (replace(RUNNING[0], note="x" * 200_000),)  # a few of these fill every buffer on the way
     with stream(publisher, max_queue=1, close_timeout=0), stream(publisher) as lively:

@@ -12,15 +12,15 @@ from staging import SIZE, circle, film, square
 
 from birdsight import Mapper
 from birdsight.core import Rig, Sightings
-from birdsight.io.streams import clock
+from birdsight.core.synchronisation import Frame, Synchroniser
+from birdsight.inputs.settings import Reading
+from birdsight.io.streams import connection as clock
+from birdsight.live.cameras import open_cameras
+from birdsight.live.detection import Eye
 from birdsight.live.engine import Engine
-from birdsight.live.eye import Eye
-from birdsight.live.feeding import open_cameras
-from birdsight.live.instants import Frame, Gatherer
-from birdsight.live.joining import frames_of, joined
 from birdsight.live.locating import read_given
-from birdsight.live.playing import Playlist, SightingsPlayer
-from birdsight.pipeline.settings import Reading
+from birdsight.live.sources import Playlist, SightingsPlayer
+from birdsight.live.synchroniser import frames_of, joined
 
 START_S = 1.8e9
 
@@ -34,7 +34,7 @@ class Wound:
 
 def gathered(arrivals, rig=None):
     """From rows of arrival, camera and time. Gives each instant with the time at which it was ready."""
-    gatherer, instants, waiting = Gatherer(), [], sorted(arrivals, reverse=True)
+    gatherer, instants, waiting = Synchroniser(), [], sorted(arrivals, reverse=True)
     if rig:
         gatherer.align(rig)
     for now_s in np.arange(0, waiting[0][0] + 3, 0.01):

@@ -15,18 +15,17 @@ from streaming import until
 
 import birdsight
 from birdsight import io
-from birdsight.analytics.frames import Similarity
 from birdsight.cli import main
 from birdsight.core import InputError, Rig, Tracks
-from birdsight.io import journal as tables
-from birdsight.live.framing import Framing
-from birdsight.live.journal import Journal, claimed
+from birdsight.core.frames import Sim2
+from birdsight.io import tracks as tables
+from birdsight.live.recorder import Framing, Journal, claimed
 from birdsight.live.state import Snapshot
-from birdsight.pipeline.finished import FinishedRun
-from birdsight.pipeline.journal import LiveFolder
+from birdsight.store.finished import FinishedRun
+from birdsight.store.live_folder import LiveFolder
 
 START_S = 1_800_000_000.0  # on the hour
-ELSEWHERE = Similarity(1.25j, 100 + 50j)
+ELSEWHERE = Sim2(1.25j, 100 + 50j)
 
 
 @contextmanager
@@ -37,7 +36,7 @@ def writing(path, area=None, keep_days=None, share_pin=None):
         framing.share_pin = share_pin
         with closing(Journal(folder, folder.ledger(), framing, keep_days)) as journal:
 
-            def publish(after_s, move=Similarity(), rig=None, moving=(), changes=()):  # noqa: B008
+            def publish(after_s, move=Sim2(), rig=None, moving=(), changes=()):  # noqa: B008
                 for change in changes:
                     framing.give_way(change)
                 one = Tracks(np.array([START_S + after_s]), np.array([1]), np.array([[1.0, 2]]), *np.ones((2, 1)))
@@ -94,7 +93,7 @@ def test_a_full_disk_loses_only_its_own_rows(tmp_path, monkeypatch, caplog):
 
 
 def test_a_pin_holds_for_old_tracks_for_the_running_map_and_for_a_mapper_in_another_frame(tmp_path, monkeypatch):
-    monkeypatch.setattr("birdsight.pipeline.journal.NOTICING_S", 0)  # this map cannot notice while the pin waits
+    monkeypatch.setattr("birdsight.store.live_folder.NOTICING_S", 0)  # this map cannot notice while the pin waits
     out, pinned = tmp_path / "map", ELSEWHERE.points(np.array([1.0, 2])).tolist()
     with writing(out, area=np.array([(0, 0), (3, 0), (3, 3), (0, 3)])) as publish:
         publish(0)
@@ -104,7 +103,7 @@ def test_a_pin_holds_for_old_tracks_for_the_running_map_and_for_a_mapper_in_anot
         assert snapshot.people.xy_m[0] == pytest.approx(pinned) and snapshot.people.speed_m_s == pytest.approx(1.25)
         assert snapshot.rig is publish(2).rig
     with writing(out) as publish:
-        publish(3, Similarity(-1, 3))
+        publish(3, Sim2(-1, 3))
     assert places(out) == [pinned] * 4
     assert io.read_rig(out / "rig.json")["d"].world_from_camera[:3, 3] == pytest.approx([91.25, 41.25, 3.75])
     birdsight.pin(out, pins(tmp_path))
@@ -112,7 +111,7 @@ def test_a_pin_holds_for_old_tracks_for_the_running_map_and_for_a_mapper_in_anot
 
 
 def test_a_pin_is_handed_to_a_swarm_and_not_applied_twice(tmp_path, monkeypatch):
-    monkeypatch.setattr("birdsight.pipeline.journal.NOTICING_S", 0)
+    monkeypatch.setattr("birdsight.store.live_folder.NOTICING_S", 0)
     shared = []
     with writing(tmp_path / "map", share_pin=lambda rig, change: shared.append(change)) as publish:
         publish(0)
@@ -142,7 +141,7 @@ def test_old_tracks_follow_a_new_frame_but_not_a_knock_and_are_set_aside_if_noth
         assert publish(2, ELSEWHERE, changes=[(ELSEWHERE.turn, ELSEWHERE.shift_m)]).frame == 1
         assert places(tmp_path) == [[97.5, 51.25]] * 3
     with writing(tmp_path) as publish:
-        publish(3, Similarity(1, 1))
+        publish(3, Sim2(1, 1))
     with writing(tmp_path) as publish:
         publish(4, rig=Rig((replace(first, name="new"),)))
     assert places(tmp_path) == [[1, 2]]

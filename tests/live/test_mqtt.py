@@ -17,7 +17,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from publishing import RUNNING, SHAPES, ask, draw, eventually, hurry, snapshot, walk_in
 
 from birdsight import InputError
-from birdsight.live.mqtt.broker import parse_broker
+from birdsight.live.mqtt.sender import parse_broker
 from birdsight.live.server import Publisher
 
 PASSWORD = "s3cret/#@?:"

@@ -19,14 +19,15 @@ from streaming import PASSWORD, USER, Cable, encoded, filming, media_server, unt
 import birdsight
 from birdsight import io
 from birdsight.core import InputError
+from birdsight.inputs.recording import record
+from birdsight.inputs.settings import Reading
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.io.streams import connection, decoding, opening
+from birdsight.io.streams import connection, decoding
+from birdsight.io.streams import connection as opening
 from birdsight.io.streams.connection import Arrival
-from birdsight.io.streams.tape import Tape
-from birdsight.live.feeding import open_cameras
-from birdsight.pipeline.finished import FinishedRun
-from birdsight.pipeline.settings import Reading
-from birdsight.pipeline.taping import record
+from birdsight.io.streams.decoding import Tape
+from birdsight.live.cameras import open_cameras
+from birdsight.store.finished import FinishedRun
 
 PIECES = ("s3cr", "w0rd")  # of the password
 

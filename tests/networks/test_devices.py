@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from birdsight.networks import devices
-from birdsight.networks.resnet import STRIPES, FrozenResNet
+from birdsight.methods.graph_paper.networks import STRIPES, FrozenResNet
+from birdsight.perception.runtime import running as devices
 
 
 def chosen(gpu, monkeypatch):

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from birdsight.networks.cache import cached
+from birdsight.perception.runtime.checkpoint import cached
 
 
 @pytest.fixture

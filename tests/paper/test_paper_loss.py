@@ -4,15 +4,19 @@ import numpy as np
 import pytest
 import torch
 
-from birdsight.learning.paper.examples import Example
-from birdsight.learning.paper.loss import Weights, similarity_labels, total_loss
-from birdsight.learning.paper.model import Eyes, PaperModel, load_loconet
-from birdsight.learning.paper.pretraining import pretrained_loconet
-from birdsight.learning.paper.training import batch_loss, untrained
-from birdsight.registration.paper.merging import Thresholds
-from birdsight.registration.paper.propagation import Poses, register, similarities
-from birdsight.registration.paper.upright import has_enough, upright_joints
-from birdsight.simulation.skeletons import skeletons
+from birdsight.methods.graph_paper.dataset import Example
+from birdsight.methods.graph_paper.inference import has_enough, upright_joints
+from birdsight.methods.graph_paper.model import Eyes, PaperModel, load_loconet
+from birdsight.methods.graph_paper.propagation import Poses, Thresholds, register, similarities
+from birdsight.methods.graph_paper.training import (
+    Weights,
+    batch_loss,
+    pretrained_loconet,
+    similarity_labels,
+    total_loss,
+    untrained,
+)
+from birdsight.simulation.scene import skeletons
 
 # Three cameras in a chain: the last shares nobody with the root.
 CAMERA, PERSON = np.array([0, 1, 1, 2]), np.array([0, 0, 1, 1])

@@ -5,16 +5,14 @@ import pytest
 
 import birdsight
 from birdsight.core import Lens, Mount
-from birdsight.core.poses import pose_from_angles
-from birdsight.learning.paper.examples import examples
-from birdsight.learning.paper.judging import Trial, errors, swept
-from birdsight.learning.paper.model import PaperModel
-from birdsight.registration.paper.instant import overview
-from birdsight.registration.paper.merging import Thresholds
-from birdsight.registration.paper.propagation import Poses, register, similarities
-from birdsight.registration.paper.upright import distinct_skeletons, upright_joints
+from birdsight.core.geometry import pose_from_angles
+from birdsight.methods.graph_paper.dataset import examples
+from birdsight.methods.graph_paper.inference import distinct_skeletons, overview, upright_joints
+from birdsight.methods.graph_paper.model import PaperModel
+from birdsight.methods.graph_paper.propagation import Poses, Thresholds, register, similarities
+from birdsight.methods.graph_paper.training import Trial, errors, swept
 from birdsight.simulation import simulate
-from birdsight.tracking.numbering import numbered
+from birdsight.tracking.points import numbered
 
 
 @pytest.fixture(scope="module")

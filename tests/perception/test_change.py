@@ -5,10 +5,9 @@ import pytest
 from birdsight import io, simulation
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.perception.appearance import describe
-from birdsight.perception.change import Change, ticking_patches
-from birdsight.perception.detector import Detector
+from birdsight.perception.detector import Detector, InputSize
+from birdsight.perception.motion import Change, ticking_patches
 from birdsight.perception.observer import noticed, observe
-from birdsight.perception.stacking import InputSize
 
 
 @pytest.fixture(scope="module")

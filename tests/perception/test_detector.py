@@ -11,11 +11,9 @@ from birdsight import simulation
 from birdsight.core import InputError
 from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.networks.calibration_pictures import calibration_pictures
-from birdsight.perception.detector import LOWEST_SCORE, Detector, resized
+from birdsight.perception.detector import LOWEST_SCORE, Detector, InputSize, choose_input_size, find_people, resized
 from birdsight.perception.embedding import Embedder, _projection
-from birdsight.perception.input_size import choose_input_size
-from birdsight.perception.stacking import InputSize, find_people
+from birdsight.perception.runtime.conversion import calibration_pictures
 
 LABELS = {"id2label": {0: "cat", 1: "person"}, "label2id": {"cat": 0, "person": 1}}
 TINY_VIT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}

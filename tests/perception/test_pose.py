@@ -10,8 +10,8 @@ import birdsight
 from birdsight import io
 from birdsight.core import JOINT_NAMES, InputError
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.networks.calibration_pictures import calibration_pictures
 from birdsight.perception.pose import PoseModel, peaks
+from birdsight.perception.runtime.conversion import calibration_pictures
 
 LANDMARKS = "mediapipe/modules/pose_landmark/pose_landmark_full.tflite"
 

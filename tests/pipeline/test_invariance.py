@@ -7,7 +7,7 @@ import pytest
 
 import birdsight
 from birdsight import Sightings
-from birdsight.core.poses import fit_similarity
+from birdsight.core.geometry import fit_similarity
 from birdsight.evaluation import score_tracks
 from birdsight.simulation import simulate
 

@@ -19,12 +19,12 @@ from clustering import cluster, tls_settings, wait_for
 import birdsight
 from birdsight import io, simulation
 from birdsight.cli import main
-from birdsight.perception.detector import Detector, resized
-from birdsight.perception.stacking import InputSize
-from birdsight.pipeline import detecting, stages
-from birdsight.pipeline.inputs import Inputs
-from birdsight.pipeline.settings import Reading
-from birdsight.pipeline.unfinished import Unfinished
+from birdsight.inputs import detection as detecting
+from birdsight.inputs.resuming import Unfinished
+from birdsight.inputs.settings import Reading
+from birdsight.inputs.sources import Inputs
+from birdsight.perception.detector import Detector, InputSize, resized
+from birdsight.pipeline import run as stages
 
 TIMES_S = 58.5 + np.arange(9) / 4  # across the end of a stretch
 SHOWN = [0, 1, 1, 2, 3, 4, 4, 4, 5]  # some pictures are the same as the one before

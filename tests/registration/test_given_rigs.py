@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from birdsight.core import InputError, Mount
-from birdsight.core.poses import ahead, moved_pose, pose_angles, pose_from_angles
+from birdsight.core.geometry import ahead, moved_pose, pose_angles, pose_from_angles
 from birdsight.registration import calibrate
 from birdsight.simulation import simulate
 

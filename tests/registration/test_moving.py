@@ -6,16 +6,15 @@ import pytest
 
 from birdsight import io
 from birdsight.core import InputError, Mount, Sightings
-from birdsight.core.poses import moved_pose, pose_angles
+from birdsight.core.geometry import moved_pose, pose_angles
 from birdsight.evaluation import path_errors, score_paths
-from birdsight.io.odometry import write_odometry
-from birdsight.perception.flow import Flow
+from birdsight.io.tracks import write_odometry
+from birdsight.perception.motion import Flow
 from birdsight.registration import calibrate, place_each_instant
-from birdsight.registration.moving.own_motion import shaky_cameras
+from birdsight.registration.moving.observations import shaky_cameras
 from birdsight.simulation import pictures, simulate
-from birdsight.simulation.detection import sightings_of
-from birdsight.simulation.driving import driven
-from birdsight.simulation.faults import DETECTORS
+from birdsight.simulation.detection import DETECTORS, sightings_of
+from birdsight.simulation.robots import driven
 
 DRIVING = ["robot1", "robot2", "robot3", "robot4"]
 

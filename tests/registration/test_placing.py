@@ -5,7 +5,7 @@ import pytest
 
 from birdsight import io
 from birdsight.core import InputError, Rig, Sightings
-from birdsight.core.poses import pose_angles
+from birdsight.core.geometry import pose_angles
 from birdsight.evaluation import camera_errors, score_rig
 from birdsight.registration import KnownLength, calibrate
 from birdsight.simulation import simulate

@@ -9,20 +9,15 @@ import torch
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Lens, Rig, Sightings
-from birdsight.core.poses import pose_from_angles
-from birdsight.fusion.peaks import PEAK, boxes_in_view, find_peaks
-from birdsight.io.formats import annotations
-from birdsight.learning.scene.crowding import crowded
-from birdsight.learning.scene.labels import Labels, varied, weighed
-from birdsight.learning.scene.lessons import Lesson
-from birdsight.learning.scene.loss import Targets, focal_loss, heads_loss
-from birdsight.networks.scene.design import CENTRE, OFFSET, OUTPUTS, Design, Grid
-from birdsight.networks.scene.modules import Projector
-from birdsight.networks.scene.projection import Projection
-from birdsight.pipeline.scene.following import Follower, Views
-from birdsight.pipeline.scene.instants import instants
-from birdsight.pipeline.scene.labelled import read_labelled
-from birdsight.pipeline.settings import Reading
+from birdsight.core.geometry import pose_from_angles
+from birdsight.inputs.settings import Reading
+from birdsight.methods.scfusion import dataset as annotations
+from birdsight.methods.scfusion.dataset import read_labelled
+from birdsight.methods.scfusion.design import CENTRE, OFFSET, OUTPUTS, Design, Grid, Projection
+from birdsight.methods.scfusion.labels import Labels, instants, varied, weighed
+from birdsight.methods.scfusion.network import Projector
+from birdsight.methods.scfusion.peaks import PEAK, Follower, Views, boxes_in_view, find_peaks
+from birdsight.methods.scfusion.training import Lesson, Targets, crowded, focal_loss, heads_loss
 
 LENS = Lens("pinhole", 300, 300, 192, 160, (-0.2, 0.03, 0, 0, 0))
 CAMERA = Camera("a", (384, 320), LENS, pose_from_angles((0, -2, 3), 90, 30, 0))

@@ -9,11 +9,10 @@ import pytest
 
 from birdsight import simulation
 from birdsight.core import Rig
-from birdsight.fusion.peaks import PEAK, boxes_in_view
-from birdsight.networks.scene.design import Grid
-from birdsight.pipeline.scene.glances import KnownView
-from birdsight.pipeline.scene.instants import shrunk
-from birdsight.pipeline.scene.watchdog import Unfit, Watchdog
+from birdsight.methods.scfusion.design import Grid
+from birdsight.methods.scfusion.labels import shrunk
+from birdsight.methods.scfusion.peaks import PEAK, boxes_in_view
+from birdsight.methods.scfusion.watchdog import KnownView, Unfit, Watchdog
 
 SIZE = (192, 112)
 

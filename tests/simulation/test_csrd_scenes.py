@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from shapely import LineString, MultiPoint
 
-from birdsight.core.poses import pose_angles
+from birdsight.core.geometry import pose_angles
 from birdsight.simulation import simulate
-from birdsight.simulation.clothes import outfit
+from birdsight.simulation.rendering import outfit
 
 
 def shared_per_instant(scene):

@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 
 from birdsight.core import Camera, Lens
-from birdsight.core.poses import pose_from_angles
-from birdsight.perception.detector import Detector
-from birdsight.perception.stacking import InputSize, find_people
+from birdsight.core.geometry import pose_from_angles
+from birdsight.perception.detector import Detector, InputSize, find_people
 from birdsight.simulation import pictures, simulate
-from birdsight.simulation.backdrop import backdrop
-from birdsight.simulation.balls import project_balls
 from birdsight.simulation.crowd import Figures
-from birdsight.simulation.outlines import near_view, outline
+from birdsight.simulation.outlines import near_view, outline, project_balls
+from birdsight.simulation.rendering import backdrop
 
 LEVEL = Camera("level", (640, 480), Lens.ideal((640, 480), 500), pose_from_angles((0, 0, 1.5), 0, 0, 0))
 

@@ -1,7 +1,7 @@
 import socket
 import time
 
-from birdsight.live.swarm.network import Address
+from birdsight.live.swarm.transport import Address
 
 
 def free_port():

@@ -11,11 +11,9 @@ from swarming import free_port, wait_until
 
 from birdsight.cli import main
 from birdsight.core import InputError
-from birdsight.live.swarm import Network, network
+from birdsight.live.swarm import transport as network
 from birdsight.live.swarm.keys import make_keys, read_member
-from birdsight.live.swarm.network import Address
-from birdsight.live.swarm.sessions import session_config
-from birdsight.live.swarm.wire import Wire
+from birdsight.live.swarm.transport import Address, Network, Wire, session_config
 
 
 def test_keys_are_private_can_be_added_to_and_are_never_replaced(tmp_path, capsys):

@@ -15,11 +15,10 @@ from swarming import free_port, wait_until
 import birdsight
 from birdsight import io
 from birdsight.cli import main
-from birdsight.live.swarm import Network
 from birdsight.live.swarm.keys import make_keys
 from birdsight.live.swarm.messages import BEATS, FRAMES, LARGEST_BYTES, RIGS
-from birdsight.live.swarm.wire import Wire
-from birdsight.pipeline.journal import LiveFolder
+from birdsight.live.swarm.transport import Network, Wire
+from birdsight.store.live_folder import LiveFolder
 
 PLACES_M = np.array([(-2.0, 0.0), (1.0, 2.0), (2.0, -2.0)])
 

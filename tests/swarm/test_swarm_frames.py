@@ -9,14 +9,13 @@ import numpy as np
 import pytest
 from staging import circle, film, square
 
-from birdsight.analytics.frames import Similarity
 from birdsight.core import Rig, Scale
+from birdsight.core.frames import Sim2
 from birdsight.io.rigs import rig_from
-from birdsight.live.swarm.agreement import Agreement
-from birdsight.live.swarm.memory import recall, remember
+from birdsight.live.swarm.frame_consensus import Riders, recall, remember
+from birdsight.live.swarm.ids import PERSON
+from birdsight.live.swarm.member import Agreement
 from birdsight.live.swarm.messages import BEATS
-from birdsight.live.swarm.opinions import PERSON
-from birdsight.live.swarm.riders import Riders
 from birdsight.mapper import Mapper
 
 TRUE = square()
@@ -32,7 +31,7 @@ class Idle(Executor):
 
 def in_frame(turn_deg, names="abcd", scale=FOUND):
     rig = Rig(tuple(TRUE[name] for name in names), scale=scale)
-    return Similarity(np.exp(1j * np.radians(turn_deg)), turn_deg / 10).rig(rig)
+    return Sim2(np.exp(1j * np.radians(turn_deg)), turn_deg / 10).rig(rig)
 
 
 class Member:

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from birdsight.core import Tracks
-from birdsight.live.swarm.ids import Ids
-from birdsight.live.swarm.opinions import Opinion
+from birdsight.live.swarm.ids import Ids, Opinion
 
 
 class Site:

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from birdsight.core import Camera, InputError, Lens, Mount, Sightings
 from birdsight.live.state import CameraState
 from birdsight.live.swarm.messages import LARGEST_BYTES, Frame, unpacked
+from birdsight.live.swarm.node import Sender
 from birdsight.live.swarm.roster import Roster
-from birdsight.live.swarm.sending import Sender
 
 SIZE = (1920, 1080)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=30)

@@ -5,11 +5,11 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 from staging import SIZE, circle, film, square
 
-from birdsight.association.assignment import MOST_PAIRS, Market, assign, offer
-from birdsight.association.compiled import kernel
 from birdsight.core import Sightings
 from birdsight.evaluation import score_tracks
-from birdsight.recording import track_recording
+from birdsight.mapper import track_recording
+from birdsight.measurement.assignment import MOST_PAIRS, Market, assign, offer
+from birdsight.measurement.jit import kernel
 from birdsight.simulation import simulate
 
 

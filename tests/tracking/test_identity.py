@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from staging import circle, dressed, film, ids_along, missing, square, turn_deg, walk
 
-from birdsight.association.people import FIX, LOOK_SIZE
-from birdsight.recording import track_recording
-from birdsight.tracking.habits import new_habits
+from birdsight.mapper import track_recording
+from birdsight.measurement.people import FIX, LOOK_SIZE
 from birdsight.tracking.hindsight import Hindsight
+from birdsight.tracking.kalman import new_habits
 
 RIG = square()
 both_passes = pytest.mark.parametrize("online", [False, True], ids=["hindsight", "online"])

@@ -9,7 +9,7 @@ from staging import circle, film, ids_along, square
 
 from birdsight import Mapper
 from birdsight.core import Camera, Mount, Rig, Sightings
-from birdsight.core.poses import moved_pose, pose_angles
+from birdsight.core.geometry import moved_pose, pose_angles
 from birdsight.evaluation import score_rig
 from birdsight.simulation import simulate
 from birdsight.tracking.output import join_tracks

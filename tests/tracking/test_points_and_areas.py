@@ -4,7 +4,7 @@ from staging import circle, film, ids_along, square, walk
 
 import birdsight
 from birdsight.core import InputError
-from birdsight.recording import track_recording
+from birdsight.mapper import track_recording
 
 TIMES_S = np.arange(0, 60, 0.5)
 

@@ -4,7 +4,7 @@ import pytest
 
 import birdsight
 from birdsight import io
-from birdsight.recording import track_recording
+from birdsight.mapper import track_recording
 
 
 @pytest.fixture

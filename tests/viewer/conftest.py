@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from birdsight import Result
 from birdsight.core import Camera, Lens, Rig, Scale, Sightings, Tracks
-from birdsight.core.poses import pose_from_angles
+from birdsight.core.geometry import pose_from_angles
 from birdsight.io import write_video
 from birdsight.viewer import report_html
 from birdsight.viewer.floor import Stills

@@ -7,9 +7,9 @@ from playwright.sync_api import expect
 from publishing import RIG, RUNNING, TOKEN, ask, draw, eventually, hurry, snapshot, walk_in
 from staging import camera
 
-from birdsight.analytics.frames import Similarity
+from birdsight.core.frames import Sim2
 from birdsight.live.server import Publisher
-from birdsight.pipeline.drawn import read_shapes
+from birdsight.store.frames import read_shapes
 
 # Counts the pixels in the colour of person 7, which is blue. All else on that canvas is grey.
 PAINTED = """() => {
@@ -66,7 +66,7 @@ def test_it_follows_the_rig_and_saves_what_is_drawn(visit, tmp_path, monkeypatch
             expect(page.locator("#clock")).to_contain_text(f":0{step}")
         eventually(lambda: page.evaluate(PAINTED) > standing + 50)  # the trail
 
-        far_away = Similarity(1, 100).rig(RIG)
+        far_away = Sim2(1, 100).rig(RIG)
         robot = replace(RUNNING[0], name="robot")
         publisher.publish(
             snapshot(4, [(100, 0)], far_away, (*RUNNING, robot), frame=1, moving=(camera("robot", 101, 2),))

@@ -7,10 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from birdsight.core import Camera, Lens, Link, Move, Rig, Scale, Tracks, Verdict
-from birdsight.core.poses import pose_from_angles
+from birdsight.core.geometry import pose_from_angles
 from birdsight.io.files import is_own
 from birdsight.viewer import report_html
-from birdsight.viewer.cameras import seen_floor_m
+from birdsight.viewer.report import seen_floor_m
 
 SIZE = (640, 480)
 LEFT = Camera("left", SIZE, Lens.ideal(SIZE, 500), pose_from_angles((-6, -4, 3), 30, 25, 0))

@@ -19,9 +19,9 @@ from playwright.sync_api import expect
 import birdsight
 from birdsight.cli import main
 from birdsight.io import read_rig, read_tracks, write_rig
-from birdsight.io.journal import TRACKS_HEADER, PageWriter, track_lines
-from birdsight.pipeline.finished import FinishedRun
-from birdsight.pipeline.journal import Ledger, LiveFolder
+from birdsight.io.tracks import TRACKS_HEADER, PageWriter, track_lines
+from birdsight.store.finished import FinishedRun
+from birdsight.store.live_folder import Ledger, LiveFolder
 
 
 @pytest.fixture

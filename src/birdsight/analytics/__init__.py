@@ -1,6 +1,13 @@
 """Figures from tracks: zones, lines and each person's walk, and the map's place on a plan."""
 
-from birdsight.analytics.events import Event, Watcher
-from birdsight.analytics.tables import Stats, measure
+from typing import TYPE_CHECKING
 
-__all__ = ["Event", "Stats", "Watcher", "measure"]
+from birdsight._imports import lazy_exports
+
+if TYPE_CHECKING:
+    from birdsight.analytics.events import Event, Watcher, is_line
+    from birdsight.analytics.pins import Pinning, fit_pins, place_seen
+    from birdsight.analytics.plots import plots_svg
+    from birdsight.analytics.tables import Stats, measure
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from birdsight.analytics.frames import Similarity
-from birdsight.core import Array, Camera, InputError
+from birdsight.core import Array, Camera, InputError, Sim2
 
 PLACE_ERROR_M = 0.05  # of a camera's place, of a click on the map, or across a camera's ray
 TILT_ERROR_RAD = np.radians(0.5)  # of a found camera; on the floor it grows with the square of the range
@@ -18,7 +17,7 @@ WRONG_SHARE = 0.15  # of the points' spread: more error than this, and than five
 
 @dataclass(frozen=True, eq=False)
 class Pinning:
-    move: Similarity
+    move: Sim2
     names: tuple[str, ...]
     errors_m: Array  # (N,) how far each point is left from its true place
 
@@ -29,7 +28,7 @@ class Pinning:
 
     @property
     def scale(self) -> float:
-        return abs(self.move.turn)
+        return float(abs(self.move.turn))
 
 
 def place_seen(camera: Camera, pixel: Array | None) -> tuple[complex, complex]:
@@ -59,13 +58,13 @@ def fit_pins(names: Sequence[str], map_m: Array, true_m: Array, doubts_m: Array)
         turned_m = offsets_m * np.exp(-1j * np.angle(doubts_m))
         return np.concatenate([turned_m.real / along_m, turned_m.imag / PLACE_ERROR_M])
 
-    def fit(known_m: Array) -> tuple[Similarity, Array]:
+    def fit(known_m: Array) -> tuple[Sim2, Array]:
         # The errors are the map's, so the fit runs from the true places to it, and is then inverted.
         centred_m, one = known_m - known_m.mean(), np.ones(len(known_m))
         slopes = np.column_stack([weighed(each) for each in (centred_m, 1j * centred_m, one, 1j * one)])
         back, middle_m = np.linalg.lstsq(slopes, weighed(map_m))[0].view(complex)
         turn = complex(1 / (back or 1e-9))
-        move = Similarity(turn, complex(known_m.mean() - turn * middle_m))
+        move = Sim2(turn, complex(known_m.mean() - turn * middle_m))
         return move, np.abs(turn * map_m + move.shift_m - known_m)
 
     (move, errors_m), (_, mirrored_m) = fit(true_m), fit(true_m.conj())

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from birdsight.analytics.tables import Stats
-from birdsight.core import Array
-from birdsight.core.tracks import UNIX_TIME_S
+from birdsight.core import UNIX_TIME_S, Array
 
 MOST_SERIES = 10  # the busiest are drawn: more colours could not be told apart
 LONGEST_NAME = 24

@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.analytics.events import Event, Watcher, is_line
-from birdsight.analytics.steps import Stepper
+from birdsight.analytics.events import Event, Stepper, Watcher, is_line
 from birdsight.core import Array, InputError, Tracks
 from birdsight.defaults import DEFAULT_MARGIN_M
 

@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 
 from birdsight._version import __version__
-from birdsight.cli import adapting, live, mapping, scenes, swarm, training, using
-from birdsight.cli.command import Command
+from birdsight.cli import live, mapping, scenes, training, using
+from birdsight.cli import live as swarm
+from birdsight.cli import training as adapting
+from birdsight.cli.options import Command
 
 # As NumPy, DuckDB, PyTorch, OpenCV, OpenVINO and the system say it.
 OUT_OF_MEMORY = re.compile(r"MemoryError|OutOfMemory|[Cc]an(?:not|'t) allocate memory|Failed to allocate|bad_alloc")
@@ -61,7 +63,7 @@ def _options(
 def _without_passwords(arguments: Sequence[str]) -> list[str]:
     if not any("://" in argument for argument in arguments):
         return list(arguments)
-    from birdsight.io.streams.addresses import stand_in
+    from birdsight.io import stand_in
 
     return [stand_in(argument) for argument in arguments]
 

@@ -102,8 +102,7 @@ def calibrate(
     """Find each camera's lens, place and clock."""
     keywords = _keywords(locals())
     from birdsight.cli import printing
-    from birdsight.pipeline.carrying import store_rig
-    from birdsight.pipeline.result import start_s
+    from birdsight.store import start_s, store_rig
 
     seen: list[birdsight.Sightings] = []
     is_runs = _check_out(keywords.pop("out"), [".csv" if each_instant else ".json"], keywords, "rig.json")
@@ -141,8 +140,7 @@ def track(
     """Follow each person across the floor."""
     keywords = _keywords(locals())
     from birdsight.cli import printing
-    from birdsight.pipeline.steps import holds_points
-    from birdsight.pipeline.tracking import track_into
+    from birdsight.pipeline import holds_points, track_into
 
     if holds_points(sightings):
         _check_out(keywords.pop("out"), [".csv", ".parquet"], keywords)
@@ -174,8 +172,8 @@ def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _check_out(out: Path, endings: list[str], keywords: dict[str, Any], *updates: str) -> bool:
     """Tells whether it is a file of a run, whose folder is then brought up to date as a whole."""
-    from birdsight.pipeline.inputs import named_paths
-    from birdsight.pipeline.storing import check_output
+    from birdsight.inputs import named_paths
+    from birdsight.store import check_output
 
     if out.suffix.lower() not in endings:
         raise BadParameter(f"{out} must be a file whose name ends in {' or '.join(endings)}", param_hint="--out")

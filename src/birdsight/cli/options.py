@@ -1,11 +1,17 @@
-"""Options that mean the same in every command."""
+"""Options that mean the same in every command.
+
+What holds for the options of every command.
+Options for where a live map goes: its page and API, and MQTT.
+"""
 
 import re
+from collections import Counter
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
+from typer.core import TyperCommand, TyperOption
 
 Inputs = Annotated[
     list[str],
@@ -129,3 +135,40 @@ def _cameras_and_length(text: str | None, cameras: int, option: str, example: st
     if len(names) != cameras or not all(names) or not metres:
         raise BadParameter(f"write it like {example}, in metres", param_hint=option)
     return *names, float(metres[1])
+
+
+class Command(TyperCommand):
+    """Refuses a second value for an option that takes one. Typer would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and isinstance(option, TyperOption) and not option.multiple and not option.is_flag:
+                ctx.fail(f"{option.opts[0]} takes one value, and is given {count} times.")
+        return super().parse_args(ctx, args)
+
+
+Host = Annotated[
+    str, Option(metavar="ADDRESS", help="Where the page and API listen. Any but loopback, as 0.0.0.0, needs a token.")
+]
+Port = Annotated[int, Option(metavar="N", help="The port of the page. 0 is any that is free.")]
+AllowHost = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="Another name by which the page is reached, as a proxy's. Repeat it for several."),
+]
+TokenFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Holds the token of the page and API. Or set BIRDSIGHT_TOKEN.")
+]
+Zones = Annotated[
+    Path | None, Option(metavar="FILE", help="Polygons and lines as GeoJSON. By default, DIR/zones.geojson.")
+]
+Mqtt = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="Publish to a broker: mqtt[s]://[USER@]HOST[:PORT][/PREFIX]. Set BIRDSIGHT_MQTT_PASSWORD for a password.",
+    ),
+]
+MqttCa = Annotated[
+    Path | None, Option(metavar="FILE", help="The certificate that signed the broker's, if it is not a public one.")
+]
+MqttDiscovery = Annotated[str, Option(metavar="PREFIX", help="Home Assistant's discovery prefix, or off.")]

@@ -37,7 +37,7 @@ def simulate(
     """Make up a scene with exact truth."""
     from birdsight import simulation
     from birdsight.cli import printing
-    from birdsight.pipeline.trials import save_scene
+    from birdsight.pipeline import save_scene
 
     scene = simulation.simulate(
         preset, seed, duration_s=duration, people=people, cameras=cameras, joints=joints, knock=knock
@@ -59,7 +59,7 @@ def score(
 ) -> None:
     """Measure a run against a scene's truth."""
     from birdsight.cli import printing
-    from birdsight.pipeline.trials import score_run
+    from birdsight.pipeline import score_run
 
     scores = score_run(scene, run, start=start, end=end, fit=fit)
     if as_json:
@@ -72,9 +72,8 @@ def demo(out: options.OutFolder = Path("birdsight-demo"), seed: Seed = 0, device
     """Simulate videos, map them and show the errors."""
     from birdsight import simulation
     from birdsight.cli import printing
-    from birdsight.pipeline.rehearsal import rehearsing
-    from birdsight.pipeline.storing import check_run_folder
-    from birdsight.pipeline.trials import save_scene, score_run
+    from birdsight.pipeline import rehearsing, save_scene, score_run
+    from birdsight.store import check_run_folder
 
     scene = simulation.simulate("demo", seed, duration_s=DEMO_S)
     check_run_folder(out)

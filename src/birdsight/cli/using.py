@@ -79,7 +79,7 @@ def pin(
     if bool(points) + undo + bool(move_zones) != 1:
         raise BadParameter("give one of POINTS, --undo and --move-zones")
     if points:
-        from birdsight.cli import tables
+        from birdsight.cli import printing as tables
 
         tables.show_pinning(birdsight.pin(run, points, plan=plan, plan_width=plan_width, out=out))
         print(f"Written to {out or run}.")
@@ -108,7 +108,7 @@ def stats(
     ] = DEFAULT_MARGIN_M,
 ) -> None:
     """Count visits, dwell, crossings, distance and speed."""
-    from birdsight.cli import tables
+    from birdsight.cli import printing as tables
 
     out = out or (run if run.is_dir() else run.parent) / "stats"
     tables.show_stats(birdsight.stats(run, zones, start=start, end=end, margin=margin, interval=interval, out=out))

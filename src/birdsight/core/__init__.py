@@ -1,26 +1,35 @@
 """The types that pass between the stages. NumPy only, no I/O."""
 
-from birdsight.core.arrays import Array
-from birdsight.core.camera import Camera, Mount, Move, Verdict
-from birdsight.core.errors import InputError
-from birdsight.core.lens import Lens
-from birdsight.core.rig import ASSUMED_STATURE_M, Link, Rig, Scale
-from birdsight.core.sightings import JOINT_NAMES, Sightings
-from birdsight.core.tracks import Tracks
-
-__all__ = [
-    "ASSUMED_STATURE_M",
-    "JOINT_NAMES",
-    "Array",
-    "Camera",
-    "InputError",
-    "Lens",
-    "Link",
-    "Mount",
-    "Move",
-    "Rig",
-    "Scale",
-    "Sightings",
-    "Tracks",
-    "Verdict",
-]
+from birdsight.core.arrays import Array, InputError, as_numbers, run_starts
+from birdsight.core.frames import SAME_PLACES_M, Marks, Sim2, chained, landmarks, since, tie
+from birdsight.core.geometry import (
+    STRAIGHT_DOWN_DEG,
+    ahead,
+    box_intersections,
+    box_iou,
+    fit_similarity,
+    moved_pose,
+    pose_angles,
+    pose_from_angles,
+)
+from birdsight.core.lens import WIDEST_RAD, Lens, fisheye, pinhole
+from birdsight.core.rig import ASSUMED_STATURE_M, MOST_CAMERAS, Camera, Link, Mount, Move, Rig, Scale, Verdict
+from birdsight.core.sightings import (
+    FRAME_COLUMNS,
+    JOINT_NAMES,
+    OPTIONAL_COLUMNS,
+    PERSON_CLASSES,
+    Sightings,
+    numbered_person,
+)
+from birdsight.core.synchronisation import (
+    FORGOTTEN_S,
+    LONGEST_LAG_S,
+    SIMULTANEOUS_S,
+    Frame,
+    Instant,
+    Synchroniser,
+    common_instants,
+    nearest,
+)
+from birdsight.core.tracks import UNIX_TIME_S, Tracks, person_colours

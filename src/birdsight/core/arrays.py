@@ -1,11 +1,17 @@
-"""The array type, and helpers for rows that are sorted into runs."""
+"""The array type, and helpers for rows that are sorted into runs.
+
+The one error that is the user's to fix.
+"""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from birdsight.core.errors import InputError
+
+class InputError(ValueError):
+    """Bad input or usage. The message names the file or camera and the cause, in a few plain lines."""
+
 
 Array: TypeAlias = NDArray[Any]
 

@@ -1,12 +1,122 @@
-"""The cameras of one map."""
+"""The cameras of one map.
 
-from dataclasses import dataclass, field
+One camera: its lens, pose and clock, and how far they can be trusted.
+"""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
-from birdsight.core.arrays import Array
-from birdsight.core.camera import Camera
+from birdsight.core.arrays import Array, InputError, as_numbers
+from birdsight.core.geometry import moved_pose
+from birdsight.core.lens import Lens
+
+MOST_MOVES_OF_A_FIXED_CAMERA = 20
+
+
+@dataclass(frozen=True)
+class Mount:
+    """What is known of a camera that has no place yet."""
+
+    height_m: float
+    pitch_deg: float
+    roll_deg: float
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """From `time_s` on the reference clock, a knocked camera has this pose, or none that can be trusted."""
+
+    time_s: float
+    world_from_camera: Array | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["placed", "given", "not placed"]
+    position_m: float | None = None  # 95 % bounds of a placed camera's errors, with the map's frame and scale aside
+    heading_deg: float | None = None
+    reason: str = ""  # why it is not placed, or what happened to it
+    advice: str = ""  # what the user can do
+    group: tuple[str, ...] = ()  # cameras, itself included, that join each other but not the map
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    name: str
+    image_size: tuple[int, int]
+    lens: Lens | None = None
+    world_from_camera: Array | None = None  # (4, 4); the pose until the first of `moves`
+    time_offset_s: float = 0.0
+    clock_drift_ppm: float = 0.0
+    mount: Mount | None = None
+    moves: tuple[Move, ...] = ()
+    verdict: Verdict | None = None
+
+    @property
+    def placed(self) -> bool:
+        return self.lens is not None and self.world_from_camera is not None
+
+    @property
+    def travels(self) -> bool:
+        """Whether it has a path, as opposed to a pose that a few knocks changed: each of those leaves a gap."""
+        placed = [move.world_from_camera is not None for move in self.moves[: MOST_MOVES_OF_A_FIXED_CAMERA + 1]]
+        return len(placed) > MOST_MOVES_OF_A_FIXED_CAMERA or (True, True) in pairwise(placed)
+
+    def moved(self, turn: complex, shift_m: complex) -> "Camera":
+        """After the floor's points x + iy become `turn * point + shift_m`. Heights scale with them."""
+
+        def moved(pose: Array | None) -> Array | None:
+            return None if pose is None else moved_pose(pose, turn, shift_m)
+
+        return replace(
+            self,
+            world_from_camera=moved(self.world_from_camera),
+            mount=self.mount and replace(self.mount, height_m=abs(turn) * self.mount.height_m),
+            moves=tuple(Move(move.time_s, moved(move.world_from_camera)) for move in self.moves),
+        )
+
+    def reference_time(self, own_time_s: Array) -> Array:
+        return own_time_s * (1 + self.clock_drift_ppm * 1e-6) + self.time_offset_s
+
+    def clock_offset_s(self, reference_s: float) -> float:
+        """What is added to its timestamps at that time. `time_offset_s` is for time 0, which may be 1970."""
+        drift = self.clock_drift_ppm * 1e-6
+        return (self.time_offset_s + drift * reference_s) / (1 + drift)
+
+    def stays(self) -> list[tuple[float, float, Array]]:
+        """Start, end and pose of each stretch of the reference clock in which the camera is placed."""
+        starts = [-np.inf, *(move.time_s for move in self.moves)]
+        poses = [self.world_from_camera, *(move.world_from_camera for move in self.moves)]
+        stays = zip(starts, [*starts[1:], np.inf], poses, strict=True)
+        return [(start, end, pose) for start, end, pose in stays if pose is not None and self.lens is not None]
+
+    def pose_at(self, time_s: float) -> Array | None:
+        made = bisect_right(self.moves, time_s, key=lambda move: move.time_s)
+        return self.moves[made - 1].world_from_camera if made else self.world_from_camera
+
+    def project(self, points_m: Array) -> Array:
+        """(..., 3) world points → (..., 2) pixels, NaN where the lens cannot see."""
+        lens, pose = self._geometry()
+        return lens.project((as_numbers(points_m, "Points are rows of x, y, z", 3) - pose[:3, 3]) @ pose[:3, :3])
+
+    def lift(self, pixels: Array, height_m: float = 0.0) -> Array:
+        """(..., 2) pixels → (..., 2) places where their rays reach that height, NaN where they never do."""
+        lens, pose = self._geometry()
+        rays = lens.rays(pixels) @ pose[:3, :3].T
+        with np.errstate(divide="ignore", invalid="ignore"):
+            reach = (height_m - pose[2, 3]) / rays[..., 2:]
+        places: Array = np.where(np.isfinite(reach) & (reach > 0), reach, np.nan) * rays[..., :2] + pose[:2, 3]
+        return places
+
+    def _geometry(self) -> tuple[Lens, Array]:
+        if self.lens is None or self.world_from_camera is None:
+            raise InputError(f"Camera {self.name} is not placed.")
+        return self.lens, self.world_from_camera
+
 
 # The mean of adults in shoes, over both sexes and many countries.
 ASSUMED_STATURE_M = 1.70

@@ -1,4 +1,7 @@
-"""What the cameras saw."""
+"""What the cameras saw.
+
+Which of a detector's classes are people.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,10 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from birdsight.core.arrays import Array, as_numbers, run_starts
-from birdsight.core.camera import Camera
-from birdsight.core.classes import PERSON_CLASSES, numbered_person
-from birdsight.core.errors import InputError
+from birdsight.core.arrays import Array, InputError, as_numbers, run_starts
+from birdsight.core.rig import Camera
+
+PERSON_CLASSES = ("person", "people", "pedestrian", "human", "player", "goalkeeper", "referee")
+UPRIGHT = 1.3  # a box's height over its width: people are above this, and balls and vehicles below
+
+
+def numbered_person(classes: Array, boxes: Array) -> int | None:
+    """People are COCO's first class, which some detectors count from 0 and others from 1. Its boxes must be upright."""
+    first = 0 if (classes == 0).any() else 1
+    width, height = (boxes[classes == first, 2:] - boxes[classes == first, :2]).T
+    return first if 2 * np.count_nonzero(height > UPRIGHT * width) > len(width) else None
+
 
 JOINT_NAMES = (
     "nose",

@@ -2,10 +2,19 @@
 
 import math
 
-from birdsight.association.body import BY_STATURE, BY_X, BY_Y, PIXEL, edge_error, is_cut
-from birdsight.association.compiled import Record, inner, variable
-from birdsight.association.lifting import invert_symmetric
 from birdsight.core import Array
+from birdsight.measurement import (
+    BY_STATURE,
+    BY_X,
+    BY_Y,
+    PIXEL,
+    Record,
+    edge_error,
+    inner,
+    invert_symmetric,
+    is_cut,
+    variable,
+)
 
 LEFT, TOP, RIGHT, BOTTOM = map(variable, range(4))
 PARTLY_HIDDEN = 0.15

@@ -1,19 +1,100 @@
-"""The map's instants, and the frames that belong to each."""
+"""The map's instants, and the frames that belong to each.
+
+Where each camera is at the time of each frame.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from birdsight.core import Array, Sightings
-from birdsight.core.arrays import run_starts
-from birdsight.fusion.records import FRAME
-from birdsight.fusion.viewpoints import Viewpoints
+from birdsight.core import (
+    LONGEST_LAG_S,
+    SIMULTANEOUS_S,
+    Array,
+    InputError,
+    Lens,
+    Rig,
+    Sightings,
+    common_instants,
+    run_starts,
+)
+from birdsight.fusion.sensor_model import FRAME, MOVING
+from birdsight.measurement import make_view
 
-SIMULTANEOUS_S = 0.002
-OWN_INSTANT = 0.75  # a frame this many frame intervals from every instant makes one of its own
-LONGEST_LAG_S = 0.5  # past this, a walker's place cannot be carried from a frame to an instant
+SETTLED_S = 2.0  # a camera that keeps a pose this long starts to learn its blind areas and false boxes there
+_MIXERS = np.random.default_rng(0).integers(2**24, size=(3, 4))
+
+
+class Located(NamedTuple):
+    """The F frames that were taken by a placed camera, by camera and time."""
+
+    frame: Array  # of the sightings
+    time_s: Array  # on the reference clock
+    camera: Array  # a number that the camera keeps for good
+    stay: Array
+
+
+class Viewpoints:
+    """The poses of a rig's cameras. Looking one up costs the same whether a camera has one or one for each frame."""
+
+    def __init__(self, rig: Rig | None = None) -> None:
+        self.numbers: dict[str, int] = {}
+        if rig:
+            self.adopt(rig)
+
+    def adopt(self, rig: Rig) -> None:
+        """Changes to another rig. Cameras keep their numbers, and poses their stances."""
+        stays = {camera.name: camera.stays() for camera in rig.cameras}
+        if not any(stays.values()):
+            raise InputError("The rig places no camera, so there is no map to put people on.")
+        self._cameras = {camera.name: camera for camera in rig.cameras if stays[camera.name]}
+        for name in sorted(self._cameras):
+            self.numbers.setdefault(name, len(self.numbers))
+        cameras = [self._cameras[name] for name in self.numbers if name in self._cameras]
+        rows = [(self.numbers[camera.name], *stay) for camera in cameras for stay in stays[camera.name]]
+        number, self._start_s, self._end_s, poses = (np.array(column) for column in zip(*rows, strict=True))
+        self._starts = _by_camera_and_time(number, self._start_s)
+        lenses = [_unplaced_view(camera.lens, tuple(camera.image_size)) for camera in cameras]
+        self._views = np.concatenate(lenses, dtype=lenses[0].dtype).repeat([len(stays[c.name]) for c in cameras])
+        self._views["rotation"], self._views["position_m"] = poses[:, :3, :3], poses[:, :3, 3]
+        self._stances = (np.rint(1e4 * poses[:, :3]).astype(np.int64) * _MIXERS).sum(axis=(1, 2)) % 2**30
+
+    def locate(self, sightings: Sightings) -> Located:
+        clocks = np.full((len(sightings.cameras), 3), -1.0)
+        for index, (name, size) in enumerate(zip(sightings.cameras, sightings.image_sizes.tolist(), strict=True)):
+            if camera := self._cameras.get(name):
+                if tuple(size) != tuple(camera.image_size):
+                    seen, known = ("{}×{}".format(*each) for each in (size, camera.image_size))
+                    raise InputError(f"Camera {name} has pictures of {seen}, but the rig's lens is for {known}.")
+                clocks[index] = self.numbers[name], 1 + camera.clock_drift_ppm * 1e-6, camera.time_offset_s
+        number, pace, offset_s = clocks[sightings.frame_camera].T
+        time_s = sightings.frame_time_s * pace + offset_s
+        stay = np.searchsorted(self._starts, _by_camera_and_time(number, time_s), "right") - 1
+        frame = np.flatnonzero((stay >= 0) & (self._starts.real[stay] == number) & (time_s < self._end_s[stay]))
+        return Located(frame, time_s[frame], number[frame].astype(np.int64), stay[frame])
+
+    def views(self, stay: Array) -> Array:
+        """VIEW records."""
+        return self._views.take(stay)
+
+    def stances(self, stay: Array, time_s: Array) -> Array:
+        """A number for each pose, under which what holds for that pose alone is learnt; or MOVING."""
+        return np.where(time_s - self._start_s[stay] >= SETTLED_S, self._stances[stay], MOVING)
+
+
+@lru_cache(1024)
+def _unplaced_view(lens: Lens, image_size: tuple[int, int]) -> Array:
+    return make_view(lens, image_size, np.eye(4))
+
+
+def _by_camera_and_time(number: Array, time_s: Array) -> Array:
+    """NumPy orders complex numbers by their real part first."""
+    keys = number.astype(complex)
+    keys.imag = time_s
+    return keys
 
 
 class Shots(NamedTuple):
@@ -51,7 +132,7 @@ class Schedule:
             yield time_s, Shots(frames[own], views[own], *columns, sightings)
 
 
-def schedule(sightings: Sightings, viewpoints: Viewpoints, *, causal: bool) -> Schedule:
+def make_schedule(sightings: Sightings, viewpoints: Viewpoints, *, causal: bool) -> Schedule:
     """Each camera gives an instant its nearest frame. If `causal`, that is a later one only if there is one instant."""
     sightings.check_crowds()
     frame, time_s, camera, stay = viewpoints.locate(sightings)
@@ -93,11 +174,4 @@ def _instants(time_s: Array, camera: Array, causal: bool) -> Array:
     changes = np.flatnonzero(np.diff(camera)) + 1
     if len(changes) == len(time_s) - 1 and np.ptp(time_s) <= LONGEST_LAG_S:
         return time_s.max(keepdims=True) if causal else time_s[:1]  # one frame from each camera is one instant
-    times_s, *others = np.split(time_s, changes)
-    for own in others:
-        interval_s = np.median(np.diff(times_s)) if len(times_s) > 1 else np.inf
-        padded = np.concatenate([[-np.inf], times_s, [np.inf]])
-        after = np.searchsorted(padded, own)
-        apart_s = np.minimum(own - padded[after - 1], padded[after] - own)
-        times_s = np.union1d(times_s, own[apart_s > min(OWN_INSTANT * interval_s, 1.01 * LONGEST_LAG_S)])
-    return times_s
+    return common_instants(np.split(time_s, changes))

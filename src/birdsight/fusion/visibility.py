@@ -2,11 +2,22 @@
 
 import math
 
-from birdsight.association.body import PIXEL, body_edges
-from birdsight.association.compiled import Record, chance, inner, variable
 from birdsight.core import Array
-from birdsight.fusion.odds import BLIND_AREA, CAMERA_SHOWN, RANGE, SHARED, SHOWN, SIZE, log_odds, slot, stance_slot
-from birdsight.fusion.records import FEATURES, Instant, Lore
+from birdsight.fusion.sensor_model import (
+    BLIND_AREA,
+    CAMERA_SHOWN,
+    FEATURES,
+    RANGE,
+    SHARED,
+    SHOWN,
+    SIZE,
+    Instant,
+    Lore,
+    log_odds,
+    slot,
+    stance_slot,
+)
+from birdsight.measurement import PIXEL, Record, body_edges, chance, inner, variable
 
 SUREST_FIND = 0.95
 LEAST_FIND = 0.01

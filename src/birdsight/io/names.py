@@ -1,8 +1,17 @@
-"""One spelling for names that look alike, wherever they were typed."""
+"""One spelling for names that look alike, wherever they were typed.
 
+How large the numbers in a file can be. Past these, one is a mistake, and sums with it would lose all precision.
+The frame rates that the user gives: one for all that has no times, and true ones for named cameras.
+"""
+
+import math
 import re
 import unicodedata
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import TypeAlias
+
+from birdsight.core import InputError
 
 CAMERA_WORD = re.compile(r"(?i)(cam|camera|view|channel|(?<![a-z])ch?)[ _-]?$")  # before a camera's number
 GOPRO = re.compile(r"(?i)G(?:OPR|[HXLP](?P<chapter>\d\d))(?P<recording>\d{4})")
@@ -28,3 +37,34 @@ def recording_order(path: Path) -> tuple[Path, list[str | int]]:
     if gopro := GOPRO.fullmatch(path.stem):
         return path.parent, ["gopro", int(gopro["recording"]), "", int(gopro["chapter"] or 0), ""]
     return path.parent, natural_order(path)
+
+
+LATEST_TIME_S = 1e11  # as a Unix time this is the year 5138 in seconds, but 1973 in milliseconds
+FARTHEST_PLACE_M = 1e8  # from the origin: room for any national grid
+LONGEST_SIDE_PX = 100_000  # of a picture that a table or a rig describes
+LONGEST_NAME = 255
+
+
+Fps: TypeAlias = float | Mapping[str, float] | None
+
+OTHERS = "*"  # stands for every camera that is not named
+
+
+def by_camera(fps: Fps) -> dict[str, float]:
+    rates = {} if fps is None else fps if isinstance(fps, Mapping) else {OTHERS: fps}
+    for rate in rates.values():
+        if not 0 < rate < math.inf:
+            raise InputError(f"--fps must be a number of frames a second above 0, not {rate:g}.")
+    return {tidy_name(name): float(rate) for name, rate in rates.items()}
+
+
+def rate_of(fps: Fps, camera: str) -> float | None:
+    rates = by_camera(fps)
+    return rates.get(camera, rates.get(OTHERS))
+
+
+def check_named_rates(fps: Fps, counted: Collection[str]) -> None:
+    """`counted` are the cameras whose times follow from a rate."""
+    for name in sorted(by_camera(fps).keys() - {OTHERS, *counted}):
+        those = f"Those are {', '.join(sorted(counted))}." if counted else "The inputs have none."
+        raise InputError(f"--fps names {name}, which is no camera of a video, numbered pictures or frames. {those}")

@@ -11,8 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, mode
 from birdsight.core import Array, Camera, Lens, Link, Mount, Move, Rig, Scale, Verdict
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, PathLike
-from birdsight.io.limits import FARTHEST_PLACE_M, LATEST_TIME_S, LONGEST_NAME, LONGEST_SIDE_PX
-from birdsight.io.names import tidy_name
+from birdsight.io.names import FARTHEST_PLACE_M, LATEST_TIME_S, LONGEST_NAME, LONGEST_SIDE_PX, tidy_name
 
 VERSION = 1
 DISTORTION_TERMS = {"pinhole": 5, "fisheye": 4}

@@ -7,15 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
+from birdsight.io.containers import write_video
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, PathLike, check_writable, is_own, whole_files
-from birdsight.io.odometry import write_odometry
 from birdsight.io.rigs import read_rig, write_rig
 from birdsight.io.sightings import read_ids, write_sightings
-from birdsight.io.table_writer import write_table
-from birdsight.io.tables import open_table
-from birdsight.io.tracks import read_points, read_tracks, write_camera_paths
-from birdsight.io.video_writer import write_video
+from birdsight.io.tables import open_table, write_table
+from birdsight.io.tracks import read_points, read_tracks, write_camera_paths, write_odometry
 
 TABLES = ("rig.json", "truth.csv", "headings.csv", "detections.csv", "cameras.csv", "odometry.csv")
 

@@ -1,10 +1,19 @@
-"""Reading CSV and Parquet tables through DuckDB, with nothing left to its guesses."""
+"""Reading CSV and Parquet tables through DuckDB, with nothing left to its guesses.
+
+What reading and writing tables through DuckDB share.
+Where a text table starts, and which of its lines are data.
+Numbers as spreadsheets spell them: with a decimal point or comma, and perhaps in groups of three.
+Times as loggers and spreadsheets spell them.
+Columns to a CSV or Parquet file.
+"""
 
 import csv
+import errno
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,13 +22,152 @@ import duckdb
 import numpy as np
 
 from birdsight.core import Array, InputError
-from birdsight.io.database import GUARDED_FORMULA, connect, is_parquet, literal
-from birdsight.io.files import PathLike, existing_file, read_text
-from birdsight.io.header import LONGEST_HEADER, Header, find_header
-from birdsight.io.limits import FARTHEST_PLACE_M, LATEST_TIME_S, LONGEST_NAME
-from birdsight.io.names import plain_name, tidy_name
-from birdsight.io.numbers import BLANK, number_expressions
-from birdsight.io.times import are_spreadsheet_days, clock_expression
+from birdsight.io.files import PathLike, existing_file, read_text, whole_file
+from birdsight.io.names import FARTHEST_PLACE_M, LATEST_TIME_S, LONGEST_NAME, plain_name, tidy_name
+
+# A spreadsheet would run text that starts so; a leading apostrophe keeps it text.
+FORMULA, GUARDED_FORMULA = re.compile(r"^(?='*[-=+@])"), re.compile(r"^'(?='*[-=+@])")
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    return database.execute("SET enable_progress_bar = false")
+
+
+def is_parquet(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".parquet"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+DELIMITERS = ",;\t|"
+MOST_TITLE_LINES = 200
+LONGEST_HEADER = 100_000
+COMMENT_STARTS = ("#", "```")
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    delimiter: str
+    line: int  # its last, counted from 1
+    key: int  # a column whose name cannot be one of its values
+
+    # The two forms of one rule: blank lines, comments and the header's repeats are not data.
+    def is_data(self, cells: Sequence[str]) -> bool:
+        filled = [cell for cell in cells if cell.strip()]
+        comment = len(filled) == 1 and cells[0].startswith(COMMENT_STARTS)
+        repeat = len(cells) > self.key and cells[self.key].strip().lower() == self.names[self.key]
+        return bool(filled) and not comment and not repeat
+
+    def is_data_sql(self) -> str:
+        rest = " OR ".join(f"trim(c{i}) <> ''" for i in range(1, len(self.names) + 1))
+        repeat = f"lower(trim(c{self.key})) IS NOT DISTINCT FROM '{self.names[self.key]}'"
+        comment = " OR ".join(f"starts_with(c0, '{start}')" for start in COMMENT_STARTS)
+        return f"({rest} OR (trim(c0) <> '' AND NOT ({comment}))) AND NOT ({repeat})"
+
+
+def find_header(text: str, needed: Sequence[str], path: Path) -> tuple[Header, str]:
+    """The first line that names the needed columns, and the text after it."""
+    lines = (text.replace("\r\n", "\n").replace("\r", "\n") + "\n").split("\n", MOST_TITLE_LINES)
+    nearest: set[str] = set()
+    for number, line in enumerate(lines[:-1], start=1):
+        for delimiter in DELIMITERS:
+            names = _plain_cells(line, delimiter)
+            if set(needed) <= set(names):
+                last = number + _are_units(_plain_cells(lines[number], delimiter), names)
+                return Header(names, delimiter, last, names.index(needed[0])), "\n".join(lines[last:])
+            nearest = max(nearest, set(names) & set(needed), key=len)
+    missing = ", ".join(name for name in needed if name not in nearest)
+    cause = f"has no column {missing}" if nearest else "has no line that names its columns"
+    raise InputError(f"{path} {cause}. It needs {', '.join(needed)}.")
+
+
+def _plain_cells(line: str, delimiter: str) -> tuple[str, ...]:
+    cells = next(csv.reader([line[:LONGEST_HEADER].partition("\n")[0]], delimiter=delimiter, skipinitialspace=True), [])
+    return tuple(plain_name(cell) for cell in cells)
+
+
+def _are_units(cells: Sequence[str], names: Sequence[str]) -> bool:
+    """Only the units that the names give: a row that says cm under x_m stays, and is refused."""
+    fitting = (cell in ("", "px", "deg") or name.endswith(f"_{cell}") for cell, name in zip(cells, names, strict=False))
+    return len(cells) >= len(names) and all(fitting)
+
+
+BLANK = "coalesce(lower(trim({}::VARCHAR)), '') IN ('', 'na', 'n/a', '#n/a', 'null', 'none', '-')"
+# Commas, and points, that can only be decimal marks: they do not stand between groups of three digits.
+DECIMAL_MARK = r"^[-+]?(\d*{0}(\d{{1,2}}|\d{{4,}}|\d+[eE].*)|(0?|\d{{4,}}|.*{1}\d{{3}}){0}\d{{3}})$"
+UNITS = {"_m_s": "m/s", "_s": "s", "_m": "m", "_deg": "deg|°", "itude": "°", "_px": "px"}  # by a column name's end
+ODD_SIGNS = "'−０１２３４５６７８９．－', '-0123456789.-'"
+
+
+def number_expressions(
+    database: duckdb.DuckDBPyConnection, cells: Mapping[str, str], delimiter: str, path: Path
+) -> dict[str, str]:
+    """SQL that gives the numbers of each text column, or NULL. `cells` has the columns' names in the file.
+
+    One spelling must hold for the whole table.
+    """
+
+    def applied(sql: str, cell: str) -> str:
+        unit = next((unit for end, unit in UNITS.items() if cells[cell].endswith(end)), "")
+        return sql.replace("CELL", cell).replace("UNIT", unit)
+
+    def anywhere(condition: str) -> bool:
+        found = " OR ".join(f"({applied(condition, cell)})" for cell in cells)
+        return bool(cells) and bool(database.sql(f"SELECT 1 FROM cells WHERE {found} LIMIT 1").fetchall())
+
+    if not anywhere("CELL IS NOT NULL AND TRY_CAST(CELL AS DOUBLE) IS NULL"):
+        return {cell: f"TRY_CAST({cell} AS DOUBLE)" for cell in cells}
+    tidy = f"translate(regexp_replace(CELL, '[\\s\\p{{Z}}\\p{{Cf}}''’\"]|(UNIT)\\s*$', '', 'g'), {ODD_SIGNS})"
+    commas = anywhere(f"regexp_matches({tidy}, '{DECIMAL_MARK.format(',', '[.]')}')")
+    points = anywhere(f"regexp_matches({tidy}, '{DECIMAL_MARK.format('[.]', ',')}')")
+    if not commas and not points and delimiter != ";" and anywhere(r"regexp_matches(CELL, '\d,\d')"):
+        raise InputError(f"{path} has numbers like 1,234, which can be read in two ways. Save them with no commas.")
+    mark, group = (",", ".") if not points and (commas or anywhere("contains(CELL, ',')")) else (".", ",")
+    grouped = f"regexp_matches({tidy}, '^[-+]?[1-9]\\d{{0,2}}([{group}]\\d{{3}})+([{mark}]\\d*)?$')"
+    number = (
+        f"CASE WHEN NOT contains({tidy}, '{group}') OR {grouped} "
+        f"THEN TRY_CAST(replace(replace({tidy}, '{group}', ''), '{mark}', '.') AS DOUBLE) END"
+    )
+    return {cell: applied(number, cell) for cell in cells}
+
+
+# Seconds since midnight for 14:05:09.25, and since 1970 for an ISO date and time, which is UTC unless it has an offset.
+CLOCK_TIME = r"""CASE
+    WHEN regexp_full_match(trim({0}), '\d\d?:\d\d:\d\d([.,]\d+)?') THEN epoch(TRY_CAST(replace({0}, ',', '.') AS TIME))
+    WHEN regexp_full_match(trim({0}), '\d{{4}}-\d\d-\d\d[ T][\d:.]{{8,}}') THEN epoch(TRY_CAST({0} AS TIMESTAMP))
+    WHEN regexp_matches({0}, '\d{{4}}-\d\d-\d\d[ T][\d:.]{{8,}}[-+Z]') THEN epoch(TRY_CAST({0} AS TIMESTAMPTZ))
+END"""
+LOCAL_DATE = r"^\s*(\d{4}/\d\d?/\d\d?|\d\d?[-./ ]\w{1,3}[-./ ]\d{4}) \d\d?:\d\d:\d\d"
+DAYS = ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d %b %Y", "%d-%b-%Y")
+HOURS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S %p")
+SPREADSHEET_DAYS = (36_526, 73_050)  # its numbers for the years 2000 to 2099
+SHORTEST_STEP_S = 1e-3  # no camera that watches people is quicker
+
+
+def clock_expression(database: duckdb.DuckDBPyConnection, cell: str, path: Path) -> str:
+    """SQL that gives a text column's clock times and dates as seconds, or NULL. One order holds for all its dates."""
+    dated = f"FROM cells WHERE regexp_matches({cell}, '{LOCAL_DATE}')"
+    if not database.sql(f"{dated} LIMIT 1").fetchall():
+        return CLOCK_TIME.format(cell)
+    readings = [f"epoch(try_strptime(trim({cell}), {[f'{day} {hour}' for hour in HOURS]}))" for day in DAYS]
+    fitting = [each for each in readings if not database.sql(f"{dated} AND {each} IS NULL LIMIT 1").fetchall()]
+    disputed = f"SELECT {cell} {dated} AND {' <> '.join(fitting)} LIMIT 1"
+    for (date,) in database.sql(disputed).fetchall() if len(fitting) > 1 else ():
+        raise InputError(f"{path}: in {date}, either the day or the month may be first. Write dates as 2024-05-31.")
+    return f"coalesce({', '.join([*fitting[:1], CLOCK_TIME.format(cell)])})"
+
+
+def are_spreadsheet_days(times: Array) -> bool:
+    """Whether sorted, distinct times are dates that a spreadsheet saved as numbers, and so are no seconds."""
+    if len(times) < 2 or times[0] < SPREADSHEET_DAYS[0] or times[-1] > SPREADSHEET_DAYS[1]:
+        return False
+    milliseconds = times * 86_400_000
+    return bool(np.diff(times).min() < SHORTEST_STEP_S / 2 and np.abs(milliseconds - milliseconds.round()).max() < 0.02)
+
 
 HALF_DAY_S = 12 * 3600
 ROUNDED_UNIX_TIME = r"\d([.,]\d{1,8})?[eE]\+0?9"  # what a spreadsheet shows of one, and then saves
@@ -188,3 +336,53 @@ def _text_table(path: Path, database: duckdb.DuckDBPyConnection, needed: Sequenc
 
 def _unglobbed(path: Path) -> str:
     return glob.escape(str(path.absolute()))
+
+
+WIDE_ROWS = 8192  # of a table with vectors, converted at once: as float32, all would be twice the size of the data
+
+
+def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[str, str] | None = None) -> None:
+    """NaN becomes a blank. An (N, D) column becomes lists in Parquet, and name_0, name_1 and so on in CSV."""
+    count, is_wide = max(map(len, columns.values()), default=0), any(column.ndim == 2 for column in columns.values())
+    pairs = ", ".join(f"{literal(key)}: {literal(value)}" for key, value in (metadata or {}).items())
+    parquet = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {4096 if is_wide else 16384}"
+    parquet += f", KV_METADATA {{{pairs}}}" if pairs else ""
+    options = parquet if is_parquet(path) else r"FORMAT csv, HEADER, COMPRESSION none, NEW_LINE '\n'"
+    with connect() as database, whole_file(path) as staged:
+        if is_wide:  # to keep the order, several threads would hold most of the table at once
+            database.execute("SET threads = 1")
+        try:
+            if not (is_wide and is_parquet(path) and count > WIDE_ROWS):
+                _copy(database, columns, staged, options)
+                return
+            parts = {start: staged.with_name(f"{staged.name}.{start}.parquet") for start in range(0, count, WIDE_ROWS)}
+            for start, part in parts.items():
+                rows = {name: column[start : start + WIDE_ROWS] for name, column in columns.items()}
+                _copy(database, rows, part, "FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 2048")
+            listed = ", ".join(literal(glob.escape(str(part))) for part in parts.values())
+            joined = f"FROM read_parquet([{listed}], hive_partitioning = false)"
+            database.execute(f"COPY ({joined}) TO {literal(str(staged))} ({options})")
+            for part in parts.values():
+                part.unlink()
+        except duckdb.IOException as error:
+            raise OSError(errno.EIO, str(error).rpartition(": ")[2], str(path)) from error
+
+
+def _copy(database: duckdb.DuckDBPyConnection, columns: Mapping[str, Array], path: Path, options: str) -> None:
+    flat: dict[str, Array] = {}
+    selected: list[str] = []
+    for name, column in columns.items():
+        if column.ndim == 2:
+            parts = {f"{name}_{i}": part for i, part in enumerate(np.ascontiguousarray(column.T, np.float32))}
+            flat |= parts
+            selected += [f"[{', '.join(parts)}] AS {name}"] if is_parquet(path) else parts
+        elif column.dtype.kind == "U":
+            # As indices: DuckDB reads NumPy's strings only through pandas.
+            words, flat[name] = np.unique(column, return_inverse=True)
+            words = words if is_parquet(path) else np.array([FORMULA.sub("'", word) for word in words])
+            selected.append(f"[{', '.join(literal(word) for word in words)}][{name} + 1] AS {name}")
+        else:
+            flat[name] = np.ascontiguousarray(column)
+            selected.append(f"{name}::BIGINT AS {name}" if name == "id" else name)
+    database.register("flat", flat)
+    database.execute(f"COPY (SELECT {', '.join(selected)} FROM flat) TO {literal(str(path))} ({options})")

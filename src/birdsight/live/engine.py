@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from birdsight.core import Rig, Tracks
-from birdsight.io.streams.clock import Clock, now
-from birdsight.live.instants import FORGOTTEN_S, Gatherer, Instant
-from birdsight.live.joining import Part, frames_of, joined
+from birdsight.core import FORGOTTEN_S, Instant, Rig, Synchroniser, Tracks
+from birdsight.io import Clock, now
 from birdsight.live.state import CameraState, Feed, Locator, Outlet, Snapshot
-from birdsight.tracking.output import join_tracks
+from birdsight.live.synchroniser import Part, frames_of, joined
+from birdsight.tracking import join_tracks
 
 POLL_S = 0.005
 BEHIND_S = 0.5  # an instant is dropped if one that is this much later is ready too
@@ -38,7 +37,7 @@ class Engine:
         self.dropped = 0  # instants that the mapper had no time for
         self._feeds, self._mapper, self._outlets, self._edit, self._clock = feeds, mapper, outlets, edit, clock
         self._on_rig = on_rig
-        self._gatherer: Gatherer[Part] = Gatherer()
+        self._gatherer: Synchroniser[Part] = Synchroniser()
         self._rig: Rig | None = None
         self._sizes: dict[str, tuple[int, int]] = {}
         self._mapped: dict[str, deque[tuple[float, float]]] = {}  # lately: when a frame was published, and its delay

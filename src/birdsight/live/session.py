@@ -1,8 +1,12 @@
-"""`birdsight live`: the parts, put together."""
+"""`birdsight live`: the parts, put together.
+
+Which feed and which mapper a live map starts with.
+"""
 
 import json
 import math
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -11,23 +15,65 @@ from typing import TYPE_CHECKING, Any
 from birdsight import io
 from birdsight.core import InputError, Rig
 from birdsight.defaults import DEFAULT_DETECTOR
-from birdsight.io.rates import Fps
+from birdsight.inputs import Area, InputsLike, Moving, Reading, area_polygon, moving_cameras
+from birdsight.io import Fps
+from birdsight.live.cameras import Cameras, open_cameras
 from birdsight.live.engine import Engine
-from birdsight.live.feeding import Cameras, open_cameras
-from birdsight.live.framing import Framing
-from birdsight.live.journal import Journal, claimed
-from birdsight.live.locating import check_kept, digest, read_given
-from birdsight.live.starting import Start
-from birdsight.live.state import Outlet, Snapshot
-from birdsight.pipeline.given import Moving, moving_cameras
-from birdsight.pipeline.inputs import InputsLike
-from birdsight.pipeline.journal import Ledger
-from birdsight.pipeline.methods import has_scene_model
-from birdsight.pipeline.progress import progress_bar
-from birdsight.pipeline.settings import Area, Reading, area_polygon
+from birdsight.live.locating import Renumbered, check_kept, digest, read_given, rehearse
+from birdsight.live.recorder import Framing, Journal, claimed
+from birdsight.live.state import Feed, Locator, Outlet, Snapshot
+from birdsight.mapper import Mapper
+from birdsight.methods import has_scene_model
+from birdsight.progress import progress_bar
+from birdsight.store import Ledger
 
 if TYPE_CHECKING:
-    from birdsight.live.swarm import Network
+    from birdsight.live.swarm.transport import Network
+
+
+@dataclass(frozen=True)
+class Start:
+    stack: ExitStack
+    cameras: Cameras
+    reading: Reading
+    moving: Moving
+    given: Rig | None
+    framing: Framing
+    earlier: Ledger
+
+    def mapping(self, network: "Network | None", folder: Path) -> tuple[Feed, Locator]:
+        rehearse()
+        kept, last_id = self.framing.kept, self.earlier.last_id
+        if self.reading.model:
+            from birdsight.live.locating import Modelled
+
+            modelled = Modelled(self.cameras, self.reading, self.given, lambda rig: self._mapper(rig or kept))
+            return self.stack.enter_context(closing(modelled)), Renumbered(modelled, last_id)
+        self.cameras.prepare()
+        # The kept rig goes before the one that it stems from: it knows of the knocks since.
+        is_new = self.given is not None and (kept is None or digest(self.given) != self.earlier.given_rig)
+        mapper = self._mapper(self.given if is_new else kept)
+        if not network:
+            return self.cameras, Renumbered(mapper, last_id)
+        from birdsight.live.swarm.member import Swarm
+        from birdsight.live.swarm.node import Share
+
+        own = Share(self.cameras, self.given, self.moving, self.reading.appearance) if self.cameras.names else None
+        swarm = self.stack.enter_context(
+            closing(Swarm(network, mapper, folder, given=is_new, first_id=last_id, own=own))
+        )
+        swarm.on_new_frame(self.framing.give_way)
+        self.framing.share_pin = swarm.pin
+        return swarm, swarm
+
+    def _mapper(self, rig: Rig | None) -> Mapper:
+        survey = ThreadPoolExecutor(1, "survey")
+        self.stack.callback(survey.shutdown, wait=False, cancel_futures=True)
+        mapper = Mapper(rig, moving=self.moving, survey=survey)
+        for camera in self.cameras.known.values():
+            if not (rig and camera.name in rig.names and rig[camera.name].lens):
+                mapper.introduce(camera)
+        return mapper
 
 
 @dataclass(frozen=True)

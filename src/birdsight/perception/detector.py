@@ -1,12 +1,21 @@
-"""People's boxes in a picture, by any of transformers' detection models."""
+"""People's boxes in a picture, by any of transformers' detection models.
+
+The size at which a camera's pictures go into the detector: as small as its people allow, since area is time.
+Low pictures go into the detector in pairs, one above the other.
+DETR was trained on inputs at least 480 pixels high. On lower ones it reports people twice and puts their heads too low,
+however large they are. Stacking two pictures cures that as enlarging each would, at half the cost.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 from scipy.special import expit
 
 from birdsight.core import Array, InputError
-from birdsight.networks.checkpoint import find_checkpoint
-from birdsight.networks.running import load_network
+from birdsight.perception.runtime.checkpoint import find_checkpoint
+from birdsight.perception.runtime.running import load_network
 
 LOWEST_SCORE = 0.3  # doubtful boxes are kept: the other cameras confirm or refute them
 PERSON_LABELS = ("person", "pedestrian", "human", "people")
@@ -45,3 +54,91 @@ class Detector:
 def resized(picture: Array, size: tuple[int, int]) -> Array:
     shrinks = size[0] * size[1] < picture.shape[0] * picture.shape[1]
     return cv2.resize(picture, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+
+
+SAME_BOX = 0.15  # of a box's height: two boxes whose edges all agree so well hold the same person
+AT_EDGE = 0.01  # of the picture's height
+
+
+@dataclass(frozen=True)
+class InputSize:
+    size: tuple[int, int]  # of each picture
+    stacked: int = 1  # how many pictures go in at once: one or two
+    slip: float = 0.0  # how much lower boxes come out in the lower picture, as a share of its height
+
+
+def find_people(detector: Detector, pictures: Sequence[Array], input_size: InputSize) -> list[tuple[Array, Array]]:
+    """Each picture's boxes and scores, from one pass over at most `stacked` pictures of one size."""
+    if input_size.stacked == 1:
+        return [detector(pictures[0], input_size.size)]
+    width, height = input_size.size
+    stack = np.vstack([resized(picture, input_size.size) for picture in (pictures[0], pictures[-1])])
+    boxes, scores = detector(stack, (width, 2 * height))
+    shares = boxes / (2 * [width, height])
+    lower = shares[:, 1::2].mean(axis=1) >= 1
+    rows = shares[:, 1::2] - lower[:, None]
+    inside = np.abs(rows - 0.5) < 0.5 - AT_EDGE  # a person who is cut by the frame stays so
+    shares[:, 1::2] = (rows - inside * (lower[:, None] - 0.5) * input_size.slip).clip(0, 1)
+    boxes = (shares * np.tile(pictures[0].shape[1::-1], 2)).round(2)
+    whole = boxes[:, 3] > boxes[:, 1]
+    return [(boxes[whole & own], scores[whole & own]) for own in (~lower, lower)[: len(pictures)]]
+
+
+def slips_px(upper: Array, lower: Array) -> Array:
+    """How much lower each person came out below than above, from the boxes of one picture stacked on itself."""
+    differences = lower - upper[:, None]
+    same = np.abs(differences).max(axis=2, initial=0) < SAME_BOX * (upper[:, 3] - upper[:, 1])[:, None]
+    return np.asarray(differences[same][:, 1::2].mean(axis=1))
+
+
+STRIDE_PX = 32
+LOWEST_ALONE_PX = 448  # lower pictures are stacked
+LEAST_AREA_PX = 200_000  # DETR's boxes lose their fit on a smaller input, however large the people are
+USUAL_AREA_PX = 600_000  # more costs time and finds few more people, unless most are small
+MOST_AREA_PX = 2_100_000
+AREA_PER_PERSON_PX = 10_000  # a crowd needs room to be told apart
+MOST_ENLARGEMENT = 2.0  # past this there is no more detail to bring out
+GOOD_PERSON_PX = 64  # two strides of the detector's input; below one and a half, many are missed
+SMALLER_PEOPLE_PERCENT = 20
+SAME_SCALE = 0.1  # a smaller change is within what other glimpses would have shown
+SURE_SCORE = 0.7
+FEWEST_PEOPLE = 5  # in all glimpses together, to trust what they show
+
+
+def choose_input_size(
+    detector: Detector, image_size: tuple[int, int], glimpses: Callable[[], Iterable[Array]]
+) -> InputSize:
+    """One size for the whole recording, from the people in a few glimpses of it."""
+    if detector.fixed_size:
+        return InputSize(detector.fixed_size)
+    area, is_landscape = image_size[0] * image_size[1], image_size[0] >= image_size[1]
+    least = np.sqrt(np.clip(area, LEAST_AREA_PX / (2 if is_landscape else 1), LEAST_AREA_PX) / area)
+    usual = max(least, min(np.sqrt(USUAL_AREA_PX / area), 1))
+    largest = max(least, min(np.sqrt(MOST_AREA_PX / area), MOST_ENLARGEMENT))
+    for scale in sorted({usual, largest}):
+        tried = _scaled(image_size, scale)
+        looks = _sure_boxes(detector, glimpses(), tried)
+        heights = [found[0][:, 3] - found[0][:, 1] for found in looks]
+        if len(everybody := np.concatenate([[], *heights])):
+            smaller_px, typical_px = np.percentile(everybody, [SMALLER_PEOPLE_PERCENT, 50])
+            roomy = np.sqrt(np.median([len(one) for one in heights]) * AREA_PER_PERSON_PX / area)
+            wanted = max(min(GOOD_PERSON_PX / smaller_px, usual), GOOD_PERSON_PX / typical_px, roomy)
+            wanted = np.clip(wanted, least if len(everybody) >= FEWEST_PEOPLE else usual, largest)
+            chosen = tried if abs(wanted / scale - 1) < SAME_SCALE else _scaled(image_size, wanted)
+            if chosen.stacked == 1:
+                return chosen
+            looks = looks if chosen == tried else _sure_boxes(detector, glimpses(), chosen)
+            slips = np.concatenate([slips_px(*found) for found in looks]) / image_size[1]
+            return replace(chosen, slip=round(float(np.median(slips)), 4)) if len(slips) >= FEWEST_PEOPLE else chosen
+    return _scaled(image_size, usual)
+
+
+def _sure_boxes(detector: Detector, pictures: Iterable[Array], size: InputSize) -> list[list[Array]]:
+    """For each picture, what it gives in each place of the stack."""
+    looks = (find_people(detector, [picture] * size.stacked, size) for picture in pictures)
+    return [[boxes[scores >= SURE_SCORE] for boxes, scores in found] for found in looks]
+
+
+def _scaled(image_size: tuple[int, int], scale: float) -> InputSize:
+    width, height = (max(2, round(side * scale / STRIDE_PX)) * STRIDE_PX for side in image_size)
+    return InputSize((width, height), 2 if height < LOWEST_ALONE_PX else 1)

@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 
 from birdsight.core import Array
-from birdsight.networks.checkpoint import find_checkpoint
-from birdsight.networks.running import load_network
 from birdsight.perception.detector import resized
+from birdsight.perception.runtime.checkpoint import find_checkpoint
+from birdsight.perception.runtime.running import load_network
 
 KEPT_NUMBERS = 64
 USUAL_SIDE_PX = 224

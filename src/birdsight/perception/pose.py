@@ -8,9 +8,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 
 from birdsight.core import JOINT_NAMES, Array, InputError
-from birdsight.networks.checkpoint import find_checkpoint
-from birdsight.networks.landmarks import LANDMARK_SIDE_PX, LandmarkNetwork
-from birdsight.networks.running import load_network
+from birdsight.perception.runtime.checkpoint import find_checkpoint
+from birdsight.perception.runtime.running import LANDMARK_SIDE_PX, LandmarkNetwork, load_network
 
 MARGIN = 1.25  # both kinds of model were trained on crops this much larger than the person
 UNSEEN_SCORE = 0.05

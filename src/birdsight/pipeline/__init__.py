@@ -1,1 +1,11 @@
 """The jobs that the commands do. `stages` is the main one: footage → sightings → rig → tracks."""
+
+from typing import TYPE_CHECKING
+
+from birdsight._imports import lazy_exports
+
+if TYPE_CHECKING:
+    from birdsight.pipeline.run import holds_points, track_into
+    from birdsight.pipeline.scenes import Scores, rehearsing, save_scene, score_run
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)

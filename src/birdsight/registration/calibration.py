@@ -8,12 +8,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from birdsight.core import Camera, InputError, Rig, Sightings
-from birdsight.registration.assembly import on_reference_clock
-from birdsight.registration.fixed import calibrate_fixed
-from birdsight.registration.moving.joining import MOST_MOVING, with_moving
-from birdsight.registration.moving.own_motion import driven_cameras, shaky_cameras
-from birdsight.registration.scale import KnownLength
-from birdsight.registration.verdicts import Refusal
+from birdsight.registration.fixed.calibration import calibrate_fixed, on_reference_clock
+from birdsight.registration.moving.calibration import MOST_MOVING, with_moving
+from birdsight.registration.moving.observations import driven_cameras, shaky_cameras
+from birdsight.registration.verdicts import KnownLength, Refusal
 
 log = logging.getLogger(__name__)
 

@@ -1,8 +1,13 @@
 """Scenes with exact truth."""
 
-from birdsight.simulation.faults import DETECTORS
-from birdsight.simulation.filming import pictures
-from birdsight.simulation.presets import PRESETS
-from birdsight.simulation.scene import Scene, simulate
+from typing import TYPE_CHECKING
 
-__all__ = ["DETECTORS", "PRESETS", "Scene", "pictures", "simulate"]
+from birdsight._imports import lazy_exports
+
+if TYPE_CHECKING:
+    from birdsight.simulation.detection import DETECTORS
+    from birdsight.simulation.presets import PRESETS
+    from birdsight.simulation.rendering import pictures
+    from birdsight.simulation.scene import Scene, simulate, skeletons
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)

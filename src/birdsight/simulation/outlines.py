@@ -1,16 +1,93 @@
-"""What a camera would see of each person, before any detector errs."""
+"""What a camera would see of each person, before any detector errs.
 
+Balls through a lens, in one compiled pass: a crowded hall has tens of millions.
+Which parts of whom a camera cannot see.
+"""
+
+import math
 from dataclasses import dataclass, fields
 
 import numpy as np
+from numba import njit
 
-from birdsight.association.jit_cache import cached_njit
-from birdsight.core import Array, Camera
-from birdsight.core.arrays import run_starts
-from birdsight.simulation.balls import project_balls
-from birdsight.simulation.bodies import PARENT, RADIUS, SHARE, body_points, girth
-from birdsight.simulation.crowd import Crowd, Figures
-from birdsight.simulation.occlusion import BEHIND_WALL, CLEAR, find_hidden
+from birdsight.core import Array, Camera, fisheye, pinhole, run_starts
+from birdsight.measurement import cached_njit
+from birdsight.simulation.crowd import PARENT, RADIUS, SHARE, Crowd, Figures, body_points, girth
+
+_pinhole, _fisheye = njit(pinhole), njit(fisheye)
+
+
+def project_balls(camera: Camera, centres_m: Array, radius_m: Array) -> tuple[Array, Array]:
+    """(..., 3) centres and (...) radii → their pixels and radii in pixels, NaN where the lens cannot see."""
+    assert camera.world_from_camera is not None and camera.lens is not None
+    lens, pose = camera.lens, camera.world_from_camera
+    turned_m = centres_m.reshape(-1, 3) @ pose[:3, :3]
+    pixels, radius_px = np.full((*radius_m.shape, 2), np.nan), radius_m.copy()
+    numbers = np.array([lens.fx, lens.fy, lens.cx, lens.cy, np.cos(lens.widest_rad)])
+    eye_m, distortion = pose[:3, 3] @ pose[:3, :3], np.array(lens.distortion, float)
+    _project(turned_m, eye_m, numbers, lens.model == "fisheye", distortion, pixels.reshape(-1, 2), radius_px.ravel())
+    return pixels, radius_px
+
+
+@cached_njit
+def _project(centres: Array, eye: Array, lens: Array, is_fisheye: bool, k: Array, pixels: Array, radius: Array) -> None:
+    for ball in range(len(centres)):
+        x, y, z = centres[ball, 0] - eye[0], centres[ball, 1] - eye[1], centres[ball, 2] - eye[2]
+        if z <= lens[4] * math.sqrt(x * x + y * y + z * z):
+            radius[ball] = np.nan
+            continue
+        u, v = (
+            _fisheye(x, y, z, k[0], k[1], k[2], k[3]) if is_fisheye else _pinhole(x, y, z, k[0], k[1], k[2], k[3], k[4])
+        )
+        pixels[ball, 0], pixels[ball, 1] = lens[0] * u + lens[2], lens[1] * v + lens[3]
+        # A ball is magnified as much as the circle through it round the lens's axis.
+        radius[ball] *= lens[0] * math.sqrt((u * u + v * v) / (x * x + y * y + 1e-18))
+
+
+CLEAR, BEHIND_WALL = -1, -2
+
+
+@cached_njit
+def _half_width(height: float) -> float:
+    """Of a body seen from any side, in statures, at a height in statures."""
+    return 0.05 if height > 0.85 else 0.115 if height > 0.45 else 0.07
+
+
+@cached_njit
+def find_hidden(
+    eye_m: Array, walls_m: Array, starts: Array, xy_m: Array, stature_m: Array, points: Array, hider: Array
+) -> None:
+    """Marks in `hider` (N, parts) the row of whoever hides each point. `starts` bounds each instant's rows."""
+    for instant in range(len(starts) - 1):
+        for row in range(starts[instant], starts[instant + 1]):
+            to_x, to_y = xy_m[row, 0] - eye_m[0], xy_m[row, 1] - eye_m[1]
+            range_m = math.sqrt(to_x * to_x + to_y * to_y)
+            for other in range(starts[instant], starts[instant + 1]):
+                x, y = xy_m[other, 0] - eye_m[0], xy_m[other, 1] - eye_m[1]
+                along = x * to_x + y * to_y
+                if other == row or not 0 < along < range_m**2 or abs(x * to_y - y * to_x) > 0.8 * range_m:
+                    continue
+                for part in range(points.shape[1]):
+                    ray_x, ray_y = points[row, part, 0] - eye_m[0], points[row, part, 1] - eye_m[1]
+                    length2 = ray_x * ray_x + ray_y * ray_y + 1e-9
+                    share = (x * ray_x + y * ray_y) / length2
+                    height = (eye_m[2] + share * (points[row, part, 2] - eye_m[2])) / stature_m[other]
+                    half_width_m = _half_width(height) * stature_m[other]
+                    if 0 < share < 1 and height < 1 and (x * ray_y - y * ray_x) ** 2 < half_width_m**2 * length2:
+                        hider[row, part] = other
+            for wall in range(len(walls_m)):
+                x, y = walls_m[wall, 0] - eye_m[0], walls_m[wall, 1] - eye_m[1]
+                run_x, run_y = walls_m[wall, 2] - walls_m[wall, 0], walls_m[wall, 3] - walls_m[wall, 1]
+                offset = x * run_y - y * run_x
+                if offset * (offset - (to_x * run_y - to_y * run_x)) > 0:
+                    continue  # the person and the camera are on the same side
+                for part in range(points.shape[1]):
+                    ray_x, ray_y = points[row, part, 0] - eye_m[0], points[row, part, 1] - eye_m[1]
+                    cross = ray_x * run_y - ray_y * run_x + 1e-12
+                    height_m = eye_m[2] + offset / cross * (points[row, part, 2] - eye_m[2])
+                    if 0 <= (x * ray_y - y * ray_x) / cross <= 1 and height_m < walls_m[wall, 4]:
+                        hider[row, part] = BEHIND_WALL
+
 
 BODY_REACH_M = 1.3  # no part of anybody is further from their middle
 

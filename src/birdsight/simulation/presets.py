@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from birdsight.core import Array
-from birdsight.simulation import csrd, driving
-from birdsight.simulation.cameras import aimed, lens
-from birdsight.simulation.stage import Habits, Recorder, Stage
+from birdsight.simulation import robots as csrd
+from birdsight.simulation import robots as driving
+from birdsight.simulation.stage import Habits, Recorder, Stage, aimed, lens
 
 HALL_CAMERAS = 50
 HALL_SPACING_M = 6.0

@@ -5,10 +5,9 @@ import math
 
 import numpy as np
 
-from birdsight.association.compiled import Record, inner, kernel
-from birdsight.association.people import INDEPENDENT_S
 from birdsight.core import Array
-from birdsight.tracking.motion import VX, VY
+from birdsight.measurement import INDEPENDENT_S, Record, inner, kernel
+from birdsight.tracking.kalman import VX, VY
 
 TURNING_RAD2_S = 0.6
 SHUFFLE_M_S = 0.25  # slower than this, somebody may be stepping aside or back

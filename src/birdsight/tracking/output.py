@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from birdsight.core import Array, InputError, Tracks
-from birdsight.core.arrays import as_numbers
+from birdsight.core import Array, InputError, Tracks, as_numbers
 from birdsight.tracking.heading import UNKNOWN
 
 

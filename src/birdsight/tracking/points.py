@@ -1,14 +1,18 @@
-"""Tracks from floor points: another detector's, or a scene model's."""
+"""Tracks from floor points: another detector's, or a scene model's.
+
+Ids for people who were placed at each instant alone. Their places and headings stay as they are.
+"""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
-from birdsight.association.people import CROWD_PER_M2, FIX
-from birdsight.core import ASSUMED_STATURE_M, Array, Tracks
-from birdsight.core.arrays import run_starts
+from birdsight.core import ASSUMED_STATURE_M, Array, Tracks, run_starts
+from birdsight.measurement import CROWD_PER_M2, FIX
 from birdsight.tracking.hindsight import Hindsight
-from birdsight.tracking.motion import VX
+from birdsight.tracking.kalman import VX
 from birdsight.tracking.online import Tracker
 from birdsight.tracking.output import check_area, join_tracks, within
 
@@ -70,3 +74,28 @@ def _steer(tracker: Tracker, xy_m: Array, motion_m: Array, now_s: float) -> None
     gain = own[:, :, VX:] @ np.linalg.inv(own[:, VX:, VX:] + np.eye(2) * (MOTION_NOISE_M / step_s) ** 2)
     mean[track] += (gain @ (-motion_m[point] / step_s - mean[track, VX:])[..., None])[..., 0]
     covariance[track] -= gain @ own[:, VX:]
+
+
+ERRS_BY_M = 1.0  # from one instant to the next
+BRISK_M_S = 1.8
+LONGEST_STEP_S = 1.5  # after this, anybody could be anybody
+
+
+def numbered(instants: Iterable[tuple[float, Array, Array]]) -> Tracks:
+    """From times, and complex directions and places. Each person takes the id of a near one of the instant before."""
+    parts, count, before_s = [], 0, -np.inf
+    before_m, before = np.empty(0, complex), np.empty(0, np.int64)
+    for time_s, direction, place_m in instants:
+        ids = np.full(len(place_m), -1)
+        if time_s - before_s <= LONGEST_STEP_S:
+            reach_m = ERRS_BY_M + BRISK_M_S * (time_s - before_s)
+            apart_m = np.minimum(np.abs(place_m[:, None] - before_m), reach_m)
+            rows, columns = linear_sum_assignment(apart_m)
+            ids[rows] = np.where(apart_m[rows, columns] < reach_m, before[columns], -1)
+        new = np.flatnonzero(ids < 0)
+        ids[new], count = count + 1 + np.arange(len(new)), count + len(new)
+        xy_m, heading_deg = np.column_stack([place_m.real, place_m.imag]), np.angle(direction, deg=True)
+        now = Tracks(np.full(len(ids), time_s), ids, xy_m.astype(float), heading_deg, np.full(len(ids), np.nan))
+        parts.append(now[np.argsort(ids)])
+        before_s, before_m, before = time_s, place_m.astype(complex), ids
+    return join_tracks(parts)

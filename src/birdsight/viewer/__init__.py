@@ -1,5 +1,21 @@
 """The map as a web page."""
 
-from birdsight.viewer.report import report_html
+from typing import TYPE_CHECKING
 
-__all__ = ["report_html"]
+from birdsight._imports import lazy_exports
+
+if TYPE_CHECKING:
+    from birdsight.viewer.film import Film, Marker, Playback
+    from birdsight.viewer.floor import MOST_STILLS, STILL_PX, Stills, shrunk, stitch_floor
+    from birdsight.viewer.report import (
+        describe_overlay,
+        describe_rig,
+        map_bounds_m,
+        page_html,
+        report_html,
+        roomy,
+        shape_figures,
+    )
+    from birdsight.viewer.server import Access, choose_access, guarded_app, serving
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)

@@ -1,23 +1,194 @@
-"""One frame of a video: the cameras' pictures beside the map."""
+"""One frame of a video: the cameras' pictures beside the map.
+
+Smooth lines and lettering on RGB pictures.
+What is drawn into a camera's picture: the floor's grid and the people, both from the map.
+A camera's picture at any time of the map's clock.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache, lru_cache
+from pathlib import Path
+from threading import Lock
+from typing import TypeAlias
 
 import cv2
+import matplotlib
 import numpy as np
 import shapely
+from PIL import Image, ImageDraw, ImageFont
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.core import Array, Rig, Tracks
-from birdsight.core.colours import person_colours
-from birdsight.core.poses import ahead
-from birdsight.core.tracks import UNIX_TIME_S
-from birdsight.io.formats.overlays import Overlay
-from birdsight.viewer import painting as paint
-from birdsight.viewer.marks import Marker
-from birdsight.viewer.playback import Playback
+from birdsight.core import ASSUMED_STATURE_M, UNIX_TIME_S, Array, Camera, Rig, Tracks, ahead, person_colours
+from birdsight.io import Footage, Overlay, Sampling
 from birdsight.viewer.report import map_bounds_m
+
+Colour: TypeAlias = tuple[int, ...]
+
+PAGE, FLOOR, GRID, TEXT, MUTED = (23, 27, 34), (15, 18, 23), (38, 44, 55), (230, 233, 239), (154, 164, 180)
+ACCENT, BAD = (116, 167, 255), (255, 139, 130)
+FRACTION_BITS = 4
+FARTHEST_PX = 1e5
+
+
+def lines(picture: Array, paths: list[Array], colour: Colour, width: int = 1, closed: bool = False) -> None:
+    cv2.polylines(picture, [_fixed(path) for path in paths], closed, colour, width, cv2.LINE_AA, FRACTION_BITS)
+
+
+def draw_trails(picture: Array, points: Array, owners: Array, colours: Sequence[Colour], width: int) -> None:
+    """A line through each owner's points, in the colour that has the owner's number."""
+    order = np.argsort(owners, kind="stable")
+    numbers, starts = np.unique(owners[order], return_index=True)
+    for number, path in zip(numbers, np.split(_fixed(points[order]), starts)[1:], strict=True):
+        cv2.polylines(picture, [path], False, colours[number], width, cv2.LINE_AA, FRACTION_BITS)
+
+
+def fill(picture: Array, shapes: Array, colours: Sequence[Colour]) -> None:
+    """`shapes` are (N, K, 2) corners."""
+    for corners, colour in zip(_fixed(shapes), colours, strict=True):
+        cv2.fillPoly(picture, [corners], colour, cv2.LINE_AA, FRACTION_BITS)
+
+
+def label(
+    picture: Array,
+    text: str,
+    at: Array | tuple[float, float],
+    colour: Colour,
+    ground: Colour | None,
+    align: float = 0.5,
+) -> None:
+    """Centred on `at`, or starting there with `align` 0. It is moved as needed to lie within the picture."""
+    sprite = _sprite(text, colour, ground)[: picture.shape[0], : picture.shape[1]]
+    height, width = sprite.shape[:2]
+    room = picture.shape[1] - width, picture.shape[0] - height
+    left, top = np.clip(np.round(np.subtract(at, (align * width, height / 2))), 0, room).astype(int)
+    under = picture[top : top + height, left : left + width]
+    under[:] = under + (sprite[..., :3] - under) * (sprite[..., 3:] / 255)
+
+
+@lru_cache(maxsize=1024)
+def _sprite(text: str, colour: Colour, ground: Colour | None) -> Array:
+    sprite = Image.new("RGBA", (round(_font().getlength(text)) + 8, 18), (*(ground or colour), 0))
+    pen = ImageDraw.Draw(sprite)
+    if ground:
+        pen.rounded_rectangle((0, 0, sprite.width - 1, sprite.height - 1), 4, ground)
+    pen.text((4, 9), text, colour, _font(), "lm")
+    return np.asarray(sprite, np.float32)
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf"), 12)
+
+
+def _fixed(pixels: Array) -> Array:
+    return np.asarray(np.round(np.clip(pixels, -FARTHEST_PX, FARTHEST_PX) * 2**FRACTION_BITS), np.int32)
+
+
+GRID_STEPS_M = (1, 2, 5, 10, 20, 50, 100)
+MOST_GRID_LINES = 40
+POINTS_PER_LINE = 65
+RING_M, RING_POINTS = 0.3, 16
+LONGEST_STEP_S = 1.0  # people are not drawn across a longer gap between instants
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """In the camera's pixels."""
+
+    grid: list[Array]  # (K, 2) lines
+    person: Array  # (N,) each one's rank among the ids, far people first
+    rings: Array  # (N, RING_POINTS, 2) on the floor round them
+    heads: Array  # (N, 2)
+
+
+class Marker:
+    def __init__(self, tracks: Tracks, bounds_m: Array) -> None:
+        self.ids, person = np.unique(tracks.id, return_inverse=True)
+        self._tracks = replace(tracks, id=person)
+        self._instants_s, starts = np.unique(tracks.time_s, return_index=True)
+        self._starts = np.append(starts, len(tracks))
+        self.step_m = next((m for m in GRID_STEPS_M if np.ptp(bounds_m, axis=0).max() <= m * MOST_GRID_LINES), 1000)
+        (left, bottom), (right, top) = (np.array([np.floor, np.ceil][i](bounds_m[i] / self.step_m)) for i in (0, 1))
+        ends = [((x, bottom, 0), (x, top, 0)) for x in np.arange(left, right + 1)]
+        ends += [((left, y, 0), (right, y, 0)) for y in np.arange(bottom, top + 1)]
+        from_m, to_m = np.moveaxis(np.array(ends) * self.step_m, 1, 0)
+        self.grid_m = np.linspace(from_m, to_m, POINTS_PER_LINE, axis=1)
+
+    def people_at(self, time_s: float) -> Tracks:
+        """With ranks for ids. Those in the nearest instant, each on the way to their place in the other."""
+        after = int(np.searchsorted(self._instants_s, time_s))
+        around = [index for index in (after - 1, after) if 0 <= index < len(self._instants_s)]
+        around.sort(key=lambda index: abs(self._instants_s[index] - time_s))
+        if not around or abs(self._instants_s[around[0]] - time_s) > LONGEST_STEP_S / 2:
+            return self._tracks[:0]
+        near, far = (self._tracks[self._starts[index] : self._starts[index + 1]] for index in (around[0], around[-1]))
+        xy_m, step_s = near.xy_m.copy(), far.time_s[0] - near.time_s[0]
+        if 0 < abs(step_s) <= LONGEST_STEP_S:
+            _, own, other = np.intersect1d(near.id, far.id, assume_unique=True, return_indices=True)
+            xy_m[own] += (far.xy_m[other] - xy_m[own]) * (time_s - near.time_s[0]) / step_s
+        return replace(near, xy_m=xy_m)
+
+    def trails(self, from_s: float, to_s: float) -> Tracks:
+        return self._tracks[slice(*np.searchsorted(self._tracks.time_s, [from_s, to_s]))]
+
+    def marks(self, camera: Camera, time_s: float) -> Marks | None:
+        """None while the camera is off the map."""
+        pose = camera.pose_at(time_s)
+        if pose is None or camera.lens is None:
+            return None
+        camera, people, size = replace(camera, world_from_camera=pose), self.people_at(time_s), camera.image_size
+        people = people[np.argsort(-np.linalg.norm(people.xy_m - pose[:2, 3], axis=1))]
+        feet_m = np.column_stack([people.xy_m, np.zeros(len(people))])
+        angles = np.linspace(0, 2 * math.pi, RING_POINTS, endpoint=False)
+        rings = camera.project(feet_m[:, None] + RING_M * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles]))
+        heads = camera.project(feet_m + np.array([0, 0, ASSUMED_STATURE_M]))
+        shown = _within(heads, size, 0) | _within(rings, size, 0).any(axis=1)
+        shown &= _within(heads, size, 2) & _within(rings, size, 2).all(axis=1)
+        grid = []
+        for line in camera.project(self.grid_m):
+            edges = np.flatnonzero(np.diff(_within(line, size, 0.5), prepend=False, append=False)).reshape(-1, 2)
+            grid += [line[start:end] for start, end in edges if end - start > 1]
+        return Marks(grid, people.id[shown], rings[shown], heads[shown])
+
+
+def _within(pixels: Array, size: tuple[int, int], slack: float) -> Array:
+    return np.asarray((np.abs(pixels / size - 0.5) <= 0.5 + slack).all(axis=-1))
+
+
+RATE_HZ = 15.0  # faster footage is thinned to this
+SEEK_S = 4.0  # a longer jump ahead is quicker from a key frame
+FURTHEST_S = 1.5  # a frame further than this from the time asked for shows another moment
+
+
+class Playback:
+    """Decodes on from where it was, so that playing costs no more than reading the file once."""
+
+    def __init__(self, camera: Camera, footage: Footage) -> None:
+        self.camera, self._footage, self._lock = camera, footage, Lock()
+        self._frames: Iterator[tuple[float, Array]] = iter(())
+        self._asked_s = math.inf
+        self._held: tuple[float, Array] | None = None
+        self._next: tuple[float, Array] | None = None
+
+    def at(self, time_s: float) -> tuple[float, Array] | None:
+        """The nearest frame with its time on the map's clock, or None while the camera was not recording."""
+        own_s = (time_s - self.camera.time_offset_s) / (1 + self.camera.clock_drift_ppm * 1e-6)
+        if not self._footage.span_s[0] - FURTHEST_S <= own_s <= self._footage.span_s[1] + FURTHEST_S:
+            return None
+        with self._lock:
+            if not 0 <= own_s - self._asked_s <= SEEK_S:
+                self._frames = self._footage.frames(Sampling(RATE_HZ, own_s - FURTHEST_S / 3))
+                self._held, self._next = next(self._frames, None), next(self._frames, None)
+            while self._held and self._next and self._next[0] - own_s < own_s - self._held[0]:
+                self._held, self._next = self._next, next(self._frames, None)
+            self._asked_s, held = own_s, self._held
+        if held is None or abs(held[0] - own_s) > FURTHEST_S:
+            return None
+        return float(self.camera.reference_time(np.array(held[0]))), held[1]
+
 
 MAP_PX, CAMERAS_PX = 640, 1280  # the map's side, which is the video's height, and the most that cameras take beside it
 MARGIN_PX, GAP_PX = 44, 4
@@ -51,7 +222,7 @@ class Film:
 
     def frame(self, time_s: float) -> Array:
         (width, height), rows = self._tile_size, math.ceil(len(self._playbacks) / max(self._columns, 1))
-        cameras = np.full((MAP_PX, self._columns * width, 3), paint.PAGE, np.uint8)
+        cameras = np.full((MAP_PX, self._columns * width, 3), PAGE, np.uint8)
         for index, playback in enumerate(self._playbacks):
             tile, (row, column) = self._tile(playback, time_s), divmod(index, self._columns)
             top = (MAP_PX - rows * height + height - tile.shape[0]) // 2 + row * height
@@ -65,18 +236,18 @@ class Film:
             return self._tiles[playback][1]
         factor = min((np.array(self._tile_size) - GAP_PX) / camera.image_size)
         width, height = (max(1, round(side * factor)) for side in camera.image_size)
-        tile, marks = np.full((height, width, 3), paint.FLOOR, np.uint8), None
+        tile, marks = np.full((height, width, 3), FLOOR, np.uint8), None
         if shown_s is not None and picture is not None:
             tile = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
             marks = self._marker.marks(camera, shown_s)
         if marks:
-            paint.lines(gridded := tile.copy(), [line * factor for line in marks.grid], (255, 255, 255))
+            lines(gridded := tile.copy(), [line * factor for line in marks.grid], (255, 255, 255))
             tile = cv2.addWeighted(tile, 0.6, gridded, 0.4, 0)
             for person, ring, head in zip(marks.person, marks.rings * factor, marks.heads * factor, strict=True):
-                paint.lines(tile, [ring], self._colours[person], 2, closed=True)
-                paint.label(tile, str(self._marker.ids[person]), head - (0, 12), paint.FLOOR, self._colours[person])
+                lines(tile, [ring], self._colours[person], 2, closed=True)
+                label(tile, str(self._marker.ids[person]), head - (0, 12), FLOOR, self._colours[person])
         note = "" if marks else " · no picture" if picture is None else " · not placed"
-        paint.label(tile, camera.name + note, (6, height - 15), paint.BAD if note else paint.TEXT, paint.PAGE, 0)
+        label(tile, camera.name + note, (6, height - 15), BAD if note else TEXT, PAGE, 0)
         self._tiles[playback] = shown_s, tile
         return tile
 
@@ -84,8 +255,8 @@ class Film:
         return np.asarray(MAP_PX / 2 + (xy_m - self._centre_m) * (self._px_per_m, -self._px_per_m))
 
     def _draw_floor(self, under: Overlay | None, shapes: Mapping[str, BaseGeometry]) -> Array:
-        floor = np.full((MAP_PX, MAP_PX, 3), paint.FLOOR, np.uint8)
-        paint.lines(floor, list(self._pixels(self._marker.grid_m[:, [0, -1], :2])), paint.GRID)
+        floor = np.full((MAP_PX, MAP_PX, 3), FLOOR, np.uint8)
+        lines(floor, list(self._pixels(self._marker.grid_m[:, [0, -1], :2])), GRID)
         if under:
             left, right = self._pixels(under.edge_m) @ (1, 1j)
             factor = min(1, abs(right - left) / under.picture.shape[1])
@@ -99,37 +270,37 @@ class Film:
             floor = (floor + (laid[..., :3].clip(0, 255) - floor) * laid[..., 3:] / 255 * 0.7).astype(np.uint8)
         for name, shape in shapes.items():
             parts = shapely.get_parts(shape.boundary if shape.area else shape)
-            paint.lines(floor, [self._pixels(shapely.get_coordinates(part)) for part in parts], paint.ACCENT, 2)
+            lines(floor, [self._pixels(shapely.get_coordinates(part)) for part in parts], ACCENT, 2)
             middle = self._pixels(shapely.get_coordinates(shape.centroid)[0])
-            paint.label(floor, name, middle, paint.ACCENT, paint.PAGE)
+            label(floor, name, middle, ACCENT, PAGE)
         bar = np.array([(0, -6), (0, 0), (1, 0), (1, -6)]) * (self._marker.step_m * self._px_per_m, 1)
-        paint.lines(floor, [bar + np.array([14, MAP_PX - 14])], paint.TEXT)
+        lines(floor, [bar + np.array([14, MAP_PX - 14])], TEXT)
         assumed = ", by an assumed stature" if self._rig.scale.source == "assumed stature" else ""
-        paint.label(floor, f"{self._marker.step_m} m{assumed}", (18 + bar[2, 0], MAP_PX - 17), paint.MUTED, None, 0)
+        label(floor, f"{self._marker.step_m} m{assumed}", (18 + bar[2, 0], MAP_PX - 17), MUTED, None, 0)
         return floor
 
     def _draw_cameras(self, picture: Array, time_s: float) -> None:
         posed = {camera.name: pose for camera in self._rig.cameras if (pose := camera.pose_at(time_s)) is not None}
         places = self._pixels(np.reshape([pose[:2, 3] for pose in posed.values()], (-1, 2)))
         facing = np.array([ahead(pose) for pose in posed.values()], complex)
-        paint.fill(picture, _placed(CAMERA_SHAPE * facing[:, None], places), [paint.TEXT] * len(posed))
+        fill(picture, _placed(CAMERA_SHAPE * facing[:, None], places), [TEXT] * len(posed))
         for name, at, way in zip(posed, places, facing, strict=True) if len(posed) <= MOST_NAMES else ():
-            paint.label(picture, name, at + np.array([0, math.copysign(20, way.imag)]), paint.TEXT, None)
+            label(picture, name, at + np.array([0, math.copysign(20, way.imag)]), TEXT, None)
 
     def _draw_people(self, picture: Array, people: Tracks, trails: Tracks) -> None:
         radius, places = np.clip(PERSON_M * self._px_per_m, 3.5, 12), self._pixels(people.xy_m)
         trails, few = trails[np.isin(trails.id, people.id)], len(people) <= MOST_LABELS
         points, owners = np.vstack([self._pixels(trails.xy_m), places]), np.append(trails.id, people.id)
-        paint.trails(picture, points, owners, self._colours, 2 if few else 1)
+        draw_trails(picture, points, owners, self._colours, 2 if few else 1)
         turns = np.exp(1j * np.radians(people.heading_deg))[:, None]
         shapes = radius * np.where(np.isnan(turns), DISC, DROP * turns)
-        paint.fill(picture, _placed(shapes, places), [self._colours[person] for person in people.id])
+        fill(picture, _placed(shapes, places), [self._colours[person] for person in people.id])
         for person, at in zip(people.id, places, strict=True):
             name = str(self._marker.ids[person])
             if radius >= 4 * len(name) + 3:
-                paint.label(picture, name, at, paint.FLOOR, None)
+                label(picture, name, at, FLOOR, None)
             elif few:
-                paint.label(picture, name, at - (0, radius + 10), self._colours[person], None)
+                label(picture, name, at - (0, radius + 10), self._colours[person], None)
 
     def _draw_map(self, time_s: float) -> Array:
         picture, people = self._floor.copy(), self._marker.people_at(time_s)
@@ -137,7 +308,7 @@ class Film:
         self._draw_people(picture, people, self._marker.trails(time_s - TRAIL_S, time_s))
         clock = f"{datetime.fromtimestamp(time_s, UTC):%F %T} UTC" if time_s > UNIX_TIME_S else f"{time_s:.1f} s"
         count = "1 person" if len(people) == 1 else f"{len(people)} people"
-        paint.label(picture, f"{clock} · {count}", (MAP_PX - 10, MAP_PX - 17), paint.MUTED, None, 1)
+        label(picture, f"{clock} · {count}", (MAP_PX - 10, MAP_PX - 17), MUTED, None, 1)
         return picture
 
 

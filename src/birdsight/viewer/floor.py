@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from birdsight.core import Array, Camera, Rig, Sightings, Tracks
-from birdsight.io.formats.overlays import Overlay
-from birdsight.perception.appearance import colour_distance, colours
+from birdsight.io import Overlay
+from birdsight.perception import colour_distance, colours
 
 MOST_STILLS = 24
 STILL_PX = 640

@@ -1,10 +1,19 @@
-"""One HTML file that holds a run's map and needs nothing else."""
+"""One HTML file that holds a run's map and needs nothing else.
+
+Tracks in a few bytes a row. `page/tracks.js` reads them.
+Puts a page together from the parts in `page/`, as one text that needs no other file.
+What the page shows of a camera.
+"""
 
 import base64
 import json
+import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import cache
+from importlib.resources import files
 from io import BytesIO
+from string import Template
 from typing import Any
 
 import numpy as np
@@ -12,13 +21,174 @@ from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
 from birdsight.analytics import measure
-from birdsight.analytics.frames import landmarks
-from birdsight.core import Array, Rig, Tracks
-from birdsight.io.formats.geojson import Drawing, drawing_content
-from birdsight.io.formats.overlays import Overlay
-from birdsight.viewer.cameras import describe_camera
-from birdsight.viewer.packing import pack_tracks
-from birdsight.viewer.pages import page_html
+from birdsight.core import Array, Camera, Move, Rig, Tracks, Verdict, ahead, landmarks
+from birdsight.io import SIGNATURE, Drawing, Overlay, drawing_content
+
+FINEST_STEP_S = 0.2  # the page interpolates, and walking is smooth at this step
+MOST_ROWS = 2_000_000  # longer or busier runs are thinned further
+GAP_STEPS = 2.5  # a person missing for more steps than this, and for over a second, is not drawn meanwhile
+UNITS = {"place_m": 0.01, "heading_deg": 2.0, "speed_m_s": 0.05}
+UNKNOWN = -1
+
+
+def pack_tracks(tracks: Tracks) -> dict[str, Any]:
+    """Rows are grouped into pieces, in each of which one person is present throughout."""
+    order = np.argsort(tracks.id, kind="stable")
+    time_s = tracks.time_s[order]
+    start_s, end_s = (time_s.min(), time_s.max()) if len(tracks) else (0.0, 0.0)
+    same_person, steps_s = np.diff(tracks.id[order]) == 0, np.diff(time_s)
+    step_s = float(np.median(steps_s[same_person])) if same_person.any() else FINEST_STEP_S
+    opens = np.ones(len(tracks), bool)
+    opens[1:] = ~same_person | (steps_s > max(GAP_STEPS * step_s, 1.0))
+
+    thinned_s = max(FINEST_STEP_S, step_s * len(tracks) / MOST_ROWS)
+    keep = opens | np.roll(opens, -1) | (np.diff((time_s - start_s + 1e-6) // thinned_s, prepend=-1) != 0)
+    tracks, firsts = tracks[order[keep]], np.flatnonzero(opens[keep])
+    ids, person = np.unique(tracks.id[firsts], return_inverse=True)
+    tick_s = max(0.001, (end_s - start_s) / 2e9)
+    origin_m = tracks.xy_m[0].round() if len(tracks) else np.zeros(2)
+    x, y = ((tracks.xy_m - origin_m) / UNITS["place_m"]).T
+    columns = {
+        "first": firsts,
+        "person": person,
+        "time": (tracks.time_s - start_s) / tick_s,
+        "x": x,
+        "y": y,
+        "heading": tracks.heading_deg % 360 / UNITS["heading_deg"],
+        "speed": tracks.speed_m_s / UNITS["speed_m_s"],
+    }
+    return {
+        "ids": [str(person_id) for person_id in ids],
+        "start_s": start_s,
+        "end_s": end_s,
+        "step_s": step_s,
+        "origin_m": origin_m.tolist(),
+        "units": UNITS | {"time_s": tick_s},
+        "columns": {name: _packed(column) for name, column in columns.items()},
+    }
+
+
+def _packed(column: Array) -> str:
+    """Steps between whole numbers, with the sign in the lowest bit, byte by byte: nearly all are then zero."""
+    steps = np.diff(np.nan_to_num(column, nan=UNKNOWN).round().astype(np.int64), prepend=0).astype(np.int32)
+    planes = ((steps << 1) ^ (steps >> 31)).astype("<i4").view(np.uint8).reshape(-1, 4).T
+    return base64.b64encode(zlib.compress(planes.tobytes(), 4)).decode()
+
+
+MAP_SCRIPTS = (
+    "text",
+    "outside",
+    "viewport",
+    "pen",
+    "layers",
+    "map",
+    "picking",
+    "cameras",
+    "graph",
+    "zones",
+    "controls",
+)
+SCRIPTS = {
+    "report": (*MAP_SCRIPTS, "tracks", "timeline", "plan", "videos", "report"),
+    "live": (*MAP_SCRIPTS, "trails", "stream", "framing", "fleet", "live"),
+    "login": (),
+}
+
+
+def page_html(name: str, *, served: bool = True, **values: str) -> str:
+    """`values` go in as they are. Only a page that is served may connect, and then only to its own server."""
+    style, connect = _part("style.css"), "'self'" if served else "'none'"
+    parts = {part: _part(f"{part}.html") for part in ("stage", "rig", "zones", "keys")}
+    parts["head"] = Template(_part("head.html")).substitute(signature=SIGNATURE, style=style, connect=connect)
+    parts["script"] = "\n".join(_part(f"{script}.js") for script in SCRIPTS[name])
+    return Template(_part(f"{name}.html")).substitute(parts | values)
+
+
+@cache
+def _part(name: str) -> str:
+    return (files("birdsight.viewer") / "page" / name).read_text("utf-8")
+
+
+POINTS_PER_SIDE = 16
+# A camera that moves at every instant is thinned, and its views are drawn with fewer points.
+CAMERAS_FINEST_STEP_S, MOST_STAYS, FEW_STAYS, COARSER = 0.2, 3000, 20, 4
+SAME_TILT, SAME_HEIGHT_M = np.radians(3), 0.15  # poses that differ by less share one outline of their view
+
+
+def describe_camera(camera: Camera, bounds_m: Array, time_s: float) -> dict[str, Any]:
+    verdict = camera.verdict or Verdict("given" if camera.placed else "not placed")
+    travels, camera = camera.travels, replace(camera, moves=_thinned(camera.moves))
+    told = [move for move in camera.moves if not travels or move.world_from_camera is None]
+    return {
+        "name": camera.name,
+        "image_size": [int(side) for side in camera.image_size],
+        "lens": _lens(camera),
+        "time_offset_s": camera.clock_offset_s(time_s),
+        "verdict": asdict(verdict),
+        "travels": travels,
+        "moves": [{"time_s": move.time_s, "placed": move.world_from_camera is not None} for move in told],
+        **_stays(camera, bounds_m),
+    }
+
+
+def _thinned(moves: tuple[Move, ...]) -> tuple[Move, ...]:
+    """Every loss and every return is kept."""
+    if len(moves) <= FEW_STAYS:
+        return moves
+    times_s, lost = np.array([(move.time_s, move.world_from_camera is None) for move in moves]).T
+    ticks = (times_s + 1e-6) // max(CAMERAS_FINEST_STEP_S, np.ptp(times_s) / MOST_STAYS)
+    keep = (np.diff(lost, prepend=-1) != 0) | ((np.diff(ticks, prepend=-np.inf) != 0) & (lost == 0))
+    return tuple(moves[index] for index in np.flatnonzero(keep))
+
+
+def _lens(camera: Camera) -> dict[str, Any] | None:
+    if camera.lens is None:
+        return None
+    sides = camera.lens.rays(np.array([(0, camera.lens.cy), (camera.image_size[0], camera.lens.cy)]))
+    return {"model": camera.lens.model, "field_deg": np.degrees(np.arccos(sides[:, 2]).sum())}
+
+
+def _stays(camera: Camera, bounds_m: Array) -> dict[str, Any]:
+    """A stay is its start, end, x, y, z, heading, pitch and the number of its view. `page/cameras.js` reads them."""
+    if not (stays := camera.stays()):
+        return {"stays": [], "views": []}
+    starts_s, ends_s, poses = map(np.array, zip(*stays, strict=True))
+    many = len(stays) > FEW_STAYS
+    likeness = (poses[:, 2] / (SAME_TILT, SAME_TILT, SAME_TILT, SAME_HEIGHT_M)).round() if many else poses[:, 2]
+    _, firsts, views = np.unique(likeness, axis=0, return_index=True, return_inverse=True)
+    reach_m = float(np.linalg.norm(np.abs(bounds_m - np.median(poses[:, :2, 3], axis=0)).max(axis=0)))
+    angles = [np.angle([ahead(pose) for pose in poses]), np.arcsin(np.clip(-poses[:, 2, 2], -1, 1))]
+    times_s = (np.ma.masked_invalid(each.round(3)) for each in (starts_s, ends_s))  # with None for no end
+    columns = *times_s, *poses[:, :3, 3].round(3).T, *np.degrees(angles).round(1), views.ravel()
+    return {
+        "stays": list(zip(*(column.tolist() for column in columns), strict=True)),
+        "views": [_view(camera, poses[first], reach_m, COARSER if many else 1) for first in firsts],
+    }
+
+
+def _view(camera: Camera, pose: Array, reach_m: float, stride: int) -> dict[str, Any]:
+    """The floor that it sees, in metres ahead of it and to its left."""
+    floor = (seen_floor_m(camera, pose, reach_m) - pose[:2, 3]) @ (1, 1j) / ahead(pose)
+    floor_m = np.column_stack([floor.real, floor.imag]).round(2)
+    corners_m = floor_m[::POINTS_PER_SIDE]
+    return {
+        "reach_m": round(reach_m, 1),
+        "floor_m": floor_m[::stride].tolist(),
+        "near_corners_m": corners_m[np.argsort(np.linalg.norm(corners_m, axis=1))[:2]].tolist(),
+    }
+
+
+def seen_floor_m(camera: Camera, pose: Array, reach_m: float) -> Array:
+    """(N, 2) the picture's border laid on the floor, no further from the camera than `reach_m`."""
+    assert camera.lens is not None
+    corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * camera.image_size
+    border = np.linspace(corners, np.roll(corners, -1, axis=0), POINTS_PER_SIDE, endpoint=False, axis=1).reshape(-1, 2)
+    rays = camera.lens.rays(border) @ pose[:3, :3].T
+    level = np.maximum(np.hypot(rays[:, 0], rays[:, 1]), 1e-9)
+    range_m = np.minimum(abs(pose[2, 3]) * level / np.maximum(-rays[:, 2], 1e-9), reach_m)
+    outline: Array = pose[:2, 3] + rays[:, :2] * (range_m / level)[:, None]
+    return outline
+
 
 STRAYS_PERCENT = 0.5  # a few far points do not decide the first view
 SMALLEST_VIEW_M = 4.0

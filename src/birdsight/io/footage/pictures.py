@@ -1,18 +1,128 @@
-"""A folder of one camera's pictures."""
+"""A folder of one camera's pictures.
+
+The order and the times that the names of a camera's pictures give.
+"""
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from birdsight.core import Array, InputError
-from birdsight.io.footage.numbering import EVEN, frame_numbers, one_series, stamps_s
 from birdsight.io.footage.sampling import Footage, Sampling, checked_size, fitted
+from birdsight.io.names import CAMERA_WORD, natural_order
 
 log = logging.getLogger(__name__)
+
+UNIX_TIME = re.compile(r"(?<![\d.])(1\d{9})(\.\d+|(?:\d{3}){0,3})(?!\d)")
+DATE = re.compile(r"(?<!\d)(20\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)\D?(\d\d)\D?(\d\d)(?:[.,_-]?(\d{3}|\d{6}))?(?!\d)")
+SHORTEST_PERIOD_S = 1 / 250
+LAST_COUNT = 9999  # after which cameras count from 1 again
+EVEN = 0.25  # of the usual step: how far numbers that count milliseconds stray from it
+
+
+def one_series(files: Sequence[Path]) -> list[Path]:
+    """Without the odd picture that is named unlike the rest."""
+    files = sorted(files, key=natural_order)
+    patterns = [tuple(_parts(file)[::2]) for file in files]
+    usual, count = Counter(patterns).most_common(1)[0]
+    if count == len(files) or count**2 < max(len(files), 2):  # the names are all alike, or all unlike
+        return files
+    series = [file for file, pattern in zip(files, patterns, strict=True) if pattern == usual]
+    odd = next(file for file, pattern in zip(files, patterns, strict=True) if pattern != usual)
+    if count < 2 * (len(files) - count):
+        raise _mixed(series[0], odd)
+    others = f" and {len(files) - count - 1} more are" if len(files) - count > 1 else " is"
+    log.warning("%s%s left out: the other pictures are named like %s.", odd, others, series[0].name)
+    return series
+
+
+def stamps_s(files: Sequence[Path]) -> Array | None:
+    """(N,) Unix times, if each name has its own, or a date and time."""
+    stamps = np.array([stamp_s(file.stem) for file in files])
+    if np.isnan(stamps).any() or len(np.unique(stamps)) < max(len(files), 2):
+        return None
+    counted = np.ptp(stamps // 1) == 0 or np.median(np.diff(np.sort(stamps))) < SHORTEST_PERIOD_S
+    return None if counted else stamps  # a counter after the time when the series began is no fraction of a second
+
+
+def frame_numbers(files: Sequence[Path]) -> Array | None:
+    """(N,) from the one number that varies in the names, scaled so that the usual step is 1."""
+    numbers = _varying_number(files)
+    if numbers is None:
+        return None
+    order = np.argsort(numbers, kind="stable")
+    steps = np.diff(numbers[order])
+    if not steps.all():
+        raise _mixed(files[order[steps.argmin()]], files[order[steps.argmin() + 1]])
+    usual = np.sort(steps)[(len(steps) - 1) // 2]
+    even = np.abs(steps - usual) <= EVEN * usual
+    if even.mean() >= 0.5 and np.mean(steps < (1 - EVEN) * usual) <= 0.2:
+        unit = usual if np.mean(steps == usual) > 0.9 else steps[even].mean()
+    elif not (steps % steps.min()).any():
+        unit = steps.min()
+    else:
+        shown = ", ".join(files[index].name for index in order[:4])
+        raise InputError(
+            f"{files[0].parent}: the numbers of {shown} and so on rise unevenly, so their times are unclear. "
+            "Number the pictures by frames, or name them by their Unix times."
+        )
+    scaled: Array = numbers / unit
+    return scaled
+
+
+def _varying_number(files: Sequence[Path]) -> Array | None:
+    names = [_parts(file) for file in files]
+    if len({tuple(name[::2]) for name in names}) > 1 or len(files) < 2:
+        return None
+    varying = [index for index, parts in enumerate(zip(*names, strict=True)) if len(set(parts)) > 1]
+    if not varying:
+        raise _mixed(*files[:2])
+    first = varying[0]
+    if varying == [first, first + 2] and names[0][first + 1] == ".":
+        return np.array([float(f"{name[first]}.{name[first + 2]}") for name in names])
+    for index in varying if varying[1:] else ():
+        if CAMERA_WORD.search(names[0][index - 1]):
+            other = next(file for file, name in zip(files, names, strict=True) if name[index] != names[0][index])
+            raise _mixed(files[0], other)
+    if varying[1:]:
+        return None
+    counts = [int(name[first]) for name in names]
+    numbers = np.array([count - counts[0] for count in counts] if max(counts) > 2**53 else counts, float)
+    if max(counts) == LAST_COUNT and min(counts) <= 1 and np.diff(numbers).max() > LAST_COUNT / 2:
+        numbers[: np.diff(numbers).argmax() + 1] += LAST_COUNT + 1 - min(counts)
+    if all(re.fullmatch(r"[0-2]\d([0-5]\d){2}", name[first]) for name in names):  # hhmmss skips 40 a minute
+        seconds = numbers // 10_000 * 3600 + numbers // 100 % 100 * 60 + numbers % 100
+        return min(numbers, seconds, key=lambda reading: len(np.unique(np.diff(reading))))
+    return numbers
+
+
+def stamp_s(stem: str) -> float:
+    """The Unix time that a name gives, else NaN."""
+    if date := DATE.search(stem):
+        with suppress(ValueError):
+            year, month, day, hour, minute, second = map(int, date.groups()[:6])
+            return datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp() + float(f"0.{date[7] or 0}")
+    unix = UNIX_TIME.search(stem)
+    return float(f"{unix[1]}.{unix[2].lstrip('.')}") if unix else np.nan
+
+
+def _parts(path: Path) -> list[str]:
+    """Words at the even places, and digits at the odd."""
+    return re.split(r"(\d+)", path.stem.lower())
+
+
+def _mixed(one: Path, other: Path) -> InputError:
+    return InputError(
+        f"{one.parent} holds more than one series of pictures, such as {one.name} and {other.name}. "
+        "Give each camera a folder of its own."
+    )
 
 
 class Pictures(Footage):

@@ -1,18 +1,24 @@
-"""What all footage offers, and which of its frames are used."""
+"""What all footage offers, and which of its frames are used.
+
+What footage itself says of its cameras, as bags do.
+"""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 import cv2
+import numpy as np
 
-from birdsight.core import Array, InputError, Lens, Mount
+from birdsight.core import Array, Camera, InputError, Lens, Mount, Sightings
+from birdsight.io.tracks import poses_at
 
 DEFAULT_RATE_HZ = 4.0  # a walker moves a third of a metre between frames
 SLOW_RATE_HZ = 6.5  # by default, footage up to this rate loses no frame: thinning it would only make it uneven
 TIE_S = 0.001  # so that an instant midway between two frames takes the same one in every camera
+SEAM_S = 2.0  # files' start times are whole seconds, so a shorter gap between two is none
 MOST_PIXELS = 8192 * 8192
 LEAST_SIDE_PX = 16
 SAME_SHAPE = 0.02  # the relative difference of two aspect ratios that rounding explains
@@ -102,3 +108,18 @@ def _nearest_to_ticks(
         held, ticks = (time_s, frame), midway
     if held is not None and ticks_before(held[0]) > ticks:
         yield held
+
+
+def described(cameras: Mapping[str, Footage]) -> tuple[Camera, ...]:
+    """Those that have a lens or a mount."""
+    stating = {name: each for name, each in cameras.items() if each.lens or each.mount}
+    return tuple(Camera(name, each.image_size, each.lens, mount=each.mount) for name, each in stating.items())
+
+
+def with_own_odometry(sightings: Sightings, cameras: Mapping[str, Footage]) -> Sightings:
+    """The sightings' times must be the footage's own."""
+    poses = []
+    for name in sightings.cameras:
+        rows = cameras[name].odometry
+        poses.append(poses_at(np.empty((0, 4)) if rows is None else rows, sightings.times_of(name)))
+    return replace(sightings, odometry=joined) if np.isfinite(joined := np.concatenate(poses)).any() else sightings

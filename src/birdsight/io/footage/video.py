@@ -1,25 +1,164 @@
-"""Video files through PyAV, by each frame's own timestamp."""
+"""Video files through PyAV, by each frame's own timestamp.
+
+A video's timestamps, made to rise.
+A decoded frame as a player would show it on an ordinary screen.
+"""
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import Any, TypeVar
 
 import av
+import cv2
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import Type
 
 from birdsight.core import Array, InputError
 from birdsight.io.containers import open_container
 from birdsight.io.files import existing_file
-from birdsight.io.footage.clock import Survey, rising, survey
-from birdsight.io.footage.display import Display
 from birdsight.io.footage.sampling import Footage, Sampling, checked_size, fitted
 
 log = logging.getLogger(__name__)
+
+CLOCK_RESET_S = 1.0  # a longer step back is a new clock; a shorter one is a stray frame
+
+Frame = TypeVar("Frame")
+
+
+@dataclass(frozen=True)
+class Survey:
+    end_s: float
+    overshoot_s: float  # how far past its aim a seek may land
+    is_steady: bool  # whether the file's own timestamps needed no mending, so that seeking finds them
+    file_end_s: float = math.inf  # the last timestamp of any stream
+
+
+def rising(
+    stamped: Iterable[tuple[float | None, Frame]], period_s: float, warn: Callable[[str], None]
+) -> Iterator[tuple[float, Frame]]:
+    """A missing timestamp follows the last, as does a clock that starts again. A stray one is left out."""
+    last_s, shift_s = None, 0.0
+    leap: tuple[float, Frame] | None = None  # held until the next frame shows whether it is a pause or a stray
+    for stamp_s, frame in stamped:
+        if leap and (stamp_s is None or stamp_s + shift_s >= leap[0] - CLOCK_RESET_S):
+            last_s = leap[0]
+            yield leap
+        elif leap:
+            warn(f"a frame after {last_s:.1f} s has a stray timestamp, and is left out.")
+        leap, next_s = None, 0.0 if last_s is None else last_s + period_s
+        time_s = round(next_s if stamp_s is None else stamp_s + shift_s, 6)
+        if last_s is not None and stamp_s is not None and time_s > next_s + CLOCK_RESET_S:
+            leap = time_s, frame
+            continue
+        if last_s is not None and time_s < last_s - CLOCK_RESET_S:
+            warn(f"its clock starts again at {last_s:.1f} s. Its times are continued from there.")
+            shift_s, time_s = shift_s + next_s - time_s, round(next_s, 6)
+        if last_s is None or time_s > last_s:
+            last_s = time_s
+            yield time_s, frame
+    if leap:
+        yield leap
+
+
+def survey(container: InputContainer, index: int, period_s: float, is_timed: bool, stretch: float) -> Survey:
+    """Reads all packets and decodes none, for files that do not count their frames: their stated length is a guess."""
+    file_end_s = -math.inf
+
+    def stamped() -> Iterator[tuple[float | None, "av.Packet[Any]"]]:
+        nonlocal file_end_s
+        with suppress(av.FFmpegError):  # it is reported when the frames are read
+            for packet in container.demux():
+                if packet.pts is not None:
+                    file_end_s = max(file_end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if not packet.size or packet.stream_index != index:
+                    continue
+                if not is_timed:
+                    yield None, packet
+                elif packet.dts is not None:  # unlike the times to show them, these always rise
+                    yield stretch * float(packet.dts * packet.time_base), packet
+
+    faults: list[str] = []
+    end_s, key_s, key_gap_s = -math.inf, None, 0.0
+    for time_s, packet in rising(stamped(), period_s, faults.append):
+        delay = packet.pts - packet.dts if is_timed and packet.pts is not None and packet.dts is not None else 0
+        end_s = max(end_s, time_s + stretch * float(delay * packet.time_base) + period_s)
+        key_s = time_s if key_s is None else key_s
+        key_gap_s = max(key_gap_s, time_s - key_s)
+        key_s = time_s if packet.is_keyframe else key_s
+    has_no_index = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
+    return Survey(end_s, key_gap_s if has_no_index else 0.0, is_timed and not faults, file_end_s)
+
+
+PQ, HLG = 16, 18  # H.273's numbers for the two kinds of HDR
+WHITE_NITS, HLG_PEAK_NITS, HLG_GAMMA = 203.0, 1000.0, 1.2  # of a white sheet, and of the screen, by BT.2408
+BRIGHTEST = 4.0  # times white: all that is brighter comes out the same
+KNEE = 0.6  # of white: brighter light is squeezed, and dimmer light is not
+SCREEN_GAMMA = 2.2
+BT709_FROM_BT2020 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]])
+
+
+@dataclass(frozen=True, eq=False)
+class Display:
+    pixel_aspect: float
+    turn: Array  # (2, 2) takes a row x, y to where players show it
+    transfer: int
+
+    @classmethod
+    def of(cls, stream: av.VideoStream, first: av.VideoFrame) -> "Display":
+        data = first.side_data.get(Type.DISPLAYMATRIX)  # `first.rotation` would take a mirror for a half turn
+        turn = np.eye(2) if data is None else np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]
+        codec = stream.codec_context
+        return cls(float(stream.sample_aspect_ratio or codec.sample_aspect_ratio or 1), turn, int(codec.color_trc))
+
+    def picture(self, frame: av.VideoFrame) -> Array:
+        """(H, W, 3) RGB, upright and with square pixels."""
+        picture: Array = frame.to_ndarray(width=round(frame.width * self.pixel_aspect), format="rgb24", threads=1)
+        if frame.interlaced_frame:
+            picture = _one_field(picture)
+        if self.transfer in (PQ, HLG):
+            light: Array = cv2.transform(cv2.LUT(picture, _light(self.transfer)), BT709_FROM_BT2020)
+            picture = np.take(_levels(), light)
+        (a, b), (c, d) = self.turn
+        picture, down, across = (picture, d, a) if abs(a) >= abs(b) else (picture.swapaxes(0, 1), b, c)
+        return np.ascontiguousarray(picture[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])
+
+
+def _one_field(picture: Array) -> Array:
+    """The odd rows show another instant. A filter that compares frames would need those that sampling skips."""
+    even, whole = picture[::2], picture.copy()
+    between = cv2.addWeighted(even, 0.5, np.concatenate([even[1:], even[-1:]]), 0.5, 0)
+    whole[1::2] = between[: len(picture) // 2]
+    return whole
+
+
+@cache
+def _light(transfer: int) -> Array:
+    """(256,) each level's light by BT.2100, with 65535 for BRIGHTEST."""
+    level = np.arange(256) / 255
+    if transfer == PQ:
+        power = level ** (32 / 2523)
+        nits = 10_000 * ((power - 107 / 128).clip(0) / (2413 / 128 - 2392 / 128 * power)) ** (8192 / 1305)
+    else:
+        scene = np.where(level <= 0.5, level**2 / 3, (np.exp((level - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+        nits = HLG_PEAK_NITS * scene**HLG_GAMMA
+    return np.asarray((65535 * (nits / WHITE_NITS / BRIGHTEST).clip(0, 1)).round(), np.uint16)
+
+
+@cache
+def _levels() -> Array:
+    """(65536,) the ordinary level for that light."""
+    light = np.linspace(0, BRIGHTEST, 65536)
+    shown = np.where(light < KNEE, light, KNEE + (1 - KNEE) * np.tanh((light - KNEE) / (1 - KNEE)))
+    return np.asarray((255 * shown ** (1 / SCREEN_GAMMA)).round(), np.uint8)
+
 
 START_KEYS = ("com.apple.quicktime.creationdate", "creation_time")  # the first survives editing
 # These keep no times to show frames at. A frame takes the time at which it leaves the decoder, less the first one's.

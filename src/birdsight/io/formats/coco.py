@@ -1,17 +1,31 @@
-"""COCO JSON in: a data set with its images, or a detector's list of results, as AlphaPose writes too."""
+"""COCO JSON in: a data set with its images, or a detector's list of results, as AlphaPose writes too.
 
+OpenPose JSON in: a folder with one file a frame.
+"""
+
+import json
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from birdsight.core import Array, Sightings
-from birdsight.core.classes import PERSON_CLASSES
-from birdsight.io.formats.frames import Filming, camera_names, corners, framed, frames_spanned, split_at_frames
-from birdsight.io.formats.joints import box_round, coco_joints
+from birdsight.core import PERSON_CLASSES, Array, Sightings
+from birdsight.io.files import read_text
+from birdsight.io.formats.frames import (
+    LEAST_JOINTS,
+    Filming,
+    box_round,
+    camera_names,
+    coco_joints,
+    corners,
+    framed,
+    frames_spanned,
+    split_at_frames,
+)
 from birdsight.io.formats.parsing import parsing
 from birdsight.io.names import tidy_name
 
@@ -94,3 +108,36 @@ def _columns(people: list[Any], joint_names: list[str], path: Path) -> tuple[Arr
         boxes[row] = box_round(joints[row]) if box is None else corners(np.array([box], float))
     joints[..., 2] = joints[..., 2].clip(max=1)  # labels have 1 for hidden and 2 for seen
     return boxes, np.array([each.get("score", 1.0) for each in people], float), joints if joints.any() else None
+
+
+def read_openpose(files: Sequence[Path], filming: Filming) -> Sightings:
+    """A folder's files are one camera's, unless their names differ in more than the frame's number."""
+    folder, listed = files[0].absolute().parent, []
+    for file in files:
+        with parsing(file, "an OpenPose file"):
+            listed.append([_numbers(person) for person in json.loads(read_text(file))["people"]])
+    with parsing(folder, "a folder of OpenPose files"):
+        rests, numbers = zip(*split_at_frames([file.stem for file in files]), strict=True)
+        joints = coco_joints([person for people in listed for person in people])
+    cameras = list(dict.fromkeys(rests))
+    if len(cameras) == 1:
+        names = [re.sub(r"(?<=.)_json$", "", folder.name)]
+    elif len({after for _, after in cameras}) == 1:
+        names = [re.sub(r"[_-]$", "", before) for before, _ in cameras]
+    else:
+        names = camera_names(cameras)
+    camera, frames = np.array([cameras.index(rest) for rest in rests]), np.array(numbers)
+    source = np.repeat(np.arange(len(files)), [len(people) for people in listed])
+    seen, parts = (joints[..., 2] > 0).sum(axis=1), []
+    for index, name in enumerate(names):
+        own = (camera[source] == index) & (seen >= LEAST_JOINTS)
+        boxes = np.array([box_round(each) for each in joints[own]]).reshape(-1, 4)
+        score = joints[own, :, 2].sum(axis=1) / seen[own]
+        parts.append(
+            framed(name, folder, filming, frames[camera == index], frames[source[own]], boxes, score, joints[own])
+        )
+    return Sightings.concatenate(parts)
+
+
+def _numbers(person: dict[str, list[float]]) -> list[float]:
+    return person["pose_keypoints" if "pose_keypoints" in person else "pose_keypoints_2d"] or []

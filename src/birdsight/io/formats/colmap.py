@@ -11,9 +11,8 @@ from scipy.spatial.transform import Rotation
 
 from birdsight.core import Camera, Lens
 from birdsight.io.files import SIGNATURE, existing_file, read_text, write_text
-from birdsight.io.formats.lenses import opencv_lens
+from birdsight.io.formats.calibration import Foreign, opencv_lens, pose_from_opencv, pose_to_opencv
 from birdsight.io.formats.parsing import parsing
-from birdsight.io.formats.world import Foreign, pose_from_opencv, pose_to_opencv
 
 WHAT = "a COLMAP model"
 MODELS = {  # each one's number, how many focal lengths it has, and how many of OpenCV's distortion terms

@@ -1,4 +1,7 @@
-"""GeoJSON: zones and lines in and out, and tracks out."""
+"""GeoJSON: zones and lines in and out, and tracks out.
+
+Latitude and longitude as metres east and north of an origin, on the plane that touches WGS 84 there.
+"""
 
 import json
 import logging
@@ -13,14 +16,43 @@ import shapely
 from shapely.geometry import mapping, shape
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.core import Tracks
+from birdsight.core import Array, Tracks
 from birdsight.io.files import SIGNATURE, read_text, write_text
-from birdsight.io.formats import earth
 from birdsight.io.formats.parsing import parsing
-from birdsight.io.limits import FARTHEST_PLACE_M
-from birdsight.io.names import tidy_name
+from birdsight.io.names import FARTHEST_PLACE_M, tidy_name
 
 log = logging.getLogger(__name__)
+
+EQUATOR_RADIUS_M = 6_378_137.0
+ECCENTRICITY_SQUARED = 6.69437999014e-3
+ROUNDS = 4  # each gains three digits within 10 km
+
+
+def to_metres(lon_lat_deg: Array, origin_deg: tuple[float, float]) -> Array:
+    """(..., 2) longitudes and latitudes, in GeoJSON's order → (..., 2) east and north. The origin is lat, lon."""
+    lat = np.radians(origin_deg[0])
+    outward, east, polar = _from_centre(lon_lat_deg[..., 1], lon_lat_deg[..., 0] - origin_deg[1])
+    origin_outward, _, origin_polar = _from_centre(np.array(origin_deg[0]), np.array(0.0))
+    north = (polar - origin_polar) * np.cos(lat) - (outward - origin_outward) * np.sin(lat)
+    return np.stack([east, north], axis=-1)
+
+
+def to_degrees(xy_m: Array, origin_deg: tuple[float, float]) -> Array:
+    origin, step_deg = np.array(origin_deg[::-1]), 1e-4
+    metres_per_deg = np.diag(to_metres(origin + step_deg * np.eye(2), origin_deg)) / step_deg
+    lon_lat_deg = origin + xy_m / metres_per_deg
+    for _ in range(ROUNDS - 1):
+        lon_lat_deg += (xy_m - to_metres(lon_lat_deg, origin_deg)) / metres_per_deg
+    lon_lat_deg[..., 0] = (lon_lat_deg[..., 0] + 180) % 360 - 180
+    return np.asarray(lon_lat_deg)
+
+
+def _from_centre(lat_deg: Array, lon_deg: Array) -> tuple[Array, Array, Array]:
+    lat, lon = np.radians(lat_deg), np.radians(lon_deg)
+    radius_m = EQUATOR_RADIUS_M / np.sqrt(1 - ECCENTRICITY_SQUARED * np.sin(lat) ** 2)
+    ring_m = radius_m * np.cos(lat)
+    return ring_m * np.cos(lon), ring_m * np.sin(lon), radius_m * (1 - ECCENTRICITY_SQUARED) * np.sin(lat)
+
 
 KINDS = {"polygon": "Polygon", "multipolygon": "MultiPolygon", "linestring": "LineString"}
 KINDS |= {"multilinestring": "MultiLineString"}
@@ -83,7 +115,7 @@ def write_drawing(drawing: Drawing, path: Path) -> None:
 def write_tracks_geojson(tracks: Tracks, origin_deg: tuple[float, float], path: Path) -> None:
     """A line for each person, or a point for somebody seen once, with the time of each of its places."""
     tracks = tracks[np.lexsort((tracks.time_s, tracks.id))]
-    places = earth.to_degrees(tracks.xy_m, origin_deg).round(8)
+    places = to_degrees(tracks.xy_m, origin_deg).round(8)
     features = []
     for rows in np.split(np.arange(len(tracks)), np.flatnonzero(np.diff(tracks.id)) + 1):
         times_s, line = tracks.time_s[rows].tolist(), places[rows].tolist()
@@ -128,9 +160,9 @@ def _in_metres(shapes: dict[str, BaseGeometry], origin_deg: tuple[float, float] 
         return shapes
     if origin_deg is None:
         raise ValueError("it is in degrees, and the map is not. Pin the map by latitude and longitude first")
-    if (np.abs((places - origin_deg[::-1] + 180) % 360 - 180) > np.degrees(FARTHEST_M / earth.EQUATOR_RADIUS_M)).any():
+    if (np.abs((places - origin_deg[::-1] + 180) % 360 - 180) > np.degrees(FARTHEST_M / EQUATOR_RADIUS_M)).any():
         raise ValueError("its places are far from the map. GeoJSON has the longitude first, then the latitude")
-    return {name: shapely.transform(each, lambda xy: earth.to_metres(xy, origin_deg)) for name, each in shapes.items()}
+    return {name: shapely.transform(each, lambda xy: to_metres(xy, origin_deg)) for name, each in shapes.items()}
 
 
 def _to_mm(xy_m: Any) -> Any:

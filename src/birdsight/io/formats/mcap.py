@@ -14,8 +14,7 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
-from birdsight.core import ASSUMED_STATURE_M, Array, InputError, Rig, Tracks
-from birdsight.core.colours import person_colours
+from birdsight.core import ASSUMED_STATURE_M, Array, InputError, Rig, Tracks, person_colours
 from birdsight.io.files import SIGNATURE
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from birdsight.core import Array, Sightings
-from birdsight.core.classes import PERSON_CLASSES, numbered_person
+from birdsight.core import PERSON_CLASSES, Array, Sightings, numbered_person
 from birdsight.io.formats.frames import Filming, corners, framed, frames_spanned
 from birdsight.io.formats.parsing import head, parsing, unix_text
-from birdsight.io.names import tidy_name
-from birdsight.io.rates import rate_of
+from birdsight.io.names import rate_of, tidy_name
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from birdsight.core import Array, InputError
 from birdsight.io.files import existing_file
-from birdsight.io.formats import earth
+from birdsight.io.formats import geojson as earth
 from birdsight.io.tables import Table, column_names, open_table
 
 METRES = (("x_m", "y_m"), ("x", "y"), ("easting", "northing"))

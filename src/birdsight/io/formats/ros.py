@@ -9,9 +9,8 @@ import yaml
 
 from birdsight.core import Camera, InputError
 from birdsight.io.files import SIGNATURE, read_text, write_text
-from birdsight.io.formats.lenses import camera_matrix, opencv_lens
+from birdsight.io.formats.calibration import Foreign, camera_matrix, opencv_lens, pose_from_opencv
 from birdsight.io.formats.parsing import file_name, parsing
-from birdsight.io.formats.world import Foreign, pose_from_opencv
 
 ENDINGS = (".yaml", ".yml")
 IS_FISHEYE = {

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from birdsight.core import Array, InputError, Tracks
-from birdsight.core.tracks import UNIX_TIME_S
+from birdsight.core import UNIX_TIME_S, Array, InputError, Tracks
 from birdsight.io.files import SIGNATURE, write_text
 
 log = logging.getLogger(__name__)

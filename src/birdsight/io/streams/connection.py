@@ -1,11 +1,18 @@
-"""A camera's packets, through any number of connections."""
+"""A camera's packets, through any number of connections.
+
+This machine's clock, and frames' times on it.
+An address → FFmpeg's container. FFmpeg's logs and errors quote the address, so none may leave the caller.
+"""
 
 import errno
 import logging
 import math
+import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from threading import Event, Thread
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from threading import Event, Lock, Thread
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import av
@@ -13,12 +20,127 @@ import av.logging
 from av.container import InputContainer
 
 from birdsight.core import InputError
+from birdsight.io.containers import open_container
 from birdsight.io.streams.addresses import Address
-from birdsight.io.streams.clock import StreamClock, now
-from birdsight.io.streams.opening import SILENCE_S, open_address, open_again
-from birdsight.io.streams.security import Untrusted, login_fault
+from birdsight.io.streams.security import Fetcher, Untrusted, check_certificate, login_fault, tls_options
 
 log = logging.getLogger(__name__)
+
+Clock: TypeAlias = Callable[[], float]
+
+CATCHING_UP = 0.9  # the pace of a clock that waits for the system's; speeds are then wrong by a tenth
+REMEMBERED_S = 5.0  # longer than a stall that a connection survives, and too short for drift to matter
+NEW_CLOCK_S = 1.0  # a shorter step back is a frame that is sent after one that it precedes
+
+
+class _WallClock:
+    """Unix time that never steps back. When the system's does, this one runs slow until they meet."""
+
+    def __init__(self) -> None:
+        self._lock, self._time_s, self._ticks_s = Lock(), -math.inf, 0.0
+
+    def __call__(self) -> float:
+        with self._lock:
+            before_s, self._ticks_s = self._ticks_s, time.monotonic()
+            self._time_s = max(time.time(), self._time_s + CATCHING_UP * (self._ticks_s - before_s))
+            return self._time_s
+
+
+now: Clock = _WallClock()
+
+
+class StreamClock:
+    """What to add to a stream's timestamps. A network only ever delays, so the promptest recent frame knows best."""
+
+    def __init__(self) -> None:
+        self._promptest: deque[tuple[float, float]] = deque()  # arrivals and offsets, both rising
+        self._stamp_s = -math.inf
+
+    def offset_s(self, stamp_s: float, arrived_s: float) -> float:
+        recent, offset_s = self._promptest, arrived_s - stamp_s
+        if stamp_s < self._stamp_s - NEW_CLOCK_S:
+            recent.clear()
+        self._stamp_s = stamp_s
+        while recent and recent[-1][1] >= offset_s:
+            recent.pop()
+        recent.append((arrived_s, offset_s))
+        while recent[0][0] < arrived_s - REMEMBERED_S:
+            recent.popleft()
+        return recent[0][1]
+
+
+SILENCE_S = 3.0  # with no byte for so long, a camera is lost; a new connection finds it sooner than the old
+OPENING_S = 15.0
+KNOCK_EVERY_S = 0.75
+MOST_KNOCKS = 4  # at once; cameras serve only a few clients
+NETWORK = {
+    "protocol_whitelist": "http,https,tcp,tls,crypto,httpproxy",  # a playlist must not reach this machine's files
+    "rtsp_transport": "tcp",  # UDP smears pictures when a packet is lost, and opens ports
+    "allowed_media_types": "video",
+    "timeout": str(round(SILENCE_S * 1e6)),
+    "fpsprobesize": "0",
+    "live_start_index": "-1",
+}
+NO_PLAYLISTS = ",".join(sorted(av.formats_available - {"hls", "dash"}))
+UNSHARED = {"http_persistent": "0", "http_multiple": "0"}  # FFmpeg can reuse only connections of its own
+# By default, FFmpeg watches a stream for several frames, or up to 5 s, before it gives the first packet.
+HASTY = {"http": {"analyzeduration": "1"}, "rtsp": {"probesize": "32"}}
+
+
+def open_address(address: Address, thorough: bool) -> InputContainer:
+    if not address.is_webcam:
+        return _open_stream(address, thorough)
+    device = address.secret
+    kind, device = {
+        "darwin": ("avfoundation", f"{device}:none"),
+        "win32": ("dshow", f"video={device}"),
+    }.get(sys.platform, ("v4l2", f"/dev/video{device}" if device.isdigit() else device))
+    options = {"framerate": "30"} if kind == "avfoundation" else {}  # most cameras lack its default of 29.97
+    return open_container(device, options, format=kind, timeout=(OPENING_S, SILENCE_S))
+
+
+def _open_stream(address: Address, thorough: bool) -> InputContainer:
+    patience_s = OPENING_S if ".m3u8" in address.secret else SILENCE_S  # a playlist's pieces are seconds apart
+    options, timeout = NETWORK | ({} if thorough else HASTY[address.shown[:4]]), (OPENING_S, patience_s)
+    is_https = address.shown.startswith("https")
+    try:
+        barred = {"format_whitelist": NO_PLAYLISTS} if is_https else {}
+        return open_container(address.secret, options | tls_options(address) | barred, timeout=timeout)
+    except av.FFmpegError as error:
+        if error.errno == errno.EIO:
+            check_certificate(address)
+        if not (is_https and error.errno == errno.EINVAL):
+            raise
+    fetcher = Fetcher(address, OPENING_S)
+    return open_container(fetcher.url, options | UNSHARED, format="hls", timeout=timeout, io_open=fetcher)
+
+
+def open_again(address: Address, thorough: bool, closed: Event) -> InputContainer:
+    """A try that began during an outage may hang after it, so the next does not wait for it. The first to open wins."""
+
+    def knock(answer: Future[InputContainer]) -> None:
+        with av.logging.Capture():
+            try:
+                answer.set_result(open_address(address, thorough))
+            except Exception as error:
+                answer.set_exception(error)
+
+    waiting: set[Future[InputContainer]] = set()
+    try:
+        while True:
+            if not waiting or (len(waiting) < MOST_KNOCKS and not closed.is_set()):
+                answer: Future[InputContainer] = Future()
+                waiting.add(answer)
+                Thread(target=knock, args=(answer,), daemon=True).start()
+            for answer in wait(waiting, KNOCK_EVERY_S, FIRST_COMPLETED).done:
+                waiting.remove(answer)
+                error = answer.exception()
+                if not (waiting and isinstance(error, av.ExitError | av.InvalidDataError | OSError)):
+                    return answer.result()
+    finally:
+        for answer in waiting:
+            answer.add_done_callback(lambda late: None if late.exception() else late.result().close())
+
 
 RETRY_S = 0.5
 LONGER_RETRY_S = 2.0  # for a server that answers, but has no such stream

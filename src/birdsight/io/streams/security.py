@@ -1,19 +1,44 @@
-"""A camera's certificate and its login. FFmpeg checks the first and does the second, but never says what was wrong."""
+"""A camera's certificate and its login. FFmpeg checks the first and does the second, but never says what was wrong.
 
+HLS over TLS, fetched by Python. FFmpeg would ask for a playlist's segments without the certificates to trust.
+Which TLS certificates are trusted, for cameras and brokers alike.
+A name for each stream's camera.
+"""
+
+import errno
 import re
 import socket
 import ssl
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
-from urllib.parse import urlsplit
+from http.client import HTTPException
+from io import BytesIO
+from pathlib import Path
+from urllib import request
+from urllib.error import HTTPError, URLError
+from urllib.parse import unquote, urljoin, urlsplit
 
 import av
 
 from birdsight.core import InputError
-from birdsight.io.files import read_text
-from birdsight.io.streams.addresses import Address
-from birdsight.io.tls import tls_context
+from birdsight.io.files import PathLike, existing_file, read_text
+from birdsight.io.names import tidy_name
+from birdsight.io.streams.addresses import Address, parse_address
+
+
+def tls_context(ca: PathLike | None) -> ssl.SSLContext:
+    """It trusts the system's authorities, or else the certificates in `ca` and what they have signed."""
+    try:
+        context = ssl.create_default_context(cafile=None if ca is None else existing_file(ca))
+    except ssl.SSLError as error:
+        raise InputError(f"{ca} holds no certificate in PEM format.") from error
+    # From Python 3.13 on, the default refuses an authority from a plain `openssl req -x509`, which states no key usage.
+    context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
 
 PORTS = {"http": 80, "https": 443, "rtsp": 554, "rtsps": 322}
 ANSWER_S = 3.0
@@ -106,3 +131,67 @@ def _connected(address: Address, context: ssl.SSLContext | None) -> Iterator[soc
         context.wrap_socket(plain, server_hostname=parts.hostname) if context else plain as link,
     ):
         yield link
+
+
+MOST_BYTES = 1 << 28  # of one segment
+LINKS = re.compile(r'(?m)^[^#\s].*|(?<=URI=")[^"]+')
+UNREADABLE = re.compile(r"BYTERANGE[:=]|#EXT-X-KEY:(?!METHOD=NONE)")
+REFUSALS = {401: av.HTTPUnauthorizedError, 403: av.HTTPForbiddenError, 404: av.HTTPNotFoundError}
+
+
+class Fetcher:
+    """PyAV's `io_open`. The password goes to the address's own host alone."""
+
+    def __init__(self, address: Address, timeout_s: float) -> None:
+        parts, logins = urlsplit(address.secret), request.HTTPPasswordMgrWithDefaultRealm()
+        host = parts.netloc.rpartition("@")[2]
+        self.url, self._timeout_s = parts._replace(netloc=host).geturl(), timeout_s
+        if parts.username:
+            logins.add_password(None, f"https://{host}/", unquote(parts.username), unquote(parts.password or ""))
+        self._opener = request.OpenerDirector()  # with no handler for plain HTTP, FTP or files
+        for handler in (
+            request.HTTPSHandler(context=address_context(address)),
+            request.ProxyHandler(),
+            request.UnknownHandler(),
+            request.HTTPCookieProcessor(),
+            request.HTTPRedirectHandler(),
+            request.HTTPDigestAuthHandler(logins),
+            request.HTTPBasicAuthHandler(logins),
+            request.HTTPErrorProcessor(),
+            request.HTTPDefaultErrorHandler(),
+        ):
+            self._opener.add_handler(handler)
+
+    def __call__(self, url: str, flags: int, options: object) -> BytesIO:
+        try:
+            with self._opener.open(url, timeout=self._timeout_s) as answer:
+                content, base = answer.read(MOST_BYTES), answer.url
+        except (OSError, ValueError, HTTPException) as error:  # their messages may quote the address
+            if isinstance(error, HTTPError) and error.code in REFUSALS:
+                raise REFUSALS[error.code](errno.EACCES, "refused") from None
+            if isinstance(error, URLError) and isinstance(error.reason, ssl.SSLCertVerificationError):
+                raise Untrusted(error.reason) from None
+            raise InputError("its playlist or a segment cannot be fetched over TLS") from None
+        if not content.startswith(b"#EXTM3U"):
+            return BytesIO(content)
+        if UNREADABLE.search(playlist := content.decode(errors="replace")):
+            raise InputError("its playlist has byte ranges or encrypted segments, which are not read over TLS")
+        return BytesIO(LINKS.sub(lambda link: urljoin(base, link[0].strip()), playlist).encode())
+
+
+def named_streams(
+    named: Sequence[tuple[str | None, str]], taken: Collection[str] = (), ca: PathLike | None = None
+) -> dict[str, Address]:
+    """From addresses, each with the name that the user gave it, if any. `taken` are the other inputs' cameras."""
+    if ca is not None:
+        tls_context(ca)  # so that a file with no certificate is refused at once
+    parsed = [(name, replace(parse_address(text), ca=None if ca is None else Path(ca))) for name, text in named]
+    shared = Counter(choice for name, address in parsed if not name for choice in enumerate(address.names))
+    streams: dict[str, Address] = {}
+    for given, address in parsed:
+        own = (name for length, name in enumerate(address.names) if shared[length, name] == 1)
+        name = tidy_name(given or next(own, address.names[0]))
+        if name in streams or name in taken:
+            raise InputError(f"Two inputs would both be camera {name}. Name each, as in door={address}.")
+        streams[name] = address
+    return dict(sorted(streams.items()))

@@ -2,12 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from birdsight._imports import require_extra
 from birdsight.core import InputError
-from birdsight.extras import require_extra
 from birdsight.io import PathLike
-from birdsight.live.mqtt.broker import parse_broker
-from birdsight.live.mqtt.topics import Topics
-from birdsight.live.news import EventLog
+from birdsight.live.messages import EventLog
 
 if TYPE_CHECKING:
     from birdsight.live.mqtt.sender import Sender
@@ -20,7 +18,7 @@ def connect(address: str | None, ca: PathLike | None, discovery: str, events: Ev
             raise InputError("--mqtt-ca needs --mqtt.")
         return None
     require_extra("mqtt", "paho", "--mqtt")
-    from birdsight.live.mqtt.sender import Sender
+    from birdsight.live.mqtt.sender import Sender, Topics, parse_broker
 
     broker = parse_broker(address, ca)
     return Sender(broker, Topics(broker.prefix, discovery), events)

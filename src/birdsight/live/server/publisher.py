@@ -1,26 +1,160 @@
-"""The outlet that takes a live map to its readers, on a thread of its own."""
+"""The outlet that takes a live map to its readers, on a thread of its own.
 
+The live map's page and API.
+The parts of the live page that seldom change: the rig, the zones and the pictures under them.
+"""
+
+import asyncio
 import logging
+import math
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event, Lock, Thread
+from typing import Annotated, Any
 
+import numpy as np
+from fastapi import Body, Query, Response, WebSocket, WebSocketDisconnect
+from fastapi.responses import HTMLResponse
+
+from birdsight.core import Array, Camera, ahead
 from birdsight.defaults import DEFAULT_DISCOVERY_PREFIX, DEFAULT_LIVE_HOST, DEFAULT_LIVE_PORT
 from birdsight.io import PathLike
+from birdsight.live.messages import NO_RIG, EventLog, Json, News, json_text
 from birdsight.live.mqtt import connect
-from birdsight.live.news import NO_RIG, EventLog, News
-from birdsight.live.server.site import Site
-from birdsight.live.server.tally import Tally
-from birdsight.live.server.zones import ZonesFile
+from birdsight.live.server.zones import Tally, ZonesFile
 from birdsight.live.state import Snapshot
-from birdsight.viewer.access import choose_access
-from birdsight.viewer.serving import serving
+from birdsight.store import FLOOR, PLAN, laid_overlay
+from birdsight.viewer import (
+    Access,
+    choose_access,
+    describe_overlay,
+    describe_rig,
+    guarded_app,
+    page_html,
+    roomy,
+    serving,
+)
 
 log = logging.getLogger(__name__)
+
+WATCHED_M = 6.0  # until people show where they walk, they are taken to be this far ahead of a camera
+
+
+def describe_layout(news: News, zones: ZonesFile, folder: Path | None) -> Json:
+    rig = replace(news.rig, cameras=tuple(news.standing()))
+    return describe_rig(rig, _watched_m(rig.placed)) | {
+        "layout": news.layout,
+        "moving": [camera.name for camera in news.snapshot.moving] if news.snapshot else [],
+        "floor": describe_overlay(laid_overlay(folder / FLOOR, news.rig) if folder else None),
+        "plan": describe_overlay(laid_overlay(folder / PLAN, news.rig) if folder else None),
+        "drawing": zones.content(),
+        "editable": zones.editable,
+    }
+
+
+def _watched_m(cameras: tuple[Camera, ...]) -> Array:
+    poses = [pose for camera in cameras for _, _, pose in camera.stays()]
+    places = [complex(*pose[:2, 3]) + reach_m * ahead(pose) for pose in poses for reach_m in (0, WATCHED_M)]
+    return roomy([np.array([place.real, place.imag]) for place in places])
+
+
+MOST_READERS = 64
+MOST_REQUEST_BYTES = 4_000_000  # of zones
+TRY_LATER = 1013  # a WebSocket's closing code
+SILENT_S = 5.0  # the publisher speaks every second
+
+
+class Site:
+    def __init__(self, folder: Path | None, zones: ZonesFile, events: EventLog, access: Access) -> None:
+        self._folder, self._zones, self._events = folder, zones, events
+        self._news, self._told_s = News(), time.monotonic()
+        self._mqtt: str | None = None
+        self._readers: list[Callable[[], object]] = []
+        self._layout: tuple[object, str] = None, ""
+        self._describing = Lock()
+        self.app = app = guarded_app(access, MOST_REQUEST_BYTES)
+        app.api_route("/", methods=["GET", "HEAD"])(self.page)
+        app.get("/page/layout")(self.layout)
+        app.api_route("/health", methods=["GET", "HEAD"])(self.health)
+        app.get("/api/v1/state")(self.state)
+        app.get("/api/v1/events")(self.events)
+        app.get("/api/v1/zones")(self.zones)
+        app.put("/api/v1/zones", status_code=204, response_class=Response)(self.save_zones)
+        app.websocket("/api/v1/stream")(self.stream)
+
+    def tell(self, news: News, mqtt: str | None) -> None:
+        self._news, self._told_s, self._mqtt = news, time.monotonic(), mqtt
+        for wake in self._readers.copy():
+            wake()
+
+    def page(self) -> HTMLResponse:
+        return HTMLResponse(page_html("live"))
+
+    def layout(self) -> Response:
+        """What the page draws under the people. It is no part of the API, and is worked out once for all pages."""
+        with self._describing:
+            news = self._news
+            key = news.layout, [camera.name for camera in news.standing() if camera.placed]
+            if key != self._layout[0]:
+                self._layout = key, json_text(describe_layout(news, self._zones, self._folder))
+            return Response(self._layout[1], media_type="application/json")
+
+    async def health(self) -> Response:
+        news = self._news
+        status = "stalled" if time.monotonic() - self._told_s > SILENT_S else news.status
+        cameras = {"running": news.running, "all": len(news.cameras)}
+        content = {"status": status, "cameras": cameras, "readers": len(self._readers), "mqtt": self._mqtt}
+        return _json(content, 200 if status in ("mapping", "waiting") else 503)
+
+    async def state(self) -> Response:
+        return Response(self._news.text, media_type="application/json")
+
+    async def events(self, after: Annotated[int, Query(ge=0)] = 0) -> Response:
+        return _json(self._events.after(after))
+
+    def zones(self) -> Response:
+        return _json(self._zones.content())
+
+    def save_zones(self, content: Annotated[dict[str, Any], Body()]) -> None:
+        self._zones.save(content)
+
+    async def stream(self, socket: WebSocket, rate_hz: Annotated[float, Query(ge=0.01)] = math.inf) -> None:
+        await socket.accept()
+        if len(self._readers) >= MOST_READERS:
+            return await socket.close(TRY_LATER, f"birdsight serves {MOST_READERS} readers at once.")
+        fresh = asyncio.Event()
+        self._readers.append(wake := partial(asyncio.get_running_loop().call_soon_threadsafe, fresh.set))
+        sending = asyncio.create_task(self._send(socket, fresh, 1 / rate_hz))
+        try:
+            while (await socket.receive())["type"] != "websocket.disconnect":
+                pass
+        finally:
+            self._readers.remove(wake)
+            sending.cancel()
+
+    async def _send(self, socket: WebSocket, fresh: asyncio.Event, step_s: float) -> None:
+        """Sending waits for the reader, who then gets the newest state. So nothing piles up."""
+        number = self._events.latest
+        with suppress(WebSocketDisconnect, RuntimeError):  # the latter, if the server has just closed it
+            while True:
+                fresh.clear()
+                for event in self._events.after(number):
+                    await socket.send_text(json_text(event))
+                    number = event["number"]
+                await socket.send_text(self._news.text)
+                await asyncio.sleep(step_s)
+                await fresh.wait()
+
+
+def _json(content: Any, status: int = 200) -> Response:
+    return Response(json_text(content), status, media_type="application/json")
+
 
 BEAT_S = 1.0  # readers hear something this often, so that they can tell an empty floor from a dead link
 STALLED_S = 5.0  # the map reports every second, even with no frames

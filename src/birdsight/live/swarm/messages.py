@@ -1,9 +1,18 @@
-"""What members say to each other, as MessagePack maps. docs/swarm.md describes them."""
+"""What members say to each other, as MessagePack maps. docs/swarm.md describes them.
+
+A frame's arrays as few bytes.
+A frame's bytes as arrays again. A mapper does this a thousand times a second.
+"""
 
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgpack
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from birdsight.core import JOINT_NAMES, Array, Camera, Lens, Mount, Sightings
+from birdsight.io import DISTORTION_TERMS
+from birdsight.measurement import kernel
 
 VERSION = 1
 FRAMES, BEATS, RIGS = (f"birdsight/{VERSION}/{kind}" for kind in ("frames", "beats", "rigs"))
@@ -134,3 +143,145 @@ def unpacked(payload: bytes, kind: type[Kind]) -> Kind:
 def one_line(text: str) -> str:
     """As a note."""
     return "".join(letter if letter.isprintable() else " " for letter in text[:LONGEST_NOTE])
+
+
+WHOLE = 2**14  # a picture's side, or a score of 1: an eighth of a pixel at 1080p, with room for a picture each way
+MOST_BOXES = 1000  # as registration takes
+BITS = {"appearance": 8, "pose_features": 4}
+BLANK = (0.0, -1.0)  # the range of a descriptor that is not known
+
+
+def camera_fields(camera: Camera) -> dict[str, Any]:
+    fields: dict[str, Any] = {"size": [int(side) for side in camera.image_size]}
+    if lens := camera.lens:
+        numbers = {"focal": (lens.fx, lens.fy), "centre": (lens.cx, lens.cy), "distortion": lens.distortion}
+        fields["lens"] = {"model": lens.model} | {key: [*map(float, values)] for key, values in numbers.items()}
+    if mount := camera.mount:
+        fields["mount"] = [float(mount.height_m), float(mount.pitch_deg), float(mount.roll_deg)]
+    return fields
+
+
+def frame_fields(seen: Sightings, frame: slice, rows: slice | Array, size: tuple[int, int]) -> dict[str, Any]:
+    """All but the descriptors. The boxes of `rows` are finite."""
+    boxes = np.column_stack([seen.boxes[rows] / (*size, *size), np.nan_to_num(seen.score[rows], nan=1.0).clip(0, 1)])
+    fields: dict[str, Any] = {"boxes": _fractions(boxes)}
+    if seen.joints is not None and len(boxes):
+        joints = seen.joints[rows] / (*size, 1)
+        joints[~(np.isfinite(joints).all(axis=2) & (joints[..., 2] > 0))] = 0
+        fields["joints"] = _fractions(joints)
+    if seen.picture_motion is not None and _is_sound(warp := seen.picture_motion[frame]):
+        fields["picture_motion"] = warp.astype("<f4").tobytes()
+    if seen.odometry is not None and _is_sound(pose := seen.odometry[frame]):
+        fields["odometry"] = pose.ravel().tolist()
+    return fields
+
+
+def descriptor_fields(values: Array, bits: int, model: str = "") -> dict[str, Any]:
+    """Each row gets even levels from its least number to its greatest."""
+    is_known = (np.abs(values.astype(float)) <= LARGEST_NUMBER / 4).all(axis=1, keepdims=True)
+    values = np.where(is_known, values, 0).astype(np.float32)
+    least, spread = values.min(axis=1, keepdims=True), np.ptp(values, axis=1, keepdims=True)
+    levels = np.rint((values - least) / np.maximum(spread, 1e-30) * (2**bits - 1)).astype(np.uint8)
+    if bits == 4:
+        levels = np.pad(levels, ((0, 0), (0, values.shape[1] % 2)))
+        levels = levels[:, ::2] | levels[:, 1::2] << 4
+    ranges = np.where(is_known, np.hstack([least, spread]), BLANK).astype("<f4")
+    fields = {"length": values.shape[1], "bits": bits, "ranges": ranges.tobytes(), "levels": levels.tobytes()}
+    return fields | ({"model": model} if model else {})
+
+
+def _fractions(values: Array) -> bytes:
+    return bytes(np.rint(values * WHOLE).clip(-(2**15), 2**15 - 1).astype("<i2").tobytes())
+
+
+def _is_sound(values: Array) -> bool:
+    return bool(np.abs(values).max(initial=0) <= LARGEST_NUMBER)
+
+
+# Without its sign, a float's bits sort as it does, with infinity and NaN last. Compiled loops must not meet those.
+UNSIGNED, LARGEST_BITS = 2**31 - 1, int(np.float32(LARGEST_NUMBER).view(np.uint32))
+
+
+def camera_of(frame: Frame, name: str) -> Camera:
+    assert frame.size
+    lens = None
+    if given := frame.lens:
+        terms = DISTORTION_TERMS[given.model]
+        lens = Lens(given.model, *given.focal, *given.centre, (*given.distortion, *[0.0] * terms)[:terms])
+    return Camera(name, frame.size, lens, mount=Mount(*frame.mount) if frame.mount else None)
+
+
+def columns_of(frame: Frame) -> dict[str, Array]:
+    """The arrays of a frame with boxes, as `Sightings` names them. Whatever is wrong raises ValueError."""
+    if frame.boxes is None or frame.size is None:
+        raise ValueError("boxes need a size")
+    width, height = frame.size[0] / WHOLE, frame.size[1] / WHOLE
+    whole = np.frombuffer(frame.boxes, "<i2").reshape(-1, 5)
+    count = len(whole)
+    columns = {"boxes": np.empty((count, 4)), "score": np.empty(count)}
+    if count > MOST_BOXES or not _read_boxes(whole, width, height, columns["boxes"], columns["score"]):
+        raise ValueError("too many boxes, a box that is inside out, or a score beyond 0 to 1")
+    if frame.joints is not None:
+        joints = np.frombuffer(frame.joints, "<i2").reshape(count, len(JOINT_NAMES), 3) * (width, height, 1 / WHOLE)
+        joints[joints[..., 2] <= 0] = np.nan, np.nan, 0.0
+        columns["joints"] = joints
+    for name in BITS:
+        if descriptors := getattr(frame, name):
+            columns[name] = _descriptors(descriptors, count)
+    if frame.picture_motion is not None:
+        columns["picture_motion"] = _floats(frame.picture_motion, 1, 9).copy()
+    if frame.odometry:
+        columns["odometry"] = np.array([frame.odometry])
+    return columns
+
+
+def rehearse() -> None:
+    """The loops are compiled, or read from the cache, before any frame waits for them."""
+    _read_boxes(np.frombuffer(b"", "<i2").reshape(0, 5), 1.0, 1.0, np.empty((0, 4)), np.empty(0))
+    _descriptors(Descriptors(length=1, bits=8, ranges=b"", levels=b""), 0)
+
+
+def _descriptors(fields: Descriptors, count: int) -> Array:
+    ranges, values = _floats(fields.ranges, count, 2), np.empty((count, fields.length), np.float32)
+    levels = np.frombuffer(fields.levels, np.uint8).reshape(count, (fields.length * fields.bits + 7) // 8)
+    if _read_levels(ranges, levels, fields.bits, values):
+        values[ranges[:, 1] < 0] = np.nan
+    return values
+
+
+def _floats(content: bytes, *shape: int) -> Array:
+    if not _are_sound(np.frombuffer(content, "<u4")):
+        raise ValueError("a number is not finite, or far too large")
+    return np.frombuffer(content, "<f4").reshape(shape)
+
+
+@kernel
+def _are_sound(float_bits: Array) -> bool:
+    largest = 0
+    for bits in float_bits:
+        largest = max(largest, bits & UNSIGNED)
+    return largest <= LARGEST_BITS
+
+
+@kernel
+def _read_boxes(whole: Array, width: float, height: float, boxes: Array, score: Array) -> bool:
+    for row in range(len(whole)):
+        if whole[row, 2] < whole[row, 0] or whole[row, 3] < whole[row, 1] or not 0 <= whole[row, 4] <= WHOLE:
+            return False
+        for edge in range(4):
+            boxes[row, edge] = whole[row, edge] * (height if edge % 2 else width)
+        score[row] = whole[row, 4] / WHOLE
+    return True
+
+
+@kernel
+def _read_levels(ranges: Array, levels: Array, bits: int, values: Array) -> int:
+    """Returns how many rows are unknown."""
+    unknown = 0
+    for row in range(len(values)):
+        least, step = ranges[row, 0], ranges[row, 1] / ((1 << bits) - 1)
+        unknown += step < 0
+        for at in range(values.shape[1]):
+            level = levels[row, at] if bits == 8 else (levels[row, at >> 1] >> 4 * (at & 1)) & 15
+            values[row, at] = least + step * level
+    return unknown

@@ -1,4 +1,7 @@
-"""The nodes that a mapper hears: whose frames it takes, and on what terms."""
+"""The nodes that a mapper hears: whose frames it takes, and on what terms.
+
+One sender's messages in order, and on this machine's clock.
+"""
 
 import math
 from collections import Counter
@@ -8,14 +11,26 @@ from typing import Any
 
 import numpy as np
 
-from birdsight.core import Array, Camera, InputError, Sightings
-from birdsight.core.rig import MOST_CAMERAS
-from birdsight.io.names import tidy_name
+from birdsight.core import MOST_CAMERAS, Array, Camera, InputError, Sightings
+from birdsight.io import StreamClock, tidy_name
 from birdsight.live.state import CameraState
-from birdsight.live.swarm.codec import BITS
-from birdsight.live.swarm.decoding import camera_of, columns_of, rehearse
-from birdsight.live.swarm.messages import Frame
-from birdsight.live.swarm.timing import Timing
+from birdsight.live.swarm.messages import BITS, Frame, camera_of, columns_of, rehearse
+
+
+class Timing:
+    def __init__(self) -> None:
+        self.number, self.heard_s = -1, -math.inf
+        self._clock, self._clock_s = StreamClock(), -math.inf
+
+    def sent_s(self, number: int, clock_s: float, arrived_s: float) -> float | None:
+        """When a message was sent; None if it, or a later one, has come already."""
+        if number <= self.number:
+            return None
+        if clock_s < self._clock_s:  # in a later message, any step back is the clock's
+            self._clock = StreamClock()
+        self.number, self.heard_s, self._clock_s = number, arrived_s, clock_s
+        return clock_s + self._clock.offset_s(clock_s, arrived_s)
+
 
 SILENT_S = 1.5  # three times as long as a node may say nothing
 NO_FRAME_S = 3.0  # a camera is lost without one, even if its node is there

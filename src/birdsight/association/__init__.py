@@ -1,1 +1,0 @@
-"""Which sightings are one person, and where each puts them. Shared by registration, fusion and tracking."""

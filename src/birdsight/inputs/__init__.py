@@ -1,0 +1,37 @@
+"""The user's inputs and rig, opened and checked, and the detection that turns footage into sightings."""
+
+from typing import TYPE_CHECKING
+
+from birdsight._imports import lazy_exports
+
+if TYPE_CHECKING:
+    from birdsight.inputs.detection import GLIMPSE_EVERY_S, MOST_GLIMPSES, describer
+    from birdsight.inputs.recording import record
+    from birdsight.inputs.resuming import Unfinished
+    from birdsight.inputs.rigs import (
+        SAME_SHAPE,
+        Moving,
+        check_known_cameras,
+        check_numbering,
+        given_rig,
+        moving_cameras,
+        read_any_rig,
+        taken_as_given,
+        whole_rig,
+        with_described,
+    )
+    from birdsight.inputs.settings import Area, Reading, area_polygon, known_length
+    from birdsight.inputs.sources import (
+        Inputs,
+        InputsLike,
+        NamedPaths,
+        holds_sightings,
+        is_table,
+        named_path,
+        named_paths,
+        named_texts,
+        read_any_sightings,
+    )
+    from birdsight.inputs.watching import watch
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)

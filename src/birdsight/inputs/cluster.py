@@ -1,0 +1,166 @@
+"""Detection on a Dask cluster. Workers read the footage themselves, write nothing, and send back pieces."""
+
+import logging
+import math
+import sys
+import threading
+import traceback
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import pairwise
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
+
+import distributed
+
+from birdsight.core import InputError
+from birdsight.inputs.detection import STRETCH_S, Detection, Gaze, Piece, Source, Task
+from birdsight.inputs.resuming import footage_identity, method_identity
+from birdsight.inputs.settings import Reading
+
+log = logging.getLogger(__name__)
+
+MOST_TASKS = 2000  # for one camera; a recording of more stretches gets several in each
+AHEAD = 4  # tasks sent for each of the workers' threads: few cameras are then half done at any time
+
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a worker must agree with."""
+
+    reading: Reading
+    method: str
+    footage: str
+
+
+class Cluster:
+    def __init__(self, client: Any, reading: Reading) -> None:
+        self._client, self._method = client, method_identity(reading)
+        models = {name: getattr(reading, name) for name in ("detector", "appearance", "pose", "model")}
+        here = {name: str(Path(path).absolute()) for name, path in models.items() if path and Path(path).exists()}
+        self._reading = replace(reading, topics=(), fps=None, **here)  # type: ignore[arg-type]
+        self._orders: dict[Source, Order] = {}
+        self._warned: set[str] = set()
+
+    def gazes(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Gaze]]:
+        sent = {self._send(_gaze, source, source): source for source in sources}
+        for future in distributed.as_completed(sent, loop=self._client.loop):
+            yield sent[future], self._received(future)
+
+    def pieces(self, tasks: Sequence[Task]) -> Iterator[tuple[Source, Piece]]:
+        """A worker does one piece of a stretch. The rest goes out as a new task, so that a death loses little."""
+        waiting = [stretch for task in tasks for stretch in _stretches(task)][::-1]
+        finishing = distributed.as_completed(loop=self._client.loop)
+        sent: dict[Any, Task] = {}
+        while waiting or sent:
+            room = AHEAD * max(sum(self._client.nthreads().values()), 1)
+            while waiting and len(sent) < room:
+                task = waiting.pop()
+                sent[future := self._send(_first_piece, task.source, task)] = task
+                finishing.add(future)
+            task, piece = sent.pop(future := next(finishing)), self._received(future)
+            if piece.end_s < task.end_s:
+                waiting.append(replace(task, start_s=piece.end_s))
+            yield task.source, piece
+
+    def _send(self, work: Callable[[Order, Any], Any], source: Source, argument: Source | Task) -> Any:
+        if source not in self._orders:
+            self._orders[source] = Order(self._reading, self._method, footage_identity(source))
+        # Bound, since Dask would look inside the arguments and take them apart.
+        return self._client.submit(
+            partial(_reported, work, self._orders[source], argument), key=f"birdsight-{uuid.uuid4().hex}"
+        )
+
+    def _received(self, future: Any) -> Any:
+        result, warnings = future.result()
+        for warning in warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                log.warning("%s", warning)
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+
+@contextmanager
+def joined(reading: Reading) -> Iterator[Cluster]:
+    """Starts no server. Time-outs, and the certificates for tls://, are those of Dask's own configuration."""
+    try:
+        client = distributed.Client(reading.cluster, set_as_default=False, name="birdsight")
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        cause = (str(error.__cause__ or "").strip() or str(error)).partition("\n")[0][:200]
+        tls = " tls:// needs distributed.comm.tls in Dask's configuration." * str(reading.cluster).startswith("tls")
+        raise InputError(f"No Dask scheduler could be joined at {reading.cluster}: {cause}.{tls}") from error
+    with client:
+        if not client.nthreads():
+            log.warning("%s has no workers yet. Detection starts when one joins.", reading.cluster)
+        try:
+            yield Cluster(client, reading)
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise OSError(f"The cluster at {reading.cluster} could not finish the work: {error}") from error
+
+
+def _stretches(task: Task) -> list[Task]:
+    start_s, end_s = max(task.start_s, task.source.span_s[0]), min(task.end_s, task.source.span_s[1])
+    first, last = int(start_s // STRETCH_S) + 1, math.ceil(end_s / STRETCH_S)
+    cuts_s = [index * STRETCH_S for index in range(first, last, max(last - first, 0) // MOST_TASKS + 1)]
+    return [replace(task, start_s=one, end_s=other) for one, other in pairwise([task.start_s, *cuts_s, task.end_s])]
+
+
+def _reported(work: Callable[[Order, Any], Any], order: Order, argument: Any) -> tuple[Any, list[str]]:
+    """The result or the error, and the warnings.
+
+    Dask's own forwarding sends one user's warnings to all who share the cluster, and it never reports an error whose
+    cause or traceback cannot be pickled.
+    """
+    heard, thread, logger = BufferingHandler(sys.maxsize), threading.get_ident(), logging.getLogger("birdsight.io")
+    heard.addFilter(lambda record: record.thread == thread and record.levelno >= logging.WARNING)
+    logger.addHandler(heard)
+    try:
+        result = work(order, argument)
+    except InputError as error:
+        result = InputError(str(error))
+    except Exception:
+        result = RuntimeError(f"The worker {distributed.get_worker().address} failed:\n{traceback.format_exc()}")
+    finally:
+        logger.removeHandler(heard)
+    return result, [record.getMessage() for record in heard.buffer]
+
+
+def _gaze(order: Order, source: Source) -> Gaze:
+    return _ready(order, source).gaze(source)
+
+
+def _first_piece(order: Order, task: Task) -> Piece:
+    return next(_ready(order, task.source).pieces([task]))[1]
+
+
+def _ready(order: Order, source: Source) -> Detection:
+    worker, path = f"The worker {distributed.get_worker().address}", source.footage.path
+    try:
+        if footage_identity(source) != order.footage:
+            raise InputError(f"{worker} has other footage than {path} under the same path.")
+    except OSError as error:
+        advice = "Every worker needs the footage under the same path, as on a shared disk."
+        raise InputError(f"{worker} cannot read {error.filename}: {error.strerror}.\n{advice}") from None
+    try:
+        with _loading:
+            return _loaded(order.reading, order.method)
+    except InputError as error:
+        raise InputError(f"{worker} cannot do the work. {error}") from None
+
+
+@lru_cache(1)
+def _loaded(reading: Reading, method: str) -> Detection:
+    if method_identity(reading) != method:
+        raise InputError("It has another version of birdsight, or of a model, than this machine.")
+    detection = Detection(reading)
+    detection.models()
+    return detection

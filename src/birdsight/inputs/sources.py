@@ -1,0 +1,206 @@
+"""The user's inputs, opened and checked, and then turned into sightings."""
+
+import glob
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from birdsight import io
+from birdsight.core import MOST_CAMERAS, Array, InputError, Sightings
+from birdsight.inputs.resuming import Unfinished
+from birdsight.inputs.settings import Reading
+from birdsight.io import (
+    Filming,
+    Odometry,
+    check_named_rates,
+    is_address,
+    rate_of,
+    read_foreign_sightings,
+    recording_order,
+    settle,
+    shown,
+    sightings_files,
+    split_name,
+    tidy_name,
+)
+
+if TYPE_CHECKING:
+    from birdsight.io import Footage
+
+InputsLike: TypeAlias = Sightings | io.PathLike | Iterable[io.PathLike] | Mapping[str, io.PathLike]
+NamedPaths: TypeAlias = list[tuple[str | None, Path]]
+
+TABLE_ENDINGS = (".csv", ".parquet", ".tsv", ".txt")
+
+
+class Inputs:
+    def __init__(self, inputs: InputsLike | NamedPaths, reading: Reading, unfinished: Unfinished | None = None) -> None:
+        self._reading, self._unfinished = reading, unfinished
+        self.named = [] if isinstance(inputs, Sightings) else named_paths(inputs)
+        self.tables = [inputs] if isinstance(inputs, Sightings) else []
+        seen = [(name, path) for name, path in self.named if holds_sightings(path)]
+        self.tables += [read_any_sightings(name, path, reading) for name, path in seen]
+        _check_apart(self.tables, [path for _, path in seen])
+        self.backgrounds: dict[str, Array | None] = {}  # each filmed camera's view without its people, once watched
+        self.footage: dict[str, Footage] = {}
+        if filmed := [(name, path) for name, path in self.named if (name, path) not in seen]:
+            from birdsight.io import find_footage  # slow to import, and work on sightings needs none
+
+            self.footage = find_footage(filmed, reading.fps, reading.topics)
+        counted = [name for name, each in self.footage.items() if each.counts_frames]
+        for table, (_, path) in zip(self.tables, seen, strict=False):
+            counted += table.cameras if sightings_files(path) else ()
+        check_named_rates(reading.fps, counted)
+        self.image_sizes = {
+            name: (int(width), int(height))
+            for table in self.tables
+            for name, (width, height) in zip(table.cameras, table.image_sizes, strict=True)
+        }
+        if twice := self.image_sizes.keys() & self.footage.keys():
+            raise InputError(f"Camera {min(twice)} has both footage and sightings. Give one of them.")
+        self.image_sizes |= {name: footage.image_size for name, footage in self.footage.items()}
+        if len(self.image_sizes) > MOST_CAMERAS:
+            raise InputError(f"{self}: there are {len(self.image_sizes)} cameras. birdsight takes {MOST_CAMERAS}.")
+
+    def __str__(self) -> str:
+        paths = [str(path) for _, path in self.named] or ["the sightings"]
+        return ", ".join(paths[:4]) + (f" and {len(paths) - 4} more" if len(paths) > 4 else "")
+
+    def sightings(self, progress: bool, odometry: Odometry | None = None, *, watches: bool = True) -> Sightings:
+        """`odometry` goes before what the inputs have for the same cameras. `watches` takes in the footage too."""
+        start_s, end_s = self._reading.span_s
+        whole = np.isinf([start_s, end_s]).all()
+        parts = [table if whole else table.between(start_s, end_s) for table in self.tables]
+        if self.footage and watches:
+            from birdsight.inputs.watching import watch
+
+            parts.append(watch(self.footage, self._reading, progress, self._unfinished, self.backgrounds))
+        sightings = _joined(parts).in_order()
+        stretch = "" if whole else " between --start and --end"
+        if not len(sightings.frame_time_s):
+            raise InputError(f"{self}: there is no frame{stretch}.")
+        if not len(sightings):
+            self.finish()
+            raise InputError(f"{self}: nobody is seen{stretch}. birdsight needs people in view.")
+        return _with_odometry(sightings, odometry) if odometry else sightings
+
+    def finish(self) -> None:
+        """Once the result is safe, the pieces that it came from are deleted."""
+        if self._unfinished and self.footage:
+            self._unfinished.clear()
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_ENDINGS and not path.is_dir()
+
+
+def holds_sightings(path: Path) -> bool:
+    """A folder that has footage too is footage."""
+    if not path.is_dir():
+        return is_table(path) or path.suffix.lower() == ".json"
+    if not sightings_files(path):
+        return False
+    from birdsight.io import FOOTAGE_ENDINGS
+
+    endings = {file.suffix.lower() for pattern in ("*", "*/*") for file in path.glob(pattern)}
+    return not endings & FOOTAGE_ENDINGS
+
+
+def named_texts(inputs: InputsLike | NamedPaths) -> list[tuple[str | None, str]]:
+    """Each path or address, with the name that the user gave its camera, if any."""
+    if isinstance(inputs, Sightings):
+        return []
+    listed = (
+        inputs.items() if isinstance(inputs, Mapping) else [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    )
+    named = [(each[0], os.fspath(each[1])) if isinstance(each, tuple) else _split(os.fspath(each)) for each in listed]
+    if not named or not all(text for _, text in named):
+        raise InputError("An input is missing. Give videos, folders of pictures, bags or a sightings file.")
+    return [(name and tidy_name(name), text) for name, text in named]
+
+
+def named_paths(inputs: InputsLike | NamedPaths) -> NamedPaths:
+    paths: NamedPaths = []
+    for name, text in named_texts(inputs):
+        if is_address(text):
+            raise InputError(f"{shown(text)} is a stream. Give --duration to record it, or use `birdsight live`.")
+        path = Path(text).expanduser()
+        settle(path if path.is_dir() else path.parent)
+        # Windows leaves patterns to the program, and no shell expands one after NAME=.
+        found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))), key=recording_order)  # noqa: PTH207
+        if not found:
+            raise InputError(f"{shown(text)}: there is no such file or folder.")
+        paths += [(name, each) for each in found]
+    return paths
+
+
+def named_path(source: io.PathLike) -> tuple[str | None, Path]:
+    if len(found := named_paths(source)) > 1:
+        raise InputError(f"{source} stands for {len(found)} files, where one is needed.")
+    return found[0]
+
+
+def _split(text: str) -> tuple[str | None, str]:
+    if is_address((split := split_name(text))[1]):
+        return split
+    name, equals, path = text.partition("=")
+    return (name.strip(), path) if equals and name.strip() and not Path(text).exists() else (None, text)
+
+
+def read_any_sightings(name: str | None, path: Path, reading: Reading) -> Sightings:
+    if files := sightings_files(path):
+        sightings = read_foreign_sightings(
+            files, Filming(rate_of(reading.fps, name) if name else reading.fps, reading.size)
+        )
+    elif is_table(path):
+        sightings = io.read_sightings(path)
+    else:
+        raise InputError(f"{path} is neither COCO's JSON nor OpenPose's, so it holds no sightings.")
+    if name and len(sightings.cameras) > 1:
+        raise InputError(f"{name}={path} gives one name to {len(sightings.cameras)} cameras.")
+    return (
+        replace(sightings, cameras=(name,), described=tuple(replace(each, name=name) for each in sightings.described))
+        if name
+        else sightings
+    )
+
+
+def _check_apart(tables: Sequence[Sightings], paths: Sequence[Path]) -> None:
+    """Files may hold one camera's recording in parts. If their times overlap, they are two cameras with one name."""
+    for (one, path), (other, other_path) in combinations(zip(tables, paths, strict=False), 2):
+        for name in sorted(set(one.cameras) & set(other.cameras)):
+            ours_s, theirs_s = one.times_of(name), other.times_of(name)
+            if max(ours_s[0], theirs_s[0]) < min(ours_s[-1], theirs_s[-1]):
+                raise InputError(
+                    f"{path} and {other_path} both have camera {name} at the same times. "
+                    f"If these are two cameras, name them, as in left={path}."
+                )
+
+
+def _with_odometry(sightings: Sightings, odometry: Odometry) -> Sightings:
+    added = odometry.added_to(sightings)
+    if sightings.odometry is None or added.odometry is None:
+        return added
+    told = np.isin(sightings.cameras, odometry.camera)[sightings.frame_camera]
+    return replace(added, odometry=np.where(told[:, None], added.odometry, sightings.odometry))
+
+
+def _joined(parts: Sequence[Sightings]) -> Sightings:
+    """Each part's clock hints get columns of their own: they say nothing about the other parts."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = Sightings.concatenate(parts)
+    columns = [
+        dict(zip(part.cameras, column, strict=True))
+        for part in parts
+        if part.clock_hints_s is not None
+        for column in part.clock_hints_s.T
+    ]
+    hints_s = np.array([[column.get(name, np.nan) for column in columns] for name in joined.cameras])
+    described = {camera.name: camera for part in parts for camera in part.described}
+    return replace(joined, clock_hints_s=hints_s if columns else None, described=tuple(described.values()))

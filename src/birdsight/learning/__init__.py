@@ -1,1 +1,0 @@
-"""Losses and training. Its modules import PyTorch."""

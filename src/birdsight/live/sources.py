@@ -1,0 +1,240 @@
+"""Files, played at their own pace as if their cameras were filming now.
+
+Streams and played footage → the pictures of the latest instant.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from threading import Condition, Event, Thread
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from birdsight.core import (
+    FRAME_COLUMNS,
+    OPTIONAL_COLUMNS,
+    Array,
+    Frame,
+    InputError,
+    Instant,
+    Rig,
+    Sightings,
+    Synchroniser,
+)
+from birdsight.io import Address, Clock, Connection, Decoder, Picture, check_connections, now
+from birdsight.live.state import CameraState
+
+if TYPE_CHECKING:
+    from birdsight.io import Footage
+
+BEHIND_S = 2.0  # footage that takes longer to decode than to play leaps ahead when it is this late
+SAME_RECORDING_S = 600.0  # a camera that begins this long after all others have ended has a clock of its own
+
+
+class Playlist:
+    """When each file's frames are due. It starts when `start_s` is first asked for."""
+
+    def __init__(
+        self,
+        footage: Mapping[str, "Footage"],
+        tables: Sequence[Sightings],
+        span_s: tuple[float, float] = (-math.inf, math.inf),
+        clock: Clock = now,
+    ) -> None:
+        self.footage, self.span_s, self.clock = footage, span_s, clock
+        self.tables = tables
+        self.image_sizes = {name: each.image_size for name, each in footage.items()}
+        self._spans_s = {name: np.clip(each.span_s, *span_s) for name, each in footage.items()}
+        if footage and not any(first_s < last_s for first_s, last_s in self._spans_s.values()):
+            raise InputError("The footage has no frame between --start and --end.")
+        for table in tables:
+            for name, (width, height) in zip(table.cameras, table.image_sizes.tolist(), strict=True):
+                if name in footage:
+                    raise InputError(f"Camera {name} has both footage and sightings. Give one of them.")
+                self.image_sizes[name] = width, height
+                if len(times_s := table.times_of(name)):
+                    self._spans_s[name] = times_s[[0, -1]]
+        self._offsets_s: dict[str, float] = {}
+
+    def follow(self, rig: Rig) -> None:
+        """The files are played in step, by this rig's clocks."""
+        self._offsets_s |= {camera.name: camera.time_offset_s for camera in rig.cameras}
+
+    @cached_property
+    def start_s(self) -> float:
+        return self.clock()
+
+    def delay_s(self, name: str) -> float:
+        """What is added to a camera's timestamps to get the time since the start."""
+        return self._delays_s.get(name, 0.0)
+
+    @cached_property
+    def _delays_s(self) -> dict[str, float]:
+        spans_s = {name: span_s + self._offsets_s.get(name, 0.0) for name, span_s in self._spans_s.items()}
+        delays_s, zero_s, reach_s = {}, 0.0, -math.inf
+        for name, (first_s, last_s) in sorted(spans_s.items(), key=lambda item: item[1][0]):
+            zero_s = first_s if first_s > reach_s + SAME_RECORDING_S else zero_s
+            delays_s[name], reach_s = float(self._offsets_s.get(name, 0.0) - zero_s), max(reach_s, last_s)
+        return delays_s
+
+
+class FootagePlayer:
+    def __init__(
+        self,
+        name: str,
+        playlist: Playlist,
+        rate_hz: float | None,
+        deliver: Callable[[float, Callable[[], Array]], None],
+    ) -> None:
+        self.name, self.note = name, ""
+        self.link: Literal["connecting", "running", "ended"] = "connecting"
+        self.failure: Exception | None = None
+        self._playlist, self._rate_hz, self._deliver, self._closed = playlist, rate_hz, deliver, Event()
+        self._thread = Thread(target=self._play, name=f"file {name}", daemon=True)
+
+    def start(self) -> None:
+        self._shift_s = self._playlist.start_s + self._playlist.delay_s(self.name)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._closed.set()
+
+    def join(self, timeout_s: float) -> None:
+        if self._thread.is_alive():
+            self._thread.join(timeout_s)
+
+    def _play(self) -> None:
+        try:
+            from_s: float | None = self._playlist.span_s[0]
+            while from_s is not None:
+                from_s = self._play_from(from_s)
+        except Exception as error:
+            self.failure = error
+        self.link = "ended"
+
+    def _play_from(self, start_s: float) -> float | None:
+        """Gives the time to leap to, if any."""
+        from birdsight.io import Sampling
+
+        playlist = self._playlist
+        sampling = Sampling(self._rate_hz, start_s, playlist.span_s[1], -playlist.delay_s(self.name))
+        for time_s, picture in playlist.footage[self.name].frames(sampling):
+            early_s = time_s + self._shift_s - playlist.clock()
+            if self._closed.wait(early_s):
+                break
+            self.link = "running"
+            self._deliver(time_s + self._shift_s, picture.view)
+            if early_s < -BEHIND_S:
+                return time_s - early_s + BEHIND_S / 2
+        return None
+
+
+class SightingsPlayer:
+    """A feed."""
+
+    def __init__(self, table: Sightings, playlist: Playlist) -> None:
+        self._table, self._playlist, self._starts, self._played = table, playlist, table.frame_starts, 0
+        delays_s = np.array([playlist.delay_s(name) for name in table.cameras])
+        self._due_s = table.frame_time_s + delays_s[table.frame_camera]
+        self._order = np.argsort(self._due_s, kind="stable")
+        self._sorted_s = self._due_s[self._order]
+        self._left = np.bincount(table.frame_camera, minlength=len(table.cameras))
+        self._has_begun = np.zeros(len(table.cameras), bool)
+
+    def take(self) -> list[Sightings]:
+        table, start_s = self._table, self._playlist.start_s
+        due = int(np.searchsorted(self._sorted_s, self._playlist.clock() - start_s, "right"))
+        frames, self._played = np.sort(self._order[self._played : due]), due
+        if not len(frames):
+            return []
+        cameras, counts = table.frame_camera[frames], self._starts[frames + 1] - self._starts[frames]
+        self._left -= np.bincount(cameras, minlength=len(self._left))
+        self._has_begun[cameras] = True
+        rows = np.arange(counts.sum()) + np.repeat(self._starts[frames] - (counts.cumsum() - counts), counts)
+        chosen = dict.fromkeys(("boxes", "score", *OPTIONAL_COLUMNS), rows) | dict.fromkeys(FRAME_COLUMNS, frames)
+        columns: dict[str, Any] = {
+            name: column[own] for name, own in chosen.items() if (column := getattr(table, name)) is not None
+        }
+        columns |= {"frame_camera": cameras, "frame_time_s": self._due_s[frames] + start_s, "clock_hints_s": None}
+        return [replace(table, frame=np.arange(len(frames)).repeat(counts), **columns)]
+
+    def states(self) -> list[CameraState]:
+        cameras = zip(self._table.cameras, self._left.tolist(), self._has_begun.tolist(), strict=True)
+        return [
+            CameraState(name, "ended" if not left else "running" if has_begun else "connecting")
+            for name, left, has_begun in cameras
+        ]
+
+    def close(self) -> None:
+        pass
+
+
+POLL_S = 0.02  # how soon it is seen that a frame will not come
+PARTING_S = 1.0  # for all threads to end; one that waits for a silent camera is left behind
+FULLER_S = 0.5  # an instant with more cameras is preferred to one that is at most this much newer
+
+
+class Pictures:
+    """Whole instants are dropped, never single frames, so that the cameras' frames stay simultaneous."""
+
+    def __init__(self, streams: Mapping[str, Address], playlist: Playlist, rate_hz: float | None) -> None:
+        self._changed = Condition()
+        self._gatherer: Synchroniser[Picture] = Synchroniser()
+        self._latest: Instant[Picture] | None = None
+        self._decoders = {name: Decoder(rate_hz, partial(self._add, name)) for name in streams}
+        self._connections = [Connection(name, streams[name], decoder) for name, decoder in self._decoders.items()]
+        self._players = [FootagePlayer(name, playlist, rate_hz, partial(self._add, name)) for name in playlist.footage]
+        self._has_files, self._is_started = bool(playlist.image_sizes), False
+
+    def align(self, rig: Rig) -> None:
+        with self._changed:
+            self._gatherer.align(rig)
+        for camera in rig.cameras:
+            if camera.name in self._decoders:
+                self._decoders[camera.name].tick_s = -camera.time_offset_s
+
+    def latest(self, wait_s: float = 0.0) -> Instant[Picture] | None:
+        """Each instant is given once. The first call starts the cameras."""
+        if not self._is_started:
+            self._is_started = True
+            for source in self._sources:
+                source.start()
+        check_connections(self._connections, self._has_files)
+        for player in self._players:
+            if player.failure:
+                raise player.failure
+        with self._changed:
+            self._gather(math.inf if all(source.link == "ended" for source in self._sources) else now())
+            if not self._latest and wait_s:
+                self._changed.wait(min(wait_s, POLL_S))
+            instant, self._latest = self._latest, None
+        return instant
+
+    def states(self) -> list[CameraState]:
+        return [CameraState(source.name, source.link, note=source.note) for source in self._sources]
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.stop()
+        end_s = now() + PARTING_S
+        for source in self._sources:
+            source.join(max(end_s - now(), 0.0))
+
+    @property
+    def _sources(self) -> list[Connection | FootagePlayer]:
+        return [*self._connections, *self._players]
+
+    def _add(self, name: str, time_s: float, picture: Picture) -> None:
+        with self._changed:
+            self._gatherer.add(Frame(name, time_s, picture), now())
+            self._gather(now())
+            if self._latest:
+                self._changed.notify()
+
+    def _gather(self, now_s: float) -> None:
+        for instant in self._gatherer.ready(now_s):
+            held = self._latest
+            if not held or len(instant.frames) >= len(held.frames) or instant.time_s > held.time_s + FULLER_S:
+                self._latest = instant

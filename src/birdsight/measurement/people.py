@@ -1,0 +1,62 @@
+"""What passes between fusion and tracking: where people are expected, and where one instant finds them."""
+
+import math
+
+import numpy as np
+
+from birdsight.core import Array
+from birdsight.measurement.jit import inner, kernel
+
+LOOK_SIZE = 16
+STATURE_SPREAD = 0.09  # of a stranger, as a share of the usual stature; wide enough to let children in
+WALKING_SPREAD_M_S = 0.9  # of a stranger's velocity along one axis
+STANDING_M_S = 0.3
+CROWD_PER_M2 = 0.1  # how densely people, and so false boxes, lie where there are any
+INDEPENDENT_S = 0.25  # frames closer than this repeat each other's mistakes
+
+# Somebody who may be there, from one instant's evidence alone.
+FIX = np.dtype(
+    [
+        ("mean", "f8", (3,)),  # x, y and stature
+        ("covariance", "f8", (3, 3)),
+        ("log_evidence", "f8"),  # times a density of people per m², the odds that somebody is there
+        ("log_unseen", "f8"),  # the chance that somebody there would have left no fix
+        ("views", "i8"),  # its boxes, without those that lie within a better one
+        ("look", "f4", (LOOK_SIZE,)),  # in units of one sighting's scatter
+        ("look_weight", "f8"),  # in sightings; 0 without a look
+        # The log likelihood of facing the unit vector f = x + iy is Re(facing[0] / f + facing[1] / f²).
+        ("facing", "c16", (2,)),
+    ],
+    align=True,
+)
+
+# Somebody whom other instants put there.
+EXPECTED = np.dtype(
+    [
+        ("mean", "f8", (3,)),
+        ("covariance", "f8", (3, 3)),
+        ("velocity", "f8", (2,)),
+        ("velocity_variance", "f8"),
+        ("log_odds", "f8"),
+        ("walked", "i8"),  # whether they have been seen to move, as no poster has
+        ("log_unseen", "f8"),  # filled in by fusion
+    ],
+    align=True,
+)
+
+
+@kernel
+def sum_rows(values: Array, weights: Array, group: Array, count: int) -> Array:
+    """(count, D + 1) each group's weighted sum of (N, D) `values`, then its weight. Group -1 is left out."""
+    sums = np.zeros((count, values.shape[1] + 1))
+    for row in range(len(values)):
+        if group[row] >= 0:
+            sums[group[row], values.shape[1]] += weights[row]
+            for column in range(values.shape[1]):
+                sums[group[row], column] += weights[row] * values[row, column]
+    return sums
+
+
+@inner
+def log_normal(error: float, variance: float) -> float:
+    return -0.5 * (error * error / variance + math.log(2 * math.pi * variance))

@@ -1,0 +1,15 @@
+"""Losses and training. Its modules import PyTorch."""
+
+from typing import TYPE_CHECKING
+
+from birdsight._imports import lazy_exports
+
+if TYPE_CHECKING:
+    from birdsight.methods.choice import by_scene_model, has_scene_model, paper_method
+    from birdsight.methods.graph_paper.train import train_loconet, train_registration
+    from birdsight.methods.scfusion.mapper import SceneMapper, clocked_rig
+    from birdsight.methods.scfusion.model import SceneModel
+    from birdsight.methods.scfusion.train import Taught, adapt, train_scfusion
+    from birdsight.methods.scfusion.watchdog import Unfit
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)

@@ -1,0 +1,72 @@
+"""The choice of method, checked before any work is done and without importing PyTorch for the default one."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from birdsight.core import Array, InputError, Rig
+from birdsight.inputs import Inputs, Reading
+from birdsight.store import Result
+from birdsight.tracking import within
+
+if TYPE_CHECKING:
+    from birdsight.methods.graph_paper.method import PaperMethod
+
+log = logging.getLogger(__name__)
+
+
+def paper_method(
+    reading: Reading, filmed: bool, known_length: object = None, odometry: object = None
+) -> "PaperMethod | None":
+    """None for the default method."""
+    if reading.method not in ("default", "paper"):
+        raise InputError(f"There is no method {reading.method!r}. Choose default or paper.")
+    if reading.method == "default":
+        if reading.model:
+            raise InputError("--model is for --method paper, or is a scene model for `run` on footage.")
+        return None
+    if known_length or odometry or reading.appearance:
+        raise InputError("--method paper goes by its own networks: it takes no known length, odometry or --appearance.")
+    from birdsight.methods.graph_paper.method import NEEDS_JOINTS, PaperMethod
+
+    if filmed and not reading.pose:
+        raise InputError(NEEDS_JOINTS)
+    return PaperMethod(reading)
+
+
+def has_scene_model(reading: Reading) -> bool:
+    if reading.model is None or reading.method != "default":
+        return False
+    from birdsight.methods.scfusion.model import is_scene_model
+
+    if not is_scene_model(Path(reading.model)):
+        raise InputError(
+            f"{reading.model} is not a scene model from `adapt` or `train scfusion`. "
+            "Any other --model is for --method paper."
+        )
+    return True
+
+
+def by_scene_model(
+    opened: Inputs, given: Rig | None, reading: Reading, online: bool, area: Array | None, progress: bool
+) -> Result | str:
+    """The result, or the reason why the general detector has to do the job."""
+    from birdsight.methods.scfusion.mapper import map_with_model
+    from birdsight.methods.scfusion.model import SceneModel
+    from birdsight.methods.scfusion.watchdog import Unfit, reclocked
+
+    if opened.footage.keys() != opened.image_sizes.keys():
+        raise InputError("A scene model looks at pictures. Give footage, not sightings.")
+    model = SceneModel.load(Path(reading.model or ""))
+    try:
+        mapped = partial(map_with_model, model, opened.footage, reading=reading, online=online, progress=progress)
+        result = mapped(given)
+        if not (online and given) and (rig := reclocked(result.rig, result.tracks, opened.footage, reading, progress)):
+            result = mapped(rig)
+        return replace(result, tracks=within(result.tracks, area))
+    except Unfit as unfit:
+        afresh = "" if given else " The cameras are placed afresh, so the map's frame may not be the model's."
+        log.warning("The model %s is not used: %s. The general detector takes over.%s", reading.model, unfit, afresh)
+        return str(unfit)

@@ -1,0 +1,220 @@
+"""A map from a scene model, one instant at a time. Recordings and live cameras both go through it.
+
+`run --model`: footage → tracks through a scene model, in place of the detector, registration and fusion.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from birdsight.core import Array, Camera, InputError, Rig, Sightings, Tracks
+from birdsight.inputs import Reading, given_rig, taken_as_given
+from birdsight.io import Footage, Sampling
+from birdsight.methods.scfusion.design import Projection
+from birdsight.methods.scfusion.labels import Instant, in_step, instants, shrunk
+from birdsight.methods.scfusion.model import LONGEST_STEP_S, SceneModel
+from birdsight.methods.scfusion.peaks import Follower, Step, Views, boxes_in_view, find_peaks
+from birdsight.methods.scfusion.running import load_scene_network
+from birdsight.methods.scfusion.watchdog import Unfit, Watchdog, general_detector
+from birdsight.perception import colours
+from birdsight.progress import progress_bar
+from birdsight.store import Result
+from birdsight.tracking import check_area, join_tracks, within
+from birdsight.viewer import Stills
+
+FAINTEST = 0.5  # of the design's threshold: fainter peaks could not even carry a track on
+LEAST_SHOWN = 0.4  # of a box: with less, its colours would have hardly any weight
+SAME_POSE = 1e-3  # in metres and radians: what rounding in a file explains
+
+
+class Encoded(NamedTuple):
+    """One instant, by the index of each camera among the model's placed ones."""
+
+    cameras: dict[int, Camera]  # at their pictures' size
+    pictures: dict[int, Array]
+    small: dict[int, Array]
+    fused: Any
+
+
+class Drawn(NamedTuple):
+    """Boxes round the people in one picture."""
+
+    camera: Camera
+    boxes: Array
+    score: Array
+
+
+class SceneMapper:
+    """It never looks ahead. It raises `Unfit` once the model is not to be trusted, and is then of no more use.
+
+    `given` may bring other clocks, but not other poses. `patient` waits for the general detector's checks, as a
+    recording can, so that the outcome does not depend on the machine's speed.
+    """
+
+    def __init__(
+        self,
+        model: SceneModel,
+        reading: Reading,
+        given: Rig | None = None,
+        *,
+        area: Array | None = None,
+        patient: bool = False,
+        int8: bool = True,
+    ) -> None:
+        self.rig, self._model, self._area = clocked_rig(model, given), model, check_area(area)
+        self._indices = {camera.name: index for index, camera in enumerate(model.rig.placed)}
+        self._sized: dict[tuple[str, tuple[int, int]], Camera] = {}
+        views = [Projection.of(camera, model.grid, model.design) for camera in model.rig.placed]
+        self._network = load_scene_network(model.design, model.weights, views, model.backgrounds, reading.device, int8)
+        self.workers = self._network.workers
+        self.watchdog = Watchdog(model, general_detector(reading), patient)
+        self.follower = Follower(model.design.threshold)
+        self.drawn: list[Drawn] = []
+        self._time_s, self._before = -math.inf, Encoded({}, {}, {}, None)
+
+    def update(self, time_s: float, pictures: Mapping[str, Array]) -> Tracks:
+        """The people at this time, from the RGB pictures of any of the cameras. Times must rise."""
+        encoded = self.encode(pictures)
+        return self.step(time_s, encoded)[0] if encoded.cameras else join_tracks([])
+
+    @property
+    def sightings(self) -> Sightings:
+        """The last instant's boxes. They are the model's conclusions, not detections."""
+        return drawn_sightings([(self._time_s, each) for each in self.drawn])
+
+    def close(self) -> None:
+        self.watchdog.close()
+
+    def encode(self, pictures: Mapping[str, Array]) -> Encoded:
+        """The slow part of `update`. As many threads as `workers` may do this for coming instants."""
+        sized = [self._camera(name, (picture.shape[1], picture.shape[0])) for name, picture in pictures.items()]
+        cameras = {self._indices[camera.name]: camera for camera in sized if camera.name in self._indices}
+        own = {index: pictures[camera.name] for index, camera in cameras.items()}
+        small = shrunk(own, self._model.design.input_size)
+        return Encoded(cameras, own, small, self._network.fuse(small) if small else None)
+
+    def step(self, time_s: float, now: Encoded) -> tuple[Tracks, Step]:
+        """The rest of `update`."""
+        if time_s <= self._time_s:
+            raise InputError(f"Instants must come in order of time, but {time_s} s follows {self._time_s} s.")
+        self.watchdog.glance(time_s, now.small)
+        peaks = self._peaks(time_s, now)
+        sure = np.flatnonzero(peaks["score"] >= self._model.design.threshold)
+        self.watchdog.check(time_s, [(now.cameras[index], each) for index, each in now.pictures.items()], peaks[sure])
+        self.drawn, views = [], []
+        for index, camera in now.cameras.items():
+            who, boxes, shown = boxes_in_view(camera, peaks["xy_m"][sure])
+            self.drawn.append(Drawn(camera, boxes, peaks["score"][sure[who]]))
+            plain = shown > LEAST_SHOWN
+            looks = colours(now.pictures[index], boxes[plain])
+            views.append(Views(sure[who[plain]], np.full(len(looks), index), looks, shown[plain] ** 3))
+        people, step = self.follower.update(time_s, peaks, Views.concatenate(views))
+        self._time_s, self._before = time_s, now
+        return within(people, self._area), step
+
+    def _peaks(self, time_s: float, now: Encoded) -> Array:
+        model, before = self._model, self._before
+        follows = model.learnt.history and time_s - self._time_s <= LONGEST_STEP_S
+        follows &= before.cameras.keys() == now.cameras.keys()  # another set's map would look like motion
+        outputs = self._network.decode(now.fused, (before if follows else now).fused)
+        peaks = find_peaks(outputs, model.grid, FAINTEST * model.design.threshold)
+        peaks["motion_m"] += 0.0 if follows and model.learnt.motion else np.nan
+        peaks["facing"] *= model.learnt.heading
+        return peaks
+
+    def _camera(self, name: str, size: tuple[int, int]) -> Camera:
+        if (name, size) not in self._sized:
+            self._sized[name, size] = sized_rig(self.rig, {name: size})[name]
+        return self._sized[name, size]
+
+
+def clocked_rig(model: SceneModel, given: Rig | None) -> Rig:
+    """The model's rig, with the clocks of a given one."""
+    cameras = {camera.name: camera for camera in model.rig.cameras}
+    for camera in (each for each in (given.placed if given else ()) if each.name in cameras):
+        pose, other = cameras[camera.name].world_from_camera, camera.world_from_camera
+        if pose is None or other is None or camera.moves or not np.allclose(pose, other, atol=SAME_POSE):
+            raise Unfit(f"--rig puts camera {camera.name} elsewhere")
+        offset_s, drift_ppm = camera.time_offset_s, camera.clock_drift_ppm
+        cameras[camera.name] = replace(cameras[camera.name], time_offset_s=offset_s, clock_drift_ppm=drift_ppm)
+    return taken_as_given(replace(model.rig, cameras=tuple(cameras.values())))
+
+
+def sized_rig(rig: Rig, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
+    """Those of a model's cameras that are filmed, at their pictures' size."""
+    if strangers := sorted(image_sizes.keys() - set(rig.names)):
+        raise Unfit(f"it has no camera {strangers[0]}, but {', '.join(rig.names)}")
+    try:
+        return given_rig(rig, image_sizes) or rig
+    except InputError as error:
+        raise Unfit("its cameras' pictures had another shape") from error
+
+
+def drawn_sightings(frames: list[tuple[float, Drawn]]) -> Sightings:
+    """Each frame's boxes, then a blank one that marks the frame."""
+    counts, drawn = [len(each.boxes) + 1 for _, each in frames], [each for _, each in frames]
+    return Sightings.from_rows(
+        camera=np.repeat([each.camera.name for each in drawn], counts),
+        time_s=np.repeat([time_s for time_s, _ in frames], counts),
+        image_size=np.repeat([each.camera.image_size for each in drawn], counts, axis=0),
+        boxes=np.vstack([part for each in drawn for part in (each.boxes, np.full(4, np.nan))]).round(2),
+        score=np.hstack([part for each in drawn for part in (each.score, np.nan)]).round(4),
+    )
+
+
+def map_with_model(
+    model: SceneModel,
+    footage: Mapping[str, Footage],
+    given: Rig | None,
+    reading: Reading,
+    *,
+    online: bool = False,
+    progress: bool = False,
+    int8: bool = True,
+) -> Result:
+    """Raises `Unfit` if the model is not to be trusted on this footage."""
+    rig = sized_rig(clocked_rig(model, given), {name: each.image_size for name, each in footage.items()})
+    if len(rig.placed) < min(2, len(model.rig.placed)):
+        raise Unfit("it needs two of its cameras")
+    with progress_bar("Getting ready", progress):
+        mapper = SceneMapper(model, reading, given, patient=True, int8=int8)
+    sampling, stills = Sampling(reading.rate, *reading.span_s), {camera.name: Stills() for camera in rig.placed}
+    frames = {name: own.passing(footage[name].frames(in_step(sampling, rig[name]))) for name, own in stills.items()}
+    start_s, end_s = rig.reference.reference_time(np.array(sampling.within(footage[rig.reference.name].span_s)))
+    people, steps, drawn = [], [], []
+    with closing(mapper), progress_bar("Finding people", progress, max(end_s - start_s, 0)) as advance:
+        for (time_s, own), encoded in _encoded(mapper, instants(rig.placed, frames)):
+            present, step = mapper.step(time_s, encoded)
+            people.append(present)
+            steps.append(step)
+            drawn += [(own[each.camera.name][0], each) for each in mapper.drawn]
+            advance(time_s - start_s)
+        if not steps:
+            raise InputError("The footage has no frame between --start and --end.")
+        mapper.watchdog.finish()
+    with progress_bar("Tracking", progress):
+        tracks = join_tracks(people) if online else mapper.follower.hindsight(steps)
+    sightings = drawn_sightings(drawn)
+    backgrounds = {name: stills[name].background(sightings.of_cameras([name])) for name in sightings.cameras}
+    return Result(sightings, rig, tracks, backgrounds=backgrounds)
+
+
+def _encoded(mapper: SceneMapper, read: Iterable[Instant]) -> Iterator[tuple[Instant, Encoded]]:
+    """This thread decodes while the workers encode."""
+
+    def encode(instant: Instant) -> tuple[Instant, Encoded]:
+        return instant, mapper.encode({name: picture for name, (_, picture) in instant[1].items()})
+
+    waiting: deque[Future[tuple[Instant, Encoded]]] = deque()
+    with ThreadPoolExecutor(mapper.workers) as pool:
+        for instant in read:
+            waiting.append(pool.submit(encode, instant))
+            if len(waiting) > mapper.workers + 1:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)

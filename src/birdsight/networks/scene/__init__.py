@@ -1,1 +1,0 @@
-"""SCFusion's network. Only `modules` imports PyTorch."""

@@ -1,0 +1,125 @@
+"""Whether a picture is worth looking at. Most of what a fixed camera records is the same as the moment before.
+
+How the background moves from each picture to the next, which is how the camera turned.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import cv2
+import numpy as np
+
+from birdsight.core import Array
+
+Patch = tuple[int, int, int, int]  # left, top, right and bottom, in cells
+
+CELL_PX = 8  # of the detector's input, in which a small person covers some twenty cells
+CLEAR_LEVELS = 8.0  # a cell's mean moves less than this, out of 255, from noise and compression
+CLEAR_SHARE = 0.2  # of the picture's own contrast, where that is less, as at night
+# A lower patch, such as a far car, is nobody whom the detector could find. Many may be parts of somebody faint.
+LOWEST_CELLS, FEWEST_CELLS = 3, 12
+LONGEST_UNSEEN_S = 5.0  # bounds the harm of a change too faint to notice
+
+TICKING_S, TICKING_RATE_HZ = 8.0, 4.0  # so much footage shows whether a clock is burnt into it
+FEWEST_TICKS, FEWEST_FRAMES = 4, 21  # small digits do not all differ clearly from the next
+TICK_GAPS_S = (0.6, 1.4)  # one second, as footage of at least three frames a second shows it
+TALLEST_DIGIT = 0.1  # of the picture's height
+
+
+class Change:
+    """Compares each picture with the last that counted as changed, so that slow changes add up.
+
+    The first picture after each multiple of `unseen_s` counts too, so what comes later does not depend on what came
+    before.
+    """
+
+    def __init__(
+        self, input_size: tuple[int, int], ignored: Sequence[Patch] = (), unseen_s: float = LONGEST_UNSEEN_S
+    ) -> None:
+        self._input_size, self._ignored, self._unseen_s = input_size, ignored, unseen_s
+        self._last: Array = np.zeros(0)
+        self._period = -np.inf
+
+    def __call__(self, time_s: float, picture: Array) -> bool:
+        cells, period = _cells(picture, self._input_size), time_s // self._unseen_s
+        if period == self._period:
+            clear = _differing(cells, self._last)
+            for left, top, right, bottom in self._ignored:
+                clear[top:bottom, left:right] = False
+            if clear.sum() < FEWEST_CELLS and _patches(clear)[1][:, 3].max(initial=0) < LOWEST_CELLS:
+                return False
+        self._last, self._period = cells, period
+        return True
+
+
+def ticking_patches(frames: Iterable[tuple[float, Array]], input_size: tuple[int, int]) -> tuple[Patch, ...]:
+    """The seconds of burnt-in clocks: small patches that change once a second and are still in between."""
+    seen = [(time_s, _cells(picture, input_size)) for time_s, picture in frames]
+    if len(seen) < FEWEST_FRAMES:
+        return ()
+    changes: Array = np.array([_differing(after, before) for (_, before), (_, after) in pairwise(seen)])
+    times_s, rows = np.array([time_s for time_s, _ in seen[1:]]), changes.shape[1]
+    # No one cell differs between all digits, so cells that touch are judged together.
+    labels, extents = _patches(np.asarray(changes.any(axis=0)))
+    patches = []
+    for label, (left, top, width, height) in enumerate(extents.tolist(), 1):
+        gaps_s = np.diff(times_s[changes[:, labels == label].any(axis=1)])
+        ticks = len(gaps_s) + 1 >= FEWEST_TICKS and TICK_GAPS_S[0] <= gaps_s.min() <= TICK_GAPS_S[1]
+        if ticks and max(height, width / 2) <= TALLEST_DIGIT * rows + 1:  # the tens are to the left
+            patches.append((max(left - height - 1, 0), max(top - 1, 0), left + width + 1, top + height + 1))
+    return tuple(patches)
+
+
+def _patches(cells: Array) -> tuple[Array, Array]:
+    """Each cell's patch, numbered from 1, and (P, 4) their left, top, width and height."""
+    _, labels, extents, _ = cv2.connectedComponentsWithStats(cells.astype(np.uint8))
+    return labels, extents[1:, :4]
+
+
+def _cells(picture: Array, input_size: tuple[int, int]) -> Array:
+    across, down = input_size[0] // CELL_PX, input_size[1] // CELL_PX
+    # Sampling and then averaging by a whole factor is ten times quicker than averaging every pixel.
+    sampled = cv2.resize(picture, (4 * across, 4 * down), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(sampled, (across, down), interpolation=cv2.INTER_AREA).astype(np.float32)
+
+
+def _differing(cells: Array, before: Array) -> Array:
+    return np.asarray((np.abs(cells - before) > min(CLEAR_LEVELS, CLEAR_SHARE * float(cells.std()))).any(axis=2))
+
+
+LONG_SIDE_PX = 320
+# A grid, since corners would crowd on to people and on to a burnt-in clock.
+POINTS = np.array([(x, y) for x in np.linspace(0.06, 0.94, 14) for y in np.linspace(0.06, 0.94, 10)], np.float32)
+STILL_PX, STILL_SHARE = 0.25, 0.25  # if that share of the points stays put, the rest are people
+FITTING_PX, FEWEST_POINTS, FITTING_SHARE = 1.5, 20, 0.4
+UNKNOWN, STILL = np.full(9, np.nan), np.eye(3).ravel()
+
+
+class Flow:
+    def __init__(self, image_size: tuple[int, int]) -> None:
+        scale = LONG_SIDE_PX / max(image_size)
+        self._size = max(round(scale * image_size[0]), 16), max(round(scale * image_size[1]), 16)
+        self._to_small = np.diag([*np.divide(self._size, image_size), 1])
+        self._points = POINTS * np.array(self._size, np.float32)
+        self._last: Array | None = None
+
+    def __call__(self, picture: Array) -> Array:
+        """(9,) the homography from the last picture's pixels to this one's; NaN where that cannot be told."""
+        sampled = cv2.resize(picture, (2 * self._size[0], 2 * self._size[1]), interpolation=cv2.INTER_LINEAR)
+        grey = cv2.cvtColor(cv2.resize(sampled, self._size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2GRAY)
+        last, self._last = self._last, grey
+        if last is None:
+            return UNKNOWN
+        moved, found, _ = cv2.calcOpticalFlowPyrLK(
+            last, grey, self._points, self._points.copy(), winSize=(15, 15), maxLevel=4
+        )
+        before, after = self._points[found[:, 0] > 0], moved[found[:, 0] > 0]
+        if len(before) < FEWEST_POINTS:
+            return UNKNOWN
+        if (np.linalg.norm(after - before, axis=1) < STILL_PX).mean() > STILL_SHARE:
+            return STILL
+        warp, fitting = cv2.findHomography(before, after, cv2.RANSAC, FITTING_PX, maxIters=200)
+        if warp is None or fitting.sum() < max(FEWEST_POINTS, FITTING_SHARE * len(before)):
+            return UNKNOWN
+        whole: Array = np.linalg.inv(self._to_small) @ warp @ self._to_small
+        return whole.ravel()

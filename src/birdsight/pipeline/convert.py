@@ -1,0 +1,186 @@
+"""Rigs, sightings and tracks to and from other programs' formats.
+
+`convert`, for rigs. Their formats' libraries are slow to import, and tables need none of them.
+"""
+
+import filecmp
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from birdsight import io
+from birdsight.core import InputError, Rig, Tracks
+from birdsight.defaults import FORMATS
+from birdsight.inputs import Reading, is_table, named_path, read_any_rig, read_any_sightings
+from birdsight.io import (
+    COLMAP_FILES,
+    OTHERS,
+    UNKNOWN_SIZE,
+    Foreign,
+    Fps,
+    check_named_rates,
+    rate_of,
+    resampled,
+    settled,
+    sightings_files,
+    tidy_name,
+    unit_length_m,
+    write_foreign_rig,
+    write_mot,
+    write_pedpy,
+    write_tracks_geojson,
+)
+from birdsight.store import FinishedRun, check_output, is_run
+
+if TYPE_CHECKING:
+    from birdsight.io import Foreign
+
+BY_ENDING = {".json": "birdsight", ".toml": "anipose", ".xml": "opencv", ".csv": "csv", ".parquet": "parquet"}
+BY_ENDING |= {".geojson": "geojson", ".mcap": "mcap"}
+ALIASES = {"rig": "birdsight", "json": "birdsight", "pose2sim": "anipose", "camera_info": "camera-info"}
+
+
+def convert(
+    source: io.PathLike,
+    target: io.PathLike,
+    to: str | None = None,
+    *,
+    units: str | float | None = None,
+    left_handed: bool | None = None,
+    size: tuple[int, int] | None = None,
+    names: Sequence[str] | None = None,
+    fps: Fps = None,
+    start: float | None = None,
+    end: float | None = None,
+    rig: io.PathLike | None = None,
+) -> str:
+    """What `source` holds is recognised. `to` may be left out where the ending of `target` tells. Gives the format."""
+    reading, target, path = Reading(start, end, fps=fps, size=size), Path(target), named_path(source)[1]
+    to = ALIASES.get(name := (to or BY_ENDING.get(target.suffix.lower(), "")).lower(), name)
+    if not any(to in formats for formats in FORMATS.values()):
+        choices = "; ".join(f"{what}: {', '.join(formats)}" for what, formats in FORMATS.items())
+        raise InputError(f"Name the format to write with --to. For {choices}.")
+    mapped = path.is_dir() and is_run(path)
+    foreign = None if mapped else _foreign_rig(path)
+    what = _content(path, to, mapped, foreign)
+    if to == "birdsight" and what != "rigs":
+        to = "parquet" if target.suffix.lower() == ".parquet" else "csv"
+    if to not in FORMATS[what]:
+        raise InputError(f"{path} holds {what}, which convert to {', '.join(FORMATS[what])}, not to {to}.")
+    if (to == "parquet") != (target.suffix.lower() == ".parquet"):
+        raise InputError(f"{target}: a file's name ends in .parquet if it is Parquet, and only then.")
+    check_output(target, [path, rig])
+    with _staged(target) as staged:
+        if what == "sightings":
+            sightings = read_any_sightings(*named_path(source), reading)
+            check_named_rates(fps, sightings.cameras if sightings_files(path) else ())
+            io.write_sightings(sightings.between(*reading.span_s).in_order(), staged)
+        elif what == "tracks":
+            check_named_rates(fps, ())
+            finished, (start_s, end_s) = FinishedRun(path, reading.span_s), reading.span_s
+            tracks = finished.tracks[(finished.tracks.time_s >= start_s) & (finished.tracks.time_s < end_s)]
+            if not len(tracks):
+                raise InputError(f"{path} has no tracks{' between --start and --end' if len(finished.tracks) else ''}.")
+            _write_tracks(
+                tracks, read_any_rig(Path(rig), {}) if rig else finished.rig, staged, to, rate_of(fps, OTHERS)
+            )
+        else:
+            check_target(target, to)
+            convert_rig(path, foreign, staged, to, units, left_handed, size, names)
+    return to
+
+
+def _foreign_rig(path: Path) -> "Foreign | None":
+    if path.is_file() and path.suffix.lower() in (".csv", ".parquet", ".json"):
+        return None
+    from birdsight.io import read_foreign_rig  # slow to import
+
+    return read_foreign_rig(path)
+
+
+def _content(path: Path, to: str, mapped: bool, foreign: "Foreign | None") -> str:
+    if mapped:
+        return "rigs" if to in FORMATS["rigs"] else "tracks"
+    if foreign:
+        return "rigs"
+    if sightings_files(path):
+        return "sightings"
+    if is_table(path):
+        return "tracks" if io.holds_points(path) else "sightings"
+    if path.suffix.lower() == ".json" or (path / "rig.json").exists():
+        return "rigs"
+    raise InputError(f"{path} is no rig, sightings or tracks in a format that birdsight knows.")
+
+
+@contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    """Where to write a file or a folder that then becomes `target`, unless that would replace somebody else's file."""
+    if not target.is_dir() and not target.exists():
+        io.check_writable([target])
+    target = target.resolve()
+    with io.whole_files(target.parent) as staging:
+        yield staging / target.name
+        pairs = [(file, target.parent / file.relative_to(staging)) for file in staging.rglob("*") if file.is_file()]
+        io.check_writable(old for new, old in pairs if not (old.is_file() and filecmp.cmp(new, old, shallow=False)))
+
+
+def _write_tracks(tracks: Tracks, rig: Rig, path: Path, to: str, fps: float | None) -> None:
+    if to in ("csv", "parquet"):
+        io.write_tracks(tracks, path)
+    elif to == "geojson":
+        if rig.origin_deg is None:
+            raise InputError("GeoJSON is in latitude and longitude. Pin the run by those first: birdsight pin.")
+        write_tracks_geojson(tracks, rig.origin_deg, path)
+    elif to == "mcap":
+        from birdsight.io import write_mcap  # slow to import
+
+        write_mcap(tracks, rig, path)
+    elif to == "pedpy":
+        write_pedpy(resampled(tracks, fps), path)
+    else:
+        write_mot(resampled(tracks, fps), path, world_columns=to == "mot-3d")
+
+
+def check_target(target: Path, to: str) -> None:
+    if to == "colmap" and any((target / name).exists() for name in (*COLMAP_FILES[::2], "frames.txt")):
+        raise InputError(f"{target} holds another COLMAP model. Name an empty folder.")
+
+
+def convert_rig(
+    path: Path,
+    foreign: Foreign | None,
+    target: Path,
+    to: str,
+    units: str | float | None,
+    left_handed: bool | None,
+    size: tuple[int, int] | None,
+    names: Sequence[str] | None,
+) -> None:
+    """`foreign` is what `path` holds, unless that is birdsight's own."""
+    unit_m = None if units is None else unit_length_m(units)
+    own = path / "rig.json" if path.is_dir() else path
+    found = Rig(tuple(settled(foreign, path, unit_m, left_handed, False))) if foreign else io.read_rig(own)
+    found = _renamed(_sized(found, size, path), names)
+    if to == "birdsight":
+        io.write_rig(found, target)
+    else:
+        write_foreign_rig(found, target, to, unit_m or 1.0)
+
+
+def _sized(rig: Rig, size: tuple[int, int] | None, path: Path) -> Rig:
+    if size is None and any(camera.image_size == UNKNOWN_SIZE for camera in rig.cameras):
+        raise InputError(f"{path} does not say how large its pictures are. Give --size, like 1920x1080.")
+    cameras = (replace(c, image_size=size) if size and c.image_size == UNKNOWN_SIZE else c for c in rig.cameras)
+    return replace(rig, cameras=tuple(cameras))
+
+
+def _renamed(rig: Rig, names: Sequence[str] | None) -> Rig:
+    if names is None:
+        return rig
+    names = [tidy_name(name) for name in names]
+    if len(set(names)) != len(names) or len(names) != len(rig.cameras) or not all(names):
+        raise InputError(f"--names needs a different name for each of {', '.join(rig.names)}, in that order.")
+    new = dict(zip(rig.names, names, strict=True))
+    return replace(rig, cameras=tuple(replace(camera, name=new[camera.name]) for camera in rig.cameras), links=())

@@ -1,0 +1,58 @@
+"""A finished run as a video."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from birdsight import io
+from birdsight.core import Array, InputError
+from birdsight.defaults import DEFAULT_FILM_RATE_HZ
+from birdsight.inputs import Reading
+from birdsight.io import Fps
+from birdsight.progress import progress_bar
+from birdsight.store import FILM, PLAN, FinishedRun, check_output
+from birdsight.viewer import Film, Playback
+
+MOST_FRAMES = 1_200_000  # more than a day at the default rate
+
+
+def render(
+    run: io.PathLike,
+    out: io.PathLike | None = None,
+    *,
+    videos: Iterable[io.PathLike] | None = None,
+    fps: Fps = None,
+    start: float | None = None,
+    end: float | None = None,
+    rate: float = DEFAULT_FILM_RATE_HZ,
+    progress: bool = False,
+) -> Path:
+    """Writes an MP4 of the cameras beside the map, by default as map.mp4 in the run's folder."""
+    start_s, end_s = Reading(start, end, rate, fps).span_s
+    finished = FinishedRun(run, (start_s, end_s))
+    path = Path(out or finished.folder / FILM)
+    if path.suffix.lower() != ".mp4":
+        raise InputError(f"{path} must be a file whose name ends in .mp4.")
+    io.check_writable([path])
+    rig, tracks, footage = finished.rig, finished.tracks, finished.footage(videos, fps)
+    check_output(path, [file for each in footage.values() for file in each.files()])
+    if not len(tracks) or tracks.time_s[0] >= end_s or tracks.time_s[-1] < start_s:
+        raise InputError(f"{run} has no tracks{' between --start and --end' if len(tracks) else ''}.")
+    start_s, end_s = max(start_s, tracks.time_s[0]), min(end_s, tracks.time_s[-1] + 1 / rate)
+    count = max(1, math.ceil((end_s - start_s) * rate - 1e-6))
+    if count > MOST_FRAMES:
+        raise InputError(
+            f"{end_s - start_s:,.0f} s at --rate {rate:g} would be more than {MOST_FRAMES:,} frames. "
+            "Choose a stretch with --start and --end, or a lower --rate."
+        )
+    playbacks = [Playback(rig[name], each) for name, each in footage.items()]
+    film = Film(rig, tracks, playbacks, finished.overlay(PLAN) or finished.floor(footage), finished.shapes())
+    with progress_bar("Drawing", progress, count) as advance:
+
+        def frames() -> Iterator[tuple[float, Array]]:
+            for index in range(count):
+                advance(index)
+                yield index / rate, film.frame(start_s + index / rate)
+
+        io.write_video(path, frames())
+    return path

@@ -1,1 +1,0 @@
-"""Scene models: teaching them, and mapping with them. Only `teaching` imports PyTorch."""

@@ -1,0 +1,1 @@
+"""Self-calibration of fixed cameras from the people that they share."""

@@ -1,0 +1,174 @@
+"""One camera's confident boxes as short trails, which can be read at any time between frames."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from birdsight.core import Array, Sightings, run_starts
+from birdsight.measurement import link_boxes, sure_joints
+
+SHORTEST_STEP_S = 0.11  # frames closer than this say little that is new
+LONGEST_GAP_S = 1.05  # a trail survives this long without a box, or two frames if that is longer
+CONFIDENT_SHARE = 0.6  # of the detector's usual top score, since scores mean different things in different detectors
+FEWEST_BOXES = 3
+MOTION_WINDOW_S = 0.7  # motion is measured from this long before to this long after
+
+
+class Glimpses(NamedTuple):
+    """The boxes at some instants, sorted by instant."""
+
+    instant: Array  # (N,) index into the times asked for
+    trail: Array  # (N,)
+    boxes: Array  # (N, 4)
+    before: Array  # (N, 4) the same trail a moment earlier
+    after: Array  # (N, 4) and a moment later
+    span_s: Array  # (N,) between those two
+    lead_s: Array  # (N,) from the earlier one to the instant
+    joints: Array | None  # (N, 17, 2), NaN where unsure
+
+    def taking(self, rows: Array) -> "Glimpses":
+        return Glimpses._make(None if column is None else column[rows] for column in self)
+
+
+@dataclass(frozen=True, eq=False)
+class Trails:
+    name: str
+    image_size: tuple[int, int]
+    frame_time_s: Array  # (F,) on the camera's own clock
+    longest_gap_s: float
+    time_s: Array  # (N,) boxes are sorted by trail, then time
+    trail: Array  # (N,)
+    boxes: Array  # (N, 4)
+    joints: Array | None  # (N, 17, 2)
+    looks: Array | None  # (T, D) unit length: how each trail's person differs from the camera's average one
+
+    @classmethod
+    def of(cls, sightings: Sightings, camera: int) -> "Trails":
+        frames = np.arange(*np.searchsorted(sightings.frame_camera, [camera, camera + 1]))
+        step_s = float(np.median(np.diff(sightings.frame_time_s[frames]))) if len(frames) > 1 else 1.0
+        rows = np.arange(*np.searchsorted(sightings.frame, [frames[0], frames[-1] + 1])) if len(frames) else frames
+        stride = int(np.ceil(SHORTEST_STEP_S / step_s))
+        frame, frame_time_s = sightings.frame[rows] - frames[:1].sum(), sightings.frame_time_s[frames[::stride]]
+        keep = (frame % stride == 0) & confident(sightings.score[rows])
+        rows, frame = rows[keep], frame[keep] // stride
+
+        longest_gap_s = max(LONGEST_GAP_S, min(2.1 * step_s, 2.5))
+        first_box = link_boxes(frame_time_s, run_starts(frame, len(frame_time_s)), sightings.boxes[rows], longest_gap_s)
+        order = np.argsort(first_box, kind="stable")
+        order = order[np.bincount(first_box)[first_box[order]] >= FEWEST_BOXES]
+        rows, trail = rows[order], np.cumsum(np.diff(first_box[order], prepend=-1) > 0) - 1
+
+        width, height = sightings.image_sizes[camera]
+        return cls(
+            name=sightings.cameras[camera],
+            image_size=(int(width), int(height)),
+            frame_time_s=frame_time_s,
+            longest_gap_s=longest_gap_s,
+            time_s=frame_time_s[frame[order]],
+            trail=trail,
+            boxes=sightings.boxes[rows].astype(float),
+            joints=None if sightings.joints is None else sure_joints(sightings.joints[rows]),
+            looks=None if sightings.appearance is None else _looks(sightings.appearance[rows], trail),
+        )
+
+    @classmethod
+    def none(cls, name: str, image_size: tuple[int, int]) -> "Trails":
+        nothing = np.empty(0)
+        return cls(name, image_size, nothing, LONGEST_GAP_S, nothing, np.empty(0, int), np.empty((0, 4)), None, None)
+
+    def __len__(self) -> int:
+        return len(self.time_s)
+
+    @property
+    def middle_s(self) -> float:
+        return float(self.frame_time_s[:1].sum() + self.frame_time_s[-1:].sum()) / 2
+
+    @property
+    def walks(self) -> bool:
+        """Whether anybody goes farther than their own height."""
+        starts = np.flatnonzero(np.diff(self.trail, prepend=-1))
+        reach = np.maximum.reduceat(self.boxes, starts) - np.minimum.reduceat(self.boxes, starts)
+        return bool((reach[:, ::2].min(axis=1) > self.boxes[starts, 3] - self.boxes[starts, 1]).any())
+
+    def between(self, start_s: float, end_s: float) -> "Trails":
+        rows = (self.time_s >= start_s) & (self.time_s < end_s)
+        return replace(
+            self,
+            frame_time_s=self.frame_time_s[(self.frame_time_s >= start_s) & (self.frame_time_s < end_s)],
+            time_s=self.time_s[rows],
+            trail=self.trail[rows],
+            boxes=self.boxes[rows],
+            joints=None if self.joints is None else self.joints[rows],
+        )
+
+    def recording(self, times_s: Array) -> Array:
+        """Whether the camera has frames on both sides of each time."""
+        frames = np.concatenate([[-np.inf], self.frame_time_s, [np.inf]])
+        after = np.searchsorted(frames, times_s + 1e-6)
+        recording: Array = frames[after] - frames[after - 1] <= self.longest_gap_s
+        return recording
+
+    def at(self, times_s: Array) -> Glimpses:
+        """The boxes at sorted times."""
+        bound = np.searchsorted(times_s, self.time_s - 1e-6)
+        count = np.where(self.trail[1:] == self.trail[:-1], np.diff(bound), 0)  # of times from each box to the next
+        row = np.flatnonzero(count)
+        row, count = np.repeat(row, count[row]), count[row]
+        instant = bound[row] + np.arange(len(row)) - np.repeat(np.cumsum(count) - count, count)
+        order = np.argsort(instant, kind="stable")
+        instant, row = instant[order], row[order]
+
+        trail, time_s = self.trail[row], times_s[instant]
+        first, last = np.searchsorted(self.trail, trail), np.searchsorted(self.trail, trail, "right") - 1
+        early_s = np.maximum(time_s - MOTION_WINDOW_S, self.time_s[first])
+        late_s = np.minimum(time_s + MOTION_WINDOW_S, self.time_s[last])
+        return Glimpses(
+            instant=instant,
+            trail=trail,
+            boxes=self._blend(self.boxes, row, time_s),
+            before=self._blend(self.boxes, self._row_at(early_s, row, first, last), early_s),
+            after=self._blend(self.boxes, self._row_at(late_s, row, first, last), late_s),
+            span_s=late_s - early_s,
+            lead_s=time_s - early_s,
+            joints=None if self.joints is None else self._blend(self.joints, row, time_s),
+        )
+
+    def _row_at(self, time_s: Array, near: Array, first: Array, last: Array) -> Array:
+        """The last box before each time, walking along the trail from a row that is near it."""
+        while True:
+            step = ((self.time_s[near + 1] < time_s) & (near + 1 < last)) * 1 - (
+                (self.time_s[near] > time_s) & (near > first)
+            )
+            if not step.any():
+                return near
+            near = near + step
+
+    def _blend(self, values: Array, row: Array, time_s: Array) -> Array:
+        share = (time_s - self.time_s[row]) / (self.time_s[row + 1] - self.time_s[row])
+        blended: Array = values[row] + share.reshape(-1, *[1] * (values.ndim - 1)) * (values[row + 1] - values[row])
+        return blended
+
+
+def confident(score: Array, share: float = CONFIDENT_SHARE) -> Array:
+    return score >= share * (np.quantile(score, 0.9) if len(score) else 0)
+
+
+def _looks(appearance: Array, trail: Array) -> Array | None:
+    if not len(trail) or np.isnan(appearance).all():
+        return None
+    return _unit(np.add.reduceat(unit_looks(appearance), run_starts(trail, trail[-1]), axis=0))
+
+
+def unit_looks(appearance: Array, usual: Array | None = None) -> Array:
+    """How one camera's boxes differ from their average, or that of `usual`. All 0 where the appearance is not known."""
+    usual = appearance if usual is None else usual
+    known = usual[np.isfinite(usual[:, 0])].astype(np.float32)
+    if not len(known):
+        return np.zeros(appearance.shape, np.float32)
+    return _unit(np.nan_to_num((appearance - known.mean(axis=0)) / (known.std(axis=0) + 1e-6)))
+
+
+def _unit(vectors: Array) -> Array:
+    unit: Array = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
+    return unit

@@ -1,0 +1,48 @@
+"""What birdsight keeps on disk: a run's folder, a live map's folder, and their frame."""
+
+from typing import TYPE_CHECKING
+
+from birdsight._imports import lazy_exports
+
+if TYPE_CHECKING:
+    from birdsight.store.finished import FinishedRun, is_run, used_rig_file
+    from birdsight.store.frames import (
+        FLOOR,
+        PLAN,
+        ZONES,
+        FrameMove,
+        Shapes,
+        laid_overlay,
+        read_shapes,
+        save_shapes,
+        standing_pins,
+        total,
+    )
+    from birdsight.store.live_folder import (
+        CAMERAS,
+        FRAMES,
+        LEDGER,
+        RIG,
+        TRACKS,
+        Ledger,
+        LiveFolder,
+        check_not_live,
+        is_live,
+        path_lines,
+    )
+    from birdsight.store.result import Result, is_pinned, saved, start_s, store_rig
+    from birdsight.store.run_folder import (
+        DRAWN,
+        FILM,
+        PLOTS,
+        RUN_FILES,
+        SIGHTINGS,
+        Contents,
+        check_output,
+        check_run_folder,
+        earlier_folder,
+        set_aside_stale,
+        store,
+    )
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)

@@ -1,0 +1,213 @@
+"""A run's folder, read back, with what has been drawn on its map since.
+
+run.json: a run's inputs and settings, its changes of frame, and what tells its files from edited ones.
+"""
+
+import hashlib
+import json
+import logging
+import platform
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from birdsight import io
+from birdsight._version import __version__
+from birdsight.core import InputError, Rig, Sim2, Tracks
+from birdsight.io import (
+    SIGNATURE,
+    Document,
+    Drawing,
+    Fps,
+    Overlay,
+    by_camera,
+    check_named_rates,
+    dated,
+    read_document,
+    read_drawing,
+    settle,
+    write_text,
+)
+from birdsight.store.frames import FLOOR, ZONES, FrameMove, Shapes, laid_overlay, placed_shapes, total
+from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
+
+if TYPE_CHECKING:
+    from birdsight.io import Footage
+
+log = logging.getLogger(__name__)
+
+DESCRIPTION = "run.json"
+LIBRARIES = ("av", "duckdb", "nncf", "numba", "numpy", "openvino", "scipy", "torch", "transformers")
+
+
+class Input(Document):
+    name: str | None = None
+    path: Path
+
+
+class Settings(Document):
+    model_config = ConfigDict(extra="allow")
+
+    fps: float | dict[str, float] | None = None
+    topics: list[str] | str = ""
+    rig: str | None = None
+    area: list[list[float]] | None = None
+    start: float | None = None
+    end: float | None = None
+
+
+class Description(Document):
+    model_config = ConfigDict(extra="allow")
+
+    inputs: list[Input] = Field(default_factory=list)
+    settings: Settings = Settings()
+    area_m: list[list[float]] | None = None  # `settings.area` in the present frame
+    moves: list[FrameMove] = Field(default_factory=list)
+    digests: dict[str, str] | None = None  # of the files that birdsight could make again as they are
+
+    @classmethod
+    def of(cls, about: dict[str, Any]) -> "Description":
+        return cls.model_validate_json(json.dumps(about, default=str))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Description":
+        path = folder / DESCRIPTION
+        return read_document(path, cls, "a run's description") if path.exists() else cls()
+
+    def write(self, folder: Path) -> None:
+        versions = {"birdsight": __version__, "python": platform.python_version()}
+        for name in LIBRARIES:
+            with suppress(PackageNotFoundError):
+                versions[name] = version(name)
+        heading = {"format": "birdsight.run", "version": 1, "origin": SIGNATURE}
+        content = heading | {"versions": versions} | self.model_dump(warnings=False) | heading
+        write_text(json.dumps(content, indent=2, default=str) + "\n", folder / DESCRIPTION)
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+
+
+LATELY_BYTES = 100_000_000  # about the two million rows that a page takes
+NOTABLE_M = 0.05  # a smaller change of frame is within the map's own errors
+STILLS_SOUGHT = 16  # each costs a seek
+
+
+def used_rig_file(tracks: Path) -> Path:
+    """Where `track` keeps the rig that it used."""
+    return tracks.with_name(f"{tracks.name}.rig.json")
+
+
+def is_run(path: Path) -> bool:
+    settle(path)
+    return (path / "tracks.csv").exists() or is_live(path)
+
+
+class FinishedRun:
+    """From a run's or a live map's folder, or from a tracks file, whose rig and zones are those beside it.
+
+    Of a live map, only the tracks in `span_s` are read, as they are when they are first asked for.
+    """
+
+    def __init__(self, path: io.PathLike, span_s: tuple[float, float] = ALL_TIME) -> None:
+        path = Path(path)
+        settle(path.parent)
+        if not path.exists():
+            raise InputError(f"{path}: there is no such file or folder.")
+        if path.is_dir() and not is_run(path):
+            raise InputError(f"{path} has no tracks.csv. Give the folder that `birdsight run` or `live` wrote.")
+        self.folder, self._tracks_file = (path, path / "tracks.csv") if path.is_dir() else (path.parent, path)
+        self.live, self._span_s = LiveFolder(path) if is_live(path) else None, span_s
+
+    @classmethod
+    def lately(cls, path: io.PathLike) -> "FinishedRun":
+        """Of a live map, which may hold years, as many of the last hours as a page can show."""
+        span_s = LiveFolder(Path(path)).latest_span_s(LATELY_BYTES) if is_live(Path(path)) else ALL_TIME
+        if span_s != ALL_TIME:
+            log.warning("%s is shown from %s on. `convert --start --end` cuts out the rest.", path, dated(span_s[0]))
+        return cls(path, span_s)
+
+    @cached_property
+    def rig(self) -> Rig:
+        if self.live:
+            return self._live_map[0]
+        files = [file for file in (used_rig_file(self._tracks_file), self.folder / "rig.json") if file.exists()]
+        return io.read_rig(files[0]) if files else Rig(())
+
+    @cached_property
+    def moves(self) -> list[FrameMove]:
+        return self.live.state()[1] if self.live else Description.read(self.folder).moves
+
+    @cached_property
+    def tracks(self) -> Tracks:
+        return self._live_map[1] if self.live else io.read_tracks(self._tracks_file)
+
+    @cached_property
+    def _live_map(self) -> tuple[Rig, Tracks]:
+        return LiveFolder(self.folder).read(self._span_s)
+
+    def shapes(self, path: io.PathLike | None = None) -> Shapes:
+        """The zones and lines of that file, else the run's own, in the map's present frame."""
+        if path is None and not (self.folder / ZONES).exists():
+            return {}
+        path = Path(path or self.folder / ZONES)
+        drawing = read_drawing(path, self.rig.origin_deg)
+        if (reach_m := self.move_since(drawing, path).reach_m(self.rig)) > NOTABLE_M:
+            log.warning(
+                "The map has moved by up to %.1f m since %s was saved. To move its shapes along, run: birdsight pin "
+                "%s --move-zones %s. If they are in the present frame already, save the file again.",
+                *(reach_m, path, self.folder, path),
+            )
+        return placed_shapes(drawing, self.rig, str(path))
+
+    def move_since(self, drawing: Drawing, path: Path) -> Sim2:
+        """For a user's own file in metres, which does not say what frame it is in."""
+        if drawing.landmarks or drawing.was_in_degrees:
+            return Sim2()
+        return total([each for each in self.moves if each.made_s > path.stat().st_mtime])
+
+    def overlay(self, name: str) -> Overlay | None:
+        return laid_overlay(self.folder / name, self.rig)
+
+    def footage(self, videos: Iterable[io.PathLike] | None, fps: Fps) -> dict[str, "Footage"]:
+        """The cameras' footage: the run's own inputs, unless the user says where it is."""
+        from birdsight.inputs import holds_sightings, named_paths
+        from birdsight.io import find_footage  # slow to import, and tables and pins need none
+
+        about = Description.read(self.folder)
+        named = named_paths(videos) if videos else [(each.name, each.path) for each in about.inputs]
+        for _, path in named:
+            if not path.exists():
+                log.warning("%s is gone. If it has moved, give its place with --videos.", path)
+        filmed = [(name, path) for name, path in named if path.exists() and not holds_sightings(path)]
+        rates = by_camera(about.settings.fps) | by_camera(fps)
+        found = find_footage(filmed, rates, () if videos else about.settings.topics)
+        check_named_rates(fps, [name for name, each in found.items() if each.counts_frames])
+        if videos and (strangers := found.keys() - set(self.rig.names)):
+            cameras = ", ".join(self.rig.names)
+            raise InputError(f"The run has no camera {min(strangers)}, but {cameras}. NAME=INPUT names a video.")
+        return {name: found[name] for name in self.rig.names if name in found}
+
+    def floor(self, footage: dict[str, "Footage"]) -> Overlay | None:
+        """The run's own, or else one from this footage, if the run has the sightings that say where its people are."""
+        from birdsight.io import Sampling
+        from birdsight.viewer import Stills, stitch_floor
+
+        if (own := self.overlay(FLOOR)) or not footage or not (self.folder / "sightings.parquet").exists():
+            return own
+        sightings, backgrounds = io.read_sightings(self.folder / "sightings.parquet"), {}
+        for name in footage.keys() & set(sightings.cameras):
+            seen, stills = sightings.keep_frames(sightings.frame_camera == sightings.cameras.index(name)), Stills()
+            for index in np.unique(np.linspace(0, len(seen.frame_time_s) - 1, STILLS_SOUGHT).astype(int)):
+                for frame in islice(footage[name].frames(Sampling(None, float(seen.frame_time_s[index]) - 1e-3)), 1):
+                    stills.keep(*frame)
+            backgrounds[name] = stills.background(seen)
+        return stitch_floor(self.rig, self.tracks, backgrounds)

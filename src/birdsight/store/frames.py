@@ -1,0 +1,103 @@
+"""The record of a map's changes of frame, which runs and live maps both keep.
+
+What has been drawn on a map, and laid under it, in the frame that its rig has now.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from birdsight.core import InputError, Rig, Scale, Sim2, chained, landmarks, since
+from birdsight.io import (
+    Document,
+    Drawing,
+    Overlay,
+    is_own,
+    parse_drawing,
+    parsing,
+    read_drawing,
+    read_overlay,
+    write_drawing,
+)
+
+log = logging.getLogger(__name__)
+
+
+class FrameMove(Document):
+    turn: tuple[float, float]
+    shift_m: tuple[float, float]
+    is_pin: bool  # whether the map is pinned after it
+    origin_deg: tuple[float, float] | None
+    landmarks_before: dict[str, list[list[float]]]
+    made_s: float = 0.0  # Unix time
+    points: str = ""  # a digest of a pin's
+    undoes: bool = False  # the last pin
+    scale: Scale | None = None  # that an undoing brings back
+    former: tuple[Scale, tuple[float, float] | None] | None = None  # the rig's scale and origin before it
+
+    @classmethod
+    def of(cls, move: Sim2, rig: Rig, **others: Any) -> "FrameMove":
+        turn, shift_m = ((complex(each).real, complex(each).imag) for each in (move.turn, move.shift_m))
+        before = {"landmarks_before": landmarks(rig), "former": (rig.scale, rig.origin_deg)}
+        return cls.model_validate({"turn": turn, "shift_m": shift_m, "made_s": time.time()} | before | others)
+
+    @property
+    def move(self) -> Sim2:
+        return Sim2(complex(*self.turn), complex(*self.shift_m))
+
+    def rig(self, rig: Rig) -> Rig:
+        scale = self.scale or (Scale() if self.is_pin else rig.scale)
+        return replace(self.move.rig(rig), scale=scale, origin_deg=self.origin_deg)
+
+
+def total(moves: Sequence[FrameMove]) -> Sim2:
+    return chained(*(each.move for each in moves))
+
+
+def standing_pins(moves: Sequence[FrameMove]) -> list[int]:
+    """The indices of those that have been neither undone nor given up for another frame."""
+    pins: list[int] = []
+    for index, each in enumerate(moves):
+        pins = pins[:-1] if each.undoes else [*pins, index] if each.is_pin else []
+    return pins
+
+
+Shapes: TypeAlias = dict[str, BaseGeometry]
+
+ZONES, FLOOR, PLAN = "zones.geojson", "floor.png", "plan.png"
+
+
+def read_shapes(path: Path, rig: Rig) -> Shapes:
+    return placed_shapes(read_drawing(path, rig.origin_deg), rig, str(path))
+
+
+def save_shapes(content: Any, rig: Rig, path: Path) -> Shapes:
+    """Saves the GeoJSON that a page has sent."""
+    with parsing(Path("The drawing"), "GeoJSON"):
+        shapes = placed_shapes(parse_drawing(content, rig.origin_deg), rig, "The drawing")
+    if path.exists() and not is_own(path):
+        raise InputError(f"Not saved: {path.name} is yours, not birdsight's. Download this one instead.")
+    write_drawing(Drawing(shapes, landmarks(rig)), path)
+    return shapes
+
+
+def laid_overlay(path: Path, rig: Rig) -> Overlay | None:
+    if not is_own(path):
+        return None
+    try:
+        overlay, marks = read_overlay(path)
+        return Overlay(overlay.picture, since(marks, rig, str(path)).points(overlay.edge_m))
+    except (InputError, OSError) as error:
+        log.warning("%s is not shown. %s", path.name, error)
+        return None
+
+
+def placed_shapes(drawing: Drawing, rig: Rig, source: str) -> Shapes:
+    move = since(drawing.landmarks, rig, source)
+    return {name: shapely.transform(shape, move.points) for name, shape in drawing.shapes.items()}

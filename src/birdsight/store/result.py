@@ -1,0 +1,169 @@
+"""A finished run, and its folder.
+
+What a new rig or run takes over from its folder: the pin, the plan, the shapes and the footage's paths.
+"""
+
+import html
+import logging
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from birdsight import io
+from birdsight.core import Array, InputError, Rig, Scale, Sightings, Sim2, Tracks, chained, landmarks, tie
+from birdsight.io import Overlay
+from birdsight.store.finished import NOTABLE_M, Description, Input
+from birdsight.store.frames import FLOOR, FrameMove, standing_pins, total
+from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS, Contents, check_run_folder, store
+from birdsight.viewer import report_html
+
+log = logging.getLogger(__name__)
+
+
+def is_pinned(folder: Path) -> bool:
+    return bool(standing_pins(Contents.read(folder).description.moves))
+
+
+def store_run(folder: Path, new: Contents, sightings: Sightings, *, crops: bool = False) -> Contents:
+    """Gives what was stored. `crops` leaves out the people beyond the run's area, once the map's frame is settled."""
+    old, about, stored = Contents.read(folder), new.description, _stored_sightings(folder)
+    own = [each for each in about.inputs if each.path.resolve() == (folder / SIGHTINGS).resolve()]
+    is_stretch = bool(own) and own == about.inputs and (about.settings.start, about.settings.end) != (None, None)
+    is_same = is_stretch or (stored is not None and _holds(sightings, stored))
+    if own or (is_same and not new.overlays):
+        new = _with_footage(new, old.description, [each for each in about.inputs if own and each not in own])
+    new, precious, is_tied = _carried(new.described(area_m=about.settings.area), old, folder, is_same or bool(own))
+    if crops and new.tracks is not None and new.description.area_m:
+        from birdsight.tracking import within  # slow to import
+
+        new = replace(new, tracks=within(new.tracks, np.array(new.description.area_m)))
+    precious += [] if is_same else [SIGHTINGS]
+    store(folder, new, old, None if is_stretch else sightings, precious=precious, is_tied=is_tied)
+    return new
+
+
+def store_rig(folder: Path, rig: Rig, source: Path) -> Rig:
+    """From the sightings at `source`. The run's tracks go along into its frame, if anything ties the two."""
+    old, own = Contents.read(folder, with_tracks=True), folder / SIGHTINGS
+    times_s = rig.move_times_s if len(rig.move_times_s) else None
+    new = Contents(rig, None, old.description, camera_times_s=times_s, edited=old.edited & {TRACKS})
+    new, precious, is_tied = _carried(new, old, folder, source.resolve() == own.resolve())
+    if new.tracks is None:
+        new, precious = replace(new, edited=frozenset()), [*precious, TRACKS]
+    store(folder, new, old, precious=precious, is_tied=is_tied)
+    return new.rig
+
+
+def _carried(new: Contents, old: Contents, folder: Path, is_same_site: bool) -> tuple[Contents, list[str], bool]:
+    """With the files that are then precious, and whether the two maps are tied."""
+    marks = landmarks(old.rig)
+    move = tie(marks, landmarks(new.rig), is_same_site=is_same_site) if marks else Sim2()
+    if move is None:
+        return new.described(moves=[]), [], False
+    moves, precious = old.description.moves, []
+    if (pins := standing_pins(moves)) and _keeps_pin(new.rig, move, total(moves[pins[0] :])):
+        if new.rig.scale.source not in ("assumed stature", "given rig"):
+            log.warning("%s is pinned, so its pin sets the scale, and not the %s.", folder, new.rig.scale.source)
+        is_same_area = new.description.settings.area == old.description.settings.area
+        area_m = (is_same_area and old.description.area_m) or new.description.area_m
+        new, move = new.moved(move.inverse).described(area_m=area_m), Sim2()
+        new = replace(new, rig=replace(new.rig, scale=Scale(), origin_deg=old.rig.origin_deg))
+        log.warning("The map keeps the frame that %s is pinned to. `birdsight pin --undo` takes a pin back.", folder)
+    elif pins or move.reach_m(old.rig) > NOTABLE_M:
+        moves = [*moves, FrameMove.of(move, old.rig, is_pin=False, origin_deg=new.rig.origin_deg)]
+        precious = [RIG] if pins else []
+    old = old.moved(move)
+    tracks, overlays = old.tracks if new.tracks is None else new.tracks, old.overlays | new.overlays
+    return replace(new.described(moves=moves), tracks=tracks, overlays=overlays, shapes=old.shapes), precious, True
+
+
+def _keeps_pin(rig: Rig, move: Sim2, pinned: Sim2) -> bool:
+    """A rig that the user gave keeps its own frame, unless that is the pinned one or the one before the pin."""
+    if not any(camera.verdict and camera.verdict.status == "given" for camera in rig.cameras):
+        return True
+    return min(move.reach_m(rig), chained(pinned, move).reach_m(rig)) < NOTABLE_M
+
+
+def _with_footage(new: Contents, old: Description, added: list[Input]) -> Contents:
+    settings = new.description.settings
+    reading = {"fps": settings.fps or old.settings.fps, "topics": settings.topics or old.settings.topics}
+    return new.described(
+        inputs=[*old.inputs, *added] or new.description.inputs, settings=settings.model_copy(update=reading)
+    )
+
+
+def _stored_sightings(folder: Path) -> Sightings | None:
+    try:
+        return io.read_sightings(folder / SIGHTINGS)
+    except InputError:
+        return None
+
+
+def _holds(new: Sightings, old: Sightings) -> bool:
+    """Whether nothing of the old ones is lost with them."""
+    new, old = new.in_order(), old.in_order()
+    columns = [(getattr(new, each.name), getattr(old, each.name)) for each in fields(old)]
+    return new.cameras == old.cameras and all(
+        ours is not None and ours.shape == theirs.shape and np.allclose(ours, theirs, 0, 1e-3, equal_nan=True)
+        for ours, theirs in columns
+        if isinstance(theirs, np.ndarray)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    sightings: Sightings
+    rig: Rig
+    tracks: Tracks
+    about: dict[str, Any] = field(default_factory=dict)  # the inputs and settings, for run.json
+    backgrounds: dict[str, Array | None] = field(default_factory=dict, repr=False)  # views without their people
+
+    @property
+    def start_s(self) -> float:
+        return start_s(self.sightings, self.rig)
+
+    def save(self, folder: io.PathLike) -> "Result":
+        """Writes all of the run's files or none. Gives the result as it is saved: in a pinned folder, in that frame."""
+        return saved(self, Path(folder))
+
+    def _repr_html_(self) -> str:
+        """In a notebook, a result shows as its report."""
+        page = html.escape(report_html(self.rig, self.tracks, self._floor()))
+        frame = 'sandbox="allow-scripts allow-downloads" style="width: 100%; height: 620px; border: 1px solid #8884"'
+        return f'<iframe title="birdsight map" {frame} srcdoc="{page}"></iframe>'
+
+    def _floor(self) -> Overlay | None:
+        if not self.backgrounds:
+            return None
+        from birdsight.viewer import stitch_floor  # slow to import, and work on sightings needs none
+
+        return stitch_floor(self.rig, self.tracks, self.backgrounds)
+
+    def _instants_s(self) -> Array:
+        names = (self.rig.reference.name,) if self.rig.placed else self.sightings.cameras
+        frames = np.isin(np.array(self.sightings.cameras), names)[self.sightings.frame_camera]
+        own_s = self.sightings.frame_time_s[frames]
+        return np.union1d(self.rig[names[0]].reference_time(own_s), self.tracks.time_s)
+
+
+def saved(result: Result, folder: Path, *, crops: bool = False) -> Result:
+    check_run_folder(folder)
+    floor, moved = result._floor(), any(camera.moves for camera in result.rig.cameras)
+    contents = Contents(
+        result.rig,
+        result.tracks,
+        Description.of(result.about),
+        {FLOOR: floor} if floor else {},
+        camera_times_s=result._instants_s() if moved else None,
+    )
+    stored = store_run(folder, contents, result.sightings, crops=crops)
+    assert stored.tracks is not None
+    return replace(result, rig=stored.rig, tracks=stored.tracks)
+
+
+def start_s(sightings: Sightings, rig: Rig) -> float:
+    """When the recording starts, on the map's clock."""
+    is_seen = rig.placed and rig.reference.name in sightings.cameras
+    return float(sightings.times_of(rig.reference.name)[:1].sum()) if is_seen else 0.0

@@ -1,0 +1,254 @@
+"""Writing a run's folder, so that all of it is in one frame and none of its user's work is lost.
+
+Whatever a command would replace, and birdsight could not make again, moves to earlier/DATE in the same step.
+"""
+
+import filecmp
+import json
+import logging
+import shutil
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import shapely
+
+from birdsight import io
+from birdsight.analytics import Stats
+from birdsight.core import Array, InputError, Rig, Scale, Sightings, Sim2, Tracks, landmarks
+from birdsight.io import (
+    Drawing,
+    Overlay,
+    dated,
+    drawing_content,
+    is_own,
+    open_table,
+    read_drawing,
+    read_text,
+    settle,
+    write_drawing,
+    write_overlay,
+)
+from birdsight.store.finished import DESCRIPTION, Description, digest, used_rig_file
+from birdsight.store.frames import FLOOR, PLAN, ZONES, FrameMove, Shapes, laid_overlay, read_shapes
+from birdsight.store.live_folder import LEDGER, RIG, check_not_live
+from birdsight.viewer import report_html
+
+log = logging.getLogger(__name__)
+
+SIGHTINGS, TRACKS, REPORT, CAMERAS = "sightings.parquet", "tracks.csv", "report.html", "cameras.csv"
+USED_RIG, FILM, PLOTS = used_rig_file(Path(TRACKS)).name, "map.mp4", "plots.svg"
+RUN_FILES = (SIGHTINGS, RIG, TRACKS, REPORT, DESCRIPTION)
+DRAWN = (ZONES, PLAN, FLOOR)
+STATS = tuple(f"stats/{name}" for name in (PLOTS, *(f"{table.name}.csv" for table in fields(Stats))))
+OTHER_FOLDERS = {"scene.json": "a scene", "model.json": "a scene model", LEDGER: "a live map"}  # by what marks each
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """What a run's folder holds beside its sightings, all in one frame."""
+
+    rig: Rig
+    tracks: Tracks | None
+    description: Description = field(default_factory=Description)
+    overlays: dict[str, Overlay] = field(default_factory=dict)  # by their files' names
+    shapes: Shapes = field(default_factory=dict)
+    camera_times_s: Array | None = None  # the instants of cameras.csv
+    edited: frozenset[str] = frozenset()  # the files that the user may have changed
+
+    @classmethod
+    def read(cls, folder: Path, rig: Rig | None = None, *, with_tracks: bool = False) -> "Contents":
+        """What can be read of it. `rig` stands for the folder's own."""
+        settle(folder)
+        rig = rig or _tried(io.read_rig, folder / USED_RIG) or _tried(io.read_rig, folder / RIG) or Rig(())
+        about = _tried(Description.read, folder) or Description()
+        # Version 1 first kept no record of a pin. Its mark was metres that no given rig explains.
+        has_plan = (folder / PLAN).exists() or rig.origin_deg is not None
+        is_unrecorded = about.digests is None and (folder / DESCRIPTION).exists()
+        if is_unrecorded and rig.placed and rig.scale == Scale() and (has_plan or not about.settings.rig):
+            about.moves = [FrameMove.of(Sim2(), rig, is_pin=True, origin_deg=rig.origin_deg, made_s=0)]
+        present = [name for name in (RIG, TRACKS) if (folder / name).is_file()]
+        return cls(
+            rig,
+            _tried(io.read_tracks, folder / TRACKS) if with_tracks else None,
+            about,
+            {name: overlay for name in (FLOOR, PLAN) if (overlay := laid_overlay(folder / name, rig))},
+            (_tried(lambda path: read_shapes(path, rig), folder / ZONES) if is_own(folder / ZONES) else None) or {},
+            _tried(_instants_s, folder / CAMERAS) if is_own(folder / CAMERAS) else None,
+            frozenset(name for name in present if (about.digests or {}).get(name) != digest(folder / name)),
+        )
+
+    def moved(self, move: Sim2) -> "Contents":
+        if move == Sim2():
+            return self
+        area_m = self.description.area_m and move.points(np.array(self.description.area_m)).tolist()
+        return replace(
+            self,
+            rig=move.rig(self.rig),
+            tracks=None if self.tracks is None else move.tracks(self.tracks),
+            description=self.description.model_copy(update={"area_m": area_m}),
+            overlays={name: replace(each, edge_m=move.points(each.edge_m)) for name, each in self.overlays.items()},
+            shapes={name: shapely.transform(shape, move.points) for name, shape in self.shapes.items()},
+        )
+
+    def described(self, **changes: object) -> "Contents":
+        return replace(self, description=self.description.model_copy(update=changes))
+
+
+def store(
+    folder: Path,
+    contents: Contents,
+    earlier: Contents,
+    sightings: Sightings | Path | None = None,
+    *,
+    precious: Collection[str] = (),
+    is_tied: bool = True,
+) -> None:
+    """Without `sightings`, the folder's own stay. `precious` files are kept if they change, as edited ones are.
+
+    A map that is not tied to the `earlier` one gets none of its drawings, so those leave with it.
+    """
+    outdated: dict[str, str | None] = {}
+    with io.whole_files(folder, outdated) as staging:
+        _write(contents, earlier, sightings, folder, staging)
+        written = [file.name for file in staging.iterdir()]
+        io.check_writable([folder / name for name in written if name in RUN_FILES], any_file=is_run_folder(folder))
+        io.check_writable(folder / name for name in written if name not in RUN_FILES and (is_tied or name != ZONES))
+        names = {*written, RIG, TRACKS, REPORT, *(name for name in (CAMERAS, USED_RIG) if is_own(folder / name))}
+        if not is_tied:
+            names |= {name for name in DRAWN if name == ZONES or is_own(folder / name)}
+        names = {name for name in names if (folder / name).is_file()}
+        changed = {
+            name for name in names if name not in written or not filecmp.cmp(staging / name, folder / name, False)
+        }
+        foreign = {name for name in names if not is_own(folder / name)}
+        precious = {*precious, *(earlier.edited - contents.edited), *foreign, *(() if is_tied else (RIG, *DRAWN))}
+        precious |= {ZONES} if ZONES in changed and not _is_plain(folder / ZONES, earlier.rig) else set()
+        precious |= {RIG} if USED_RIG in names else set()
+        is_kept = bool(changed & precious)
+        kept = sorted(names) * is_kept + (stale_files(folder) if changed & {RIG, TRACKS} else [])
+        aside = earlier_folder(folder, time.time())
+        outdated |= dict.fromkeys(names) | {name: f"{aside.relative_to(folder)}/{name}" for name in kept}
+    if kept:
+        _tell(aside, "The earlier run is" if is_kept else "The statistics and video of the earlier map are")
+
+
+def set_aside_stale(folder: Path) -> None:
+    aside = earlier_folder(folder, time.time())
+    if stale := {name: f"{aside.relative_to(folder)}/{name}" for name in stale_files(folder)}:
+        with io.whole_files(folder, stale):
+            pass
+        _tell(aside, "The statistics and video of the earlier map are")
+
+
+def stale_files(folder: Path) -> list[str]:
+    """What `stats` and `render` made of the map as it was."""
+    tables = [name for name in STATS if (folder / name).is_file()] if is_own(folder / STATS[0]) else []
+    return tables + [FILM] * is_own(folder / FILM)
+
+
+def earlier_folder(folder: Path, time_s: float) -> Path:
+    aside = folder / "earlier" / dated(time_s)
+    while aside.exists():
+        aside = aside.with_name(f"{aside.name}+")
+    return aside
+
+
+def is_run_folder(folder: Path) -> bool:
+    settle(folder)
+    return is_own(folder / DESCRIPTION) or (is_own(folder / REPORT) and (folder / TRACKS).is_file())
+
+
+def check_run_folder(folder: Path) -> None:
+    """Before any work is done."""
+    io.check_writable((folder / name for name in RUN_FILES), any_file=is_run_folder(folder))
+    check_not_live(folder)
+    _check_rig_is_free(folder)
+
+
+def check_output(path: Path, inputs: Iterable[io.PathLike | None], *, updates: Collection[str] = ()) -> bool:
+    """Before any work is done, for a single file. Tells whether it is one of a run's that the command `updates`."""
+    real = path.parent.resolve() / path.name
+    is_runs = is_run_folder(real.parent) and real.name.lower() in (*RUN_FILES, CAMERAS, ZONES)
+    for source in (Path(each) for each in inputs if each is not None and Path(each).exists()):
+        if path.exists() and path.samefile(source) and not (is_runs and real.name == RIG and RIG in updates):
+            raise InputError(f"{path} is an input too, and would be replaced. Choose another name for the output.")
+    if is_runs and real.name in updates:
+        check_run_folder(path.parent)
+        return True
+    if is_runs and (path.exists() or real.name in RUN_FILES):
+        what = "detections" if real.name.lower() == SIGHTINGS else "files"
+        raise InputError(f"{path} would replace a run's own {what}. Choose another name for the output.")
+    if real.name == RIG:
+        _check_rig_is_free(real.parent)
+    return False
+
+
+def _check_rig_is_free(folder: Path) -> None:
+    for mark, what in OTHER_FOLDERS.items():
+        if (folder / mark).exists() and (folder / RIG).exists():
+            raise InputError(f"{folder} is {what}, whose rig would be replaced. Choose another --out.")
+
+
+def _write(
+    contents: Contents, earlier: Contents, sightings: Sightings | Path | None, folder: Path, staging: Path
+) -> None:
+    rig, marks, about = contents.rig, landmarks(contents.rig), contents.description
+    if isinstance(sightings, Sightings):
+        io.write_sightings(sightings, staging / SIGHTINGS)
+    elif sightings and sightings.exists():
+        shutil.copyfile(sightings, staging / SIGHTINGS)
+    if rig.cameras:
+        io.write_rig(rig, staging / RIG)
+    if contents.tracks is not None:
+        io.write_tracks(contents.tracks, staging / TRACKS)
+        overlays = contents.overlays.get(FLOOR), contents.overlays.get(PLAN)
+        io.write_text(report_html(rig, contents.tracks, *overlays, contents.shapes), staging / REPORT)
+    if contents.camera_times_s is not None:
+        io.write_camera_paths(rig, contents.camera_times_s, staging / CAMERAS)
+    if contents.shapes:
+        write_drawing(Drawing(contents.shapes, marks), staging / ZONES)
+    for name, overlay in contents.overlays.items():
+        # A picture of the user's may have the floor's name. Then the floor is in the report alone.
+        if name == PLAN or is_own(folder / name) or not (folder / name).exists():
+            write_overlay(overlay, marks, staging / name)
+    digests = {name: digest(staging / name) for name in (RIG, TRACKS) if (staging / name).exists()}
+    digests = {name: each for name, each in digests.items() if name not in contents.edited}
+    ours, theirs = (
+        [move.model_dump(exclude={"made_s"}) for move in each.moves] for each in (about, earlier.description)
+    )
+    moves = earlier.description.moves if ours == theirs else about.moves  # the frame is as old as it was
+    about.model_copy(update={"digests": digests, "moves": moves}).write(staging)
+
+
+def _is_plain(path: Path, rig: Rig) -> bool:
+    """Whether a file of shapes has nothing that birdsight would not write, such as another program's colours."""
+    drawing = _tried(lambda file: read_drawing(file, rig.origin_deg), path)
+    return drawing is not None and json.dumps(drawing_content(drawing)["features"], ensure_ascii=False) in read_text(
+        path
+    )
+
+
+def _tell(aside: Path, what: str) -> None:
+    with suppress(OSError):
+        (aside.parent.parent / "stats").rmdir()
+    log.warning("%s now in %s.", what, aside)
+
+
+def _instants_s(path: Path) -> Array:
+    with open_table(path, ["time_s"]) as table:
+        return np.unique(table.numbers(["time_s"])["time_s"])
+
+
+def _tried(read: Callable[[Path], Value], path: Path) -> Value | None:
+    """What cannot be read is not carried on, and so is either left alone or kept as an edited file."""
+    try:
+        return read(path)
+    except InputError:
+        return None
