@@ -18,7 +18,7 @@ from scene_setups import crowd_scene
 from whole_runs import TERRACE
 
 from birdsight import evaluation, io
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.methods.scfusion import dataset as labelled
 from birdsight.methods.scfusion import train as teaching
 from birdsight.methods.scfusion.mapper import FAINTEST
@@ -39,7 +39,7 @@ SEEDS, METRICS = (0, 1, 2), ("MODA", "MODP", "IDF1")
 @cache
 def read(scene, split_s, preset, device):
     """The design, the course, and the material before and after the split."""
-    early, late = (labelled.read_labelled(scene, span) for span in (Reading(end=split_s), Reading(split_s)))
+    early, late = (labelled.read_labelled(scene, span) for span in (InputSettings(end=split_s), InputSettings(split_s)))
     design, course = teaching.Design(early.input_size(), rays=1), teaching.Course()
     if preset == "paper":
         size = tuple(side // 16 * 16 for side in early.footage["c0"].image_size)

@@ -19,7 +19,7 @@ from whole_runs import MULTIVIEWX, TERRACE
 
 import birdsight
 from birdsight.defaults import DEFAULT_DETECTOR
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.methods.scfusion import dataset as labelled
 from birdsight.methods.scfusion import network as modules
@@ -68,7 +68,7 @@ def terrace():
 def precision():
     """From decoded pictures to tracks, one instant at a time."""
     sources = {
-        "paper": labelled.read_labelled(MULTIVIEWX, Reading()).footage,
+        "paper": labelled.read_labelled(MULTIVIEWX, InputSettings()).footage,
         "adapted": find_footage([(None, TERRACE / "videos")], None),
     }
     for name in filter(lambda name: (OUT / name).exists(), sources):
@@ -76,7 +76,7 @@ def precision():
         footage, found = sources[name], []
         instants = list(zip(*(each.frames(sampling) for each in footage.values()), strict=True))
         for kind, cast in (("mixed", modules.mixed_precision), ("float32", lambda _: nullcontext())):
-            mapper = SceneMapper(SceneModel.load(OUT / name), Reading(device=DEVICE))
+            mapper = SceneMapper(SceneModel.load(OUT / name), InputSettings(device=DEVICE))
             seconds, places = [], []
             with patch.object(modules, "mixed_precision", cast), patch.object(mapper.watchdog, "check"):
                 for frames in instants:

@@ -22,7 +22,7 @@ from whole_runs import SHARED, TERRACE, timed
 
 import birdsight
 from birdsight import evaluation, io
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import find_footage
 from birdsight.methods.scfusion.mapper import map_with_model
 from birdsight.methods.scfusion.model import SceneModel
@@ -53,7 +53,7 @@ def judged(scene, run, fit=False):
 def mapped(model, videos=VIDEOS, start=SPLIT_S, without=None, **options):
     """What `run --model` does, except that a model that is found unfit is an error."""
     footage = {name: each for name, each in find_footage([(None, videos)], None).items() if name != without}
-    return map_with_model(SceneModel.load(OUT / model), footage, None, Reading(start), **options)
+    return map_with_model(SceneModel.load(OUT / model), footage, None, InputSettings(start), **options)
 
 
 def scored(name, model, fit, **options):

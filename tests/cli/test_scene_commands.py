@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 from birdsight import io, live_map, simulation
 from birdsight.core import Rig
 from birdsight.inputs import watching
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.methods.scfusion import dataset as labelled
 from birdsight.methods.scfusion import mapper
@@ -159,7 +159,7 @@ def test_a_live_map_goes_on_while_the_detector_checks_and_stops_at_its_verdict(m
         return live.update(step / 4, {name: filmed[0][name][min(step, 3)][1] for name in names})
 
     monkeypatch.setattr(mapper, "general_detector", lambda _: sees_nobody)
-    live = mapper.SceneMapper(SceneModel.load(made / "model"), Reading(device="torch-cpu"))
+    live = mapper.SceneMapper(SceneModel.load(made / "model"), InputSettings(device="torch-cpu"))
     people = [update(step, ["c0", "c1", "c2", "c3"][step // 6 :]) for step in range(8)][-1]
     assert len(people) == 3 and live.sightings.cameras == ("c1", "c2", "c3")
     answer.set()

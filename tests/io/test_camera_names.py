@@ -2,7 +2,7 @@ import pytest
 
 from birdsight.core import Camera, InputError, Rig
 from birdsight.inputs.rigs import given_rig
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.inputs.sources import Inputs
 
 
@@ -18,10 +18,10 @@ def test_tables_that_share_a_camera_are_its_parts_unless_they_overlap(tmp_path):
         table(tmp_path / "b.csv", 2, 3),
         table(tmp_path / "c.csv", 0, 2),
     )
-    assert Inputs([late, early], Reading()).sightings(False).times_of("cam").tolist() == [0, 1, 2, 3]
+    assert Inputs([late, early], InputSettings()).sightings(False).times_of("cam").tolist() == [0, 1, 2, 3]
     with pytest.raises(InputError, match="both have camera cam at the same times"):
-        Inputs([early, same], Reading())
-    assert list(Inputs([early, f"Cafe\u0301={same}"], Reading()).image_sizes) == ["cam", "Café"]
+        Inputs([early, same], InputSettings())
+    assert list(Inputs([early, f"Cafe\u0301={same}"], InputSettings()).image_sizes) == ["cam", "Café"]
 
 
 def test_a_rigs_camera_is_not_dropped_for_its_spelling():

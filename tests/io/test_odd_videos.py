@@ -8,7 +8,7 @@ import pytest
 from test_footage import film, numbered, opened, times
 
 from birdsight.core import InputError
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.inputs.sources import Inputs
 from birdsight.io.footage import Sampling
 
@@ -88,7 +88,7 @@ def test_a_named_rate_corrects_the_header(tmp_path, name):
     time_s, picture = next(video.frames(Sampling(1, 3.9)))
     assert (time_s, round(picture[40, 40, 0] / 8)) == (4, 20)
     with pytest.raises(InputError, match="--fps names b"):
-        Inputs([file], Reading(fps={"b": 5, "*": 25}))
+        Inputs([file], InputSettings(fps={"b": 5, "*": 25}))
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_parts_keep_their_order_and_their_gaps(tmp_path, names, stated, starts_s
         metadata = {"creation_time": f"2024-05-01T{stated[index]}Z"} if stated else {}
         film(tmp_path / f"{name}.mp4", np.arange(8 * (index + 1)) / (index + 1), metadata=metadata)
     for given in (tmp_path, tmp_path / "*.mp4"):
-        times_s = np.array(times(Inputs([f"door={given}"], Reading()).footage["door"], rate_hz=1000))
+        times_s = np.array(times(Inputs([f"door={given}"], InputSettings()).footage["door"], rate_hz=1000))
         assert times_s[np.cumsum(8 * np.arange(len(names)))] == pytest.approx(starts_s, abs=2)
         assert np.diff(times_s)[[0, -1]] == pytest.approx([1, 1 / len(names)], abs=0.01)
     if names[0].startswith("G"):

@@ -20,7 +20,7 @@ from streaming import encoded, until
 import birdsight
 from birdsight.core import InputError
 from birdsight.inputs.recording import record
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.io.streams import connection, security
 from birdsight.io.streams.security import tls_context
@@ -92,7 +92,7 @@ def camera(files, certificate=None, challenge='Basic realm="camera"', admits=LOG
 
 
 def first_picture(address, ca=None):
-    with closing(open_cameras([address], Reading(camera_ca=ca))) as cameras:
+    with closing(open_cameras([address], InputSettings(camera_ca=ca))) as cameras:
         return until(lambda: cameras.pictures.latest(0.02), 10).frames[0].content()
 
 

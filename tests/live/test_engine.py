@@ -13,7 +13,7 @@ from staging import SIZE, circle, film, square
 from birdsight import Mapper
 from birdsight.core import Rig, Sightings
 from birdsight.core.synchronisation import Frame, Synchroniser
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io.streams import connection as clock
 from birdsight.live.cameras import open_cameras
 from birdsight.live.detection import Eye
@@ -149,7 +149,7 @@ def test_played_frames_keep_their_odometry_and_the_rigs_clocks(tmp_path):
     times_s = 50 + np.arange(8) / 4
     rows = "".join(f"{time_s},b,{time_s},0,0\n" for time_s in np.arange(49, 53, 0.3))
     (tmp_path / "wheels.csv").write_text(f"time_s,camera,x_m,y_m,heading_deg\n{rows}")
-    cameras = open_cameras(film(square(2), times_s, [circle(times_s)]), Reading(), tmp_path / "wheels.csv")
+    cameras = open_cameras(film(square(2), times_s, [circle(times_s)]), InputSettings(), tmp_path / "wheels.csv")
     first, second = square(2).cameras
     rig = read_given(Rig((first, replace(second, time_offset_s=7, clock_drift_ppm=5))), cameras, has_others=False)
     assert (rig["b"].time_offset_s, rig["b"].clock_drift_ppm) == (0, 0)

@@ -20,7 +20,7 @@ import birdsight
 from birdsight import io
 from birdsight.core import InputError
 from birdsight.inputs.recording import record
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.io.streams import connection, decoding
 from birdsight.io.streams import connection as opening
@@ -105,7 +105,10 @@ def test_a_camera_comes_late_falls_silent_and_returns_at_another_size(port, monk
             return frame.content().shape
         return None
 
-    with closing(Cable(port)) as cable, closing(open_cameras([address(cable.port, "late")], Reading())) as cameras:
+    with (
+        closing(Cable(port)) as cable,
+        closing(open_cameras([address(cable.port, "late")], InputSettings())) as cameras,
+    ):
         until(lambda: not picture() and "no stream" in cameras.states()[0].note)
         assert cameras.states()[0].name == "127.0.0.1"
         with filming(port, "late", counting()):
@@ -124,7 +127,7 @@ def test_a_camera_comes_late_falls_silent_and_returns_at_another_size(port, monk
 def test_http_cameras_and_a_wrong_password():
     with mjpeg_camera() as camera:
         inputs = {name: f"{camera}/{name}?pwd=s3cr@t" for name in ("video", "still.jpg")}
-        with closing(open_cameras(inputs | {"wrong": f"{camera}/video?pwd=w0rd"}, Reading(rate=20))) as cameras:
+        with closing(open_cameras(inputs | {"wrong": f"{camera}/video?pwd=w0rd"}, InputSettings(rate=20))) as cameras:
             frames = []
 
             def enough():
@@ -139,7 +142,7 @@ def test_http_cameras_and_a_wrong_password():
 
 def test_a_wrong_password_for_every_camera_is_an_error(port, tmp_path):
     wrong = address(port, "a", quote(f"{PASSWORD}!", safe=""))
-    with closing(open_cameras([wrong], Reading())) as cameras:
+    with closing(open_cameras([wrong], InputSettings())) as cameras:
         cameras.pictures.latest()  # the server takes its time to refuse, so both ask at once
         with pytest.raises(InputError, match="refuses the user name or password") as recording:
             birdsight.run([wrong], duration=1, out=tmp_path)

@@ -21,7 +21,7 @@ from birdsight import io, simulation
 from birdsight.cli import main
 from birdsight.inputs import detection as detecting
 from birdsight.inputs.resuming import Unfinished
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.inputs.sources import Inputs
 from birdsight.perception.detector import Detector, InputSize, resized
 from birdsight.pipeline import run as stages
@@ -54,7 +54,7 @@ def footage(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def whole(footage, one_detector):
-    inputs = Inputs(footage, Reading())
+    inputs = Inputs(footage, InputSettings())
     return inputs.sightings(False), inputs.backgrounds
 
 
@@ -102,7 +102,7 @@ def test_a_stopped_run_goes_on_and_redoes_only_what_is_damaged(footage, whole, t
     assert [piece.start_s for piece in offered[4:6]] == [offered[1].start_s, offered[3].start_s]
     assert "is damaged" in caplog.text and "detected already" in caplog.text
     monkeypatch.setattr(detecting, "Detector", None)  # nothing is left to detect
-    inputs = Inputs(footage, Reading(), Unfinished(out / "unfinished"))
+    inputs = Inputs(footage, InputSettings(), Unfinished(out / "unfinished"))
     assert_same(inputs.sightings(False), whole[0])
     np.testing.assert_array_equal(inputs.backgrounds["door"], whole[1]["door"])
     inputs.finish()

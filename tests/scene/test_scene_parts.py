@@ -10,7 +10,7 @@ import torch
 from birdsight import io
 from birdsight.core import Camera, InputError, Lens, Rig, Sightings
 from birdsight.core.geometry import pose_from_angles
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.methods.scfusion import dataset as annotations
 from birdsight.methods.scfusion.dataset import read_labelled
 from birdsight.methods.scfusion.design import CENTRE, OFFSET, OUTPUTS, Design, Grid, Projection
@@ -142,7 +142,7 @@ def test_instants_follow_the_clocks_and_outlast_the_first_camera():
 
 def test_the_data_sets_own_folders_give_their_converted_truth(shared):
     folder = shared / "data/multiviewx-sample"
-    read, true = read_labelled(folder, Reading()), io.read_scene(folder)
+    read, true = read_labelled(folder, InputSettings()), io.read_scene(folder)
     assert np.allclose(np.concatenate([each.xy_m for each in read.labels]).sum(axis=0), true.truth.xy_m.sum(axis=0))
     for camera, other in zip(read.rig.cameras, true.rig.cameras, strict=True):
         assert np.allclose(camera.world_from_camera, other.world_from_camera, atol=1e-3)

@@ -70,11 +70,11 @@ def node(
     device: options.Device = "auto",
 ) -> None:
     """Send a camera's sightings, never its pictures, to a swarm's mappers."""
-    from birdsight.inputs import Reading
+    from birdsight.inputs import InputSettings
     from birdsight.live import Network, publish
 
     pixels, rates = options.picture_size(size), options.frame_rates(fps)
-    reading = Reading(
+    reading = InputSettings(
         start, end, rate, rates, detector, appearance, device, pixels, pose, topics=topics, camera_ca=camera_ca
     )
     joined = Network(keys, listen or (), connect or ())

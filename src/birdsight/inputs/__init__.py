@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         whole_rig,
         with_described,
     )
-    from birdsight.inputs.settings import Area, Reading, area_polygon, known_length
+    from birdsight.inputs.settings import Area, InputSettings, area_polygon, known_length
     from birdsight.inputs.sources import (
         Inputs,
         InputsLike,

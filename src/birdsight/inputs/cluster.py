@@ -21,7 +21,7 @@ import distributed
 from birdsight.core import InputError
 from birdsight.inputs.detection import STRETCH_S, Detection, Gaze, Piece, Source, Task
 from birdsight.inputs.resuming import footage_identity, method_identity
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +35,13 @@ _loading = threading.Lock()
 class Order:
     """What a worker must agree with."""
 
-    reading: Reading
+    reading: InputSettings
     method: str
     footage: str
 
 
 class Cluster:
-    def __init__(self, client: Any, reading: Reading) -> None:
+    def __init__(self, client: Any, reading: InputSettings) -> None:
         self._client, self._method = client, method_identity(reading)
         models = {name: getattr(reading, name) for name in ("detector", "appearance", "pose", "model")}
         here = {name: str(Path(path).absolute()) for name, path in models.items() if path and Path(path).exists()}
@@ -90,7 +90,7 @@ class Cluster:
 
 
 @contextmanager
-def joined(reading: Reading) -> Iterator[Cluster]:
+def joined(reading: InputSettings) -> Iterator[Cluster]:
     """Starts no server. Time-outs, and the certificates for tls://, are those of Dask's own configuration."""
     try:
         client = distributed.Client(reading.cluster, set_as_default=False, name="birdsight")
@@ -158,7 +158,7 @@ def _ready(order: Order, source: Source) -> Detection:
 
 
 @lru_cache(1)
-def _loaded(reading: Reading, method: str) -> Detection:
+def _loaded(reading: InputSettings, method: str) -> Detection:
     if method_identity(reading) != method:
         raise InputError("It has another version of birdsight, or of a model, than this machine.")
     detection = Detection(reading)

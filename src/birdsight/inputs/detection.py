@@ -16,7 +16,7 @@ from typing import Protocol
 import numpy as np
 
 from birdsight.core import Array, Sightings
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io import Footage, Sampling
 from birdsight.perception import (
     FLOW_GAP_S,
@@ -106,7 +106,7 @@ PIECE_WORK_S = 10.0  # on the clock. About so much is lost when a process is kil
 class Detection:
     """On this machine."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: InputSettings) -> None:
         self._reading = reading
         self._models: tuple[Detector, Describe] | None = None
 
@@ -180,7 +180,7 @@ class _Cutter:
             yield frame
 
 
-def describer(reading: Reading) -> Describe:
+def describer(reading: InputSettings) -> Describe:
     embed = Embedder(reading.appearance, reading.device) if reading.appearance else None
     pose = PoseModel(reading.pose, reading.device) if reading.pose else None
     from birdsight.methods import paper_method

@@ -24,7 +24,7 @@ import numpy as np
 from birdsight._version import __version__
 from birdsight.core import Array, InputError, Sightings
 from birdsight.inputs.detection import Gaze, Piece, Source, Task
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io import ASIDE, Footage, rate_of, whole_file
 from birdsight.perception import find_checkpoint
 from birdsight.viewer import Stills
@@ -109,7 +109,7 @@ LIBRARIES = ("av", "nncf", "numpy", "opencv-python-headless", "openvino", "pillo
 SAMPLE_BYTES = 1 << 16
 
 
-def method_identity(reading: Reading) -> str:
+def method_identity(reading: InputSettings) -> str:
     """The code and the models, by their content. It is the same on any machine that would do the same work."""
     names = reading.detector, reading.appearance, reading.pose, reading.model
     models = [name and [_identity_checksum(file) for file in _model_files(str(name))] for name in names]
@@ -125,7 +125,7 @@ def footage_identity(source: Source) -> str:
         return _digest(sizes, file.read(SAMPLE_BYTES))
 
 
-def result_identity(source: Source, reading: Reading, method: str) -> str:
+def result_identity(source: Source, reading: InputSettings, method: str) -> str:
     """On this machine. A file that was touched in any way counts as changed."""
     footage, libraries = source.footage, []
     states = [(str(file), file.stat()) for file in footage.files()]

@@ -22,7 +22,7 @@ CAMERA_DISTANCES_M = (0.05, 1000.0)
 
 
 @dataclass(frozen=True)
-class Reading:
+class InputSettings:
     """How inputs become sightings."""
 
     start: float | None = None

@@ -13,7 +13,7 @@ import numpy as np
 from birdsight import io
 from birdsight.core import MOST_CAMERAS, Array, InputError, Sightings
 from birdsight.inputs.resuming import Unfinished
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io import (
     Filming,
     Odometry,
@@ -39,7 +39,9 @@ TABLE_ENDINGS = (".csv", ".parquet", ".tsv", ".txt")
 
 
 class Inputs:
-    def __init__(self, inputs: InputsLike | NamedPaths, reading: Reading, unfinished: Unfinished | None = None) -> None:
+    def __init__(
+        self, inputs: InputsLike | NamedPaths, reading: InputSettings, unfinished: Unfinished | None = None
+    ) -> None:
         self._reading, self._unfinished = reading, unfinished
         self.named = [] if isinstance(inputs, Sightings) else named_paths(inputs)
         self.tables = [inputs] if isinstance(inputs, Sightings) else []
@@ -152,7 +154,7 @@ def _split(text: str) -> tuple[str | None, str]:
     return (name.strip(), path) if equals and name.strip() and not Path(text).exists() else (None, text)
 
 
-def read_any_sightings(name: str | None, path: Path, reading: Reading) -> Sightings:
+def read_any_sightings(name: str | None, path: Path, reading: InputSettings) -> Sightings:
     if files := sightings_files(path):
         sightings = read_foreign_sightings(
             files, Filming(rate_of(reading.fps, name) if name else reading.fps, reading.size)

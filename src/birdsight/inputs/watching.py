@@ -12,7 +12,7 @@ from birdsight._imports import require_extra
 from birdsight.core import Array, Sightings
 from birdsight.inputs.detection import Detection, Source, Workforce
 from birdsight.inputs.resuming import Coverage, Unfinished, method_identity, nothing_chosen, result_identity
-from birdsight.inputs.settings import Reading
+from birdsight.inputs.settings import InputSettings
 from birdsight.io import Footage, Sampling, described, with_own_odometry
 from birdsight.perception import SAMPLE_RATE_HZ, onsets, sound_clocks
 from birdsight.progress import progress_bar
@@ -24,7 +24,7 @@ LIKELY_SCORE = 0.5  # footage with no box surer than this shows only furniture a
 
 def watch(
     cameras: Mapping[str, Footage],
-    reading: Reading,
+    reading: InputSettings,
     progress: bool,
     unfinished: Unfinished | None,
     backgrounds: dict[str, Array | None],
@@ -56,7 +56,7 @@ def watch(
     return replace(with_own_odometry(sightings, cameras), clock_hints_s=hints_s, described=described(cameras))
 
 
-def _complete(done: Mapping[Source, Coverage], reading: Reading, progress: bool, total_s: float) -> None:
+def _complete(done: Mapping[Source, Coverage], reading: InputSettings, progress: bool, total_s: float) -> None:
     with _workforce(reading) as workforce:
         with progress_bar("Getting ready", progress):
             for source, gaze in workforce.gazes([source for source, each in done.items() if not each.gaze]):
@@ -67,7 +67,7 @@ def _complete(done: Mapping[Source, Coverage], reading: Reading, progress: bool,
                 advance(total_s - sum(each.left_s for each in done.values()))
 
 
-def _workforce(reading: Reading) -> AbstractContextManager[Workforce]:
+def _workforce(reading: InputSettings) -> AbstractContextManager[Workforce]:
     if not reading.cluster:
         return nullcontext(Detection(reading))
     from birdsight.inputs.cluster import joined

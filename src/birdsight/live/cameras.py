@@ -8,7 +8,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import MOST_CAMERAS, InputError, Rig, Sightings
-from birdsight.inputs import Inputs, InputsLike, Reading, named_paths, named_texts
+from birdsight.inputs import Inputs, InputSettings, InputsLike, named_paths, named_texts
 from birdsight.io import is_address, named_streams, poses_at
 from birdsight.live.sources import Playlist, SightingsPlayer
 from birdsight.live.state import CameraState, Feed
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Cameras:
     """A feed. Nothing is loaded before `prepare`, and no camera is opened or played before the first `take`."""
 
-    def __init__(self, inputs: InputsLike, reading: Reading, odometry: io.PathLike | None = None) -> None:
+    def __init__(self, inputs: InputsLike, reading: InputSettings, odometry: io.PathLike | None = None) -> None:
         named = [] if isinstance(inputs, list | tuple) and not inputs else named_texts(inputs)
         paths = [(name, Path(text)) for name, text in named if not is_address(text)]
         files = named_paths(paths) if paths else []
@@ -103,7 +103,7 @@ class Cameras:
         return replace(sightings, odometry=poses)
 
 
-def open_cameras(inputs: InputsLike, reading: Reading, odometry: io.PathLike | None = None) -> Cameras:
+def open_cameras(inputs: InputsLike, reading: InputSettings, odometry: io.PathLike | None = None) -> Cameras:
     cameras = Cameras(inputs, reading, odometry)
     if not cameras.names:
         raise InputError("An input is missing. Give a stream's address, a webcam, footage or a sightings file.")

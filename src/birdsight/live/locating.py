@@ -13,7 +13,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Instant, Lens, Rig, Sightings, Tracks, pose_from_angles
-from birdsight.inputs import Reading, given_rig, read_any_rig
+from birdsight.inputs import InputSettings, given_rig, read_any_rig
 from birdsight.io import Picture, now
 from birdsight.live.cameras import Cameras
 from birdsight.live.state import CameraState, Locator, Wrapper
@@ -91,7 +91,7 @@ class Modelled:
     """Both the feed and the mapper: it feeds frames with no boxes, and then maps their pictures."""
 
     def __init__(
-        self, cameras: Cameras, reading: Reading, given: Rig | None, general: Callable[[Rig | None], Locator]
+        self, cameras: Cameras, reading: InputSettings, given: Rig | None, general: Callable[[Rig | None], Locator]
     ) -> None:
         if cameras.pictures is None or cameras.playlist.tables:
             raise InputError("A scene model looks at pictures. Give streams or footage, not sightings.")

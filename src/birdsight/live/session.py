@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from birdsight import io
 from birdsight.core import InputError, Rig
 from birdsight.defaults import DEFAULT_DETECTOR
-from birdsight.inputs import Area, InputsLike, Moving, Reading, area_polygon, moving_cameras
+from birdsight.inputs import Area, InputSettings, InputsLike, Moving, area_polygon, moving_cameras
 from birdsight.io import Fps
 from birdsight.live.cameras import Cameras, open_cameras
 from birdsight.live.engine import Engine
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 class Start:
     stack: ExitStack
     cameras: Cameras
-    reading: Reading
+    reading: InputSettings
     moving: Moving
     given: Rig | None
     framing: Framing
@@ -128,7 +128,7 @@ def live_map(
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{option} must be a number above 0, not {value:g}.")
     topics = topics if isinstance(topics, str) else tuple(topics)
-    reading = Reading(
+    reading = InputSettings(
         start, end, rate, fps, detector, appearance, device, size, pose, model=model, topics=topics, camera_ca=camera_ca
     )
     if has_scene_model(reading) and (moving or odometry or pose or appearance or swarm):

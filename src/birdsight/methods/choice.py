@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from birdsight.core import Array, InputError, Rig
-from birdsight.inputs import Inputs, Reading
+from birdsight.inputs import Inputs, InputSettings
 from birdsight.store import Result
 from birdsight.tracking import within
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def paper_method(
-    reading: Reading, filmed: bool, known_length: object = None, odometry: object = None
+    reading: InputSettings, filmed: bool, known_length: object = None, odometry: object = None
 ) -> "PaperMethod | None":
     """None for the default method."""
     if reading.method not in ("default", "paper"):
@@ -36,7 +36,7 @@ def paper_method(
     return PaperMethod(reading)
 
 
-def has_scene_model(reading: Reading) -> bool:
+def has_scene_model(reading: InputSettings) -> bool:
     if reading.model is None or reading.method != "default":
         return False
     from birdsight.methods.scfusion.model import is_scene_model
@@ -50,7 +50,7 @@ def has_scene_model(reading: Reading) -> bool:
 
 
 def by_scene_model(
-    opened: Inputs, given: Rig | None, reading: Reading, online: bool, area: Array | None, progress: bool
+    opened: Inputs, given: Rig | None, reading: InputSettings, online: bool, area: Array | None, progress: bool
 ) -> Result | str:
     """The result, or the reason why the general detector has to do the job."""
     from birdsight.methods.scfusion.mapper import map_with_model

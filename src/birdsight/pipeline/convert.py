@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from birdsight import io
 from birdsight.core import InputError, Rig, Tracks
 from birdsight.defaults import FORMATS
-from birdsight.inputs import Reading, is_table, named_path, read_any_rig, read_any_sightings
+from birdsight.inputs import InputSettings, is_table, named_path, read_any_rig, read_any_sightings
 from birdsight.io import (
     COLMAP_FILES,
     OTHERS,
@@ -57,7 +57,7 @@ def convert(
     rig: io.PathLike | None = None,
 ) -> str:
     """What `source` holds is recognised. `to` may be left out where the ending of `target` tells. Gives the format."""
-    reading, target, path = Reading(start, end, fps=fps, size=size), Path(target), named_path(source)[1]
+    reading, target, path = InputSettings(start, end, fps=fps, size=size), Path(target), named_path(source)[1]
     to = ALIASES.get(name := (to or BY_ENDING.get(target.suffix.lower(), "")).lower(), name)
     if not any(to in formats for formats in FORMATS.values()):
         choices = "; ".join(f"{what}: {', '.join(formats)}" for what, formats in FORMATS.items())

@@ -7,7 +7,7 @@ from pathlib import Path
 from birdsight import io
 from birdsight.core import Array, InputError
 from birdsight.defaults import DEFAULT_FILM_RATE_HZ
-from birdsight.inputs import Reading
+from birdsight.inputs import InputSettings
 from birdsight.io import Fps
 from birdsight.progress import progress_bar
 from birdsight.store import FILM, PLAN, FinishedRun, check_output
@@ -28,7 +28,7 @@ def render(
     progress: bool = False,
 ) -> Path:
     """Writes an MP4 of the cameras beside the map, by default as map.mp4 in the run's folder."""
-    start_s, end_s = Reading(start, end, rate, fps).span_s
+    start_s, end_s = InputSettings(start, end, rate, fps).span_s
     finished = FinishedRun(run, (start_s, end_s))
     path = Path(out or finished.folder / FILM)
     if path.suffix.lower() != ".mp4":

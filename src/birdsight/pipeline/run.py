@@ -18,10 +18,10 @@ from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.inputs import (
     Area,
     Inputs,
+    InputSettings,
     InputsLike,
     Moving,
     NamedPaths,
-    Reading,
     Unfinished,
     area_polygon,
     check_known_cameras,
@@ -91,7 +91,7 @@ UNFINISHED = "unfinished"
 
 
 def opened_for_folder(
-    inputs: InputsLike, reading: Reading, out: io.PathLike | None, duration_s: float | None, progress: bool
+    inputs: InputsLike, reading: InputSettings, out: io.PathLike | None, duration_s: float | None, progress: bool
 ) -> Inputs:
     if out is None:
         return _opened_alone(inputs, reading, duration_s)
@@ -100,7 +100,7 @@ def opened_for_folder(
 
 
 def opened_for_file(
-    inputs: InputsLike, reading: Reading, out: io.PathLike | None, duration_s: float | None, progress: bool
+    inputs: InputsLike, reading: InputSettings, out: io.PathLike | None, duration_s: float | None, progress: bool
 ) -> Inputs:
     if out is None:
         return _opened_alone(inputs, reading, duration_s)
@@ -111,14 +111,19 @@ def opened_for_file(
     return _opened(inputs, reading, file, file.with_name(f"{file.name}.{UNFINISHED}"), duration_s, progress)
 
 
-def _opened_alone(inputs: InputsLike, reading: Reading, duration_s: float | None) -> Inputs:
+def _opened_alone(inputs: InputsLike, reading: InputSettings, duration_s: float | None) -> Inputs:
     if duration_s is not None:
         raise InputError("Streams are recorded beside the output, so `duration` needs `out`.")
     return Inputs(inputs, reading)
 
 
 def _opened(
-    inputs: InputsLike, reading: Reading, sightings: Path, unfinished: Path, duration_s: float | None, progress: bool
+    inputs: InputsLike,
+    reading: InputSettings,
+    sightings: Path,
+    unfinished: Path,
+    duration_s: float | None,
+    progress: bool,
 ) -> Inputs:
     if isinstance(inputs, Sightings) and duration_s is None:
         return Inputs(inputs, reading)
@@ -133,7 +138,9 @@ def _opened(
     return Inputs(named, reading, Unfinished(unfinished))
 
 
-def _recorded(inputs: InputsLike, reading: Reading, duration_s: float, folder: Path, progress: bool) -> NamedPaths:
+def _recorded(
+    inputs: InputsLike, reading: InputSettings, duration_s: float, folder: Path, progress: bool
+) -> NamedPaths:
     named = named_texts(inputs)
     streams, files = (
         [each for each in named if is_address(each[1])],
@@ -168,7 +175,7 @@ def detect(
     progress: bool = False,
 ) -> Sightings:
     """Finds the people in footage. With the file `out`, it writes them there, and goes on where it was stopped."""
-    reading = Reading(
+    reading = InputSettings(
         start, end, rate, fps, detector, appearance, device, None, pose, method, model, topics, cluster, camera_ca
     )
     opened = opened_for_file(inputs, reading, out, duration, progress)
@@ -201,7 +208,7 @@ def calibrate(
 ) -> Rig:
     """Finds each camera's lens, place and clock. What `rig` gives is checked, kept and completed."""
     known = known_length(stature, camera_height, camera_distance)
-    reading = Reading(start, end, fps=fps, size=size, pose=pose, method=method, model=model)
+    reading = InputSettings(start, end, fps=fps, size=size, pose=pose, method=method, model=model)
     inputs = Inputs(sightings, reading)
     check_known_cameras(known, tuple(inputs.image_sizes))
     whole = whole_rig(rig, inputs.image_sizes)
@@ -259,7 +266,7 @@ def track(
     assert not isinstance(sightings, Sightings)
     if rig is not None or moving or odometry:
         raise InputError("Floor points are on the map already, so they take no rig, moving cameras or odometry.")
-    return tracked_points(sightings, Reading(start, end).span_s, online, area_polygon(area), progress)
+    return tracked_points(sightings, InputSettings(start, end).span_s, online, area_polygon(area), progress)
 
 
 def run(
@@ -296,7 +303,7 @@ def run(
 
     `on_detected` gets the sightings when the slow part, detection, has ended.
     """
-    reading = Reading(
+    reading = InputSettings(
         start, end, rate, fps, detector, appearance, device, size, pose, method, model, topics, cluster, camera_ca
     )
     known, polygon = known_length(stature, camera_height, camera_distance), area_polygon(area)

@@ -12,7 +12,7 @@ from birdsight import io
 from birdsight.analytics import Stats, measure
 from birdsight.core import Tracks
 from birdsight.defaults import DEFAULT_MARGIN_M
-from birdsight.inputs import Reading
+from birdsight.inputs import InputSettings
 from birdsight.io import SIGNATURE, read_drawing, write_table
 from birdsight.store import PLOTS, FinishedRun
 
@@ -33,7 +33,7 @@ def stats(
 
     With `out`, the tables and the plots are written to that folder.
     """
-    start_s, end_s = Reading(start, end).span_s
+    start_s, end_s = InputSettings(start, end).span_s
     if isinstance(run, Tracks):
         tracks = run
         shapes = zones or {} if zones is None or isinstance(zones, Mapping) else read_drawing(Path(zones), None).shapes

@@ -17,7 +17,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Sightings
-from birdsight.inputs import InputsLike, Moving, Reading, given_rig, moving_cameras
+from birdsight.inputs import InputSettings, InputsLike, Moving, given_rig, moving_cameras
 from birdsight.io import Clock, now
 from birdsight.live.cameras import Cameras, open_cameras
 from birdsight.live.engine import POLL_S
@@ -151,7 +151,7 @@ class Share:
 def publish(
     inputs: InputsLike,
     network: Network,
-    reading: Reading,
+    reading: InputSettings,
     *,
     rig: Rig | io.PathLike | None = None,
     moving: Moving = (),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
-from birdsight.inputs import Inputs, Reading
+from birdsight.inputs import Inputs, InputSettings
 from birdsight.methods.graph_paper.dataset import scene_footage, with_joints, with_looks
 from birdsight.methods.graph_paper.inference import ASSUMED_FIELD_DEG, place_instants
 from birdsight.methods.graph_paper.model import PaperModel
@@ -26,7 +26,7 @@ NEEDS_JOINTS = (
 
 
 class PaperMethod:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: InputSettings) -> None:
         self._reading = reading
         self._model = PaperModel.load(Path(reading.model) if reading.model else None, torch_device(reading.device))
 

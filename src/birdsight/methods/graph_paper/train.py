@@ -74,7 +74,7 @@ def train_registration(
     net, eyes = load_loconet(loconet), Eyes(backbone, whole, torch_device(device))
     course, folders, scenes = training.Course(epochs, seed, learning_rate), _scene_folders(data), []
     pose_model = PoseModel(pose, device) if pose else None
-    with progress_bar("Reading scenes", progress, len(folders)) as advance:
+    with progress_bar("InputSettings scenes", progress, len(folders)) as advance:
         for folder in folders:
             scenes.append(_read_examples(folder, eyes, pose_model))
             advance(len(scenes))

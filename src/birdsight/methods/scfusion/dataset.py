@@ -13,7 +13,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
-from birdsight.inputs import Reading, given_rig
+from birdsight.inputs import InputSettings, given_rig
 from birdsight.io import Footage, Fps, find_footage, parsing, read_text, visible
 from birdsight.methods.scfusion.labels import SAME_INSTANT_S, Labels, labels_at
 from birdsight.methods.scfusion.peaks import boxes_in_view
@@ -107,7 +107,7 @@ class Labelled:
         return max(width, 1) * SIDE_STEP_PX, max(height, 1) * SIDE_STEP_PX
 
 
-def read_labelled(folder: Path, reading: Reading) -> Labelled:
+def read_labelled(folder: Path, reading: InputSettings) -> Labelled:
     if (folder / ANNOTATIONS).is_dir():
         return _from_annotations(folder, reading)
     if not (folder / "scene.json").exists():
@@ -128,7 +128,7 @@ def read_labelled(folder: Path, reading: Reading) -> Labelled:
     return Labelled(_fitted(true.rig, footage), footage, labels_at(_chosen(times_s, reading), people), true.area_m)
 
 
-def read_run(folder: Path, videos: Iterable[io.PathLike] | None, reading: Reading) -> Labelled:
+def read_run(folder: Path, videos: Iterable[io.PathLike] | None, reading: InputSettings) -> Labelled:
     run = FinishedRun(folder)
     if run.live:
         raise InputError(f"{folder} is a live map, which keeps no pictures. Record with `run ADDRESS --duration S`.")
@@ -148,7 +148,7 @@ def read_run(folder: Path, videos: Iterable[io.PathLike] | None, reading: Readin
     return Labelled(run.rig, footage, labels_at(times_s, run.tracks), area_m, sightings)
 
 
-def _from_annotations(folder: Path, reading: Reading) -> Labelled:
+def _from_annotations(folder: Path, reading: InputSettings) -> Labelled:
     layout = layout_of(folder)
     times_s, people = read_annotations(folder, layout)
     footage = _footage(folder / PICTURES, RATE_HZ)
@@ -170,5 +170,5 @@ def _fitted(rig: Rig | Path, footage: dict[str, Footage]) -> Rig:
     return fitted
 
 
-def _chosen(times_s: Array, reading: Reading) -> Array:
+def _chosen(times_s: Array, reading: InputSettings) -> Array:
     return np.asarray(times_s[(times_s >= reading.span_s[0]) & (times_s < reading.span_s[1])])

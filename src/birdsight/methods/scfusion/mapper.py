@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from birdsight.core import Array, Camera, InputError, Rig, Sightings, Tracks
-from birdsight.inputs import Reading, given_rig, taken_as_given
+from birdsight.inputs import InputSettings, given_rig, taken_as_given
 from birdsight.io import Footage, Sampling
 from birdsight.methods.scfusion.design import Projection
 from birdsight.methods.scfusion.labels import Instant, in_step, instants, shrunk
@@ -60,7 +60,7 @@ class SceneMapper:
     def __init__(
         self,
         model: SceneModel,
-        reading: Reading,
+        reading: InputSettings,
         given: Rig | None = None,
         *,
         area: Array | None = None,
@@ -172,7 +172,7 @@ def map_with_model(
     model: SceneModel,
     footage: Mapping[str, Footage],
     given: Rig | None,
-    reading: Reading,
+    reading: InputSettings,
     *,
     online: bool = False,
     progress: bool = False,

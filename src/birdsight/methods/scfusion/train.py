@@ -12,7 +12,7 @@ import torch
 from birdsight import io
 from birdsight.core import Array, InputError, Rig
 from birdsight.defaults import DEFAULT_SCENE_BACKBONE
-from birdsight.inputs import Reading
+from birdsight.inputs import InputSettings
 from birdsight.io import Fps
 from birdsight.methods.scfusion import training as checkpoints
 from birdsight.methods.scfusion import training as judging
@@ -93,7 +93,7 @@ def train_scfusion(
         earlier = "holds an earlier training. Give --resume to go on with it, or another --out"
         raise InputError(f"{out} {f'has no {CHECKPOINT} to resume from' if resume else earlier}.")
     _check_not_a_map(out)
-    labelled, device = read_labelled(data, Reading(start, end, fps=fps)), torch_device(device)
+    labelled, device = read_labelled(data, InputSettings(start, end, fps=fps)), torch_device(device)
     design, course = (PUBLISHED, PUBLISHED_COURSE) if preset == "paper" else (Design(labelled.input_size()), Course())
     course = replace(course, steps=steps or course.steps, seed=seed, beta=beta)
     trunk = load_trunk(backbone, design.last_blocks)
@@ -129,7 +129,7 @@ def adapt(
     out = Path(out)
     io.check_writable(out / name for name in (*MODEL_FILES, PLOT))
     _check_not_a_map(out)
-    labelled, device = read_run(Path(run), videos, Reading(start, end, fps=fps)), torch_device(device)
+    labelled, device = read_run(Path(run), videos, InputSettings(start, end, fps=fps)), torch_device(device)
     design, course = Design(labelled.input_size()), Course(steps or Course.steps, seed)
     trunk = load_trunk(backbone, design.last_blocks)
     design = replace(design, trunk_width=trunk.width)
@@ -170,7 +170,7 @@ def read_material(
     chosen = varied(labelled.labels, most)
     if labelled.sightings:
         chosen = weighed(chosen, labelled.sightings, Rig(cameras))
-    with progress_bar("Reading footage", progress, len(chosen)) as advance:
+    with progress_bar("InputSettings footage", progress, len(chosen)) as advance:
 
         def pictured() -> Iterator[tuple[Labels, dict[int, Array]]]:
             read = instants_at(cameras, labelled.footage, np.array([each.time_s for each in chosen]))

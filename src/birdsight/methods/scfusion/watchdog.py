@@ -18,7 +18,7 @@ import numpy as np
 
 from birdsight import registration
 from birdsight.core import Array, Camera, Rig, Sightings, Tracks
-from birdsight.inputs import Reading, watch
+from birdsight.inputs import InputSettings, watch
 from birdsight.io import Footage, Sampling
 from birdsight.methods.scfusion.labels import SAME_PERSON_OVERLAP, SURE_SCORE
 from birdsight.methods.scfusion.model import SceneModel
@@ -167,7 +167,7 @@ class Watchdog:
             raise Unfit(f"{when}, it and the general detector agree on only {agreed} of {asked} sightings")
 
 
-def general_detector(reading: Reading) -> Detect:
+def general_detector(reading: InputSettings) -> Detect:
     loaded = cache(lambda: Detector(reading.detector, reading.device))
 
     def detect(picture: Array) -> tuple[Array, Array]:
@@ -182,7 +182,9 @@ CLOCKS_CHECK_S, CHECK_HZ = 12.0, 2.0  # enough strides to tell, at the slowest r
 SEARCH_S = 60.0
 
 
-def reclocked(rig: Rig, tracks: Tracks, footage: Mapping[str, Footage], reading: Reading, progress: bool) -> Rig | None:
+def reclocked(
+    rig: Rig, tracks: Tracks, footage: Mapping[str, Footage], reading: InputSettings, progress: bool
+) -> Rig | None:
     """The rig with this footage's clocks, or None if its own hold. Raises `Unfit` if no others are found."""
     footage, reading = {camera.name: footage[camera.name] for camera in rig.placed}, replace(reading, rate=CHECK_HZ)
     if not len(tracks) or is_in_step(seen := _busiest(tracks, CLOCKS_CHECK_S, rig, footage, reading, progress), rig):
@@ -204,7 +206,7 @@ def reclocked(rig: Rig, tracks: Tracks, footage: Mapping[str, Footage], reading:
 
 
 def _busiest(
-    tracks: Tracks, length_s: float, rig: Rig, footage: Mapping[str, Footage], reading: Reading, progress: bool
+    tracks: Tracks, length_s: float, rig: Rig, footage: Mapping[str, Footage], reading: InputSettings, progress: bool
 ) -> Sightings:
     """The general detector's boxes in the stretch with the most walking."""
     walked = np.r_[0, np.cumsum(np.nan_to_num(tracks.speed_m_s))]
