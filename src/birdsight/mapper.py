@@ -62,13 +62,13 @@ class Mapper:
         """Tells a newcomer's lens and mount, and whether it moves."""
         if self._cameras is None:
             self._cameras = LiveCameras(self.rig, (), None)
-        self._cameras.surveyor.introduce(camera, moves)
+        self._cameras.calibrator.introduce(camera, moves)
 
     def adopt(self, rig: Rig) -> None:
         """Goes on with another rig in the same frame. The people, and what was learnt of each camera, are kept."""
         if self._cameras:
-            self._cameras.surveyor.adopt(rig)
-            self._keep_up(self._cameras.surveyor.rig)
+            self._cameras.calibrator.adopt(rig)
+            self._keep_up(self._cameras.calibrator.rig)
         else:
             self._viewpoints.adopt(rig)
             self.rig = rig
@@ -95,7 +95,7 @@ class Mapper:
         sightings = sightings.in_order()
         if self._cameras:
             sightings, paths = self._cameras.offer(sightings)
-            rig = self._cameras.surveyor.rig
+            rig = self._cameras.calibrator.rig
             self._keep_up(rig)
             if not (rig.placed or paths):
                 return join_tracks([])

@@ -198,7 +198,7 @@ NAMES_TOLD = 6
 
 class LiveCameras:
     def __init__(self, rig: Rig | None, moving: Collection[str] | bool, executor: Executor | None) -> None:
-        self.surveyor, self._follower = Surveyor(rig, moving, executor), Follower()
+        self.calibrator, self._follower = Surveyor(rig, moving, executor), Follower()
         self._arranged: tuple[object, object] = None, None
         self._answers = 0
         self._parked: dict[str, Array] = {}  # each fixed camera's first odometry
@@ -210,7 +210,7 @@ class LiveCameras:
 
     @property
     def waiting_for(self) -> str:
-        cameras = [self._follower.now.get(camera.name, camera) for camera in self.surveyor.rig.cameras]
+        cameras = [self._follower.now.get(camera.name, camera) for camera in self.calibrator.rig.cameras]
         if not cameras:
             return "Waiting for the first pictures."
         if not (missing := [camera for camera in cameras if not camera.placed]):
@@ -219,10 +219,10 @@ class LiveCameras:
         names += f" and {len(missing) - NAMES_TOLD} more" * (len(missing) > NAMES_TOLD)
         told = [f"{c.name} {c.verdict.reason}: {c.verdict.advice}." for c in missing if c.verdict and c.verdict.advice]
         first = f"Waiting for people to walk where cameras see them together, to place {names}."
-        return " ".join([first, self.surveyor.trouble] if self.surveyor.trouble else [first, *told[:1]])
+        return " ".join([first, self.calibrator.trouble] if self.calibrator.trouble else [first, *told[:1]])
 
     def move_frame(self, change: Transform | None) -> None:
-        self.surveyor.move_frame(change)
+        self.calibrator.move_frame(change)
         if change:
             self._follower.move_frame(*change)
         else:
@@ -230,7 +230,7 @@ class LiveCameras:
 
     def offer(self, sightings: Sightings) -> tuple[Sightings, list[Camera]]:
         """The frames whose turn has come, and the moving cameras' paths through them."""
-        surveyor = self.surveyor
+        surveyor = self.calibrator
         # Only the follower can join a newcomer to a map that moving cameras hold.
         surveyor.follow_newcomers = any(camera.placed for camera in self.moving) and not surveyor.rig.placed
         stood = {name: surveyor.rig[name] for name in self._setting_off(sightings) if name in surveyor.rig.names}
@@ -255,10 +255,10 @@ class LiveCameras:
             name, odometry = sightings.cameras[sightings.frame_camera[frame]], sightings.odometry[frame]
             if (abs(odometry - self._parked.setdefault(name, odometry)) > SET_OFF).any():
                 names.add(name)
-        return names - self.surveyor.moving
+        return names - self.calibrator.moving
 
     def _arrange(self) -> None:
-        rig, answer, moving = self.surveyor.rig, self.surveyor.answer, self.surveyor.moving
+        rig, answer, moving = self.calibrator.rig, self.calibrator.answer, self.calibrator.moving
         if answer and answer is not self._arranged[1]:
             self._answers, self._follower.stature_m = self._answers + 1, answer.stature_m
         self._arranged = rig, answer
@@ -273,7 +273,7 @@ class LiveCameras:
 
     def _due(self, sightings: Sightings) -> Sightings:
         """Frames that are ahead on the map's clock wait for those of the camera whose pictures take longest."""
-        offsets_s = {camera.name: camera.time_offset_s for camera in self.surveyor.rig.cameras if camera.placed}
+        offsets_s = {camera.name: camera.time_offset_s for camera in self.calibrator.rig.cameras if camera.placed}
         least_s = min(offsets_s.values(), default=0.0)
         if self._held is None and max(offsets_s.values(), default=0.0) < least_s + IN_STEP_S:
             return sightings
