@@ -12,7 +12,7 @@ from birdsight.methods.graph_paper.model import PaperModel
 from birdsight.methods.graph_paper.propagation import Poses, Thresholds, register, similarities
 from birdsight.methods.graph_paper.training import Trial, errors, swept
 from birdsight.simulation import simulate
-from birdsight.tracking.points import numbered
+from birdsight.tracking.points import link_nearest
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,7 @@ def test_cameras_without_usable_joints_or_off_the_clock_are_not_placed(scene):
 
 def test_ids_follow_near_people_and_leave_their_places_alone():
     places_m = [(0.0, [0, 5]), (0.25, [5.3, 20, 0.2j]), (0.5, []), (9.0, [20])]
-    tracks = numbered((time_s, np.full(len(m), 1j), np.array(m, complex)) for time_s, m in places_m)
+    tracks = link_nearest((time_s, np.full(len(m), 1j), np.array(m, complex)) for time_s, m in places_m)
     assert tracks.id.tolist() == [1, 2, 1, 2, 3, 4]
     assert tracks.xy_m[2:5].tolist() == [[0, 0.2], [5.3, 0], [20, 0]]
     assert set(tracks.heading_deg) == {90}

@@ -14,11 +14,11 @@ from birdsight.measurement import (
     PIXEL,
     STATURE_SPREAD,
     WALKING_SPREAD_M_S,
-    Market,
+    Assignment,
     Record,
+    add_pair,
     assign,
     inner,
-    offer,
     softplus,
     variable,
 )
@@ -42,7 +42,7 @@ def _range(view: Record, outline: Record, edge: int, work: Record) -> tuple[floa
 
 
 @inner
-def deal(lore: Lore, instant: Instant, turn: int, outlines: Array, work: Record, market: Market) -> None:
+def deal(lore: Lore, instant: Instant, turn: int, outlines: Array, work: Record, assignment: Assignment) -> None:
     """Gives each box of a frame to one of the outlined candidates, or to a new one."""
     frame, view = instant.frames[turn], instant.views[turn]
     manner = lore.manners[frame.camera]
@@ -78,14 +78,14 @@ def deal(lore: Lore, instant: Instant, turn: int, outlines: Array, work: Record,
                 continue
             ratio = fit_box(view, manner, boxes[row], pixels[row], outline, work) + boxes[row].log_worth
             gain = softplus(odds + outline.log_found + ratio) - without - boxes[row].alone
-            offered = offer(market.pairs, offered, index, row - frame.first, gain)
+            offered = add_pair(assignment.pairs, offered, index, row - frame.first, gain)
 
-    assign(market, offered, len(outlines), frame.end - frame.first)
+    assign(assignment, offered, len(outlines), frame.end - frame.first)
     for index in range(len(outlines)):
         outline = outlines[index]
         candidate, outline.box = candidates[outline.candidate], -1
-        if market.choice[index] >= 0:
-            outline.box = frame.first + market.choice[index]
+        if assignment.choice[index] >= 0:
+            outline.box = frame.first + assignment.choice[index]
             box = boxes[outline.box]
             solve(candidate.total, work.before)
             ratio = fit_box(view, manner, box, pixels[outline.box], outline, work) + box.log_worth

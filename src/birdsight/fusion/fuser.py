@@ -14,7 +14,7 @@ from birdsight.fusion.schedule import Shots
 from birdsight.fusion.scoring import appraise, learn, new_manners
 from birdsight.fusion.sensor_model import BOX, CANDIDATE, FACTOR, OUTLINE, WORK, Instant, Lore, grown_table
 from birdsight.fusion.visibility import survey
-from birdsight.measurement import FIX, STATURE_SPREAD, Lifted, Market, Record, inner, invert_symmetric, kernel, lift
+from birdsight.measurement import FIX, STATURE_SPREAD, Assignment, Lifted, Record, inner, invert_symmetric, kernel, lift
 
 HOPELESS_LOG_EVIDENCE = -4.0
 ANYWHERE_M = 30.0  # a spread that says nothing, but keeps the fit of a lone box regular
@@ -115,7 +115,7 @@ class Fuser:
         boxes, room = len(shots.pixels), len(expected) + len(shots.pixels)
         instant = Instant(shots.frames, shots.views, shots.pixels, np.zeros(boxes, BOX), np.zeros(room, CANDIDATE))
         appraise(self.lore, instant, shots.scores, self._lifted(shots), newcomers_per_m2, self._work)
-        _group(self.lore, instant, expected, newcomers_per_m2, news, self._work, Market.of(room, boxes))
+        _group(self.lore, instant, expected, newcomers_per_m2, news, self._work, Assignment.of(room, boxes))
         fixes, expectation, fix = np.zeros(boxes, FIX), np.empty(boxes, np.int64), np.full(boxes, -1)
         count = conclude(instant, expected, self.stature_m, fixes, expectation, fix, self._work)
         return Fused(fixes[:count].copy(), expectation[:count], fix, 1 - instant.boxes["hidden"])
@@ -147,7 +147,7 @@ def _await(candidate: Record, expected: Record, work: Record) -> None:
 
 @kernel
 def _group(
-    lore: Lore, instant: Instant, expected: Array, newcomers: float, news: float, works: Array, market: Market
+    lore: Lore, instant: Instant, expected: Array, newcomers: float, news: float, works: Array, assignment: Assignment
 ) -> None:
     """Deals and merges for some rounds. One more round only looks, and learns."""
     work, boxes, candidates = works[0], instant.boxes, instant.candidates
@@ -172,7 +172,7 @@ def _group(
                 if index < len(outlines) and outlines[index].candidate == boxes[row].owner:
                     outlines[index].box = row
             if round_ < ROUNDS:
-                deal(lore, instant, turn, outlines, work, market)
+                deal(lore, instant, turn, outlines, work, assignment)
             else:
                 learn(lore, instant, turn, outlines, news, work)
             for index in range(len(outlines)):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.measurement.assignment import Market, assign, offer
+    from birdsight.measurement.assignment import Assignment, add_pair, assign
     from birdsight.measurement.box_model import (
         BORDER,
         BY_FOOT_RADIUS,
@@ -34,7 +34,14 @@ if TYPE_CHECKING:
         rough_rays,
         shared_area,
     )
-    from birdsight.measurement.human import JOINT_HEIGHTS, STATURE_SPREAD_M, facing, sure_joints
+    from birdsight.measurement.human import (
+        JOINT_HEIGHTS,
+        SKELETON,
+        STATURE_SPREAD_M,
+        facing,
+        sure_joints,
+        unit_appearance,
+    )
     from birdsight.measurement.jit import Record, cached_njit, chance, inner, kernel, softplus, variable
     from birdsight.measurement.people import (
         CROWD_PER_M2,

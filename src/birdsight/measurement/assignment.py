@@ -12,8 +12,8 @@ MOST_PAIRS = 12  # for one row; more rivals than this are too alike for the weak
 FAR = 1e30
 
 
-class Market(NamedTuple):
-    """Room for the pairs on offer, and for working on them."""
+class Assignment(NamedTuple):
+    """Room for the pairs on add_pair, and for working on them."""
 
     pairs: Array
     choice: Array  # the answer: each row's column, or -1
@@ -21,7 +21,7 @@ class Market(NamedTuple):
     real: Array
 
     @classmethod
-    def of(cls, rows: int, columns: int) -> "Market":
+    def of(cls, rows: int, columns: int) -> "Assignment":
         size = rows + columns + 1
         return cls(
             np.empty(rows * MOST_PAIRS, PAIR),
@@ -32,7 +32,7 @@ class Market(NamedTuple):
 
 
 @inner
-def offer(pairs: Array, count: int, row: int, column: int, gain: float) -> int:
+def add_pair(pairs: Array, count: int, row: int, column: int, gain: float) -> int:
     """Adds a pair that gains anything to the first `count`, which are in order of rows. Returns the new count."""
     if gain <= 0:
         return count
@@ -49,10 +49,10 @@ def offer(pairs: Array, count: int, row: int, column: int, gain: float) -> int:
 
 
 @inner
-def assign(market: Market, count: int, rows: int, columns: int) -> None:
+def assign(assignment: Assignment, count: int, rows: int, columns: int) -> None:
     """Fills in the choice with the greatest total gain, by shortest augmenting paths from one row at a time."""
     size = columns + rows  # row r stays single by taking a column of its own, `columns + r`
-    pairs, choice, whole, real = market
+    pairs, choice, whole, real = assignment
     first, owner, reached_from, frontier, done = whole[0], whole[1], whole[2], whole[3], whole[4]
     price, profit, distance = real[0], real[1], real[2]
     for i in range(size + 1):

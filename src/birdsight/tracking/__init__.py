@@ -8,6 +8,6 @@ if TYPE_CHECKING:
     from birdsight.tracking.hindsight import Hindsight
     from birdsight.tracking.online import Tracker
     from birdsight.tracking.output import check_area, join_tracks, within
-    from birdsight.tracking.points import follow_instant, numbered, point_fixes, track_points
+    from birdsight.tracking.points import follow_instant, link_nearest, point_fixes, track_points
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -18,13 +18,13 @@ from birdsight.measurement import (
     CROWD_PER_M2,
     INDEPENDENT_S,
     STATURE_SPREAD,
-    Market,
+    Assignment,
     Record,
+    add_pair,
     assign,
     inner,
     kernel,
     log_normal,
-    offer,
     softplus,
     sum_rows,
     variable,
@@ -99,7 +99,7 @@ def link(times_s: Array, instant: Array, fixes: Array, key: Array, habits: Array
     # At most, all the fixes within a gap of an instant are waiting.
     room = int(np.max(starts[np.searchsorted(times_s, times_s + 2 * LONGEST_GAP_S, "right")] - starts[:-1])) + 1
     room += int(np.max(np.diff(starts)))
-    scratch = np.zeros(1, WORK), Market.of(room, room), np.empty((2, room), np.int64), np.empty((COLUMNS + 1, room))
+    scratch = np.zeros(1, WORK), Assignment.of(room, room), np.empty((2, room), np.int64), np.empty((COLUMNS + 1, room))
     _sweep(paths, 1, False, habits, *scratch)
     for sweep in range(sweeps):
         _sweep(paths, sweep % 2, True, habits, *scratch)
@@ -138,7 +138,14 @@ def _waits(belief: Record, time_s: float, usual_opening: float) -> bool:
 
 @kernel
 def _sweep(
-    paths: Paths, side: int, relink: bool, all_habits: Array, works: Array, market: Market, waiting: Array, table: Array
+    paths: Paths,
+    side: int,
+    relink: bool,
+    all_habits: Array,
+    works: Array,
+    assignment: Assignment,
+    waiting: Array,
+    table: Array,
 ) -> None:
     """Rebuilds the beliefs of one side: forwards in time for 0, backwards for 1."""
     habits, work, times_s, starts, fixes = all_habits[0], works[0], paths.times_s, paths.starts, paths.fixes
@@ -160,14 +167,14 @@ def _sweep(
                         tail_count += 1
                 later += step
             present = starts[now + 1] - starts[now]
-            _pair(paths, side, heads[:head_count], tails[:tail_count], present, habits, work, market, table)
+            _pair(paths, side, heads[:head_count], tails[:tail_count], present, habits, work, assignment, table)
             for fix in range(starts[now], starts[now + 1]):
                 before[fix] = -1
             kept = 0
             for row in range(head_count):
                 head = heads[row]
-                if 0 <= market.choice[row] < present:
-                    before[tails[market.choice[row]]], after[head] = head, tails[market.choice[row]]
+                if 0 <= assignment.choice[row] < present:
+                    before[tails[assignment.choice[row]]], after[head] = head, tails[assignment.choice[row]]
                 elif _waits(behind[head], time_s, usual):
                     heads[kept] = head
                     kept += 1
@@ -194,7 +201,7 @@ def _pair(
     present: int,
     habits: Record,
     work: Record,
-    market: Market,
+    assignment: Assignment,
     table: Array,
 ) -> None:
     """Chooses each head's tail. The first `present` tails are at this instant."""
@@ -221,8 +228,8 @@ def _pair(
                     tail = ahead[tails[column]]
                     joint = agree(head, tail, GLITCHES, habits, work) + _log_gap(paths, heads[row], tails[column])
                     gain = softplus(LOG_CROWD + head.log_odds + joint + tail.log_odds) - alone - table[COLUMNS, column]
-                    offered = offer(market.pairs, offered, row, column, gain * (LATER_SHARE if part else 1.0))
-    assign(market, offered, len(heads), len(tails))
+                    offered = add_pair(assignment.pairs, offered, row, column, gain * (LATER_SHARE if part else 1.0))
+    assign(assignment, offered, len(heads), len(tails))
 
 
 LONGEST_HIDING_S = 30.0
@@ -274,8 +281,8 @@ def identify(paths: Paths, keep: Array, habits: Array) -> Array:
     comes["log_door"], gones["log_door"] = paths.doors[0, first], paths.doors[1, last]
     ends_s = np.empty(len(first))
     ends_s[number[last]] = gones["time_s"]
-    starts_s, market = comes["time_s"][number[last]], Market.of(len(comes), len(gones))
-    gone = _rejoin(comes, gones, starts_s, ends_s, habits, np.zeros(1, WORK), market)
+    starts_s, assignment = comes["time_s"][number[last]], Assignment.of(len(comes), len(gones))
+    gone = _rejoin(comes, gones, starts_s, ends_s, habits, np.zeros(1, WORK), assignment)
     root = np.where(gone < 0, np.arange(len(first)), number[last][gone])
     while not np.array_equal(root, further := root[root]):
         root = further
@@ -284,13 +291,13 @@ def identify(paths: Paths, keep: Array, habits: Array) -> Array:
 
 @kernel
 def _rejoin(
-    comes: Array, gones: Array, starts_s: Array, ends_s: Array, all_habits: Array, works: Array, market: Market
+    comes: Array, gones: Array, starts_s: Array, ends_s: Array, all_habits: Array, works: Array, assignment: Assignment
 ) -> Array:
     """For each path that begins, the one that ended before it, or -1. Both are in order of time.
 
     `starts_s` are when the paths of `gones` began, and `ends_s` when those of `comes` end.
     """
-    habits, pairs, offered, ended = all_habits[0], market.pairs, variable(0), 0
+    habits, pairs, offered, ended = all_habits[0], assignment.pairs, variable(0), 0
     for row in range(len(comes)):
         come, surest = comes[row], 0.0
         while ended < len(gones) and gones[ended].time_s < come.time_s + OVERLAP_S:
@@ -306,6 +313,6 @@ def _rejoin(
             if starts_s[column] >= come.time_s or gones[column].time_s >= ends_s[row]:
                 continue
             odds = same_person(gones[column], come, min(ended, REMEMBERED), surest, habits, works[0])
-            offered = offer(pairs, offered, row, column, odds)
-    assign(market, offered, len(comes), len(gones))
-    return market.choice[: len(comes)]
+            offered = add_pair(pairs, offered, row, column, odds)
+    assign(assignment, offered, len(comes), len(gones))
+    return assignment.choice[: len(comes)]

@@ -12,12 +12,12 @@ from birdsight.measurement import (
     CROWD_PER_M2,
     EXPECTED,
     INDEPENDENT_S,
-    Market,
+    Assignment,
     Record,
+    add_pair,
     assign,
     inner,
     kernel,
-    offer,
     softplus,
     variable,
 )
@@ -149,7 +149,7 @@ class Tracker:
         self.habits = new_habits()
         self.time_s = -1e18
         self._tracks = np.zeros(64, TRACK)
-        self._market = Market.of(64, 64)
+        self._assignment = Assignment.of(64, 64)
         self._count = 0
         self._keys = 0
         self._elapsed_s = 0.0
@@ -182,7 +182,7 @@ class Tracker:
         self.habits["stature_m"] = usual_stature_m
         if self._count + len(fixes) > len(self._tracks):
             self._tracks = np.concatenate([self._tracks, np.zeros(self._count + len(fixes), TRACK)])
-            self._market = Market.of(len(self._tracks), len(self._tracks))
+            self._assignment = Assignment.of(len(self._tracks), len(self._tracks))
         log_newcomers = math.log(self.newcomers_per_m2)
         track_of, count = _update(
             self._tracks,
@@ -194,7 +194,7 @@ class Tracker:
             self._keys,
             self.habits,
             self._work,
-            self._market,
+            self._assignment,
         )
         self._keys += count - self._count
         self._count = count
@@ -280,7 +280,7 @@ def _update(
     keys: int,
     all_habits: Array,
     works: Array,
-    market: Market,
+    assignment: Assignment,
 ) -> tuple[Array, int]:
     habits, work, count = all_habits[0], works[0], len(expected)
     table, track_of, offered = np.empty((COLUMNS, count)), np.empty(len(fixes), np.int64), variable(0)
@@ -305,11 +305,11 @@ def _update(
                 fit += bounded(alike(belief.look, belief.look_weight, fix.look, fix.look_weight, habits))
                 missed = softplus(belief.log_odds + max(expected[column].log_unseen, SUREST_MISS))
                 gain = softplus(belief.log_odds + fix.log_evidence + fit) - missed - alone
-                offered = offer(market.pairs, offered, row, column, gain)
+                offered = add_pair(assignment.pairs, offered, row, column, gain)
 
-    assign(market, offered, len(fixes), count)
+    assign(assignment, offered, len(fixes), count)
     for row in range(len(fixes)):
-        track_of[row] = market.choice[row]
+        track_of[row] = assignment.choice[row]
         if track_of[row] >= 0:
             track = tracks[track_of[row]]
             evidence = follow(track.belief, fixes[row], time_s, habits, work)

@@ -81,7 +81,7 @@ BRISK_M_S = 1.8
 LONGEST_STEP_S = 1.5  # after this, anybody could be anybody
 
 
-def numbered(instants: Iterable[tuple[float, Array, Array]]) -> Tracks:
+def link_nearest(instants: Iterable[tuple[float, Array, Array]]) -> Tracks:
     """From times, and complex directions and places. Each person takes the id of a near one of the instant before."""
     parts, count, before_s = [], 0, -np.inf
     before_m, before = np.empty(0, complex), np.empty(0, np.int64)

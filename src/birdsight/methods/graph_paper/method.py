@@ -13,7 +13,7 @@ from birdsight.methods.graph_paper.inference import ASSUMED_FIELD_DEG, place_ins
 from birdsight.methods.graph_paper.model import PaperModel
 from birdsight.perception import PoseModel, crops, torch_device
 from birdsight.progress import progress_bar
-from birdsight.tracking import numbered, within
+from birdsight.tracking import link_nearest, within
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class PaperMethod:
             )
         with progress_bar("Placing cameras", progress):
             rig, people = place_instants(sightings, given, self._model.locate, self._model.thresholds)
-        return rig, within(numbered(people), area)
+        return rig, within(link_nearest(people), area)
 
     def _described(self, sightings: Sightings) -> bool:
         features = sightings.appearance

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 import cv2
 import numpy as np
 
-from birdsight.core import Array, Camera, Rig, Sightings, Tracks
+from birdsight.core import Array, Camera, Rig, Sightings, Tracks, box_iou
 from birdsight.io import Footage, Sampling
-from birdsight.methods.scfusion.peaks import boxes_in_view, feet_of, overlaps
+from birdsight.methods.scfusion.peaks import boxes_in_view, feet_of
 
 SAME_INSTANT_S = 0.02
 NEAREST_FRAME_S = 0.26  # half a step of footage at two frames a second
@@ -64,7 +64,7 @@ def weighed(labels: Sequence[Labels], sightings: Sightings, rig: Rig) -> list[La
             frame = frames[camera.name][away_s.argmin()]
             boxes, score = (column[starts[frame] : starts[frame + 1]] for column in (sightings.boxes, sightings.score))
             who, drawn, _ = boxes_in_view(camera, each.xy_m)
-            same = overlaps(drawn, boxes) > SAME_PERSON_OVERLAP
+            same = box_iou(drawn, boxes) > SAME_PERSON_OVERLAP
             support[who] += (same * score).max(axis=1, initial=0)
             views[who] += 1
             doubtful.append(camera.lift(feet_of(boxes[(score >= SURE_SCORE) & ~same.any(axis=0)])))

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 from scipy.special import expit, logit
 
-from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Tracks
+from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Tracks, box_intersections
 from birdsight.fusion import LESSON_S, LookModel
 from birdsight.methods.scfusion.design import CENTRE, FACING, MOTION, OFFSET, Grid
 from birdsight.tracking import Hindsight, Tracker, follow_instant, join_tracks, point_fixes
@@ -60,14 +60,8 @@ def boxes_in_view(camera: Camera, xy_m: Array) -> tuple[Array, Array, Array]:
     in_frame = _areas(boxes) / (_areas(whole) + 1e-9)
     who = np.flatnonzero(in_frame > LEAST_IN_FRAME)
     boxes, range_m = boxes[who], np.linalg.norm(xy_m[who] - camera.world_from_camera[:2, 3], axis=1)
-    hidden = (_shared(boxes, boxes) * (range_m < range_m[:, None])).sum(axis=1) / _areas(boxes)
+    hidden = (box_intersections(boxes, boxes) * (range_m < range_m[:, None])).sum(axis=1) / _areas(boxes)
     return who, boxes, in_frame[who] * (1 - hidden).clip(0)
-
-
-def overlaps(boxes: Array, others: Array) -> Array:
-    """(N, M) intersection over union."""
-    shared = _shared(boxes, others)
-    return np.asarray(shared / (_areas(boxes)[:, None] + _areas(others) - shared + 1e-9))
 
 
 def feet_of(boxes: Array) -> Array:
@@ -76,11 +70,6 @@ def feet_of(boxes: Array) -> Array:
 
 def _areas(boxes: Array) -> Array:
     return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
-
-
-def _shared(boxes: Array, others: Array) -> Array:
-    sides = np.minimum(boxes[:, None, 2:], others[:, 2:]) - np.maximum(boxes[:, None, :2], others[:, :2])
-    return np.asarray(sides.clip(0).prod(axis=2))
 
 
 PEAK_SHARPNESS = 3.0  # the focal loss trains scores to be about this many times too timid, in log odds

@@ -17,12 +17,12 @@ import cv2
 import numpy as np
 
 from birdsight import registration
-from birdsight.core import Array, Camera, Rig, Sightings, Tracks
+from birdsight.core import Array, Camera, Rig, Sightings, Tracks, box_iou
 from birdsight.inputs import InputSettings, watch
 from birdsight.io import Footage, Sampling
 from birdsight.methods.scfusion.labels import SAME_PERSON_OVERLAP, SURE_SCORE
 from birdsight.methods.scfusion.model import SceneModel
-from birdsight.methods.scfusion.peaks import boxes_in_view, feet_of, overlaps
+from birdsight.methods.scfusion.peaks import boxes_in_view, feet_of
 from birdsight.perception import Detector
 from birdsight.registration import is_in_step
 
@@ -145,7 +145,7 @@ class Watchdog:
     def _hear(self, asked: _Question) -> None:
         time_s, camera, (boxes, scores), self._asked = asked.time_s, asked.camera, asked.answer.result(), None
         _, drawn, shown = boxes_in_view(camera, asked.peaks["xy_m"])
-        same, feet_m = overlaps(drawn, boxes) > SAME_PERSON_OVERLAP, camera.lift(feet_of(boxes))
+        same, feet_m = box_iou(drawn, boxes) > SAME_PERSON_OVERLAP, camera.lift(feet_of(boxes))
         sure = (scores >= SURE_SCORE) & (boxes[:, 3] < camera.image_size[1] - 2)
         expected = sure & self._grid.holds(feet_m, RIM_M)
         agreed = np.concatenate([same[:, expected].any(axis=0), same[shown >= PLAIN_SHARE].any(axis=1)])

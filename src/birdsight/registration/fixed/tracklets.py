@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birdsight.core import Array, Sightings, run_starts
-from birdsight.measurement import link_boxes, sure_joints
+from birdsight.measurement import link_boxes, sure_joints, unit_appearance
 
 SHORTEST_STEP_S = 0.11  # frames closer than this say little that is new
 LONGEST_GAP_S = 1.05  # a trail survives this long without a box, or two frames if that is longer
@@ -157,16 +157,7 @@ def confident(score: Array, share: float = CONFIDENT_SHARE) -> Array:
 def _looks(appearance: Array, trail: Array) -> Array | None:
     if not len(trail) or np.isnan(appearance).all():
         return None
-    return _unit(np.add.reduceat(unit_looks(appearance), run_starts(trail, trail[-1]), axis=0))
-
-
-def unit_looks(appearance: Array, usual: Array | None = None) -> Array:
-    """How one camera's boxes differ from their average, or that of `usual`. All 0 where the appearance is not known."""
-    usual = appearance if usual is None else usual
-    known = usual[np.isfinite(usual[:, 0])].astype(np.float32)
-    if not len(known):
-        return np.zeros(appearance.shape, np.float32)
-    return _unit(np.nan_to_num((appearance - known.mean(axis=0)) / (known.std(axis=0) + 1e-6)))
+    return _unit(np.add.reduceat(unit_appearance(appearance), run_starts(trail, trail[-1]), axis=0))
 
 
 def _unit(vectors: Array) -> Array:

@@ -22,8 +22,9 @@ from birdsight.measurement import (
     link_boxes,
     rough_rays,
     sure_joints,
+    unit_appearance,
 )
-from birdsight.registration.fixed.tracklets import confident, unit_looks
+from birdsight.registration.fixed.tracklets import confident
 from birdsight.registration.moving import state as rider
 from birdsight.registration.moving.state import HEADING, SIZE, TURNING, VX, VY
 from birdsight.registration.single_frame.observations import SCALE_SPREAD_M, SPOT, find_overlaps, has_skeleton, sharpen
@@ -96,7 +97,7 @@ class Cues:
             rows, own_starts = slice(starts[first], starts[end]), starts[first : end + 1] - starts[first]
             tracklets.append(link_boxes(seen.times_of(name), own_starts, seen.boxes[rows], LONGEST_GAP_S))
             looks.append(
-                np.empty((own_starts[-1], 0)) if seen.appearance is None else unit_looks(seen.appearance[rows])
+                np.empty((own_starts[-1], 0)) if seen.appearance is None else unit_appearance(seen.appearance[rows])
             )
         return np.concatenate(tracklets), np.concatenate(looks)
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Lens, Move, Rig, Sightings
-from birdsight.measurement import link_boxes, make_view
+from birdsight.measurement import link_boxes, make_view, unit_appearance
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed.estimate import Estimate, first_estimate, standard_lens
-from birdsight.registration.fixed.tracklets import CONFIDENT_SHARE, Trails, unit_looks
+from birdsight.registration.fixed.tracklets import CONFIDENT_SHARE, Trails
 from birdsight.registration.graph import Transform, own_views
 from birdsight.registration.moving.calibration import JUST_BEFORE_S
 from birdsight.registration.moving.ekf_slam import Swarm
@@ -54,7 +54,7 @@ class Memory:
         if seen.appearance is not None and seen.appearance.shape[1] == look_size > 0:
             earlier = seen.appearance[:0] if self.appearance is None else self.appearance
             self.appearance = np.concatenate([earlier, seen.appearance])[-REMEMBERED_BOXES:]
-            looks = unit_looks(seen.appearance, self.appearance)
+            looks = unit_appearance(seen.appearance, self.appearance)
         shot = cues.shot(0, (self._linked(float(seen.frame_time_s[0]), seen.boxes), looks))
         before, self.odometry = self.odometry, np.full(3, np.nan) if seen.odometry is None else seen.odometry[0]
         return shot._replace(odometry=np.stack([before, self.odometry]))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birdsight.core import Array
-from birdsight.measurement import Market, Record, assign, inner, invert_symmetric, kernel, offer, project
+from birdsight.measurement import Assignment, Record, add_pair, assign, inner, invert_symmetric, kernel, project
 from birdsight.registration.graph import Transform, compose, invert
 from birdsight.registration.single_frame.observations import STATURE_SPREAD_M, Spots
 
@@ -193,17 +193,17 @@ def gather(
     looks: Array,
     stature_m: float,
     density: float,
-    market: Market,
+    assignment: Assignment,
 ) -> tuple[int, float]:
     """Adds one camera's spots to the first `count` people, whose last row is spare. Gives their new count, and nats."""
     both, offers, nats = people[len(people) - 1], 0, 0.0
     for row in range(first, end):
         for index in range(count):
             gain = _gain(people[index], row, world, looks, stature_m, density, both)
-            offers = offer(market.pairs, offers, row - first, index, gain)
-    assign(market, offers, end - first, count)
+            offers = add_pair(assignment.pairs, offers, row - first, index, gain)
+    assign(assignment, offers, end - first, count)
     for row in range(first, end):
-        index = market.choice[row - first]
+        index = assignment.choice[row - first]
         if index < 0:
             people[count], index, count = world[row], count, count + 1
         else:
@@ -238,7 +238,7 @@ class Fitter:
         self.density = max(len(spots.camera), 1) / max(spots.area_m2[seen].sum(), 1)
         self._area_m2, count = 3 * spots.area_m2.max(), len(spots.camera)
         self._scene = spots.spots, spots.starts, spots.views, spots.looks, spots.stature_m, self.density
-        self._scratch = np.zeros(count, BELIEF), np.zeros(count + 1, BELIEF), *Market.of(count, count)
+        self._scratch = np.zeros(count, BELIEF), np.zeros(count + 1, BELIEF), *Assignment.of(count, count)
 
     def fitted(self, order: tuple[int, ...], poses: Array, blur_m: float = FIRST_BLUR_M) -> Layout:
         """The last camera of the order is the newcomer."""
@@ -269,7 +269,7 @@ def _fit(
     whole: Array,
     real: Array,
 ) -> float:
-    market, nats, count = Market(pairs, choice, whole, real), 0.0, 0
+    assignment, nats, count = Assignment(pairs, choice, whole, real), 0.0, 0
     equations, slopes = np.zeros((len(information), len(information) + 1)), np.zeros((len(order), 3, 3))
     for blur in (blur_m, 0.4 * blur_m, 0.0):
         nats, count = 0.0, 0
@@ -280,7 +280,7 @@ def _fit(
                 )
                 world[row].camera = rank
             count, gain = gather(
-                starts[camera], starts[camera + 1], world, people, count, looks, stature_m, density, market
+                starts[camera], starts[camera + 1], world, people, count, looks, stature_m, density, assignment
             )
             nats += gain
         for a in range(len(equations)):

@@ -9,22 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from birdsight.core import ASSUMED_STATURE_M, JOINT_NAMES, Array, run_starts
-from birdsight.measurement import inner, kernel, lift, project, sure_joints
+from birdsight.measurement import SKELETON, inner, kernel, lift, project, sure_joints
 
-# In statures: ahead of the body's axis, to its left, and up; then how far that strays on the level, and upright.
-PARTS = {
-    "nose": (0.065, 0.0, 0.915, 0.025, 0.016),
-    "eye": (0.055, 0.019, 0.935, 0.03, 0.02),
-    "ear": (0.005, 0.044, 0.925, 0.025, 0.016),
-    "shoulder": (0.0, 0.1, 0.815, 0.016, 0.012),
-    "hip": (0.0, 0.06, 0.52, 0.02, 0.018),
-    "knee": (0.02, 0.055, 0.285, 0.05, 0.018),
-    "ankle": (-0.01, 0.055, 0.05, 0.1, 0.016),
-}
-USED = [index for index, name in enumerate(JOINT_NAMES) if name.split("_")[-1] in PARTS]
+USED = [index for index, name in enumerate(JOINT_NAMES) if name.split("_")[-1] in SKELETON]
 TEMPLATE = np.array(
     [
-        np.multiply(PARTS[name.split("_")[-1]], (1, 1 - 2 * ("right" in name), 1, 1, 1))
+        np.multiply(SKELETON[name.split("_")[-1]], (1, 1 - 2 * ("right" in name), 1, 1, 1))
         for name in np.take(JOINT_NAMES, USED)
     ]
 )
