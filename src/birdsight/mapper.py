@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from birdsight.core import Array, Camera, InputError, Rig, Sightings, Tracks
+from birdsight.core import Array, Camera, InputError, Rig, Sightings, Sim2, Tracks
 from birdsight.fusion import LESSON_S, Cues, Fused, Fuser, Schedule, Shots, Viewpoints, can_teach, make_schedule
 from birdsight.measurement import INDEPENDENT_S
-from birdsight.registration import LiveCameras, Transform, frame_change
+from birdsight.registration import LiveCameras, frame_change
 from birdsight.tracking import Hindsight, Tracker, check_area, join_tracks, within
 
 LATEST_S = 1.0  # a camera's frame that is this much older than its last shows that its clock has gone back
@@ -73,7 +73,7 @@ class Mapper:
             self._viewpoints.adopt(rig)
             self.rig = rig
 
-    def change_frame(self, rig: Rig, change: Transform | None = None) -> None:
+    def change_frame(self, rig: Rig, change: Sim2 | None = None) -> None:
         """Goes on in the frame of another rig, in which a place x + iy is `turn * place + shift_m`.
 
         Without a `change` of (turn, shift_m), the cameras that both rigs place tell it. If none do, all ids are new.

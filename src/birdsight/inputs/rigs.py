@@ -15,7 +15,7 @@ import numpy as np
 from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Sightings, Verdict
 from birdsight.io import plain_name, settle
-from birdsight.registration import ENOUGH_EVIDENCE, KnownLength, suits_people, support
+from birdsight.registration import ENOUGH_EVIDENCE, KnownLength, mount_fits_people, rig_evidence
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +143,7 @@ def check_numbering(rig: Rig | None, sightings: Sightings, file: object) -> None
     other = Rig(tuple(replace(rig[own], name=name) for own, name in shifted.items()))
     with suppress(InputError):  # then its lenses do not even fit the pictures
         other = given_rig(other, sizes) or other
-    if support(sightings, other) > support(sightings, given_rig(rig, sizes) or rig) + ENOUGH_EVIDENCE:
+    if rig_evidence(sightings, other) > rig_evidence(sightings, given_rig(rig, sizes) or rig) + ENOUGH_EVIDENCE:
         raise counts_otherwise(_source(file), shifted)
 
 
@@ -157,7 +157,11 @@ def with_described(given: Rig | None, sightings: Sightings, known: KnownLength |
         if stated.name not in sightings.cameras or told.stays():
             continue
         told = replace(told, lens=told.lens or stated.lens)
-        if stated.mount and not (told.mount or known) and suits_people(replace(told, mount=stated.mount), sightings):
+        if (
+            stated.mount
+            and not (told.mount or known)
+            and mount_fits_people(replace(told, mount=stated.mount), sightings)
+        ):
             told = replace(told, mount=stated.mount)
         cameras[told.name] = told
     return replace(given or Rig(()), cameras=tuple(cameras[name] for name in sorted(cameras)))

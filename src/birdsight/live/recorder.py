@@ -17,7 +17,6 @@ from birdsight import io
 from birdsight.core import SAME_PLACES_M, Array, InputError, Marks, Rig, Scale, Sim2, chained, fit_similarity, landmarks
 from birdsight.io import CAMERAS_HEADER, TRACKS_HEADER, PageWriter, is_own, pages, track_lines
 from birdsight.live.state import Snapshot
-from birdsight.registration import Transform
 from birdsight.store import (
     CAMERAS,
     FRAMES,
@@ -49,11 +48,11 @@ class Framing:
 
     def __init__(self, folder: LiveFolder, area: Array | None) -> None:
         self.before_setting_aside: Callable[[], None] = lambda: None
-        self.share_pin: Callable[[Rig, Transform], None] | None = None
+        self.share_pin: Callable[[Rig, Sim2], None] | None = None
         self._folder, self._area, self._stamp = folder, area, _stamp(folder)
         self.kept, self._moves = folder.state()
         self._move, self._is_joined = Sim2(), False  # from the mapper's frame to the folder's
-        self._changes: list[Transform | None] = []
+        self._changes: list[Sim2 | None] = []
         self._own: Rig | None = None
         self._shown: Rig | None = None
         self._count = 0  # of all changes of frame
@@ -62,7 +61,7 @@ class Framing:
     def frame(self) -> int:
         return len(self._moves)
 
-    def give_way(self, change: Transform | None) -> None:
+    def give_way(self, change: Sim2 | None) -> None:
         """The mapper has gone into another frame. Without a `change`, nothing ties that to the last."""
         self._changes += [change] if self._is_joined else []
 
@@ -78,7 +77,7 @@ class Framing:
             moving = tuple(camera.moved(move.turn, move.shift_m) for camera in snapshot.moving)
             snapshot = replace(snapshot, people=move.tracks(snapshot.people), moving=moving)
             if self.share_pin and self._shown:
-                self.share_pin(self._shown, (move.turn, move.shift_m))
+                self.share_pin(self._shown, move)
                 self._move = Sim2()
         return replace(snapshot, people=within(snapshot.people, self._area), rig=self._shown, frame=self._count)
 

@@ -6,18 +6,15 @@ from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
     from birdsight.registration.calibration import calibrate
-    from birdsight.registration.fixed.given import is_in_step, suits_people, support
+    from birdsight.registration.fixed.given import KnownLength, is_synchronised, mount_fits_people, rig_evidence
     from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE
     from birdsight.registration.graph import (
         AHEAD_DEG,
         SAME_INSTANT_S,
         Edge,
         Order,
-        Transform,
         chain,
-        compose,
         instants,
-        invert,
         path_lengths,
         through_person,
         traverse,
@@ -27,6 +24,5 @@ if TYPE_CHECKING:
     from birdsight.registration.online.calibrator import frame_change, same_pose
     from birdsight.registration.online.cameras import LiveCameras
     from birdsight.registration.single_frame.search import place_each_instant
-    from birdsight.registration.verdicts import KnownLength
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -9,9 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from birdsight.core import Camera, InputError, Rig, Sightings
 from birdsight.registration.fixed.calibration import calibrate_fixed, on_reference_clock
+from birdsight.registration.fixed.given import KnownLength
 from birdsight.registration.moving.calibration import MOST_MOVING, with_moving
 from birdsight.registration.moving.observations import driven_cameras, shaky_cameras
-from birdsight.registration.verdicts import KnownLength, Refusal
+from birdsight.registration.verdicts import Refusal
 
 log = logging.getLogger(__name__)
 

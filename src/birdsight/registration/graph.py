@@ -7,7 +7,7 @@ What all methods share that give a camera a pose at each instant.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -25,9 +25,6 @@ from birdsight.measurement import VIEW, make_view
 
 Order: TypeAlias = Literal["breadth-first", "depth-first", "straight", "strongest"]
 Edge: TypeAlias = tuple[int, int]  # parent, child
-Transform: TypeAlias = tuple[Any, Any]  # (turn, shift_m): a place becomes turn * place + shift_m
-
-IDENTITY: Transform = Sim2()
 
 
 def traverse(weights: Array, root: int, order: Order = "breadth-first") -> list[Edge]:
@@ -63,25 +60,17 @@ def path_lengths(edges: Iterable[Edge], root: int) -> dict[int, int]:
     return lengths
 
 
-def chain(edges: Iterable[Edge], root: int, parent_from_child: Callable[[int, int], Transform]) -> dict[int, Transform]:
+def chain(edges: Iterable[Edge], root: int, parent_from_child: Callable[[int, int], Sim2]) -> dict[int, Sim2]:
     """`root_from_camera` for each camera of the tree."""
-    root_from = {root: IDENTITY}
+    root_from = {root: Sim2()}
     for parent, child in edges:
-        root_from[child] = compose(root_from[parent], parent_from_child(parent, child))
+        root_from[child] = root_from[parent] @ parent_from_child(parent, child)
     return root_from
 
 
-def compose(a_from_b: Transform, b_from_c: Transform) -> Transform:
-    return a_from_b[0] * b_from_c[0], a_from_b[0] * b_from_c[1] + a_from_b[1]
-
-
-def invert(a_from_b: Transform) -> Transform:
-    return 1 / a_from_b[0], -a_from_b[1] / a_from_b[0]
-
-
-def through_person(a_from_person: Transform, b_from_person: Transform) -> Transform:
-    """`a_from_b`, from one person's (direction, place) in each of the two frames."""
-    return compose(a_from_person, invert(b_from_person))
+def through_person(a_from_person: Sim2, b_from_person: Sim2) -> Sim2:
+    """`a_from_b`, from one person's direction and place in each of the two frames."""
+    return a_from_person @ b_from_person.inverse
 
 
 def _depth_first(weights: Array, root: int) -> list[Edge]:
@@ -120,11 +109,10 @@ def on_own_floor(world_from_camera: Array) -> Array:
     return pose_from_angles((0, 0, world_from_camera[2, 3]), AHEAD_DEG, *pose_angles(world_from_camera)[1:])
 
 
-def floor_pose(world_from_camera: Array) -> Transform:
+def floor_pose(world_from_camera: Array) -> Sim2:
     """What takes the camera's own floor to the world's."""
-    return complex(np.exp(1j * np.radians(pose_angles(world_from_camera)[0] - AHEAD_DEG))), complex(
-        *world_from_camera[:2, 3]
-    )
+    turn = np.exp(1j * np.radians(pose_angles(world_from_camera)[0] - AHEAD_DEG))
+    return Sim2(complex(turn), complex(*world_from_camera[:2, 3]))
 
 
 def instants(sightings: Sightings, cameras: Sequence[Camera]) -> Iterator[tuple[float, Array]]:

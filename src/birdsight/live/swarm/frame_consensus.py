@@ -18,12 +18,12 @@ import numpy as np
 from pydantic import Field
 
 from birdsight import io
-from birdsight.core import SAME_PLACES_M, Camera, Rig, ahead, fit_similarity
+from birdsight.core import SAME_PLACES_M, Camera, Rig, Sim2, ahead, fit_similarity
 from birdsight.io import SIGNATURE, Document, RigFile, read_document, rig_document, write_document
 from birdsight.live.swarm.ids import TAGS
 from birdsight.live.swarm.messages import Claim
 from birdsight.mapper import Mapper
-from birdsight.registration import Transform, frame_change, same_pose
+from birdsight.registration import frame_change, same_pose
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def is_ahead(claim: Claim | None, other: Claim | None) -> bool:
 class Ground:
     """`rig` has every fixed camera that any mapper has placed in the frame of `claim`."""
 
-    def __init__(self, mapper: Mapper, author: int, on_new_frame: Callable[[Transform | None], None]) -> None:
+    def __init__(self, mapper: Mapper, author: int, on_new_frame: Callable[[Sim2 | None], None]) -> None:
         self.claim: Claim | None = None
         self.rig = self._earlier = NO_RIG
         self._mapper, self._author, self._on_new_frame = mapper, author, on_new_frame
@@ -69,7 +69,7 @@ class Ground:
         else:
             self._found(own, (claim.pins if claim else 0) + 1 if is_users else 0)
 
-    def pin(self, rig: Rig, change: Transform | None = None) -> None:
+    def pin(self, rig: Rig, change: Sim2 | None = None) -> None:
         self._mapper.change_frame(_fixed(rig), change)
         self._found(_fixed(rig), (self.claim.pins if self.claim else 0) + 1)
 
@@ -95,7 +95,7 @@ class Ground:
         if claim and self.claim and claim.frame == self.claim.frame:
             self._amend(age_s=max(claim.age_s, self.claim.age_s), pins=max(claim.pins, self.claim.pins))
 
-    def offer(self, claim: Claim, rig: Rig, change: Transform | None = None) -> None:
+    def offer(self, claim: Claim, rig: Rig, change: Sim2 | None = None) -> None:
         """Takes a peer's rig if it is ahead. `change` leads into its frame, for when no fixed camera tells."""
         self.notice()
         self.hear(claim)
@@ -200,7 +200,7 @@ class Riders:
         while self._instants[0][0] < time_s - RECALLED_S:
             self._instants.popleft()
 
-    def change_to(self, theirs: Poses, time_s: float) -> tuple[Transform, float] | None:
+    def change_to(self, theirs: Poses, time_s: float) -> tuple[Sim2, float] | None:
         """What leads into the frame of a peer's poses, and how far that moves the cameras and their people."""
         own_s, ours = min(self._instants, key=lambda instant: abs(instant[0] - time_s), default=(np.inf, {}))
         if abs(own_s - time_s) > SAME_INSTANT_S or not (names := sorted(ours.keys() & theirs.keys())):
@@ -209,7 +209,7 @@ class Riders:
         under_m = x_m + 1j * y_m
         old_m, new_m = np.vstack([under_m, under_m + AHEAD_M * np.exp(1j * np.radians(heading_deg))]).T
         turn, shift_m = fit_similarity(old_m, new_m, scaled=False)
-        return (turn, shift_m), float(np.abs((turn - 1) * old_m + shift_m).mean())
+        return Sim2(turn, shift_m), float(np.abs((turn - 1) * old_m + shift_m).mean())
 
 
 MEMORY = "swarm.json"

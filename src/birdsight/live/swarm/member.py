@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from birdsight.core import Camera, InputError, Rig, Sightings, Tracks
+from birdsight.core import Camera, InputError, Rig, Sightings, Sim2, Tracks
 from birdsight.inputs import SAME_SHAPE
 from birdsight.io import RigFile, now, rig_document, rig_from
 from birdsight.live.state import CameraState, Wrapper
@@ -37,7 +37,6 @@ from birdsight.live.swarm.node import Share
 from birdsight.live.swarm.roster import Roster, Timing
 from birdsight.live.swarm.transport import Letter, Network, Wire
 from birdsight.mapper import Mapper
-from birdsight.registration import Transform
 from birdsight.tracking import join_tracks
 
 log = logging.getLogger(__name__)
@@ -58,7 +57,7 @@ class Peer:
 
 class Agreement:
     def __init__(self, mapper: Mapper, number: int, tag: int, first_id: int) -> None:
-        self.on_new_frame: Callable[[Transform | None], None] = lambda change: None
+        self.on_new_frame: Callable[[Sim2 | None], None] = lambda change: None
         self.ids, self.ground = Ids(number, tag, first_id), Ground(mapper, number, self._enter_frame)
         self._mapper, self._number, self._riders = mapper, number, Riders()
         self._peers: dict[int, Peer] = {}
@@ -149,7 +148,7 @@ class Agreement:
             self._mapper.change_frame(self.ground.vouched, fit[0])
             self._riders, self._pulled_s = Riders(), now_s
 
-    def _enter_frame(self, change: Transform | None) -> None:
+    def _enter_frame(self, change: Sim2 | None) -> None:
         self.forget_places()
         self.on_new_frame(change)
 
@@ -195,12 +194,12 @@ class Swarm(Wrapper):
             self._is_full = True
             return join_tracks([])
 
-    def pin(self, rig: Rig, change: Transform | None = None) -> None:
+    def pin(self, rig: Rig, change: Sim2 | None = None) -> None:
         """The user has moved the map into this rig's frame. The other mappers follow."""
         self._agreement.ground.pin(rig, change)
         self._agreement.forget_places()
 
-    def on_new_frame(self, tell: Callable[[Transform | None], None]) -> None:
+    def on_new_frame(self, tell: Callable[[Sim2 | None], None]) -> None:
         """`tell` learns when this mapper's frame gives way to another, and how places move, if that is known."""
         self._agreement.on_new_frame = tell
 

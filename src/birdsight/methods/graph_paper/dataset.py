@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from birdsight.core import JOINT_NAMES, Array, InputError, Rig, Sightings, Tracks, pose_angles
+from birdsight.core import JOINT_NAMES, Array, InputError, Rig, Sightings, Sim2, Tracks, pose_angles
 from birdsight.io import Footage, Sampling, find_footage
 from birdsight.methods.graph_paper.inference import distinct_skeletons, own_cameras, upright_sightings
 from birdsight.methods.graph_paper.propagation import Poses
 from birdsight.perception import SAME_FRAME_S, crops, pictures_with_boxes
-from birdsight.registration import AHEAD_DEG, SAME_INSTANT_S, compose, instants, invert
+from birdsight.registration import AHEAD_DEG, SAME_INSTANT_S, instants
 
 NEAREST_S = SAME_INSTANT_S / 2  # between a frame and its labels, as in scoring
 
@@ -31,10 +31,10 @@ class Example:
     world_from: Array  # (C, 2) each camera's own floor, as (turn, shift_m)
     present: int  # people, seen or not
 
-    def seen_from(self, root: int) -> tuple[list[tuple[complex, complex]], Poses]:
+    def seen_from(self, root: int) -> tuple[list[Sim2], Poses]:
         """The true cameras and people on the root's floor."""
-        turn, shift_m = root_from_world = invert(tuple(self.world_from[root].tolist()))
-        cameras = [compose(root_from_world, tuple(each)) for each in self.world_from.tolist()]
+        turn, shift_m = root_from_world = Sim2(*self.world_from[root].tolist()).inverse
+        cameras = [root_from_world @ Sim2(*each) for each in self.world_from.tolist()]
         return cameras, Poses(self.true.camera, turn * self.true.direction, turn * self.true.place_m + shift_m)
 
     def of_first(self, cameras: int) -> "Example":
@@ -45,7 +45,7 @@ class Example:
 
     def on_own_floors(self) -> tuple[Array, Array]:
         """What LocoNet should give."""
-        turn, shift_m = invert(tuple(self.world_from[self.true.camera].T))
+        turn, shift_m = Sim2(*self.world_from[self.true.camera].T).inverse
         return turn * self.true.direction, turn * self.true.place_m + shift_m
 
 

@@ -22,6 +22,7 @@ from birdsight.core import (
     Rig,
     Scale,
     Sightings,
+    Sim2,
     Verdict,
     moved_pose,
     pose_angles,
@@ -91,7 +92,7 @@ def layout_leads(own: Poses) -> Array:
     nearest = [by_range[own.camera[by_range] == camera][:MOST_PEOPLE] for camera in np.unique(own.camera)]
     for ours, theirs in combinations(nearest, 2):
         a, b = np.repeat(ours, len(theirs)), np.tile(theirs, len(ours))
-        turn, shift_m = through_person((own.direction[a], own.place_m[a]), (own.direction[b], own.place_m[b]))
+        turn, shift_m = through_person(Sim2(own.direction[a], own.place_m[a]), Sim2(own.direction[b], own.place_m[b]))
         moved_m = turn[:, None] * own.place_m[theirs] + shift_m[:, None]  # (pairs, theirs)
         lever_m = np.abs(moved_m - own.place_m[a, None])[..., None]
         ranges_m = np.hypot(np.abs(own.place_m[theirs, None]), np.abs(own.place_m[ours]))

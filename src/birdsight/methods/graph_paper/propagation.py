@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from birdsight.core import Array
-from birdsight.registration import Edge, Order, Transform, chain, through_person, traverse
+from birdsight.core import Array, Sim2
+from birdsight.registration import Edge, Order, chain, through_person, traverse
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Poses:
 @dataclass(frozen=True, eq=False)
 class Registration:
     edges: list[Edge]
-    root_from: dict[int, Transform]  # for each camera that is placed
+    root_from: dict[int, Sim2]  # for each camera that is placed
     placed: Array  # (N,) whether a sighting's camera is
     poses: Poses  # on the root's floor where placed
 
@@ -44,9 +44,11 @@ def register(
     """From poses on each camera's own floor. Only the most similar pair of two cameras joins them."""
     best, row = best_pairs(own.camera, similarity, max(root, own.camera.max(initial=0)) + 1)
 
-    def parent_from_child(parent: int, child: int) -> Transform:  # Eq. 3 to 6
+    def parent_from_child(parent: int, child: int) -> Sim2:  # Eq. 3 to 6
         ours, theirs = row[parent, child], row[child, parent]
-        return through_person((own.direction[ours], own.place_m[ours]), (own.direction[theirs], own.place_m[theirs]))
+        return through_person(
+            Sim2(own.direction[ours], own.place_m[ours]), Sim2(own.direction[theirs], own.place_m[theirs])
+        )
 
     edges = traverse(best * (best > threshold), root, order)
     root_from = chain(edges, root, parent_from_child)  # Eq. 2

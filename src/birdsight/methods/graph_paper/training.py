@@ -21,7 +21,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from birdsight.core import Array, InputError
+from birdsight.core import Array, InputError, Sim2
 from birdsight.defaults import DEFAULT_EPOCHS
 from birdsight.io import SIGNATURE, existing_file, whole_file
 from birdsight.methods.graph_paper.dataset import Example, looks_of
@@ -37,7 +37,7 @@ from birdsight.methods.graph_paper.propagation import (
     register,
     similarities,
 )
-from birdsight.registration import Order, Transform, path_lengths
+from birdsight.registration import Order, path_lengths
 from birdsight.simulation import skeletons
 
 
@@ -66,13 +66,13 @@ def total_loss(example: Example, root: int, found: Registration, similarity: Ten
     camera = sum(pose_loss(found.root_from[child], true_cameras[child]) for _, child in found.edges)  # Eq. 9
     same = torch.tensor(person[:, None] == person, device=device)
     appearance = (similarity[rows][:, rows] - similarity_labels(poses, same, weights)).square().sum().sqrt()  # Eq. 10
-    consistency = pose_loss((poses.direction, poses.place_m), (mean[0][person], mean[1][person]))  # Eq. 12
-    subject = pose_loss(mean, (true_people[0], true_people[1]))  # Eq. 13
+    consistency = pose_loss(Sim2(poses.direction, poses.place_m), Sim2(mean[0][person], mean[1][person]))  # Eq. 12
+    subject = pose_loss(Sim2(*mean), Sim2(*true_people))  # Eq. 13
     total: Tensor = weights.camera * camera + weights.appearance * appearance
     return total + weights.consistency * consistency + weights.subject * subject
 
 
-def pose_loss(found: Transform, wanted: Transform) -> Tensor:
+def pose_loss(found: Sim2, wanted: Sim2) -> Tensor:
     """Distance plus angle, summed."""
     loss: Tensor = ((found[1] - wanted[1]).abs() + (found[0] / wanted[0]).angle().abs()).sum()
     return loss
@@ -337,7 +337,9 @@ def errors(tried: Sequence[Trial], thresholds: Thresholds, order: Order = "bread
         merged = (seen.person[:, None] == seen.person) & (seen.person >= 0)
         votes = (same & merged).sum(axis=1)
         rows = [int((votes * (seen.person == person)).argmax()) for person in range(len(seen.place_m))]
-        people += zip(*_apart((seen.direction, seen.place_m), (true.direction[rows], true.place_m[rows])), strict=True)
+        people += zip(
+            *_apart(Sim2(seen.direction, seen.place_m), Sim2(true.direction[rows], true.place_m[rows])), strict=True
+        )
         found += len(set(example.person[rows].tolist()))
         counted = np.triu(seen.registration.placed[:, None] & seen.registration.placed, 1)
         pairs += 2 * (same & merged)[counted].sum(), same[counted].sum() + merged[counted].sum()
@@ -374,6 +376,6 @@ def _camera_errors(example: Example, root: int, found: Registration) -> list[tup
     return [(*_apart(found.root_from[child], true[child]), lengths[child]) for _, child in found.edges]
 
 
-def _apart(found: Transform, true: Transform) -> tuple[Any, Any]:
+def _apart(found: Sim2, true: Sim2) -> tuple[Any, Any]:
     """Metres and degrees, of one pose or of many."""
     return np.abs(found[1] - true[1]), np.abs(np.angle(found[0] / true[0], deg=True))

@@ -24,7 +24,7 @@ from birdsight.methods.scfusion.labels import SAME_PERSON_OVERLAP, SURE_SCORE
 from birdsight.methods.scfusion.model import SceneModel
 from birdsight.methods.scfusion.peaks import boxes_in_view, feet_of
 from birdsight.perception import Detector
-from birdsight.registration import is_in_step
+from birdsight.registration import is_synchronised
 
 log = logging.getLogger(__name__)
 
@@ -187,9 +187,11 @@ def reclocked(
 ) -> Rig | None:
     """The rig with this footage's clocks, or None if its own hold. Raises `Unfit` if no others are found."""
     footage, reading = {camera.name: footage[camera.name] for camera in rig.placed}, replace(reading, rate=CHECK_HZ)
-    if not len(tracks) or is_in_step(seen := _busiest(tracks, CLOCKS_CHECK_S, rig, footage, reading, progress), rig):
+    if not len(tracks) or is_synchronised(
+        seen := _busiest(tracks, CLOCKS_CHECK_S, rig, footage, reading, progress), rig
+    ):
         return None
-    if np.ptp(tracks.time_s) > 2 * CLOCKS_CHECK_S and is_in_step(
+    if np.ptp(tracks.time_s) > 2 * CLOCKS_CHECK_S and is_synchronised(
         seen := _busiest(tracks, SEARCH_S, rig, footage, reading, progress), rig
     ):
         return None
@@ -198,7 +200,7 @@ def reclocked(
     )
     found = {camera.name: camera.time_offset_s for camera in registration.calibrate(seen, lenses).placed}
     cameras = [replace(each, time_offset_s=found.get(each.name, 0.0), clock_drift_ppm=0.0) for each in rig.cameras]
-    if found.keys() != footage.keys() or not is_in_step(seen, rig := replace(rig, cameras=tuple(cameras))):
+    if found.keys() != footage.keys() or not is_synchronised(seen, rig := replace(rig, cameras=tuple(cameras))):
         raise Unfit("its cameras' clocks do not fit this footage")
     clocks = ", ".join(f"{name} {offset_s:+z.2f} s" for name, offset_s in found.items())
     log.warning("The model's clocks do not fit this footage. These are used instead: %s.", clocks)

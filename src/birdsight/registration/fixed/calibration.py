@@ -25,15 +25,16 @@ from birdsight.core import (
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed import given as givens
 from birdsight.registration.fixed.bundle_adjustment import for_each, shared_plans
-from birdsight.registration.fixed.estimate import Estimate, first_estimate, standard_lens
+from birdsight.registration.fixed.estimate import Estimate, initial_estimate, opencv_lens
+from birdsight.registration.fixed.given import KnownLength, rescaling
 from birdsight.registration.fixed.global_adjustment import WIDEST_BOUNDS, Settled, placed_pieces, settle, with_halves
 from birdsight.registration.fixed.incremental import Candidate, Growth
 from birdsight.registration.fixed.pose_changes import degrees_between
 from birdsight.registration.fixed.single_view import finds_floor, single_view_fits
-from birdsight.registration.fixed.tracklets import Trails
+from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE, ENOUGH_SHARE
 from birdsight.registration.fixed.voting import BOXES
-from birdsight.registration.verdicts import KnownLength, Refusal, rescaling
+from birdsight.registration.verdicts import Refusal
 
 ALONE_DEPTH_ERROR = 0.5  # one view tells its focal length, and so all distances ahead of it, only from people's pace
 SAME_POSE_M, SAME_POSE_DEG = 0.3, 1.0
@@ -97,15 +98,15 @@ def _frame(findings: Findings, found: dict[str, Estimate], known: KnownLength | 
 
 
 def _stays(estimate: Estimate, findings: Findings) -> list[Estimate]:
-    stays = [estimate, *(each for each in findings.moved if each.name == estimate.name and len(each.trails))]
-    return sorted(stays, key=lambda each: each.trails.frame_time_s[0])
+    stays = [estimate, *(each for each in findings.moved if each.name == estimate.name and len(each.tracklets))]
+    return sorted(stays, key=lambda each: each.tracklets.frame_time_s[0])
 
 
 def _placed(camera: Camera, estimate: Estimate, findings: Findings, turn: complex, shift_m: complex) -> Camera:
     kept = not estimate.free[unknown.X]
-    ends_s = estimate.trails.frame_time_s[[0, -1]]
+    ends_s = estimate.tracklets.frame_time_s[[0, -1]]
     if not kept or abs(estimate.common_time(ends_s) - camera.reference_time(ends_s)).max() > SAME_CLOCK_S:
-        offset_s = estimate.offset_s - estimate.drift * estimate.trails.middle_s
+        offset_s = estimate.offset_s - estimate.drift * estimate.tracklets.middle_s
         camera = replace(camera, time_offset_s=float(offset_s), clock_drift_ppm=float(1e6 * estimate.drift))
     if kept:
         verdict = _kept_verdict(camera)
@@ -113,7 +114,7 @@ def _placed(camera: Camera, estimate: Estimate, findings: Findings, turn: comple
         verdict = _found_verdict(estimate, findings.settled, abs(turn))
         if camera.stays():
             verdict = replace(verdict, reason="no longer agreed with the given rig, and was placed again")
-        lens = camera.lens or standard_lens(estimate.view[0])
+        lens = camera.lens or opencv_lens(estimate.view[0])
         camera = replace(
             camera, lens=lens, world_from_camera=moved_pose(estimate.pose, turn, shift_m), moves=(), mount=None
         )
@@ -131,12 +132,12 @@ def _with_moves(camera: Camera, main: Estimate, findings: Findings, turn: comple
     stays, moves = _stays(main, findings), []
     unmoved = [_same_pose(stay.pose, main.pose) for stay in stays]
     for stay, same in zip(stays, unmoved, strict=True):
-        start_s, end_s = stay.trails.frame_time_s[[0, -1]]
+        start_s, end_s = stay.tracklets.frame_time_s[[0, -1]]
         pose = camera.world_from_camera if same else moved_pose(stay.pose, turn, shift_m)
         moves.append(Move(float(camera.reference_time(start_s)), pose))
-        if end_s < frames_s[-1] - stay.trails.longest_gap_s:
+        if end_s < frames_s[-1] - stay.tracklets.longest_gap_s:
             moves.append(Move(float(camera.reference_time(frames_s[frames_s > end_s][0])), None))
-    from_start = stays[0].trails.frame_time_s[0] <= frames_s[0] + main.trails.longest_gap_s
+    from_start = stays[0].tracklets.frame_time_s[0] <= frames_s[0] + main.tracklets.longest_gap_s
     if from_start and all(unmoved) and len(stays) > sum(piece.name == camera.name for piece in findings.settled.pieces):
         return camera  # a false alarm
     if from_start:
@@ -193,29 +194,29 @@ def calibrate_fixed(sightings: Sightings, given: Rig | None = None, *, known: Kn
     """The clocks agree with each other and with the given ones, but are not yet the reference camera's."""
     told = {camera.name: camera for camera in (given.cameras if given else ()) if camera.name in sightings.cameras}
     _check(sightings, told, known)
-    trails = {name: Trails.of(sightings, index) for index, name in enumerate(sightings.cameras)}
+    tracklets = {name: Tracklets.of(sightings, index) for index, name in enumerate(sightings.cameras)}
     # The fits assume a stature, so they work in a world that is scaled to it.
-    scale = givens.stature_scale(list(told.values()), trails)
+    scale = givens.stature_scale(list(told.values()), tracklets)
     cameras = {name: camera.moved(1 / scale, 0j) for name, camera in told.items()}
     posed = {
-        name: givens.as_given(cameras[name], trails[name])
+        name: givens.as_given(cameras[name], tracklets[name])
         for name in cameras
-        if cameras[name].stays() and len(trails[name])
+        if cameras[name].stays() and len(tracklets[name])
     }
     trusted, doubted = givens.sort_out(list(posed.values()))
 
     def own_fits(name: str) -> list[Estimate]:
         if name in posed and name not in doubted:
             return [posed[name]]
-        return single_view_fits(first_estimate(trails[name], cameras.get(name)))
+        return single_view_fits(initial_estimate(tracklets[name], cameras.get(name)))
 
     candidates = {
         name: Candidate(fits, _clock_guesses(sightings, name, posed.get(name)))
-        for name, fits in zip(trails, for_each(own_fits, trails), strict=True)
+        for name, fits in zip(tracklets, for_each(own_fits, tracklets), strict=True)
         if fits
     }
     findings = Findings(
-        sightings, given, scale, refused={name: Refusal.NOBODY for name in trails if name not in candidates}
+        sightings, given, scale, refused={name: Refusal.NOBODY for name in tracklets if name not in candidates}
     )
     if any(camera.stays() for camera in told.values()) and not trusted:
         candidates = {}  # nothing could tie them to the given frame

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from birdsight.core import Array, Camera, Lens, moved_pose, pose_from_angles
 from birdsight.measurement import UNIFIED, View, make_view, rough_rays
-from birdsight.registration.fixed.tracklets import Trails
+from birdsight.registration.fixed.tracklets import Tracklets
 
 # A camera's unknowns. It turns about the world's axes, so that a known mount fixes two of the three turns.
 TILT_X, TILT_Y, HEADING, X, Y, Z, LOG_FOCAL, BEND, CENTRE_X, CENTRE_Y, OFFSET, DRIFT, FOOT_RADIUS, BOX_GIRTH = range(14)
@@ -27,7 +27,7 @@ BEND_RANGE = (-0.1, 0.8)
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    trails: Trails
+    tracklets: Tracklets
     view: Array  # (1,) VIEW
     free: Array  # (UNKNOWNS,) False for what the user gave
     offset_s: float = 0.0  # at the middle of the recording, which keeps it apart from the drift
@@ -35,7 +35,7 @@ class Estimate:
 
     @property
     def name(self) -> str:
-        return self.trails.name
+        return self.tracklets.name
 
     @property
     def pose(self) -> Array:
@@ -45,14 +45,14 @@ class Estimate:
 
     @property
     def long_side(self) -> int:
-        return max(self.trails.image_size)
+        return max(self.tracklets.image_size)
 
     def common_time(self, own_s: Array) -> Array:
-        return own_s + self.offset_s + self.drift * (own_s - self.trails.middle_s)
+        return own_s + self.offset_s + self.drift * (own_s - self.tracklets.middle_s)
 
     def own_time(self, common_s: Array) -> Array:
         shifted = common_s - self.offset_s
-        return shifted - self.drift / (1 + self.drift) * (shifted - self.trails.middle_s)
+        return shifted - self.drift / (1 + self.drift) * (shifted - self.tracklets.middle_s)
 
     def rays(self, pixels: Array) -> Array:
         """(..., 2) → (..., 3) in the world; NaN stays NaN."""
@@ -61,10 +61,12 @@ class Estimate:
         rays[known] = rough_rays(self.view, pixels[known])
         return rays
 
-    def during(self, trails: Trails) -> "Estimate":
+    def during(self, tracklets: Tracklets) -> "Estimate":
         """The same camera and clock, in another part of its recording."""
         return replace(
-            self, trails=trails, offset_s=self.offset_s + self.drift * (trails.middle_s - self.trails.middle_s)
+            self,
+            tracklets=tracklets,
+            offset_s=self.offset_s + self.drift * (tracklets.middle_s - self.tracklets.middle_s),
         )
 
     def fixing(self, unknowns: list[int]) -> "Estimate":
@@ -93,21 +95,21 @@ class Estimate:
         if self.free[LENS].any():
             view["cx"] += step[CENTRE_X] * self.long_side
             view["cy"] += step[CENTRE_Y] * self.long_side
-            bend_lens(view, view["fx"][0] * np.exp(step[LOG_FOCAL]), view["bend"][0] + step[BEND])
+            set_unified_lens(view, view["fx"][0] * np.exp(step[LOG_FOCAL]), view["bend"][0] + step[BEND])
         return replace(self, view=view, offset_s=self.offset_s + step[OFFSET], drift=self.drift + step[DRIFT])
 
 
-def first_estimate(trails: Trails, given: Camera | None) -> Estimate:
+def initial_estimate(tracklets: Tracklets, given: Camera | None) -> Estimate:
     """At the origin, looking along +y, with whatever is given fixed."""
     lens = given.lens if given else None
     mount = given.mount if given else None
     pose = pose_from_angles((0, 0, mount.height_m), 90, mount.pitch_deg, mount.roll_deg) if mount else np.eye(4)
-    view = make_view(lens or Lens.ideal(trails.image_size, max(trails.image_size)), trails.image_size, pose)
+    view = make_view(lens or Lens.ideal(tracklets.image_size, max(tracklets.image_size)), tracklets.image_size, pose)
     fixed = (LENS if lens else []) + (MOUNT if mount else [])
-    return Estimate(trails, view, np.ones(UNKNOWNS, bool)).fixing(fixed)
+    return Estimate(tracklets, view, np.ones(UNKNOWNS, bool)).fixing(fixed)
 
 
-def bend_lens(view: Array, focal_px: float, bend: float) -> None:
+def set_unified_lens(view: Array, focal_px: float, bend: float) -> None:
     """Gives a view a UNIFIED lens."""
     bend = min(max(bend, BEND_RANGE[0]), BEND_RANGE[1])
     view["model"], view["fx"], view["fy"], view["bend"] = UNIFIED, focal_px, focal_px, bend
@@ -120,7 +122,7 @@ PINHOLE_WIDEST_RAD = np.radians(70)
 CLOSE_ENOUGH = 0.0005  # of the picture's diagonal; a pinhole that is this close is kept, as more programs read it
 
 
-def standard_lens(view: View) -> Lens:
+def opencv_lens(view: View) -> Lens:
     angle = np.linspace(0.01, view["widest_rad"], 400)
     radius = np.sin(angle) / ((1 - view["bend"]) * np.cos(angle) + view["bend"])
     corner = np.hypot(max(view["cx"], view["width"] - view["cx"]), max(view["cy"], view["height"] - view["cy"]))

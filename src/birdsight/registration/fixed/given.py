@@ -5,8 +5,9 @@ Whether the people bear out a rig as it stands, with nothing fitted.
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import Literal
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -17,6 +18,7 @@ from birdsight.core import (
     Camera,
     InputError,
     Rig,
+    Scale,
     Sightings,
     ahead,
     fit_similarity,
@@ -25,11 +27,11 @@ from birdsight.core import (
 from birdsight.measurement import BORDER
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed.bundle_adjustment import shared_plans
-from birdsight.registration.fixed.estimate import Estimate, first_estimate
+from birdsight.registration.fixed.estimate import Estimate, initial_estimate
 from birdsight.registration.fixed.ground_plane import Plan
 from birdsight.registration.fixed.incremental import same_answer
 from birdsight.registration.fixed.pose_changes import SLIGHTEST_DEG, gain_from_turning
-from birdsight.registration.fixed.tracklets import Trails
+from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.fixed.verification import ENOUGH_SHARE, ENOUGH_WALKING, Agreement, agreements
 from birdsight.registration.fixed.voting import BOXES
 
@@ -46,7 +48,7 @@ BETTER_SHARE = 0.15  # a new place must agree on this much more of the people to
 HOPELESS_SHARE = 0.1
 
 
-def stature_scale(cameras: Sequence[Camera], trails: Mapping[str, Trails]) -> float:
+def stature_scale(cameras: Sequence[Camera], tracklets: Mapping[str, Tracklets]) -> float:
     """How many times their assumed stature the given heights make people. Refuses other units and a mirrored world."""
     posed = [camera for camera in map(_with_any_pose, cameras) if camera.world_from_camera is not None]
     heights = np.array([camera.world_from_camera[2, 3] for camera in posed])  # type: ignore[index]
@@ -57,7 +59,7 @@ def stature_scale(cameras: Sequence[Camera], trails: Mapping[str, Trails]) -> fl
             "The given rig puts its cameras under the floor: its world is left-handed, or its z axis points down. "
             "The world must be right-handed, with z up and the floor at z = 0."
         )
-    ratios = np.array([_stature_ratio(camera, trails[camera.name]) for camera in posed if camera.name in trails])
+    ratios = np.array([_stature_ratio(camera, tracklets[camera.name]) for camera in posed if camera.name in tracklets])
     ratios = ratios[ratios > 0]
     ratio = float(np.median(ratios)) if len(ratios) else 1.0
     unanimous = len(ratios) > 1 and (abs(np.log(ratios / ratio)) < 0.4).mean() > 0.6
@@ -73,11 +75,11 @@ def stature_scale(cameras: Sequence[Camera], trails: Mapping[str, Trails]) -> fl
     return float(np.clip(ratio, *SLIGHTLY_OFF))
 
 
-def suits_people(camera: Camera, sightings: Sightings) -> bool:
+def mount_fits_people(camera: Camera, sightings: Sightings) -> bool:
     """Of a mount that a robot states. Its base need not be on the floor, and its description may be of another."""
     assert camera.mount is not None
-    trails = Trails.of(sightings, sightings.cameras.index(camera.name))
-    if SLIGHTLY_OFF[0] < stature_scale([camera], {camera.name: trails}) < SLIGHTLY_OFF[1]:
+    tracklets = Tracklets.of(sightings, sightings.cameras.index(camera.name))
+    if SLIGHTLY_OFF[0] < stature_scale([camera], {camera.name: tracklets}) < SLIGHTLY_OFF[1]:
         return True
     log.warning(
         "Camera %s is said to be %.2f m above the floor, tilted by %.0f°, which does not fit the people that it sees. "
@@ -87,16 +89,18 @@ def suits_people(camera: Camera, sightings: Sightings) -> bool:
     return False
 
 
-def as_given(camera: Camera, trails: Trails) -> Estimate:
+def as_given(camera: Camera, tracklets: Tracklets) -> Estimate:
     """A placed camera, in the stay that has the most of its boxes."""
-    time_s = camera.reference_time(trails.time_s)
+    time_s = camera.reference_time(tracklets.time_s)
     start_s, end_s, pose = max(
         camera.stays(), key=lambda stay: np.count_nonzero((time_s >= stay[0]) & (time_s < stay[1]))
     )
     drift = camera.clock_drift_ppm * 1e-6
-    stay = trails.between(*((np.array([start_s, end_s]) - camera.time_offset_s) / (1 + drift)))
-    estimate = first_estimate(stay if len(stay) else trails, camera).posed(pose).fixing(unknown.MOUNT + unknown.PLACE)
-    return replace(estimate, offset_s=camera.time_offset_s + drift * estimate.trails.middle_s, drift=drift)
+    stay = tracklets.between(*((np.array([start_s, end_s]) - camera.time_offset_s) / (1 + drift)))
+    estimate = (
+        initial_estimate(stay if len(stay) else tracklets, camera).posed(pose).fixing(unknown.MOUNT + unknown.PLACE)
+    )
+    return replace(estimate, offset_s=camera.time_offset_s + drift * estimate.tracklets.middle_s, drift=drift)
 
 
 def sort_out(given: Sequence[Estimate]) -> tuple[list[Plan], dict[str, Agreement]]:
@@ -109,7 +113,7 @@ def sort_out(given: Sequence[Estimate]) -> tuple[list[Plan], dict[str, Agreement
         bad = [k for k, each in enumerate(found) if chances[k] > ENOUGH_CHANCES and each.walking_share < DOUBTFUL_SHARE]
         # A camera that has no instant or place in common with the rest may have another clock.
         bad = bad or [
-            k for k in range(1, len(plans)) if chances[k] <= ENOUGH_CHANCES and plans[k].estimate.trails.walks
+            k for k in range(1, len(plans)) if chances[k] <= ENOUGH_CHANCES and plans[k].estimate.tracklets.has_walkers
         ]
         if bad:
             worst = min(bad, key=lambda k: (found[k].walking_share, -_misfit(plans[k])))
@@ -130,7 +134,7 @@ def restored(group: list[Plan], posed: Mapping[str, Estimate], doubted: Mapping[
                 estimates[name] = posed[name]
             continue
         found = estimates[name]
-        kept = replace(posed[name], offset_s=found.during(posed[name].trails).offset_s)
+        kept = replace(posed[name], offset_s=found.during(posed[name].tracklets).offset_s)
         *others, new, old = shared_plans(
             [*(each for each in estimates.values() if each is not found), found, kept], BOXES
         )
@@ -183,8 +187,8 @@ def _with_any_pose(camera: Camera) -> Camera:
     )
 
 
-def _stature_ratio(camera: Camera, trails: Trails) -> float:
-    boxes, size = trails.boxes[:: 1 + len(trails) // 500], np.array(trails.image_size)
+def _stature_ratio(camera: Camera, tracklets: Tracklets) -> float:
+    boxes, size = tracklets.boxes[:: 1 + len(tracklets) // 500], np.array(tracklets.image_size)
     boxes = boxes[(boxes[:, :2] > BORDER * size).all(axis=1) & (boxes[:, 2:] < (1 - BORDER) * size).all(axis=1)]
     if camera.lens is None or camera.world_from_camera is None:
         return np.nan
@@ -201,12 +205,12 @@ SHIFTS_S = (-2, -1, -0.5, 0.5, 1, 2)
 BETTER_NATS = 6.0
 
 
-def support(sightings: Sightings, rig: Rig) -> float:
+def rig_evidence(sightings: Sightings, rig: Rig) -> float:
     """The evidence, in nats, that its cameras see the same people at the same places."""
     return sum(each.overall[1] for each in agreements(_plans(sightings, rig)))
 
 
-def is_in_step(sightings: Sightings, rig: Rig) -> bool:
+def is_synchronised(sightings: Sightings, rig: Rig) -> bool:
     """Not if a camera agrees better at another offset, or two disagree and no chain of agreeing ones joins them."""
     plans = _plans(sightings, rig)
     for plan in plans:
@@ -230,6 +234,61 @@ def _walking_evidence(plan: Plan, others: list[Plan]) -> float:
 
 def _plans(sightings: Sightings, rig: Rig) -> list[Plan]:
     cameras = [camera for camera in rig.placed if camera.name in sightings.cameras and not camera.travels]
-    seen = [(camera, Trails.of(sightings, sightings.cameras.index(camera.name))) for camera in cameras]
-    estimates = [as_given(camera, trails) for camera, trails in seen if len(trails)]
+    seen = [(camera, Tracklets.of(sightings, sightings.cameras.index(camera.name))) for camera in cameras]
+    estimates = [as_given(camera, tracklets) for camera, tracklets in seen if len(tracklets)]
     return shared_plans(estimates, BOXES) if len(estimates) > 1 else []
+
+
+CAMERAS_NAMED = {"stature": 0, "camera height": 1, "camera distance": 2}
+STATURE_RANGE_M = (0.7, 2.5)
+ADULT, CHILD = (1.0, 0.06), (0.73, 0.1)  # mean and spread, in adult statures; people who sit are like children
+MOST_PEOPLE = 24  # tracklets are the same few people again
+MANY_CHILDREN = 3.0  # nats: one short and one tall adult are no parent and child
+
+
+@dataclass(frozen=True)
+class KnownLength:
+    """People's usual stature, one camera's height over the floor, or the straight distance between two cameras."""
+
+    kind: Literal["stature", "camera height", "camera distance"]
+    length_m: float
+    cameras: tuple[str, ...] = ()
+
+    def check(self, names: Sequence[str]) -> None:
+        if not 0 < self.length_m < np.inf:
+            raise InputError(f"The {self.kind} must be a positive number of metres, not {self.length_m:g}.")
+        if len(set(self.cameras)) != CAMERAS_NAMED[self.kind]:
+            raise InputError(f"The {self.kind} needs the names of {CAMERAS_NAMED[self.kind]} different cameras.")
+        for name in set(self.cameras) - set(names):
+            raise InputError(f"The {self.kind} names camera {name}, but the cameras are {', '.join(names)}.")
+        if self.kind == "stature":
+            self.plausible(self.length_m / ASSUMED_STATURE_M)
+
+    def plausible(self, factor: float) -> float:
+        if not STATURE_RANGE_M[0] <= factor * ASSUMED_STATURE_M <= STATURE_RANGE_M[1]:
+            raise InputError(
+                f"A {self.kind} of {self.length_m:g} m makes people {factor * ASSUMED_STATURE_M:.3g} m tall. "
+                "Give it in metres."
+            )
+        return factor
+
+
+def adult_stature(statures_m: Array, weights: Array) -> float:
+    """The stature of the adults in a fit that has made the middling person an adult, which many children spoil."""
+    adult_m = ASSUMED_STATURE_M * np.linspace(1, 1.35, 36)[:, None]
+    adults, children = (
+        np.exp(-(((statures_m / adult_m - mean) / spread) ** 2) / 2) / (spread * adult_m)
+        for mean, spread in (ADULT, CHILD)
+    )
+    weights = weights * min(MOST_PEOPLE / (weights.sum() + 1e-9), 1)
+    few, many = (np.log(share * children + (1 - share) * adults + 0.01) @ weights for share in (0.1, 0.5))
+    return float(adult_m[many.argmax(), 0]) if many.max() > few.max() + MANY_CHILDREN else ASSUMED_STATURE_M
+
+
+def rescaling(known: KnownLength | None, positions_m: Mapping[str, Array], adult_m: float) -> tuple[float, Scale]:
+    """The factor for a map whose adults are `adult_m` tall. A length of a camera that is not placed cannot be used."""
+    if known is None or not set(known.cameras) <= set(positions_m):
+        return ASSUMED_STATURE_M / adult_m, Scale("assumed stature", ASSUMED_STATURE_M)
+    ends = [positions_m[name] for name in known.cameras]
+    length_m = adult_m if not ends else ends[0][2] if len(ends) == 1 else np.linalg.norm(ends[0] - ends[1])
+    return known.plausible(known.length_m / float(length_m)), Scale(known.kind, known.length_m)

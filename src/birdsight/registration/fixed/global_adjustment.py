@@ -13,14 +13,15 @@ from birdsight.core import ASSUMED_STATURE_M, Array, Link
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed.bundle_adjustment import Bounds, anchored, bounds, refine, shared_plans
 from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate
+from birdsight.registration.fixed.given import adult_stature
 from birdsight.registration.fixed.ground_plane import Plan
 from birdsight.registration.fixed.incremental import Candidate, Growth
 from birdsight.registration.fixed.pose_changes import worst_knock
 from birdsight.registration.fixed.single_view import single_view_fits
-from birdsight.registration.fixed.tracklets import Trails
+from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE, ENOUGH_SHARE, Agreement, agreements
 from birdsight.registration.fixed.voting import BOXES
-from birdsight.registration.verdicts import Refusal, adult_stature
+from birdsight.registration.verdicts import Refusal
 
 FINAL_BOXES, MOST_BOXES = 4000, 80_000  # for each camera, and for all
 MOST_KNOCKS = 4  # of one camera; more, and it is not a fixed one
@@ -41,7 +42,7 @@ class Settled:
     links: list[Link] = field(default_factory=list)
     bounds: dict[str, Bounds] = field(default_factory=dict)
     refused: dict[str, Refusal] = field(default_factory=dict)
-    pieces: list[Trails] = field(default_factory=list)  # of knocked cameras, which need a pose of their own
+    pieces: list[Tracklets] = field(default_factory=list)  # of knocked cameras, which need a pose of their own
     adult_m: float = ASSUMED_STATURE_M
 
     @property
@@ -69,7 +70,7 @@ def _judged(settled: Settled) -> bool:
     if knock and sum(piece.name == knock.plan.estimate.name for piece in settled.pieces) < MOST_KNOCKS:
         index = plans.index(knock.plan)
         kept, pieces = knock.pieces([plans[other].estimate for other in np.unique(found[index].neighbour)])
-        if len(kept.trails):
+        if len(kept.tracklets):
             plans[index] = Plan.of(kept, knock.plan.instants)
             settled.pieces += pieces
             return False
@@ -126,7 +127,7 @@ def _fit_finally(settled: Settled, expected_clocks_s: dict[str, float]) -> None:
     if not all_given:
         free[:, unknown.CLOCK] = False
         plans, fit = refine([Plan.of(each, plans[0].instants) for each in estimates], free, [0.08], final=True)
-        estimates, settled.adult_m = list(fit.estimates), adult_stature(fit.statures, fit.passes.trail_weight)
+        estimates, settled.adult_m = list(fit.estimates), adult_stature(fit.statures, fit.passes.tracklet_weight)
     settled.plans = [replace(plan, estimate=estimate) for plan, estimate in zip(plans, estimates, strict=True)]
 
     _drop_unsure(settled, covariance)
@@ -151,7 +152,7 @@ def _steady_clocks(estimates: Sequence[Estimate], covariance: Array, expected_s:
     steady: list[Estimate] = []
     for index, estimate in enumerate(estimates):
         offset, drift = index * UNKNOWNS + unknown.OFFSET, index * UNKNOWNS + unknown.DRIFT
-        span_s = np.ptp(estimate.trails.frame_time_s)
+        span_s = np.ptp(estimate.tracklets.frame_time_s)
         if abs(estimate.drift) < max(AGREEING_CLOCKS_S / span_s, CLOCK_SURENESS * np.sqrt(covariance[drift, drift])):
             estimate = replace(estimate, drift=0.0)
         for earlier, other in enumerate(steady):
@@ -171,7 +172,7 @@ def with_halves(growth: Growth, group: list[Plan], loners: Sequence[str]) -> lis
     """A camera that was knocked midway joins no group, but each half of its recording does."""
     for name in sorted(loners):
         candidate = growth.candidates[name]
-        whole, start = candidate.fits[0].trails, candidate.fits[0]
+        whole, start = candidate.fits[0].tracklets, candidate.fits[0]
         if candidate.best_evidence < ENOUGH_EVIDENCE or candidate.torn:
             continue
         middle_s = float(np.median(whole.time_s))

@@ -44,14 +44,14 @@ class Instants:
         """Frame times at which two cameras record, thinned evenly until each has about so many boxes."""
         time_s = np.empty(0)
         for estimate in estimates:
-            frames = estimate.common_time(estimate.trails.frame_time_s)
+            frames = estimate.common_time(estimate.tracklets.frame_time_s)
             taken = np.searchsorted(time_s, frames + 0.6) > np.searchsorted(time_s, frames - 0.6)
             time_s = np.union1d(time_s, frames[~taken])
         time_s = time_s[np.diff((time_s - time_s[:1]) // INSTANT_STEP_S, prepend=-1) > 0]
-        recording = np.array([each.trails.recording(each.own_time(time_s)) for each in estimates])
+        recording = np.array([each.tracklets.recording(each.own_time(time_s)) for each in estimates])
         shared = recording.sum(axis=0) >= min(2, len(estimates))
         boxes = [
-            len(each.trails) / len(each.trails.frame_time_s) * (own & shared).sum()
+            len(each.tracklets) / len(each.tracklets.frame_time_s) * (own & shared).sum()
             for each, own in zip(estimates, recording, strict=True)
         ]
         wanted = boxes_each / np.maximum(boxes, 1)
@@ -103,7 +103,7 @@ class Plan:
     @classmethod
     def of(cls, estimate: Estimate, instants: Instants, glimpses: Glimpses | None = None) -> "Plan":
         own_s = estimate.own_time(instants.time_s)
-        seen = estimate.trails.at(own_s) if glimpses is None else glimpses
+        seen = estimate.tracklets.at(own_s) if glimpses is None else glimpses
         count = len(seen.instant)
         lifted = lift(estimate.view, np.zeros(3 * count, int), np.concatenate([seen.boxes, seen.before, seen.after]))
         place, before, after = (lifted.mean[:, 0] + 1j * lifted.mean[:, 1]).reshape(3, count)
@@ -127,7 +127,7 @@ class Plan:
         return cls(
             estimate=estimate,
             instants=instants,
-            recording=estimate.trails.recording(own_s),
+            recording=estimate.tracklets.recording(own_s),
             glimpses=seen,
             place=place,
             stature_m=lifted.mean[:count, 2][keep],

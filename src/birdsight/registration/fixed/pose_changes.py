@@ -1,6 +1,6 @@
 """Finds a camera that agrees with the others for only a part of the recording.
 
-Frames at which most of a camera's trails break or jump at once, as they do when it is knocked.
+Frames at which most of a camera's tracklets break or jump at once, as they do when it is knocked.
 Whether a camera that still roughly agrees with the others would agree much better if it were turned.
 """
 
@@ -15,7 +15,7 @@ from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed.bundle_adjustment import refine
 from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate
 from birdsight.registration.fixed.ground_plane import INSTANT_STEP_S, Instants, Plan
-from birdsight.registration.fixed.tracklets import Trails
+from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.fixed.verification import ENOUGH_SHARE, SHARES, Agreement, log_ratios
 from birdsight.registration.fixed.voting import BOXES
 
@@ -28,14 +28,14 @@ class Jolts(NamedTuple):
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Jolts":
-        trails = estimate.trails
-        rows = np.flatnonzero(trails.trail[1:-1] == trails.trail[:-2]) + 1
-        rows = rows[trails.recording(trails.time_s[rows] + 0.5)]
-        time_s, boxes = trails.time_s, trails.boxes
+        tracklets = estimate.tracklets
+        rows = np.flatnonzero(tracklets.tracklet[1:-1] == tracklets.tracklet[:-2]) + 1
+        rows = rows[tracklets.recording(tracklets.time_s[rows] + 0.5)]
+        time_s, boxes = tracklets.time_s, tracklets.boxes
         ahead = (time_s[rows + 1] - time_s[rows]) / (time_s[rows] - time_s[rows - 1])
         stray = boxes[rows + 1] - boxes[rows] - ahead[:, None] * (boxes[rows] - boxes[rows - 1])
         jump = abs(stray).reshape(-1, 2, 2).min(axis=1).max(axis=1, initial=0) / (boxes[rows, 3] - boxes[rows, 1])
-        jolted = (trails.trail[rows + 1] != trails.trail[rows]) | (jump > JOLT)
+        jolted = (tracklets.tracklet[rows + 1] != tracklets.tracklet[rows]) | (jump > JOLT)
         usual = (jolted.sum() + 1) / (len(jolted) + 2)
         frames_s, frame = np.unique(time_s[rows], return_inverse=True)
         nats = np.bincount(frame, np.log(np.where(jolted, JOLTED_SHARE / usual, (1 - JOLTED_SHARE) / (1 - usual))))
@@ -82,7 +82,7 @@ def gain_from_turning(estimate: Estimate, neighbours: Sequence[Estimate]) -> flo
 
 def gain_from_splitting(estimate: Estimate, neighbours: Sequence[Estimate], own_s: float) -> float:
     """The same, for one turn before that time and another after it."""
-    halves = estimate.trails.between(-np.inf, own_s), estimate.trails.between(own_s, np.inf)
+    halves = estimate.tracklets.between(-np.inf, own_s), estimate.tracklets.between(own_s, np.inf)
     if not all(map(len, halves)):
         return 0.0
     early, late = (Turned.of(estimate.during(half), neighbours) for half in halves)
@@ -110,7 +110,7 @@ class Knock:
     gain: float
     timed: bool  # as closely as can be
 
-    def pieces(self, neighbours: Sequence[Estimate]) -> tuple[Estimate, list[Trails]]:
+    def pieces(self, neighbours: Sequence[Estimate]) -> tuple[Estimate, list[Tracklets]]:
         """The camera in the longest piece that agrees, and the other pieces. The unsure moments are in neither."""
         estimate = self.plan.estimate
         bounds = [
@@ -120,7 +120,7 @@ class Knock:
             np.inf,
         ]
         own_s = [time_s if np.isinf(time_s) else float(estimate.own_time(np.array(time_s))) for time_s in bounds]
-        before, during, after = (estimate.trails.between(*own_s[k : k + 2]) for k in (0, 2, 4))
+        before, during, after = (estimate.tracklets.between(*own_s[k : k + 2]) for k in (0, 2, 4))
         kept = max(before, after, key=len)
         return estimate.during(kept), [
             piece for piece in (before, during, after) if piece is not kept and len(piece.frame_time_s)

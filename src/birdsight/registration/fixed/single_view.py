@@ -8,10 +8,9 @@ from scipy.special import softmax
 from birdsight.core import ASSUMED_STATURE_M, Array, pose_from_angles
 from birdsight.measurement import BORDER
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.bundle_adjustment import Fit, adjust
-from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate, bend_lens
+from birdsight.registration.fixed.bundle_adjustment import Fit, Observations, adjust, focal_cost, usual_bend
+from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate, set_unified_lens
 from birdsight.registration.fixed.ground_plane import GOLDEN, Instants, Plan
-from birdsight.registration.fixed.normal_equations import Observations, focal_cost, usual_bend
 from birdsight.registration.fixed.tracklets import Glimpses
 
 FOCALS = (0.3, 0.42, 0.6, 0.85, 1.2, 1.7, 2.4, 3.4)  # as shares of the picture's longer side: fisheye to long lens
@@ -24,14 +23,16 @@ BOX_TRUST = 0.25  # boxes alone hint at the focal length mostly through their wi
 
 def single_view_fits(start: Estimate, focal: float | None = None) -> list[Estimate]:
     """Fits for that focal length, or for several and likeliest first. One view says little about which is right."""
-    if not len(start.trails):
+    if not len(start.tracklets):
         return []
     instants, glimpses = _sample(start)
     if not len(glimpses.boxes):
         return []
     # One walk across the picture is one measurement of pace, however many boxes it has.
     moving = _moving(glimpses)
-    walks = len(set(zip(glimpses.trail[moving], instants.time_s[glimpses.instant[moving]] // WALK_S, strict=True))) / 2
+    walks = (
+        len(set(zip(glimpses.tracklet[moving], instants.time_s[glimpses.instant[moving]] // WALK_S, strict=True))) / 2
+    )
 
     def fitted(estimate: Estimate) -> tuple[float, Estimate]:
         if estimate.free[unknown.Z]:
@@ -66,7 +67,7 @@ def finds_floor(estimate: Estimate) -> bool:
 
 def _sample(estimate: Estimate) -> tuple[Instants, Glimpses]:
     instants = Instants.shared_by([estimate], 10 * BOXES)
-    return instants, _spread_out(estimate.trails.at(estimate.own_time(instants.time_s)), estimate.long_side)
+    return instants, _spread_out(estimate.tracklets.at(estimate.own_time(instants.time_s)), estimate.long_side)
 
 
 def _fit_mount(plan: Plan, tolerance: float) -> Fit:
@@ -87,13 +88,13 @@ def _spread_out(glimpses: Glimpses, long_side: int) -> Glimpses:
 
 def _with_focal(start: Estimate, focal: float) -> Estimate:
     view = start.view.copy()
-    bend_lens(view, focal * start.long_side, float(usual_bend(np.array(focal))))
+    set_unified_lens(view, focal * start.long_side, float(usual_bend(np.array(focal))))
     return replace(start, view=view)
 
 
 def _rough_mount(estimate: Estimate, boxes: Array) -> Array:
     """A box's size tells its distance. The pitch is the one that then puts everybody's middle at one height."""
-    size = np.array(estimate.trails.image_size)
+    size = np.array(estimate.tracklets.image_size)
     whole = (boxes[:, :2] > BORDER * size).all(axis=1) & (boxes[:, 2:] < (1 - BORDER) * size).all(axis=1)
     if whole.mean() > 0.15:
         boxes, whole = boxes[whole], whole[whole]

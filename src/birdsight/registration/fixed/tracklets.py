@@ -1,4 +1,4 @@
-"""One camera's confident boxes as short trails, which can be read at any time between frames."""
+"""One camera's confident boxes as short tracklets, which can be read at any time between frames."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from birdsight.core import Array, Sightings, run_starts
 from birdsight.measurement import link_boxes, sure_joints, unit_appearance
 
 SHORTEST_STEP_S = 0.11  # frames closer than this say little that is new
-LONGEST_GAP_S = 1.05  # a trail survives this long without a box, or two frames if that is longer
+LONGEST_GAP_S = 1.05  # a tracklet survives this long without a box, or two frames if that is longer
 CONFIDENT_SHARE = 0.6  # of the detector's usual top score, since scores mean different things in different detectors
 FEWEST_BOXES = 3
 MOTION_WINDOW_S = 0.7  # motion is measured from this long before to this long after
@@ -19,9 +19,9 @@ class Glimpses(NamedTuple):
     """The boxes at some instants, sorted by instant."""
 
     instant: Array  # (N,) index into the times asked for
-    trail: Array  # (N,)
+    tracklet: Array  # (N,)
     boxes: Array  # (N, 4)
-    before: Array  # (N, 4) the same trail a moment earlier
+    before: Array  # (N, 4) the same tracklet a moment earlier
     after: Array  # (N, 4) and a moment later
     span_s: Array  # (N,) between those two
     lead_s: Array  # (N,) from the earlier one to the instant
@@ -32,19 +32,19 @@ class Glimpses(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Trails:
+class Tracklets:
     name: str
     image_size: tuple[int, int]
     frame_time_s: Array  # (F,) on the camera's own clock
     longest_gap_s: float
-    time_s: Array  # (N,) boxes are sorted by trail, then time
-    trail: Array  # (N,)
+    time_s: Array  # (N,) boxes are sorted by tracklet, then time
+    tracklet: Array  # (N,)
     boxes: Array  # (N, 4)
     joints: Array | None  # (N, 17, 2)
-    looks: Array | None  # (T, D) unit length: how each trail's person differs from the camera's average one
+    looks: Array | None  # (T, D) unit length: how each tracklet's person differs from the camera's average one
 
     @classmethod
-    def of(cls, sightings: Sightings, camera: int) -> "Trails":
+    def of(cls, sightings: Sightings, camera: int) -> "Tracklets":
         frames = np.arange(*np.searchsorted(sightings.frame_camera, [camera, camera + 1]))
         step_s = float(np.median(np.diff(sightings.frame_time_s[frames]))) if len(frames) > 1 else 1.0
         rows = np.arange(*np.searchsorted(sightings.frame, [frames[0], frames[-1] + 1])) if len(frames) else frames
@@ -57,7 +57,7 @@ class Trails:
         first_box = link_boxes(frame_time_s, run_starts(frame, len(frame_time_s)), sightings.boxes[rows], longest_gap_s)
         order = np.argsort(first_box, kind="stable")
         order = order[np.bincount(first_box)[first_box[order]] >= FEWEST_BOXES]
-        rows, trail = rows[order], np.cumsum(np.diff(first_box[order], prepend=-1) > 0) - 1
+        rows, tracklet = rows[order], np.cumsum(np.diff(first_box[order], prepend=-1) > 0) - 1
 
         width, height = sightings.image_sizes[camera]
         return cls(
@@ -66,14 +66,14 @@ class Trails:
             frame_time_s=frame_time_s,
             longest_gap_s=longest_gap_s,
             time_s=frame_time_s[frame[order]],
-            trail=trail,
+            tracklet=tracklet,
             boxes=sightings.boxes[rows].astype(float),
             joints=None if sightings.joints is None else sure_joints(sightings.joints[rows]),
-            looks=None if sightings.appearance is None else _looks(sightings.appearance[rows], trail),
+            looks=None if sightings.appearance is None else _looks(sightings.appearance[rows], tracklet),
         )
 
     @classmethod
-    def none(cls, name: str, image_size: tuple[int, int]) -> "Trails":
+    def empty(cls, name: str, image_size: tuple[int, int]) -> "Tracklets":
         nothing = np.empty(0)
         return cls(name, image_size, nothing, LONGEST_GAP_S, nothing, np.empty(0, int), np.empty((0, 4)), None, None)
 
@@ -85,19 +85,19 @@ class Trails:
         return float(self.frame_time_s[:1].sum() + self.frame_time_s[-1:].sum()) / 2
 
     @property
-    def walks(self) -> bool:
+    def has_walkers(self) -> bool:
         """Whether anybody goes farther than their own height."""
-        starts = np.flatnonzero(np.diff(self.trail, prepend=-1))
+        starts = np.flatnonzero(np.diff(self.tracklet, prepend=-1))
         reach = np.maximum.reduceat(self.boxes, starts) - np.minimum.reduceat(self.boxes, starts)
         return bool((reach[:, ::2].min(axis=1) > self.boxes[starts, 3] - self.boxes[starts, 1]).any())
 
-    def between(self, start_s: float, end_s: float) -> "Trails":
+    def between(self, start_s: float, end_s: float) -> "Tracklets":
         rows = (self.time_s >= start_s) & (self.time_s < end_s)
         return replace(
             self,
             frame_time_s=self.frame_time_s[(self.frame_time_s >= start_s) & (self.frame_time_s < end_s)],
             time_s=self.time_s[rows],
-            trail=self.trail[rows],
+            tracklet=self.tracklet[rows],
             boxes=self.boxes[rows],
             joints=None if self.joints is None else self.joints[rows],
         )
@@ -112,20 +112,22 @@ class Trails:
     def at(self, times_s: Array) -> Glimpses:
         """The boxes at sorted times."""
         bound = np.searchsorted(times_s, self.time_s - 1e-6)
-        count = np.where(self.trail[1:] == self.trail[:-1], np.diff(bound), 0)  # of times from each box to the next
+        count = np.where(
+            self.tracklet[1:] == self.tracklet[:-1], np.diff(bound), 0
+        )  # of times from each box to the next
         row = np.flatnonzero(count)
         row, count = np.repeat(row, count[row]), count[row]
         instant = bound[row] + np.arange(len(row)) - np.repeat(np.cumsum(count) - count, count)
         order = np.argsort(instant, kind="stable")
         instant, row = instant[order], row[order]
 
-        trail, time_s = self.trail[row], times_s[instant]
-        first, last = np.searchsorted(self.trail, trail), np.searchsorted(self.trail, trail, "right") - 1
+        tracklet, time_s = self.tracklet[row], times_s[instant]
+        first, last = np.searchsorted(self.tracklet, tracklet), np.searchsorted(self.tracklet, tracklet, "right") - 1
         early_s = np.maximum(time_s - MOTION_WINDOW_S, self.time_s[first])
         late_s = np.minimum(time_s + MOTION_WINDOW_S, self.time_s[last])
         return Glimpses(
             instant=instant,
-            trail=trail,
+            tracklet=tracklet,
             boxes=self._blend(self.boxes, row, time_s),
             before=self._blend(self.boxes, self._row_at(early_s, row, first, last), early_s),
             after=self._blend(self.boxes, self._row_at(late_s, row, first, last), late_s),
@@ -135,7 +137,7 @@ class Trails:
         )
 
     def _row_at(self, time_s: Array, near: Array, first: Array, last: Array) -> Array:
-        """The last box before each time, walking along the trail from a row that is near it."""
+        """The last box before each time, walking along the tracklet from a row that is near it."""
         while True:
             step = ((self.time_s[near + 1] < time_s) & (near + 1 < last)) * 1 - (
                 (self.time_s[near] > time_s) & (near > first)
@@ -154,10 +156,10 @@ def confident(score: Array, share: float = CONFIDENT_SHARE) -> Array:
     return score >= share * (np.quantile(score, 0.9) if len(score) else 0)
 
 
-def _looks(appearance: Array, trail: Array) -> Array | None:
-    if not len(trail) or np.isnan(appearance).all():
+def _looks(appearance: Array, tracklet: Array) -> Array | None:
+    if not len(tracklet) or np.isnan(appearance).all():
         return None
-    return _unit(np.add.reduceat(unit_appearance(appearance), run_starts(trail, trail[-1]), axis=0))
+    return _unit(np.add.reduceat(unit_appearance(appearance), run_starts(tracklet, tracklet[-1]), axis=0))
 
 
 def _unit(vectors: Array) -> Array:

@@ -18,13 +18,13 @@ from birdsight.core import Array
 from birdsight.measurement import kernel
 from birdsight.registration.fixed.ground_plane import Plan
 
-SEEN_BY_BOTH = 0.6  # the chance that a camera has a box for somebody in its view: others hide them, and trails break
+SEEN_BY_BOTH = 0.6  # the chance that a camera has a box for somebody in its view: others hide them, and tracklets break
 SPEED_NOISE_M_S = 0.25
 GATE, TAIL = 30.0, 5.0  # χ², and Student's degrees of freedom: hidden feet and merged boxes make large errors common
 SAME_WAY = 3.0  # walkers who also agree in velocity are about this much likelier to be one person
 FACING_SURENESS = 2.5  # von Mises concentration of the turn between two cameras' ideas of where somebody faces
 LEAST_DENSITY = 0.03  # per square metre; caps what one coincidence can prove
-LOOKS_WEIGHT = 1.5  # nats for each unit of cosine between two trails' looks
+LOOKS_WEIGHT = 1.5  # nats for each unit of cosine between two tracklets' looks
 
 
 class Matches(NamedTuple):
@@ -64,10 +64,10 @@ def match(first: Plan, second: Plan, blur_m: float | Array, second_density: Arra
 
 def looks_ratio(first: Plan, i: Array, second: Plan, j: Array) -> Array | float:
     """How much likelier appearance makes each pair, scaled so that strangers average 1."""
-    ours, theirs = first.estimate.trails.looks, second.estimate.trails.looks
+    ours, theirs = first.estimate.tracklets.looks, second.estimate.tracklets.looks
     if ours is None or theirs is None or not len(i):
         return 1.0
-    ours, theirs = ours[first.glimpses.trail[i]], theirs[second.glimpses.trail[j]]
+    ours, theirs = ours[first.glimpses.tracklet[i]], theirs[second.glimpses.tracklet[j]]
     strangers = np.exp(LOOKS_WEIGHT * np.einsum("kd,kd->k", ours[:200], theirs[::-1][:200])).mean()
     ratio: Array = np.exp(LOOKS_WEIGHT * np.einsum("kd,kd->k", ours, theirs)) / max(strangers, 1)
     return ratio

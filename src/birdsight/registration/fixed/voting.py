@@ -207,8 +207,8 @@ def plans_of(first: Estimate, second: Estimate) -> tuple[Plan, Plan]:
 
 def likely_offsets(first: Estimate, second: Estimate, reach_s: float = np.inf) -> list[float]:
     """Values of the second camera's `offset_s`, within reach of its own, at which both see walkers move alike."""
-    spans = np.array([each.common_time(each.trails.frame_time_s[[0, -1]]) for each in (first, second)])
-    middles_s = np.array([[np.median(each.common_time(each.trails.time_s))] for each in (first, second)])
+    spans = np.array([each.common_time(each.tracklets.frame_time_s[[0, -1]]) for each in (first, second)])
+    middles_s = np.array([[np.median(each.common_time(each.tracklets.time_s))] for each in (first, second)])
     if np.isfinite(reach_s):
         middle_s = np.clip(middles_s[1, 0], spans[:, 0].max(), spans[:, 1].min())
         spans = np.clip(spans, middle_s - NEAR_SCAN_S / 2, middle_s + NEAR_SCAN_S / 2)

@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 
 from birdsight.core import Array
 from birdsight.measurement import lift
-from birdsight.registration.fixed.normal_equations import ERROR, POINT, box_rows
+from birdsight.registration.fixed.bundle_adjustment import ERROR, POINT, box_jacobians
 from birdsight.registration.moving.state import Belief
 
 SEEN_BEFORE = 0.8  # the chance that a box is of somebody on the map
@@ -135,7 +135,7 @@ class Frame:
 
     def _rows(self, boxes: Array, points: Array) -> tuple[Array, Array, Array]:
         """(N, 4, 3) slopes by the person, (N, 4, K) by the camera, and (N, 4) errors, in standard deviations."""
-        rows = box_rows(self.view, self.boxes[boxes], points)
+        rows = box_jacobians(self.view, self.boxes[boxes], points)
         rows[:, 3] *= np.where(rows[:, 3, ERROR] < 0, self.trust[boxes, 1], 1)[:, None]
         rows *= self.trust[boxes, :1, None]
         return rows[..., POINT:ERROR], rows[..., :POINT] @ self.mixing, rows[..., ERROR]

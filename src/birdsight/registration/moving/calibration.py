@@ -13,16 +13,16 @@ import numpy as np
 from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Mount, Move, Rig, Scale, Sightings, Verdict, pose_angles
 from birdsight.measurement import make_view
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.estimate import Estimate, first_estimate, standard_lens
-from birdsight.registration.fixed.given import stature_scale
+from birdsight.registration.fixed.estimate import Estimate, initial_estimate, opencv_lens
+from birdsight.registration.fixed.given import KnownLength, rescaling, stature_scale
 from birdsight.registration.fixed.single_view import single_view_fits
-from birdsight.registration.fixed.tracklets import Trails
-from birdsight.registration.graph import floor_pose, invert, on_own_floor, own_views, with_path
+from birdsight.registration.fixed.tracklets import Tracklets
+from birdsight.registration.graph import floor_pose, on_own_floor, own_views, with_path
 from birdsight.registration.moving import state as rider
 from birdsight.registration.moving.ekf_slam import Swarm
 from birdsight.registration.moving.observations import Cues, outlined
 from birdsight.registration.moving.state import HEADING, Rider, X, Y
-from birdsight.registration.verdicts import KnownLength, Refusal, rescaling
+from birdsight.registration.verdicts import Refusal
 
 AGREE_M, AGREE_RAD = 0.9, np.radians(6)
 
@@ -220,14 +220,14 @@ def with_moving(
     suspects: Mapping[str, float],
 ) -> Rig:
     """`suspects` have the share of their frames in which they could be placed as fixed cameras."""
-    trails = {name: Trails.of(sightings, index) for index, name in enumerate(sightings.cameras)}
-    suspects = {name: share for name, share in suspects.items() if len(trails[name]) and trails[name].walks}
+    tracklets = {name: Tracklets.of(sightings, index) for index, name in enumerate(sightings.cameras)}
+    suspects = {name: share for name, share in suspects.items() if len(tracklets[name]) and tracklets[name].has_walkers}
     fixed = [camera for camera in rig.cameras if camera.stays() and camera.name not in suspects]
     unplaced = {name: without_place(told.get(name, rig[name])) for name in sorted({*moving, *suspects})}
     if not moving and len(unplaced) + bool(fixed) < 2:
         return rig
-    scale = stature_scale([*fixed, *unplaced.values()], trails)
-    starts = {name: first_guesses(each, trails[name], scale, fixed, sightings) for name, each in unplaced.items()}
+    scale = stature_scale([*fixed, *unplaced.values()], tracklets)
+    starts = {name: first_guesses(each, tracklets[name], scale, fixed, sightings) for name, each in unplaced.items()}
     paths = _paths(sightings, fixed, unplaced, {name: each for name, each in starts.items() if each}, scale, suspects)
 
     # Cameras of another place follow each other well, so only the time in which a fixed camera holds them counts.
@@ -260,8 +260,8 @@ def _paths(
     if sightings.joints is not None:
         views = {name: each[0].view for name, each in starts.items()} | {each.name: own_views([each]) for each in fixed}
         sightings = outlined(sightings, views)
-        trails = {name: Trails.of(sightings, index) for index, name in enumerate(sightings.cameras)}
-        scale = stature_scale([*fixed, *moving.values()], trails)
+        tracklets = {name: Tracklets.of(sightings, index) for index, name in enumerate(sightings.cameras)}
+        scale = stature_scale([*fixed, *moving.values()], tracklets)
     return follow(sightings, fixed, starts, scale * ASSUMED_STATURE_M, suspects)
 
 
@@ -283,19 +283,19 @@ def without_place(camera: Camera) -> Camera:
 
 
 def first_guesses(
-    camera: Camera, trails: Trails, scale: float, fixed: Sequence[Camera], sightings: Sightings
+    camera: Camera, tracklets: Tracklets, scale: float, fixed: Sequence[Camera], sightings: Sightings
 ) -> list[Estimate]:
     """Lenses, mounts and clocks to try. A fixed camera's lens comes first if its pictures have the same size."""
-    if not len(trails):
+    if not len(tracklets):
         return []
-    start = first_estimate(trails, camera.moved(1 / scale, 0j))
+    start = initial_estimate(tracklets, camera.moved(1 / scale, 0j))
     fits = single_view_fits(start)[:LENSES_TRIED]
     alike = [each.lens.fx for each in fixed if each.lens and each.image_size == camera.image_size]
     if alike and camera.lens is None:
         fits = single_view_fits(start, float(np.median(alike)) / start.long_side) + fits
     fits = [fit.moved(scale, 0j) for fit in fits]
     drift = camera.clock_drift_ppm * 1e-6
-    offsets_s = [camera.time_offset_s + drift * trails.middle_s]
+    offsets_s = [camera.time_offset_s + drift * tracklets.middle_s]
     if sightings.clock_hints_s is not None:
         first = fixed[0] if fixed else Camera(sightings.cameras[0], camera.image_size)
         own, theirs = (sightings.clock_hints_s[sightings.cameras.index(each.name)] for each in (camera, first))
@@ -317,8 +317,8 @@ def _on_path(camera: Camera, path: Path | None, undeclared: bool) -> Camera:
     placed = Verdict(
         "placed", round(BOUND * path.spread[0], 3), round(BOUND * math.degrees(path.spread[1]), 2), reason, advice
     )
-    lens = camera.lens or (standard_lens(start.view[0]) if path.placed_share else None)
-    camera = replace(camera, lens=lens, time_offset_s=start.offset_s - start.drift * start.trails.middle_s)
+    lens = camera.lens or (opencv_lens(start.view[0]) if path.placed_share else None)
+    camera = replace(camera, lens=lens, time_offset_s=start.offset_s - start.drift * start.tracklets.middle_s)
     return with_path(camera, path.moves, placed, Refusal.SHARES_NOBODY.verdict())
 
 
@@ -331,5 +331,5 @@ def _scaled(rig: Rig, known: KnownLength | None, has_mounts: bool) -> Rig:
 
 
 def _under_reference(rig: Rig) -> Rig:
-    change = invert(floor_pose(rig.reference.stays()[0][2]))
+    change = floor_pose(rig.reference.stays()[0][2]).inverse
     return replace(rig, cameras=tuple(camera.moved(*change) for camera in rig.cameras))

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from birdsight.core import Array, moved_pose
+from birdsight.core import Array, Sim2, moved_pose
 from birdsight.registration.fixed.estimate import UNKNOWNS
-from birdsight.registration.graph import IDENTITY, Transform, compose, floor_pose, invert
+from birdsight.registration.graph import floor_pose
 from birdsight.registration.moving.association import Frame
 from birdsight.registration.moving.observations import Shot
 from birdsight.registration.moving.relocalisation import GUESS_COVARIANCE, Finder, Journey, Ride, same_place, spread_of
@@ -32,7 +32,7 @@ class Swarm:
         self.journeys: dict[int, list[Journey]] = {camera: [] for camera in riders}
         self.time_s = self.fixed_saw_s = -np.inf
         self.adrift_since_s: float | None = None
-        self.drifts: list[tuple[float, float, Transform]] = []  # from when to when, and what put the map right again
+        self.drifts: list[tuple[float, float, Sim2]] = []  # from when to when, and what put the map right again
         self._last_s = dict.fromkeys(self.finders, -np.inf)
 
     def see(self, camera: int, shot: Shot, time_s: float, fixed_view: Array | None) -> None:
@@ -76,7 +76,7 @@ class Swarm:
             if astray or ride.lost or time_s > ride.time_s + LONGEST_PAUSE_S:
                 self._lose(camera, strayed=ride.lost)
         if self.has_fixed and not self.rides and self.adrift_since_s is not None:
-            self.drifts.append((self.adrift_since_s, self.time_s, IDENTITY))
+            self.drifts.append((self.adrift_since_s, self.time_s, Sim2()))
             self.adrift_since_s = None
             self.company.prune(self.belief, np.inf)
         self.belief.move_people(min(time_s - self.time_s, LONGEST_PAUSE_S))
@@ -137,7 +137,7 @@ class Swarm:
             return None
         self.company.prune(self.belief, np.inf)
         rider, earlier = self.riders[camera], self.journeys[camera]
-        pose = moved_pose(rider.start.pose, *(floor_pose(pose_of(earlier[-1].states[-1])) if earlier else IDENTITY))
+        pose = moved_pose(rider.start.pose, *(floor_pose(pose_of(earlier[-1].states[-1])) if earlier else Sim2()))
         ride = Ride(replace(rider), Belief(1), 0, self.time_s, Journey(found=False))
         ride.belief.set_camera(0, *rider.first_state(pose, np.zeros((3, 3))))
         return ride
@@ -148,7 +148,7 @@ class Swarm:
             return False
         assert self.adrift_since_s is not None
         pose = np.column_stack([view["rotation"][0], view["position_m"][0]])
-        change = compose(floor_pose(pose), invert(floor_pose(pose_of(found.state[0]))))
+        change = floor_pose(pose) @ floor_pose(pose_of(found.state[0])).inverse
         self.drifts.append((self.adrift_since_s, self.time_s, change))
         self.adrift_since_s = None
         for other, ride in self.rides.items():

@@ -12,8 +12,8 @@ from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from birdsight.core import Array, Camera, pose_angles, pose_from_angles
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.estimate import Estimate, bend_lens, first_estimate
-from birdsight.registration.fixed.tracklets import Trails
+from birdsight.registration.fixed.estimate import Estimate, initial_estimate, set_unified_lens
+from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.graph import on_own_floor
 
 # Angles are in radians. Each of the first six has a rate, which is its mean since the frame before.
@@ -39,7 +39,7 @@ class Rider:
     @classmethod
     def of_fixed(cls, camera: Camera) -> "Rider":
         """A fixed camera is looked for like a moving one, on a map that has drifted away from it."""
-        start = first_estimate(Trails.none(camera.name, camera.image_size), camera).fixing(unknown.MOUNT)
+        start = initial_estimate(Tracklets.empty(camera.name, camera.image_size), camera).fixing(unknown.MOUNT)
         return cls(start.posed(on_own_floor(camera.stays()[0][2])))
 
     def first_state(self, world_from_camera: Array, place_covariance: Array) -> tuple[Array, Array]:
@@ -62,7 +62,7 @@ class Rider:
         view, pose = self.start.view.copy(), pose_of(state)
         view["rotation"], view["position_m"] = pose[:3, :3], pose[:3, 3]
         if self.start.free[unknown.LOG_FOCAL]:
-            bend_lens(view, np.exp(state[LOG_FOCAL]), state[BEND])
+            set_unified_lens(view, np.exp(state[LOG_FOCAL]), state[BEND])
         return view
 
     def motion(self, step_s: float) -> tuple[Array, Array]:

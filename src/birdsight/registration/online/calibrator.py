@@ -25,14 +25,15 @@ from birdsight.core import (
     Mount,
     Rig,
     Sightings,
+    Sim2,
     ahead,
     fit_similarity,
 )
 from birdsight.registration.fixed.calibration import calibrate_fixed, on_reference_clock
 from birdsight.registration.fixed.estimate import Estimate
-from birdsight.registration.fixed.given import stature_scale, suits_people
-from birdsight.registration.fixed.tracklets import SHORTEST_STEP_S, Trails, confident
-from birdsight.registration.graph import Transform, own_views
+from birdsight.registration.fixed.given import mount_fits_people, stature_scale
+from birdsight.registration.fixed.tracklets import SHORTEST_STEP_S, Tracklets, confident
+from birdsight.registration.graph import own_views
 from birdsight.registration.moving.calibration import MOST_MOVING, first_guesses, without_place
 from birdsight.registration.moving.observations import outlined, shaky_cameras
 from birdsight.registration.verdicts import Refusal
@@ -43,7 +44,7 @@ PIECE_S = 2.5
 RECENT_S = 30.0  # are kept even if nobody walks, since people who stand can place cameras too
 KEPT_S = 120.0
 BOXES_PER_CAMERA, FEWEST_BOXES = 4000, 60_000
-PAUSE_S = 3.0  # what is left of a stretch that is cut out; no trail survives it
+PAUSE_S = 3.0  # what is left of a stretch that is cut out; no tracklet survives it
 LIKELY_SCORE, SAME_BOX = 0.5, 0.25  # a likely box has moved if an edge has by this share of its height
 
 
@@ -140,7 +141,9 @@ class Answer(NamedTuple):
 def survey(question: Question) -> Answer:
     began_s, seen = time.perf_counter(), spliced(question.pieces)
     moving = question.moving | shaky_cameras(seen)
-    if unsuited := frozenset(c.name for c in question.stated if c.name in seen.cameras and not suits_people(c, seen)):
+    if unsuited := frozenset(
+        c.name for c in question.stated if c.name in seen.cameras and not mount_fits_people(c, seen)
+    ):
         return Answer(Rig(()), moving, {}, ASSUMED_STATURE_M, unsuited, 0.0)
     names = [name for name in seen.cameras if name not in moving]
     with threadpool_limits(1, "blas"):
@@ -209,15 +212,15 @@ def _in_frame_of(known: Rig, found: Rig, seen: Sightings) -> Rig:
 def _guesses(
     seen: Sightings, fixed: Sequence[Camera], riders: Sequence[Camera]
 ) -> tuple[dict[str, list[Estimate]], float]:
-    def measured(sightings: Sightings) -> tuple[dict[str, Trails], float]:
-        trails = {name: Trails.of(sightings, index) for index, name in enumerate(sightings.cameras)}
+    def measured(sightings: Sightings) -> tuple[dict[str, Tracklets], float]:
+        tracklets = {name: Tracklets.of(sightings, index) for index, name in enumerate(sightings.cameras)}
         try:
-            return trails, stature_scale([*fixed, *riders], trails)
+            return tracklets, stature_scale([*fixed, *riders], tracklets)
         except InputError:  # a few odd boxes must not end a live map
-            return trails, 1.0
+            return tracklets, 1.0
 
-    trails, scale = measured(seen)
-    guesses = {camera.name: first_guesses(camera, trails[camera.name], scale, fixed, seen) for camera in riders}
+    tracklets, scale = measured(seen)
+    guesses = {camera.name: first_guesses(camera, tracklets[camera.name], scale, fixed, seen) for camera in riders}
     if seen.joints is not None:
         views = {name: each[0].view for name, each in guesses.items() if each}
         scale = measured(outlined(seen, views | {camera.name: own_views([camera]) for camera in fixed}))[1]
@@ -233,11 +236,11 @@ def same_pose(one: Camera, other: Camera) -> bool:
     return ours is theirs if ours is None or theirs is None else np.array_equal(ours, theirs)
 
 
-def frame_change(old: Rig, new: Rig) -> Transform | None:
+def frame_change(old: Rig, new: Rig) -> Sim2 | None:
     """What best takes the floor under and ahead of the fixed cameras from one rig to the other."""
     fixed = {camera.name: camera for camera in new.placed if not camera.travels}
     pairs = [(_marks(camera), _marks(fixed[camera.name])) for camera in old.placed if camera.name in fixed]
-    return fit_similarity(*np.transpose(pairs, (1, 0, 2)).reshape(2, -1)) if pairs else None
+    return Sim2.fit(*np.transpose(pairs, (1, 0, 2)).reshape(2, -1)) if pairs else None
 
 
 def _marks(camera: Camera) -> tuple[complex, complex]:
@@ -286,7 +289,7 @@ class Surveyor:
             self._forget(camera.name)
         self._changed(rig, restart=False)
 
-    def move_frame(self, change: Transform | None) -> None:
+    def move_frame(self, change: Sim2 | None) -> None:
         """Before a rig in another frame is adopted. With no `change`, no pose can be kept."""
         for name, camera in (self._cameras | self._last_placed).items():
             if camera.placed:

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Lens, Move, Rig, Sightings
+from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Lens, Move, Rig, Sightings, Sim2
 from birdsight.measurement import link_boxes, make_view, unit_appearance
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.estimate import Estimate, first_estimate, standard_lens
-from birdsight.registration.fixed.tracklets import CONFIDENT_SHARE, Trails
-from birdsight.registration.graph import Transform, own_views
+from birdsight.registration.fixed.estimate import Estimate, initial_estimate, opencv_lens
+from birdsight.registration.fixed.tracklets import CONFIDENT_SHARE, Tracklets
+from birdsight.registration.graph import own_views
 from birdsight.registration.moving.calibration import JUST_BEFORE_S
 from birdsight.registration.moving.ekf_slam import Swarm
 from birdsight.registration.moving.observations import LONGEST_GAP_S, Cues, Shot, outlined
@@ -188,7 +188,7 @@ def _lens(camera: Camera, ride: Ride) -> Lens | None:
     """One that was not given goes on being learnt."""
     view = ride.rider.view(ride.state[0])[0]
     same = camera.lens and abs(camera.lens.fx / view["fx"] - 1) < SAME_FOCAL
-    return standard_lens(view) if ride.rider.start.free[unknown.LOG_FOCAL] and not same else camera.lens
+    return opencv_lens(view) if ride.rider.start.free[unknown.LOG_FOCAL] and not same else camera.lens
 
 
 SET_OFF = (0.05, 0.05, 1.0)  # metres and degrees of odometry, after which a parked camera moves
@@ -221,7 +221,7 @@ class LiveCameras:
         first = f"Waiting for people to walk where cameras see them together, to place {names}."
         return " ".join([first, self.calibrator.trouble] if self.calibrator.trouble else [first, *told[:1]])
 
-    def move_frame(self, change: Transform | None) -> None:
+    def move_frame(self, change: Sim2 | None) -> None:
         self.calibrator.move_frame(change)
         if change:
             self._follower.move_frame(*change)
@@ -266,7 +266,7 @@ class LiveCameras:
         has_frame = rig.placed or len(riders) == len(rig.cameras)  # else the fixed ones will set it
         for camera in riders if has_frame else ():
             if camera.lens and camera.mount:
-                starts[camera.name] = first_estimate(Trails.none(camera.name, camera.image_size), camera)
+                starts[camera.name] = initial_estimate(Tracklets.empty(camera.name, camera.image_size), camera)
             elif guesses := answer and answer.guesses.get(camera.name):
                 starts[camera.name] = guesses[(self._answers - 1) // 3 % len(guesses)]  # each gets a few surveys' time
         self._follower.arrange(rig.placed, riders, starts)

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birdsight.core import Array
+from birdsight.core import Array, Sim2
 from birdsight.measurement import Assignment, Record, add_pair, assign, inner, invert_symmetric, kernel, project
-from birdsight.registration.graph import Transform, compose, invert
 from birdsight.registration.single_frame.observations import STATURE_SPREAD_M, Spots
 
 TURNS = 48
@@ -226,10 +225,10 @@ class Layout(NamedTuple):
     poses: Array  # (2, C) turn and shift from each camera's own floor
     information: Array  # (3 * len(order),) squared, of x, y and heading
 
-    def from_first(self) -> list[Transform]:
+    def from_first(self) -> list[Sim2]:
         """The poses of its cameras, by index, on the floor of the first of those."""
-        poses = self.poses.T.tolist()
-        return [compose(invert(poses[min(self.order)]), poses[camera]) for camera in sorted(self.order)]
+        poses = [Sim2(*pose) for pose in self.poses.T.tolist()]
+        return [poses[min(self.order)].inverse @ poses[camera] for camera in sorted(self.order)]
 
 
 class Fitter:

@@ -8,9 +8,9 @@ from itertools import combinations
 
 import numpy as np
 
-from birdsight.core import Array, InputError, Move, Rig, Sightings, Verdict, moved_pose
+from birdsight.core import Array, InputError, Move, Rig, Sightings, Sim2, Verdict, moved_pose
 from birdsight.registration.fixed.tracklets import confident
-from birdsight.registration.graph import Transform, compose, instants, invert, own_pose, own_views, traverse, with_path
+from birdsight.registration.graph import instants, own_pose, own_views, traverse, with_path
 from birdsight.registration.single_frame.layout import Fitter, Layout, spans, vote
 from birdsight.registration.single_frame.observations import Spots
 from birdsight.registration.verdicts import Refusal
@@ -23,10 +23,10 @@ SAME_M, SAME_RAD = 1.0, 0.2
 SURE = 0.6  # the chance that a camera must have of being about where the best layout puts it
 WIDEST_HEADING_RAD = 0.2  # as a standard deviation
 
-Guess = tuple[float, Transform]  # nats, and the pose of one camera on another's floor
+Guess = tuple[float, Sim2]  # nats, and the pose of one camera on another's floor
 
 
-def place_cameras(spots: Spots) -> dict[int, Transform]:
+def place_cameras(spots: Spots) -> dict[int, Sim2]:
     """The cameras that can be placed together, in the frame of one of them. None or at least two."""
     layouts = likely_layouts(spots)
     best, chances = layouts[0], np.exp(np.array([layout.nats for layout in layouts]) - layouts[0].nats)
@@ -39,7 +39,7 @@ def place_cameras(spots: Spots) -> dict[int, Transform]:
     spread = np.linalg.inv(best.information)[2::3, 2::3]
     agreed &= np.diag(spread) + np.diag(spread)[:, None] - 2 * spread < WIDEST_HEADING_RAD**2
     kept = np.array(order)[agreed[agreed.sum(axis=1).argmax()]].tolist()
-    return {camera: (best.poses[0, camera], best.poses[1, camera]) for camera in kept} if len(kept) > 1 else {}
+    return {camera: Sim2(best.poses[0, camera], best.poses[1, camera]) for camera in kept} if len(kept) > 1 else {}
 
 
 def likely_layouts(spots: Spots) -> list[Layout]:
@@ -74,8 +74,8 @@ def pair_guesses(spots: Spots, fitter: Fitter) -> dict[tuple[int, int], list[Gue
             if heights[seed] > heights.max() - HOPELESS:
                 poses[:, a], poses[:, b] = (1, 0), (turns[seed], shifts[seed])
                 layouts.append(fitter.fitted((a, b), poses))
-        guesses[a, b] = [(each.nats, tuple(each.poses[:, b].tolist())) for each in _distinct(layouts, SEEDS)]
-        guesses[b, a] = [(nats, invert(pose)) for nats, pose in guesses[a, b]]
+        guesses[a, b] = [(each.nats, Sim2(*each.poses[:, b].tolist())) for each in _distinct(layouts, SEEDS)]
+        guesses[b, a] = [(nats, pose.inverse) for nats, pose in guesses[a, b]]
     return guesses
 
 
@@ -84,10 +84,10 @@ def _with_camera(
 ) -> list[Layout]:
     if camera in layout.order:
         return []
-    placed, poses = layout.poses.T.tolist(), layout.poses.copy()
-    offers = [(nats, compose(placed[other], pose)) for other in layout.order for nats, pose in guesses[other, camera]]
+    placed, poses = [Sim2(*pose) for pose in layout.poses.T.tolist()], layout.poses.copy()
+    offers = [(nats, placed[other] @ pose) for other in layout.order for nats, pose in guesses[other, camera]]
     offers.sort(key=lambda offer: -offer[0])
-    tried: list[Transform] = []
+    tried: list[Sim2] = []
     grown: list[Layout] = []
     for nats, pose in offers:
         if len(grown) == TRIES or nats < offers[0][0] - HOPELESS:
@@ -96,7 +96,7 @@ def _with_camera(
             poses[:, camera] = pose
             found = fitter.fitted((*layout.order, camera), poses)
             grown.append(found._replace(nats=found.nats + SHARING * len(layout.order)))
-            tried += [pose, tuple(found.poses[:, camera].tolist())]
+            tried += [pose, Sim2(*found.poses[:, camera].tolist())]
     return grown
 
 
@@ -115,7 +115,7 @@ def _distinct(layouts: list[Layout], most: int) -> list[Layout]:
     return kept
 
 
-def _same(first: Transform, second: Transform) -> bool:
+def _same(first: Sim2, second: Sim2) -> bool:
     return bool(abs(first[0] - second[0]) < SAME_RAD / 2 and abs(first[1] - second[1]) < SAME_M)
 
 
@@ -144,7 +144,7 @@ def place_each_instant(sightings: Sightings, given: Rig | None) -> Rig:
     for time_s, rows in instants(sightings, cameras):
         placed = place_cameras(spots_of(sightings, rows, views))
         for index, name in enumerate(sightings.cameras):
-            to_first = compose(invert(placed[min(placed)]), placed[index]) if index in placed else None
+            to_first = placed[min(placed)].inverse @ placed[index] if index in placed else None
             paths[index].append(Move(time_s, to_first and moved_pose(poses[name], *to_first)))
     verdicts = Verdict("placed", reason="placed from single instants"), Refusal.SHARES_NOBODY.verdict()
     return Rig(tuple(with_path(camera, path, *verdicts) for camera, path in zip(cameras, paths, strict=True)))
