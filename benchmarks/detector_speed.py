@@ -37,7 +37,7 @@ def main(path=TERRACE):
     (video,) = find_footage([(None, Path(path))], None).values()
     frames = list(islice(video.frames(Sampling(start_s=sum(video.span_s) / 2)), 48))
     detector = Detector(DEFAULT_DETECTOR, "cpu")
-    chosen = choose_input_size(detector, video.image_size, lambda: video.glimpses(Sampling(), 6))
+    chosen = choose_input_size(detector, video.image_size, lambda: video.sample_pictures(Sampling(), 6))
     for some in (frames[:4], frames):
         started, size = time.perf_counter(), video.image_size
         observe("camera", size, noticed(some, size, Change(chosen.size)), detector, chosen, describe)

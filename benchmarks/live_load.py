@@ -80,7 +80,7 @@ def day(out, hours="24"):
     feed = Looped(sightings.keep_frames(np.abs((sightings.frame_time_s / STEP_S + 0.5) % 1 - 0.5) < 0.2))
     with claimed(out) as folder, ThreadPoolExecutor(1) as survey, closing(Publisher(out, port=0)) as publisher:
         framing = Framing(folder, None)
-        with closing(Journal(folder, folder.ledger(), framing)) as journal:
+        with closing(Journal(folder, folder.manifest(), framing)) as journal:
             engine = Engine([feed], birdsight.Mapper(survey=survey), [journal, publisher], edit=framing, clock=feed)
             resident_mb = []
             for hour in range(int(hours)):

@@ -18,10 +18,9 @@ from playwright.sync_api import sync_playwright
 import birdsight
 from birdsight.core import Move, Tracks
 from birdsight.core.geometry import moved_pose
-from birdsight.io import write_rig, write_tracks
-from birdsight.io.tracks import PAGE_S, TRACKS_HEADER, PageWriter, track_lines
+from birdsight.io import TRACKS_HEADER, track_lines, write_rig, write_tracks
 from birdsight.simulation import simulate
-from birdsight.store.live_folder import TRACKS, Ledger, LiveFolder
+from birdsight.store.live_folder import PARTITION_S, TRACKS, LiveFolder, Manifest, PartitionWriter
 from birdsight.viewer import report_html
 
 START_S, RATE_HZ, STAY_S, FILMED_S = 1.8e9, 4, 30, 4
@@ -57,10 +56,10 @@ def save(rig, tracks, folder, live):
     write_rig(rig, folder / "rig.json")
     if not live:
         return write_tracks(tracks, folder / "tracks.csv")
-    LiveFolder(folder).write_ledger(Ledger())
-    writer, hours = PageWriter(folder / TRACKS, TRACKS_HEADER), np.arange(START_S, tracks.time_s[-1], PAGE_S)
+    LiveFolder(folder).write_manifest(Manifest())
+    writer, hours = PartitionWriter(folder / TRACKS, TRACKS_HEADER), np.arange(START_S, tracks.time_s[-1], PARTITION_S)
     for start_s in hours:
-        hour = tracks[slice(*np.searchsorted(tracks.time_s, [start_s, start_s + PAGE_S]))]
+        hour = tracks[slice(*np.searchsorted(tracks.time_s, [start_s, start_s + PARTITION_S]))]
         writer.append(track_lines(hour), start_s, 0)
     writer.close()
 

@@ -48,7 +48,7 @@ def test_every_kind_of_bag_gives_its_pictures_by_their_stamps(tmp_path, kind, co
     assert footage.image_size == SIZE
     assert shown(footage, rate_hz=2) == [(index / 2, 5 * index) for index in range(12)]
     assert shown(footage, start_s=UNIX_S + 2.1, end_s=UNIX_S + 4) == [f for f in shown(footage) if 2.1 <= f[0] < 4]
-    assert len(list(footage.glimpses(Sampling(), 3))) == 3
+    assert len(list(footage.sample_pictures(Sampling(), 3))) == 3
     next(reading := footage.frames(Sampling()))
     assert not [file for file in tmp_path.glob("tmp*/**/*") if file.is_file()]  # a kill would leave no pictures
     reading.close()

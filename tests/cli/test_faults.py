@@ -29,8 +29,8 @@ COMMANDS = {
 # Writes half a file in the folder, says so, and waits for its end.
 WRITER = """
 import pathlib, sys
-from birdsight.io.files import whole_files
-with whole_files(pathlib.Path(sys.argv[1])) as staging:
+from birdsight.io.files import atomic_files
+with atomic_files(pathlib.Path(sys.argv[1])) as staging:
     (staging / "tracks.csv").write_text("half")
     print(flush=True)
     input()
@@ -129,7 +129,7 @@ def test_ctrl_c_while_files_move_in_leaves_them_all_old(tmp_path, monkeypatch):
     rename = Path.replace
     for name in "abc":
         (tmp_path / name).write_text("old")
-    with pytest.raises(KeyboardInterrupt), io.whole_files(tmp_path, {"c": "earlier/c"}) as staging:
+    with pytest.raises(KeyboardInterrupt), io.atomic_files(tmp_path, {"c": "earlier/c"}) as staging:
         for name in "ab":
             (staging / name).write_text("new")
         monkeypatch.setattr(Path, "replace", interrupted)

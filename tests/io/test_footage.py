@@ -91,7 +91,7 @@ def test_a_mirrored_video_is_not_turned_upside_down(tmp_path):
 def test_a_video_that_starts_late_knows_its_end(tmp_path):
     video = opened(film(tmp_path / "a.mkv", 3600 + np.arange(60) / 30))
     assert video.span_s == pytest.approx((3600, 3602), abs=0.04)
-    assert len(list(video.glimpses(Sampling(), 3))) == 3
+    assert len(list(video.sample_pictures(Sampling(), 3))) == 3
 
 
 @pytest.mark.parametrize("pieces", [[(10, 240)], [(10, 120), (5, 120)], [(10, 120), (9000, 1), (14, 120)]])
@@ -194,4 +194,4 @@ def test_videos_that_are_given_one_name_are_one_recording(tmp_path, second_start
     sampled_s = np.array(times(whole, start_s=0.4))
     assert len(sampled_s) >= 7
     assert np.abs(sampled_s - np.round(sampled_s * 4) / 4).max() < 0.02
-    assert len(list(whole.glimpses(Sampling(), 4))) == 4
+    assert len(list(whole.sample_pictures(Sampling(), 4))) == 4

@@ -94,7 +94,7 @@ def test_only_files_that_birdsight_wrote_may_be_replaced(tmp_path):
 
 
 def test_a_failed_write_leaves_nothing(tmp_path):
-    with pytest.raises(KeyboardInterrupt), io.whole_files(tmp_path) as staging:
+    with pytest.raises(KeyboardInterrupt), io.atomic_files(tmp_path) as staging:
         io.write_rig(RIG, staging / "rig.json")
         raise KeyboardInterrupt
     assert not list(tmp_path.iterdir())

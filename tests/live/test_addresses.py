@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from birdsight.cli import main
 from birdsight.core import InputError
-from birdsight.io.streams.addresses import parse_address, shown, split_name, stand_in
+from birdsight.io.streams.addresses import parse_address, redact_argument, redacted, split_name
 from birdsight.io.streams.security import named_streams
 
 SECRET = "Zq7"
@@ -20,9 +20,9 @@ def test_any_password_is_hidden_and_reaches_the_camera(head, tail, query):
     password = f"Z{head}x{SECRET}{tail}"
     for typed in (password, quote(password, safe="")):
         text = f"rtsp://guard:{typed}@10.0.0.7:554/live/main{query}"
-        assert SECRET not in f"{shown(text)} {stand_in(text)}"
+        assert SECRET not in f"{redacted(text)} {redact_argument(text)}"
         try:
-            address = parse_address(stand_in(text))
+            address = parse_address(redact_argument(text))
         except InputError as error:
             assert "=" in typed and SECRET not in str(error)  # it then looks like a query
         else:
@@ -47,7 +47,7 @@ def test_any_password_is_hidden_and_reaches_the_camera(head, tail, query):
     ],
 )
 def test_secrets_in_other_places(text, visible):
-    assert shown(text) == visible
+    assert redacted(text) == visible
 
 
 def test_names(monkeypatch):

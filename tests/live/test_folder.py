@@ -18,9 +18,9 @@ from birdsight import io
 from birdsight.cli import main
 from birdsight.core import InputError, Rig, Tracks
 from birdsight.core.frames import Sim2
-from birdsight.io import tracks as tables
 from birdsight.live.recorder import Framing, Journal, claimed
 from birdsight.live.state import Snapshot
+from birdsight.store import live_folder
 from birdsight.store.finished import FinishedRun
 from birdsight.store.live_folder import LiveFolder
 
@@ -34,7 +34,7 @@ def writing(path, area=None, keep_days=None, share_pin=None):
     with claimed(path) as folder:
         framing, rigs = Framing(folder, area), {}
         framing.share_pin = share_pin
-        with closing(Journal(folder, folder.ledger(), framing, keep_days)) as journal:
+        with closing(Journal(folder, folder.manifest(), framing, keep_days)) as journal:
 
             def publish(after_s, move=Sim2(), rig=None, moving=(), changes=()):  # noqa: B008
                 for change in changes:
@@ -75,7 +75,7 @@ def test_pages_turn_on_the_hour_and_old_ones_go(tmp_path):
 
 
 def test_a_full_disk_loses_only_its_own_rows(tmp_path, monkeypatch, caplog):
-    class Filling(tables.FileIO):
+    class Filling(live_folder.FileIO):
         room = 1000
 
         def write(self, data):
@@ -84,7 +84,7 @@ def test_a_full_disk_loses_only_its_own_rows(tmp_path, monkeypatch, caplog):
             Filling.room -= (count := super().write(data[: Filling.room]))
             return count
 
-    monkeypatch.setattr(tables, "FileIO", Filling)
+    monkeypatch.setattr(live_folder, "FileIO", Filling)
     with writing(tmp_path) as publish:
         for after_s, Filling.room in enumerate((1000, 10, 0, 1000)):
             publish(after_s)

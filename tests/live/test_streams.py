@@ -25,7 +25,7 @@ from birdsight.io.footage import Sampling, find_footage
 from birdsight.io.streams import connection, decoding
 from birdsight.io.streams import connection as opening
 from birdsight.io.streams.connection import Arrival
-from birdsight.io.streams.decoding import Tape
+from birdsight.io.streams.decoding import StreamRecorder
 from birdsight.live.cameras import open_cameras
 from birdsight.store.finished import FinishedRun
 
@@ -170,7 +170,10 @@ def test_streams_are_recorded_on_one_clock(port, tmp_path):
 
 
 def test_a_webcams_raw_pictures_are_encoded(tmp_path):
-    with av.open("testsrc=size=64x48:rate=10", format="lavfi") as device, closing(Tape(tmp_path / "a", 0)) as tape:
+    with (
+        av.open("testsrc=size=64x48:rate=10", format="lavfi") as device,
+        closing(StreamRecorder(tmp_path / "a", 0)) as tape,
+    ):
         tape(device.streams[0], (Arrival(packet, packet.pts / 10, 0.0) for packet in islice(device.demux(), 10)))
     frames = find_footage([(None, tmp_path / "a.mkv")], None)["a"].frames(Sampling(100))
     assert [time_s for time_s, _ in frames] == pytest.approx(np.arange(10) / 10)

@@ -18,10 +18,9 @@ from playwright.sync_api import expect
 
 import birdsight
 from birdsight.cli import main
-from birdsight.io import read_rig, read_tracks, write_rig
-from birdsight.io.tracks import TRACKS_HEADER, PageWriter, track_lines
+from birdsight.io import TRACKS_HEADER, read_rig, read_tracks, track_lines, write_rig
 from birdsight.store.finished import FinishedRun
-from birdsight.store.live_folder import Ledger, LiveFolder
+from birdsight.store.live_folder import LiveFolder, Manifest, PartitionWriter
 
 
 @pytest.fixture
@@ -213,9 +212,9 @@ def test_the_command_serves_its_own_page_and_nothing_else(run):
 
 def test_a_live_folder_grows_on_reloading(filmed, visit, tmp_path):
     write_rig(filmed.rig, tmp_path / "rig.json")
-    LiveFolder(tmp_path).write_ledger(Ledger())
+    LiveFolder(tmp_path).write_manifest(Manifest())
     tracks = replace(filmed.tracks, time_s=filmed.tracks.time_s + 1.8e9)
-    with closing(PageWriter(tmp_path / "tracks", TRACKS_HEADER)) as writer:
+    with closing(PartitionWriter(tmp_path / "tracks", TRACKS_HEADER)) as writer:
         writer.append(track_lines(tracks[:42]), 1.8e9, 0)
         with birdsight.view(tmp_path) as address:
             expect(visit(address).locator("#summary")).to_contain_text("2 people tracked · 5 s")

@@ -63,9 +63,9 @@ def _options(
 def _without_passwords(arguments: Sequence[str]) -> list[str]:
     if not any("://" in argument for argument in arguments):
         return list(arguments)
-    from birdsight.io import stand_in
+    from birdsight.io import redact_argument
 
-    return [stand_in(argument) for argument in arguments]
+    return [redact_argument(argument) for argument in arguments]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -127,7 +127,7 @@ class Detection:
         footage, (start_s, end_s) = source.footage, source.span_s
         count = math.ceil(min((end_s - start_s) / GLIMPSE_EVERY_S, MOST_GLIMPSES))
         size = choose_input_size(
-            self.models()[0], footage.image_size, partial(footage.glimpses, source.sampling, count)
+            self.models()[0], footage.image_size, partial(footage.sample_pictures, source.sampling, count)
         )
         log.info("%s goes into the detector as %s.", footage.path, size)
         opening = Sampling(TICKING_RATE_HZ, start_s, start_s + TICKING_S)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from birdsight import io
 from birdsight.core import InputError
-from birdsight.io import OPENING_S, SAME_SHAPE, Connection, Tape, check_connections, dated, named_streams, now
+from birdsight.io import OPENING_S, SAME_SHAPE, Connection, StreamRecorder, check_connections, dated, named_streams, now
 from birdsight.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def record(
         place = place.with_name(f"{place.name}+")
     io.check_writable([place / "camera.mkv"])
     place.mkdir(parents=True)
-    tapes = {name: Tape(place / stem, zero_s) for name, stem in _stems(list(streams)).items()}
+    tapes = {name: StreamRecorder(place / stem, zero_s) for name, stem in _stems(list(streams)).items()}
     connections = [Connection(name, streams[name], tape, thorough=True) for name, tape in tapes.items()]
     try:
         for connection in connections:
@@ -63,7 +63,7 @@ def _await(connections: list[Connection]) -> None:
         time.sleep(POLL_S)
 
 
-def _end(connections: list[Connection], tapes: Mapping[str, Tape], place: Path) -> None:
+def _end(connections: list[Connection], tapes: Mapping[str, StreamRecorder], place: Path) -> None:
     for connection in connections:
         connection.stop()
     end_s = now() + PARTING_S
@@ -76,7 +76,7 @@ def _end(connections: list[Connection], tapes: Mapping[str, Tape], place: Path) 
         log.warning("The recordings are in %s.", place)
 
 
-def _usable(name: str, tape: Tape) -> list[Path]:
+def _usable(name: str, tape: StreamRecorder) -> list[Path]:
     if not tape.parts:
         raise InputError(f"Camera {name} sent no whole picture. Give a longer --duration.")
     shapes = [width / height for _, (width, height) in tape.parts]

@@ -25,7 +25,7 @@ from birdsight._version import __version__
 from birdsight.core import Array, InputError, Sightings
 from birdsight.inputs.detection import Gaze, Piece, Source, Task
 from birdsight.inputs.settings import InputSettings
-from birdsight.io import ASIDE, Footage, rate_of, whole_file
+from birdsight.io import STAGING_PREFIX, Footage, atomic_file, rate_of
 from birdsight.perception import find_checkpoint
 from birdsight.viewer import Stills
 
@@ -75,7 +75,7 @@ class Unfinished:
         for path in self.folder.glob("*"):
             if OWN_NAME.fullmatch(path.name):
                 path.unlink(missing_ok=True)
-            elif path.name.startswith(ASIDE):  # of a write that was killed
+            elif path.name.startswith(STAGING_PREFIX):  # of a write that was killed
                 shutil.rmtree(path, ignore_errors=True)
         for folder in self._new_folders:
             with suppress(OSError):
@@ -85,7 +85,7 @@ class Unfinished:
         np.savez(content := BytesIO(), **arrays)
         path = self.folder / f"{kind}-{_checksum(content.getvalue())}.npz"
         try:
-            with whole_file(path) as staged:
+            with atomic_file(path) as staged:
                 staged.write_bytes(content.getvalue())
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.folder)) from error

@@ -14,7 +14,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Sightings, Verdict
-from birdsight.io import plain_name, settle
+from birdsight.io import plain_name, recover_folder
 from birdsight.registration import ENOUGH_EVIDENCE, KnownLength, mount_fits_people, rig_evidence
 
 log = logging.getLogger(__name__)
@@ -24,16 +24,16 @@ OFF_CENTRE = 0.2  # of the picture: no lens has its centre further from the midd
 
 def read_any_rig(path: Path, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
     own = path / "rig.json" if path.is_dir() else path
-    settle(own.parent)
+    recover_folder(own.parent)
     if own.suffix.lower() == ".json" and own.exists():
         return io.read_rig(own)
-    from birdsight.io import UNKNOWN_SIZE, read_foreign_rig, settled
+    from birdsight.io import UNKNOWN_SIZE, import_rig, normalised_cameras
 
-    if (foreign := read_foreign_rig(path)) is None:
+    if (foreign := import_rig(path)) is None:
         if path.is_dir() or path.suffix.lower() in (".xml", ".yml", ".yaml", ".txt"):
             raise InputError(f"{path} holds no calibration in a format that birdsight knows.")
         return io.read_rig(path)
-    cameras = settled(foreign, path, None, None, needs_floor=True)
+    cameras = normalised_cameras(foreign, path, None, None, needs_floor=True)
     own_names = [camera.name for camera in cameras]
     if 0 < len(image_sizes.keys() & own_names) < len(shifted := renumbered(own_names, list(image_sizes))):
         raise counts_otherwise(str(path), shifted)

@@ -15,15 +15,15 @@ from birdsight.core import MOST_CAMERAS, Array, InputError, Sightings
 from birdsight.inputs.resuming import Unfinished
 from birdsight.inputs.settings import InputSettings
 from birdsight.io import (
-    Filming,
     Odometry,
+    VideoInfo,
     check_named_rates,
+    import_sightings,
     is_address,
     rate_of,
-    read_foreign_sightings,
     recording_order,
-    settle,
-    shown,
+    recover_folder,
+    redacted,
     sightings_files,
     split_name,
     tidy_name,
@@ -130,13 +130,13 @@ def named_paths(inputs: InputsLike | NamedPaths) -> NamedPaths:
     paths: NamedPaths = []
     for name, text in named_texts(inputs):
         if is_address(text):
-            raise InputError(f"{shown(text)} is a stream. Give --duration to record it, or use `birdsight live`.")
+            raise InputError(f"{redacted(text)} is a stream. Give --duration to record it, or use `birdsight live`.")
         path = Path(text).expanduser()
-        settle(path if path.is_dir() else path.parent)
+        recover_folder(path if path.is_dir() else path.parent)
         # Windows leaves patterns to the program, and no shell expands one after NAME=.
         found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))), key=recording_order)  # noqa: PTH207
         if not found:
-            raise InputError(f"{shown(text)}: there is no such file or folder.")
+            raise InputError(f"{redacted(text)}: there is no such file or folder.")
         paths += [(name, each) for each in found]
     return paths
 
@@ -156,8 +156,8 @@ def _split(text: str) -> tuple[str | None, str]:
 
 def read_any_sightings(name: str | None, path: Path, reading: InputSettings) -> Sightings:
     if files := sightings_files(path):
-        sightings = read_foreign_sightings(
-            files, Filming(rate_of(reading.fps, name) if name else reading.fps, reading.size)
+        sightings = import_sightings(
+            files, VideoInfo(rate_of(reading.fps, name) if name else reading.fps, reading.size)
         )
     elif is_table(path):
         sightings = io.read_sightings(path)

@@ -8,22 +8,22 @@ if TYPE_CHECKING:
     from birdsight.io.containers import write_video
     from birdsight.io.documents import Document, read_document, write_document
     from birdsight.io.files import (
-        ASIDE,
         SIGNATURE,
+        STAGING_PREFIX,
         PathLike,
+        atomic_file,
+        atomic_files,
         check_writable,
         existing_file,
         is_own,
         read_text,
-        settle,
-        whole_file,
-        whole_files,
+        recover_folder,
         write_text,
     )
     from birdsight.io.footage.finding import FOOTAGE_ENDINGS, find_footage
     from birdsight.io.footage.sampling import SAME_SHAPE, Footage, Sampling, described, with_own_odometry
-    from birdsight.io.formats.calibration import UNKNOWN_SIZE, Foreign, settled, unit_length_m
-    from birdsight.io.formats.frames import Filming
+    from birdsight.io.formats.calibration import UNKNOWN_SIZE, ImportedRig, normalised_cameras, unit_length_m
+    from birdsight.io.formats.frames import VideoInfo
     from birdsight.io.formats.geojson import (
         Drawing,
         drawing_content,
@@ -36,14 +36,16 @@ if TYPE_CHECKING:
     from birdsight.io.formats.overlays import Overlay, read_overlay, read_plan, write_overlay
     from birdsight.io.formats.parsing import parsing, visible
     from birdsight.io.formats.pins import Pins, read_pins
-    from birdsight.io.formats.rigs import COLMAP_FILES, read_foreign_rig, write_foreign_rig
-    from birdsight.io.formats.sightings import read_foreign_sightings, sightings_files
+    from birdsight.io.formats.rigs import COLMAP_FILES, export_rig, import_rig
+    from birdsight.io.formats.sightings import import_sightings, sightings_files
     from birdsight.io.formats.trajectories import resampled, write_mot, write_pedpy
     from birdsight.io.names import (
+        DATE_FORMAT,
         OTHERS,
         Fps,
         by_camera,
         check_named_rates,
+        dated,
         plain_name,
         rate_of,
         recording_order,
@@ -52,24 +54,18 @@ if TYPE_CHECKING:
     from birdsight.io.rigs import DISTORTION_TERMS, RigFile, read_rig, rig_document, rig_from, write_rig
     from birdsight.io.scenes import read_scene, write_scene
     from birdsight.io.sightings import read_sightings, write_sightings
-    from birdsight.io.streams.addresses import Address, is_address, shown, split_name, stand_in
+    from birdsight.io.streams.addresses import Address, is_address, redact_argument, redacted, split_name
     from birdsight.io.streams.connection import OPENING_S, Clock, Connection, StreamClock, check_connections, now
-    from birdsight.io.streams.decoding import Decoder, Picture, Tape
+    from birdsight.io.streams.decoding import Decoder, Picture, StreamRecorder
     from birdsight.io.streams.security import named_streams, tls_context
     from birdsight.io.tables import FORMULA, open_table, write_table
     from birdsight.io.tracks import (
         CAMERAS_HEADER,
-        PAGE_S,
         TRACKS_HEADER,
         Odometry,
-        Page,
-        PageWriter,
-        dated,
         holds_points,
-        pages,
         poses_at,
         read_odometry,
-        read_page,
         read_points,
         read_tracks,
         track_lines,

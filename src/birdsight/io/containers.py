@@ -13,7 +13,7 @@ import numpy as np
 from av.container import InputContainer
 
 from birdsight.core import Array
-from birdsight.io.files import SIGNATURE, PathLike, whole_file
+from birdsight.io.files import SIGNATURE, PathLike, atomic_file
 
 # Cameras write tags that are not UTF-8. Before version 19, PyAV refuses such a file unless it is told otherwise.
 LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
@@ -33,7 +33,7 @@ def write_video(path: PathLike, frames: Iterable[tuple[float, Array]]) -> None:
     """From times, which must rise from zero or later, and (H, W, 3) RGB pictures."""
     import av  # slow to import, and work on sightings needs none
 
-    with whole_file(path) as staged, av.open(str(staged), "w") as container:
+    with atomic_file(path) as staged, av.open(str(staged), "w") as container:
         container.metadata["comment"] = SIGNATURE
         stream = container.add_stream("libx264", options={"preset": "veryfast", "crf": "21", "bf": "0"})
         codec = stream.codec_context

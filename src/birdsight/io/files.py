@@ -40,7 +40,7 @@ def rename_together(folder: Path, renames: Sequence[tuple[Path, Path]], scratch:
             _take_back(folder)
 
 
-def settle(folder: Path) -> None:
+def recover_folder(folder: Path) -> None:
     """Before reading: waits for a living writer's renames, and takes back a dead one's."""
     if is_unsettled(folder):
         with _locked(folder):
@@ -87,12 +87,12 @@ OWN_FILE = re.compile(
     rb"|\Acamera,time_s,x1,[^\n]*,appearance_0,"
 )
 SIGNATURE_REACH_BYTES = 1 << 16
-ASIDE = ".birdsight-"  # starts the name of a folder in which files are being written
+STAGING_PREFIX = ".birdsight-"  # starts the name of a folder in which files are being written
 
 
 def existing_file(path: PathLike) -> Path:
     path = Path(path)
-    settle(path.parent)
+    recover_folder(path.parent)
     if not path.exists():
         raise InputError(f"{path}: there is no such file.")
     if path.is_dir():
@@ -123,7 +123,7 @@ def is_own(path: Path) -> bool:
 def check_writable(paths: Iterable[Path], *, any_file: bool = False) -> None:
     """Refuses, before any work is done, outputs that cannot be written or that would replace somebody else's file."""
     for path in paths:
-        settle(path.parent)
+        recover_folder(path.parent)
         if path.is_dir():
             raise InputError(f"{path} is a folder, where a file is to be written.")
         if path.exists() and not is_own(path) and not any_file:
@@ -140,14 +140,14 @@ def _check_folder(folder: Path) -> None:
 
 
 @contextmanager
-def whole_files(folder: Path, outdated: Mapping[str, str | None] | None = None) -> Iterator[Path]:
+def atomic_files(folder: Path, outdated: Mapping[str, str | None] | None = None) -> Iterator[Path]:
     """A folder to write in. All its files move to `folder` when the block ends, or none, even if the process is killed.
 
     In the same step, each `outdated` file moves to the given path in `folder`, or is deleted. The block may add some.
     """
     _check_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    settle(folder)
+    recover_folder(folder)
     _sweep(folder)
     with _aside(folder) as staging:
         yield staging
@@ -170,7 +170,7 @@ def whole_files(folder: Path, outdated: Mapping[str, str | None] | None = None) 
 
 @contextmanager
 def _aside(folder: Path) -> Iterator[Path]:
-    aside = Path(mkdtemp("", ASIDE, folder)).absolute()
+    aside = Path(mkdtemp("", STAGING_PREFIX, folder)).absolute()
     staging = aside / "files"
     try:
         with FileLock(aside / "lock"):
@@ -188,18 +188,18 @@ def _aside(folder: Path) -> Iterator[Path]:
 
 def _sweep(folder: Path) -> None:
     """Deletes what killed writers left aside. A living one holds its lock from before it has a folder of files."""
-    for staging in folder.glob(f"{ASIDE}*/files"):
+    for staging in folder.glob(f"{STAGING_PREFIX}*/files"):
         with suppress(OSError), FileLock(staging.with_name("lock"), blocking=False):
             if not is_unsettled(folder):
                 shutil.rmtree(staging.parent)
 
 
 @contextmanager
-def whole_file(path: PathLike) -> Iterator[Path]:
-    with whole_files(Path(path).parent) as staging:
+def atomic_file(path: PathLike) -> Iterator[Path]:
+    with atomic_files(Path(path).parent) as staging:
         yield staging / Path(path).name
 
 
 def write_text(text: str, path: PathLike) -> None:
-    with whole_file(path) as staged:
+    with atomic_file(path) as staged:
         staged.write_text(text, encoding="utf-8", newline="\n")

@@ -8,11 +8,13 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeAlias
 
 from birdsight.core import InputError
 
+DATE_FORMAT = "%Y-%m-%dT%H-%M-%SZ"  # ISO 8601 without the colons, which Windows bars from file names
 CAMERA_WORD = re.compile(r"(?i)(cam|camera|view|channel|(?<![a-z])ch?)[ _-]?$")  # before a camera's number
 GOPRO = re.compile(r"(?i)G(?:OPR|[HXLP](?P<chapter>\d\d))(?P<recording>\d{4})")
 
@@ -68,3 +70,7 @@ def check_named_rates(fps: Fps, counted: Collection[str]) -> None:
     for name in sorted(by_camera(fps).keys() - {OTHERS, *counted}):
         those = f"Those are {', '.join(sorted(counted))}." if counted else "The inputs have none."
         raise InputError(f"--fps names {name}, which is no camera of a video, numbered pictures or frames. {those}")
+
+
+def dated(time_s: float) -> str:
+    return datetime.fromtimestamp(time_s, UTC).strftime(DATE_FORMAT)

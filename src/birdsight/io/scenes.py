@@ -9,7 +9,7 @@ import numpy as np
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.io.containers import write_video
 from birdsight.io.documents import Document, read_document, write_document
-from birdsight.io.files import SIGNATURE, PathLike, check_writable, is_own, whole_files
+from birdsight.io.files import SIGNATURE, PathLike, atomic_files, check_writable, is_own
 from birdsight.io.rigs import read_rig, write_rig
 from birdsight.io.sightings import read_ids, write_sightings
 from birdsight.io.tables import open_table, write_table
@@ -66,7 +66,7 @@ def write_scene(
         if earlier
         else []
     )
-    with whole_files(folder) as staging:
+    with atomic_files(folder) as staging:
         about = {"origin": SIGNATURE, "area_m": tuple(area_m), "score_from_s": 0.0}
         write_document(SceneFile.model_validate(about), staging / "scene.json")
         write_rig(rig, staging / "rig.json")

@@ -22,7 +22,7 @@ import duckdb
 import numpy as np
 
 from birdsight.core import Array, InputError
-from birdsight.io.files import PathLike, existing_file, read_text, whole_file
+from birdsight.io.files import PathLike, atomic_file, existing_file, read_text
 from birdsight.io.names import FARTHEST_PLACE_M, LATEST_TIME_S, LONGEST_NAME, plain_name, tidy_name
 
 # A spreadsheet would run text that starts so; a leading apostrophe keeps it text.
@@ -348,7 +348,7 @@ def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[
     parquet = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {4096 if is_wide else 16384}"
     parquet += f", KV_METADATA {{{pairs}}}" if pairs else ""
     options = parquet if is_parquet(path) else r"FORMAT csv, HEADER, COMPRESSION none, NEW_LINE '\n'"
-    with connect() as database, whole_file(path) as staged:
+    with connect() as database, atomic_file(path) as staged:
         if is_wide:  # to keep the order, several threads would hold most of the table at once
             database.execute("SET threads = 1")
         try:

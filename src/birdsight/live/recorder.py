@@ -15,21 +15,23 @@ from filelock import Timeout
 
 from birdsight import io
 from birdsight.core import SAME_PLACES_M, Array, InputError, Marks, Rig, Scale, Sim2, chained, fit_similarity, landmarks
-from birdsight.io import CAMERAS_HEADER, TRACKS_HEADER, PageWriter, is_own, pages, track_lines
+from birdsight.io import CAMERAS_HEADER, TRACKS_HEADER, is_own, track_lines
 from birdsight.live.state import Snapshot
 from birdsight.store import (
     CAMERAS,
     FRAMES,
-    LEDGER,
+    MANIFEST,
     PLAN,
     RIG,
     TRACKS,
     ZONES,
     FrameMove,
-    Ledger,
     LiveFolder,
+    Manifest,
+    PartitionWriter,
     earlier_folder,
     is_live,
+    partitions,
     path_lines,
 )
 from birdsight.tracking import within
@@ -112,7 +114,7 @@ class Framing:
         """This start's map to the folder's, by the cameras that both place."""
         marks = landmarks(self._move.rig(snapshot.rig)) if snapshot.rig else {}
         if not (names := sorted(marks.keys() & earlier.keys())):
-            if earlier or self._moves or any(page.whole_lines() for page in pages(self._folder.path / TRACKS)):
+            if earlier or self._moves or any(page.whole_lines() for page in partitions(self._folder.path / TRACKS)):
                 self._take_along(None, snapshot)
             return
         old, new = (np.array([each[name] for name in names]).reshape(-1, 2) @ (1, 1j) for each in (earlier, marks))
@@ -140,9 +142,9 @@ class Framing:
         self.before_setting_aside()
         folder = self._folder.path
         drawn = [name for name in (ZONES, PLAN) if is_own(folder / name)]
-        if self._moves or drawn or pages(folder / TRACKS):
+        if self._moves or drawn or partitions(folder / TRACKS):
             aside = LiveFolder(earlier_folder(folder, time_s))
-            aside.write_ledger(self._folder.ledger())
+            aside.write_manifest(self._folder.manifest())
             for name in (TRACKS, CAMERAS, *drawn, FRAMES, RIG):
                 if (folder / name).exists():
                     (folder / name).rename(aside.path / name)
@@ -166,7 +168,7 @@ HANDOVER_S = 1.0  # for a map that is just ending, or a pin that is looking whet
 @contextmanager
 def claimed(path: Path) -> Iterator[LiveFolder]:
     """A folder that is this process's alone until the block ends, or the process does."""
-    io.check_writable(path / name for name in (LEDGER, FRAMES, RIG))
+    io.check_writable(path / name for name in (MANIFEST, FRAMES, RIG))
     if not is_live(path) and (
         others := [name for name in (RIG, "run.json", TRACKS, CAMERAS) if (path / name).exists()]
     ):
@@ -185,15 +187,17 @@ def claimed(path: Path) -> Iterator[LiveFolder]:
 
 
 class Journal:
-    def __init__(self, folder: LiveFolder, ledger: Ledger, framing: Framing, keep_days: float | None = None) -> None:
-        self._folder, self._ledger, self._framing = folder, ledger, framing
-        self._tracks = PageWriter(folder.path / TRACKS, TRACKS_HEADER)
-        self._paths = PageWriter(folder.path / CAMERAS, CAMERAS_HEADER)
+    def __init__(
+        self, folder: LiveFolder, manifest: Manifest, framing: Framing, keep_days: float | None = None
+    ) -> None:
+        self._folder, self._manifest, self._framing = folder, manifest, framing
+        self._tracks = PartitionWriter(folder.path / TRACKS, TRACKS_HEADER)
+        self._paths = PartitionWriter(folder.path / CAMERAS, CAMERAS_HEADER)
         self._kept_s, self._pruned_s = DAY_S * (keep_days or math.inf), -math.inf
-        self._last_id, self._time_s, self._frame = ledger.last_id, -math.inf, framing.frame
+        self._last_id, self._time_s, self._frame = manifest.last_id, -math.inf, framing.frame
         self._written_s = -math.inf
         framing.before_setting_aside = self._close_pages
-        folder.write_ledger(ledger)
+        folder.write_manifest(manifest)
 
     def publish(self, snapshot: Snapshot) -> None:
         people, time_s = snapshot.people, snapshot.time_s
@@ -201,7 +205,7 @@ class Journal:
         if self._frame != self._framing.frame:
             self._frame = self._framing.frame
             self._close_pages()  # before the next page of tracks tells a pin that all others are finished
-        if self._last_id > self._ledger.last_id:
+        if self._last_id > self._manifest.last_id:
             self._note(self._last_id + RESERVED_IDS)
         is_repeat = len(people) > 0 and people.time_s[0] <= self._written_s
         self._written_s = people.time_s.max(initial=self._written_s)
@@ -222,15 +226,15 @@ class Journal:
         self._tracks.close()
 
     def _note(self, last_id: int) -> None:
-        noted = self._ledger.model_copy(update={"last_id": last_id})
+        noted = self._manifest.model_copy(update={"last_id": last_id})
         with suppress(OSError):  # the tables say so, and it is tried again
-            self._folder.write_ledger(noted)
-            self._ledger = noted
+            self._folder.write_manifest(noted)
+            self._manifest = noted
 
     def _prune(self, time_s: float) -> None:
         self._pruned_s = time_s
         for folder in (self._folder.path, *self._folder.path.glob("earlier/*")):
-            for page in pages(folder / TRACKS) + pages(folder / CAMERAS):
+            for page in partitions(folder / TRACKS) + partitions(folder / CAMERAS):
                 if page.end_s < time_s - self._kept_s:
                     with suppress(OSError):
                         page.path.unlink()

@@ -25,7 +25,7 @@ from birdsight.live.state import Feed, Locator, Outlet, Snapshot
 from birdsight.mapper import Mapper
 from birdsight.methods import has_scene_model
 from birdsight.progress import progress_bar
-from birdsight.store import Ledger
+from birdsight.store import Manifest
 
 if TYPE_CHECKING:
     from birdsight.live.swarm.transport import Network
@@ -39,7 +39,7 @@ class Start:
     moving: Moving
     given: Rig | None
     framing: Framing
-    earlier: Ledger
+    earlier: Manifest
 
     def mapping(self, network: "Network | None", folder: Path) -> tuple[Feed, Locator]:
         rehearse()
@@ -140,7 +140,7 @@ def live_map(
         moving = moving if swarm or moving == "all" else moving_cameras(moving, cameras.names)
         given = read_given(rig, cameras, has_others=bool(swarm))
         folder = stack.enter_context(claimed(Path(out)))
-        framing, earlier = Framing(folder, polygon), folder.ledger()
+        framing, earlier = Framing(folder, polygon), folder.manifest()
         if not (swarm or given or model):
             check_kept(framing.kept, cameras, folder.path)
         outlets, address = list(outlets), None
@@ -153,12 +153,12 @@ def live_map(
             feed, mapper = Start(stack, cameras, reading, moving, given, framing, earlier).mapping(swarm, folder.path)
         settings: dict[str, object] = {"rig": "given in Python" if isinstance(rig, Rig) else rig, "moving": moving}
         settings |= {"area": None if polygon is None else polygon.tolist(), "keep_days": keep_days}
-        ledger = Ledger(
+        manifest = Manifest(
             last_id=earlier.last_id,
             given_rig=digest(given) if given else earlier.given_rig,
             inputs=cameras.described,
             settings=json.loads(json.dumps(asdict(reading) | settings, default=str)),
         )
-        journal = stack.enter_context(closing(Journal(folder, ledger, framing, keep_days)))
+        journal = stack.enter_context(closing(Journal(folder, manifest, framing, keep_days)))
         engine = Engine([feed], mapper, [journal, *outlets], edit=framing, on_rig=cameras.align)
         yield LiveMap(engine, duration, address)

@@ -18,16 +18,16 @@ from birdsight.io import (
     COLMAP_FILES,
     OTHERS,
     UNKNOWN_SIZE,
-    Foreign,
     Fps,
+    ImportedRig,
     check_named_rates,
+    export_rig,
+    normalised_cameras,
     rate_of,
     resampled,
-    settled,
     sightings_files,
     tidy_name,
     unit_length_m,
-    write_foreign_rig,
     write_mot,
     write_pedpy,
     write_tracks_geojson,
@@ -35,7 +35,7 @@ from birdsight.io import (
 from birdsight.store import FinishedRun, check_output, is_run
 
 if TYPE_CHECKING:
-    from birdsight.io import Foreign
+    from birdsight.io import ImportedRig
 
 BY_ENDING = {".json": "birdsight", ".toml": "anipose", ".xml": "opencv", ".csv": "csv", ".parquet": "parquet"}
 BY_ENDING |= {".geojson": "geojson", ".mcap": "mcap"}
@@ -92,15 +92,15 @@ def convert(
     return to
 
 
-def _foreign_rig(path: Path) -> "Foreign | None":
+def _foreign_rig(path: Path) -> "ImportedRig | None":
     if path.is_file() and path.suffix.lower() in (".csv", ".parquet", ".json"):
         return None
-    from birdsight.io import read_foreign_rig  # slow to import
+    from birdsight.io import import_rig  # slow to import
 
-    return read_foreign_rig(path)
+    return import_rig(path)
 
 
-def _content(path: Path, to: str, mapped: bool, foreign: "Foreign | None") -> str:
+def _content(path: Path, to: str, mapped: bool, foreign: "ImportedRig | None") -> str:
     if mapped:
         return "rigs" if to in FORMATS["rigs"] else "tracks"
     if foreign:
@@ -120,7 +120,7 @@ def _staged(target: Path) -> Iterator[Path]:
     if not target.is_dir() and not target.exists():
         io.check_writable([target])
     target = target.resolve()
-    with io.whole_files(target.parent) as staging:
+    with io.atomic_files(target.parent) as staging:
         yield staging / target.name
         pairs = [(file, target.parent / file.relative_to(staging)) for file in staging.rglob("*") if file.is_file()]
         io.check_writable(old for new, old in pairs if not (old.is_file() and filecmp.cmp(new, old, shallow=False)))
@@ -150,7 +150,7 @@ def check_target(target: Path, to: str) -> None:
 
 def convert_rig(
     path: Path,
-    foreign: Foreign | None,
+    foreign: ImportedRig | None,
     target: Path,
     to: str,
     units: str | float | None,
@@ -161,12 +161,12 @@ def convert_rig(
     """`foreign` is what `path` holds, unless that is birdsight's own."""
     unit_m = None if units is None else unit_length_m(units)
     own = path / "rig.json" if path.is_dir() else path
-    found = Rig(tuple(settled(foreign, path, unit_m, left_handed, False))) if foreign else io.read_rig(own)
+    found = Rig(tuple(normalised_cameras(foreign, path, unit_m, left_handed, False))) if foreign else io.read_rig(own)
     found = _renamed(_sized(found, size, path), names)
     if to == "birdsight":
         io.write_rig(found, target)
     else:
-        write_foreign_rig(found, target, to, unit_m or 1.0)
+        export_rig(found, target, to, unit_m or 1.0)
 
 
 def _sized(rig: Rig, size: tuple[int, int] | None, path: Path) -> Rig:

@@ -16,21 +16,21 @@ from birdsight import io
 from birdsight.analytics import Pinning, fit_pins, place_seen
 from birdsight.core import Array, InputError, Rig, Sim2, landmarks
 from birdsight.io import (
-    PAGE_S,
     Drawing,
     Overlay,
     Pins,
+    atomic_file,
     existing_file,
     is_own,
     read_drawing,
     read_pins,
     read_plan,
-    whole_file,
     write_drawing,
     write_overlay,
 )
 from birdsight.store import (
     DRAWN,
+    PARTITION_S,
     PLAN,
     RUN_FILES,
     SIGHTINGS,
@@ -102,7 +102,7 @@ def move_zones(run: io.PathLike, zones: io.PathLike) -> Path | None:
     drawing = read_drawing(path, finished.rig.origin_deg)
     if (move := finished.move_since(drawing, path)).reach_m(finished.rig) < UNMOVED_M:
         return None
-    with whole_file(original := earlier_folder(finished.folder, time.time()) / path.name) as staged:
+    with atomic_file(original := earlier_folder(finished.folder, time.time()) / path.name) as staged:
         staged.write_bytes(path.read_bytes())
     shapes = {name: shapely.transform(shape, move.points) for name, shape in drawing.shapes.items()}
     write_drawing(Drawing(shapes, landmarks(finished.rig)), path)
@@ -133,7 +133,7 @@ def _pin_live(path: Path, pins: Pins, points: io.PathLike, plan: Overlay | None)
     folder, timed_s = LiveFolder(path), pins.time_s[np.isfinite(pins.time_s)]
     io.check_writable([path / PLAN] if plan else [])
     with folder.pinning(), folder.moving:
-        rig = folder.read((timed_s.min() - PAGE_S, timed_s.max() + 1) if len(timed_s) else (0, 0))[0]
+        rig = folder.read((timed_s.min() - PARTITION_S, timed_s.max() + 1) if len(timed_s) else (0, 0))[0]
         if not rig.cameras:
             raise InputError(f"{path} has no camera placed yet, so there is no map to pin.")
         pinning, entry = _pinned(pins, points, rig, folder.state()[1])

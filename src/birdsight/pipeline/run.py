@@ -366,7 +366,7 @@ def track_into(out: Path, is_runs: bool, sightings: Path, area: Area | None, **o
         ), out.parent / RIG
     io.check_writable([rig_file := used_rig_file(out)])
     result = run(sightings, area=area, **options)
-    with io.whole_files(out.parent) as staging:
+    with io.atomic_files(out.parent) as staging:
         io.write_tracks(result.tracks, staging / out.name)
         io.write_rig(result.rig, staging / rig_file.name)
     return result, rig_file

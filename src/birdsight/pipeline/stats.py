@@ -53,7 +53,7 @@ def stats(
 def _save(found: Stats, folder: Path) -> None:
     from birdsight.analytics import plots_svg  # slow to import
 
-    with io.whole_files(folder) as staging:
+    with io.atomic_files(folder) as staging:
         io.write_text(plots_svg(found, SIGNATURE), staging / PLOTS)
         for name, table in vars(found).items():
             rounded = {key: column.round(3) if column.dtype.kind == "f" else column for key, column in table.items()}

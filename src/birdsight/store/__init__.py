@@ -21,13 +21,16 @@ if TYPE_CHECKING:
     from birdsight.store.live_folder import (
         CAMERAS,
         FRAMES,
-        LEDGER,
+        MANIFEST,
+        PARTITION_S,
         RIG,
         TRACKS,
-        Ledger,
         LiveFolder,
+        Manifest,
+        PartitionWriter,
         check_not_live,
         is_live,
+        partitions,
         path_lines,
     )
     from birdsight.store.result import Result, is_pinned, saved, start_s, store_rig

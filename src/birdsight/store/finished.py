@@ -32,7 +32,7 @@ from birdsight.io import (
     dated,
     read_document,
     read_drawing,
-    settle,
+    recover_folder,
     write_text,
 )
 from birdsight.store.frames import FLOOR, ZONES, FrameMove, Shapes, laid_overlay, placed_shapes, total
@@ -107,7 +107,7 @@ def used_rig_file(tracks: Path) -> Path:
 
 
 def is_run(path: Path) -> bool:
-    settle(path)
+    recover_folder(path)
     return (path / "tracks.csv").exists() or is_live(path)
 
 
@@ -119,7 +119,7 @@ class FinishedRun:
 
     def __init__(self, path: io.PathLike, span_s: tuple[float, float] = ALL_TIME) -> None:
         path = Path(path)
-        settle(path.parent)
+        recover_folder(path.parent)
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder.")
         if path.is_dir() and not is_run(path):

@@ -6,15 +6,20 @@ Moving cameras' paths in a live map's folder.
 """
 
 import csv
+import logging
 import math
+import os
+import re
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from io import StringIO
+from datetime import UTC, datetime
+from io import BytesIO, FileIO, StringIO
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -35,19 +40,113 @@ from birdsight.core import (
 )
 from birdsight.io import (
     CAMERAS_HEADER,
+    DATE_FORMAT,
     FORMULA,
     SIGNATURE,
     TRACKS_HEADER,
     Document,
-    Page,
-    pages,
+    dated,
     read_document,
-    read_page,
     track_lines,
     tracks_of,
     write_document,
 )
 from birdsight.store.frames import FrameMove, total
+
+log = logging.getLogger(__name__)
+
+PARTITION_S = 3600  # a page ends on the hour
+_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ)(?:\.frame(\d+))?\.csv")
+
+
+class Partition(NamedTuple):
+    folder: Path
+    start_s: int
+    frame: int  # how many times the map had been moved when its rows were written
+
+    @property
+    def path(self) -> Path:
+        return self.folder / f"{dated(self.start_s)}{f'.frame{self.frame}' if self.frame else ''}.csv"
+
+    @property
+    def end_s(self) -> int:
+        return (self.start_s // PARTITION_S + 1) * PARTITION_S
+
+    def whole_lines(self) -> bytes:
+        """Without the header, or a last line that is still being written or that a power cut broke."""
+        text = self.path.read_bytes()
+        return text[text.find(b"\n") + 1 : text.rfind(b"\n") + 1]
+
+
+def partitions(folder: Path) -> list[Partition]:
+    """By time. Of a page that a pin is rewriting, only the newer."""
+    found = []
+    for match in filter(None, (_NAME.fullmatch(path.name) for path in folder.glob("*.csv"))):
+        start_s = round(datetime.strptime(match[1], DATE_FORMAT).replace(tzinfo=UTC).timestamp())
+        found.append(Partition(folder, start_s, int(match[2] or 0)))
+    return list({page.start_s: page for page in sorted(found)}.values())
+
+
+def read_partition(page: Partition) -> Tracks:
+    text = page.whole_lines().replace(b",,", b",nan,").replace(b",\n", b",nan\n")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that it is empty
+            rows: Array = np.loadtxt(BytesIO(text), delimiter=",", ndmin=2, usecols=range(6)).reshape(-1, 6)
+    except ValueError as error:
+        raise InputError(f"{page.path} is damaged: {error} Mend it, or move it out of the folder.") from error
+    return tracks_of(rows)
+
+
+class PartitionWriter:
+    """Each `append` is one write to the system, so a process that is killed loses nothing. It never raises."""
+
+    def __init__(self, folder: Path, header: str) -> None:
+        self._folder, self._header = folder, header
+        self._open: tuple[Partition, FileIO] | None = None
+        self._failing = False
+
+    def append(self, lines: str, time_s: float, frame: int) -> None:
+        try:
+            if self._open and (time_s >= self._open[0].end_s or frame != self._open[0].frame):
+                self.close()
+            self._open = self._open or self._begin(time_s, frame)
+            if lines or not self._open[1].tell():
+                self._write(self._open[1], lines)
+        except OSError as error:
+            if not self._failing:
+                log.warning("%s cannot be written: %s. The map goes on, unrecorded.", self._folder, error.strerror)
+            self._failing = True
+
+    def close(self) -> None:
+        if self._open:
+            (page, file), self._open = self._open, None
+            with suppress(OSError), file:
+                os.fsync(file.fileno())
+            with suppress(OSError):
+                if page.path.stat().st_size <= len(self._header):
+                    page.path.unlink()
+
+    def _begin(self, time_s: float, frame: int) -> tuple[Partition, FileIO]:
+        self._folder.mkdir(exist_ok=True)
+        start_s = math.floor(time_s)
+        while any(self._folder.glob(f"{dated(start_s)}*")):
+            start_s += 1
+        page = Partition(self._folder, start_s, frame)
+        return page, FileIO(page.path, "x")
+
+    def _write(self, file: FileIO, lines: str) -> None:
+        before = file.tell()
+        rest = memoryview((lines if before else self._header + lines).encode())
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:  # a full disk takes part of a line
+            file.truncate(file.seek(before))
+            raise
+        if self._failing and lines:
+            self._failing = False
+            log.warning("%s is being written again.", self._folder)
+
 
 Row: TypeAlias = tuple[float, str, Array | None]  # a time, a camera and its pose
 
@@ -64,11 +163,11 @@ def path_lines(rows: Iterable[Row]) -> str:
     return text.getvalue()
 
 
-def moved_lines(page: Page, move: Sim2) -> str:
+def moved_lines(page: Partition, move: Sim2) -> str:
     return path_lines(_rows(page, move))
 
 
-def with_paths(rig: Rig, paged: Sequence[tuple[Page, Sim2]], span_s: tuple[float, float]) -> Rig:
+def with_paths(rig: Rig, paged: Sequence[tuple[Partition, Sim2]], span_s: tuple[float, float]) -> Rig:
     paths: dict[str, list[Move]] = defaultdict(list)
     for page, move in paged:
         for time_s, name, pose in _rows(page, move):
@@ -83,7 +182,7 @@ def with_paths(rig: Rig, paged: Sequence[tuple[Page, Sim2]], span_s: tuple[float
     return replace(rig, cameras=tuple(cameras))
 
 
-def _rows(page: Page, move: Sim2) -> Iterator[Row]:
+def _rows(page: Partition, move: Sim2) -> Iterator[Row]:
     try:
         for time_s, name, *cells in csv.reader(StringIO(page.whole_lines().decode())):
             pose = None
@@ -95,14 +194,14 @@ def _rows(page: Page, move: Sim2) -> Iterator[Row]:
         raise InputError(f"{page.path} is damaged: {error}. Mend it, or move it out of the folder.") from error
 
 
-LEDGER, FRAMES, RIG, TRACKS, CAMERAS = "live.json", "frames.json", "rig.json", "tracks", "cameras"
+MANIFEST, FRAMES, RIG, TRACKS, CAMERAS = "live.json", "frames.json", "rig.json", "tracks", "cameras"
 VERSION = 1
 ALL_TIME = (-math.inf, math.inf)
 EARLY_S = 60.0  # a page's first rows may be of frames from before it was begun
 NOTICING_S = 5.0  # for a running map to see that it is pinned
 
 
-class Ledger(Document):
+class Manifest(Document):
     format: Literal["birdsight.live"] = "birdsight.live"
     version: int = Field(default=VERSION, le=VERSION)
     origin: str = SIGNATURE
@@ -118,7 +217,7 @@ class _Frames(Document):
 
 
 def is_live(path: Path) -> bool:
-    return (path / LEDGER).is_file()
+    return (path / MANIFEST).is_file()
 
 
 class LiveFolder:
@@ -127,11 +226,15 @@ class LiveFolder:
         self.running = FileLock(path / ".running.lock", thread_local=False)
         self.moving = FileLock(path / ".frames.lock")  # held to change rig.json or frames.json
 
-    def ledger(self) -> Ledger:
-        return read_document(self.path / LEDGER, Ledger, "a live map's description") if is_live(self.path) else Ledger()
+    def manifest(self) -> Manifest:
+        return (
+            read_document(self.path / MANIFEST, Manifest, "a live map's description")
+            if is_live(self.path)
+            else Manifest()
+        )
 
-    def write_ledger(self, ledger: Ledger) -> None:
-        write_document(Ledger(**ledger.model_dump()), self.path / LEDGER)
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_document(Manifest(**manifest.model_dump()), self.path / MANIFEST)
 
     def state(self) -> tuple[Rig | None, list[FrameMove]]:
         """The rig in the present frame, and the moves that led there."""
@@ -157,13 +260,13 @@ class LiveFolder:
             tracked, paths = (
                 [
                     page
-                    for page in pages(self.path / name)
+                    for page in partitions(self.path / name)
                     if page.start_s - EARLY_S < span_s[1] and page.end_s > span_s[0]
                 ]
                 for name in (TRACKS, CAMERAS)
             )
             with suppress(FileNotFoundError):  # a pin has just rewritten it
-                tracks = _joined([_rest(page, moves).tracks(read_page(page)) for page in tracked])
+                tracks = _joined([_rest(page, moves).tracks(read_partition(page)) for page in tracked])
                 rig = with_paths(rig or Rig(()), [(page, _rest(page, moves)) for page in paths], span_s)
                 if len(self.state()[1]) == len(moves):
                     tracks = tracks[(tracks.time_s >= span_s[0]) & (tracks.time_s < span_s[1])]
@@ -172,7 +275,7 @@ class LiveFolder:
     def latest_span_s(self, most_bytes: int) -> tuple[float, float]:
         """The stretch of the last pages that together are no larger than that. It has at least one with rows."""
         total, start_s = 0, -math.inf
-        for page in reversed(pages(self.path / TRACKS)):
+        for page in reversed(partitions(self.path / TRACKS)):
             with suppress(FileNotFoundError):
                 size = page.path.stat().st_size - len(TRACKS_HEADER)
                 if total > 0 and total + size > most_bytes:
@@ -186,11 +289,11 @@ class LiveFolder:
         with FileLock(self.path / ".pinning.lock"):
             yield
             moves, end_s = self.state()[1], time.monotonic() + NOTICING_S
-            while self._is_running() and all(page.frame < len(moves) for page in pages(self.path / TRACKS)):
+            while self._is_running() and all(page.frame < len(moves) for page in partitions(self.path / TRACKS)):
                 if time.monotonic() > end_s:
                     return
                 time.sleep(0.05)
-            for page in pages(self.path / TRACKS) + pages(self.path / CAMERAS):
+            for page in partitions(self.path / TRACKS) + partitions(self.path / CAMERAS):
                 with suppress(FileNotFoundError):  # it has just grown too old to keep
                     if page.frame < len(moves):
                         _rewrite(page, moves)
@@ -208,7 +311,7 @@ def check_not_live(folder: Path) -> None:
         raise InputError(f"{folder} is a live map's folder. Choose another --out.")
 
 
-def _rest(page: Page, moves: list[FrameMove]) -> Sim2:
+def _rest(page: Partition, moves: list[FrameMove]) -> Sim2:
     return total(moves[page.frame :])
 
 
@@ -218,9 +321,9 @@ def _joined(parts: list[Tracks]) -> Tracks:
     return Tracks(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
 
-def _rewrite(page: Page, moves: list[FrameMove]) -> None:
+def _rewrite(page: Partition, moves: list[FrameMove]) -> None:
     if page.folder.name == TRACKS:
-        text = TRACKS_HEADER + track_lines(_rest(page, moves).tracks(read_page(page)))
+        text = TRACKS_HEADER + track_lines(_rest(page, moves).tracks(read_partition(page)))
     else:
         text = CAMERAS_HEADER + moved_lines(page, _rest(page, moves))
     io.write_text(text, page._replace(frame=len(moves)).path)

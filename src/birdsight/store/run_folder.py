@@ -29,13 +29,13 @@ from birdsight.io import (
     open_table,
     read_drawing,
     read_text,
-    settle,
+    recover_folder,
     write_drawing,
     write_overlay,
 )
 from birdsight.store.finished import DESCRIPTION, Description, digest, used_rig_file
 from birdsight.store.frames import FLOOR, PLAN, ZONES, FrameMove, Shapes, laid_overlay, read_shapes
-from birdsight.store.live_folder import LEDGER, RIG, check_not_live
+from birdsight.store.live_folder import MANIFEST, RIG, check_not_live
 from birdsight.viewer import report_html
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ USED_RIG, FILM, PLOTS = used_rig_file(Path(TRACKS)).name, "map.mp4", "plots.svg"
 RUN_FILES = (SIGHTINGS, RIG, TRACKS, REPORT, DESCRIPTION)
 DRAWN = (ZONES, PLAN, FLOOR)
 STATS = tuple(f"stats/{name}" for name in (PLOTS, *(f"{table.name}.csv" for table in fields(Stats))))
-OTHER_FOLDERS = {"scene.json": "a scene", "model.json": "a scene model", LEDGER: "a live map"}  # by what marks each
+OTHER_FOLDERS = {"scene.json": "a scene", "model.json": "a scene model", MANIFEST: "a live map"}  # by what marks each
 
 Value = TypeVar("Value")
 
@@ -65,7 +65,7 @@ class Contents:
     @classmethod
     def read(cls, folder: Path, rig: Rig | None = None, *, with_tracks: bool = False) -> "Contents":
         """What can be read of it. `rig` stands for the folder's own."""
-        settle(folder)
+        recover_folder(folder)
         rig = rig or _tried(io.read_rig, folder / USED_RIG) or _tried(io.read_rig, folder / RIG) or Rig(())
         about = _tried(Description.read, folder) or Description()
         # Version 1 first kept no record of a pin. Its mark was metres that no given rig explains.
@@ -115,7 +115,7 @@ def store(
     A map that is not tied to the `earlier` one gets none of its drawings, so those leave with it.
     """
     outdated: dict[str, str | None] = {}
-    with io.whole_files(folder, outdated) as staging:
+    with io.atomic_files(folder, outdated) as staging:
         _write(contents, earlier, sightings, folder, staging)
         written = [file.name for file in staging.iterdir()]
         io.check_writable([folder / name for name in written if name in RUN_FILES], any_file=is_run_folder(folder))
@@ -142,7 +142,7 @@ def store(
 def set_aside_stale(folder: Path) -> None:
     aside = earlier_folder(folder, time.time())
     if stale := {name: f"{aside.relative_to(folder)}/{name}" for name in stale_files(folder)}:
-        with io.whole_files(folder, stale):
+        with io.atomic_files(folder, stale):
             pass
         _tell(aside, "The statistics and video of the earlier map are")
 
@@ -161,7 +161,7 @@ def earlier_folder(folder: Path, time_s: float) -> Path:
 
 
 def is_run_folder(folder: Path) -> bool:
-    settle(folder)
+    recover_folder(folder)
     return is_own(folder / DESCRIPTION) or (is_own(folder / REPORT) and (folder / TRACKS).is_file())
 
 

@@ -61,10 +61,10 @@ class Parts(Footage):
                     latest_s = time_s + shift_s
                     yield round(latest_s, 6), fitted(picture, self.image_size, str(part.path))
 
-    def glimpses(self, sampling: Sampling, count: int) -> Iterator[Array]:
+    def sample_pictures(self, sampling: Sampling, count: int) -> Iterator[Array]:
         chosen = self._chosen(sampling)
         for part, _, own in chosen[:: len(chosen) // count + 1]:
-            for picture in part.glimpses(own, math.ceil(count / len(chosen))):
+            for picture in part.sample_pictures(own, math.ceil(count / len(chosen))):
                 yield fitted(picture, self.image_size, str(part.path))
 
     def sound(self, sampling: Sampling, rate_hz: int) -> Iterator[tuple[float, Array]]:

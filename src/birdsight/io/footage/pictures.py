@@ -169,7 +169,7 @@ class Pictures(Footage):
             if faults:
                 log.warning("%s It is left out%s.", faults[0], f", as are {len(faults) - 1} more" if faults[1:] else "")
 
-    def glimpses(self, sampling: Sampling, count: int) -> Iterator[Array]:
+    def sample_pictures(self, sampling: Sampling, count: int) -> Iterator[Array]:
         picked = list(self._picked(sampling))
         for index in sorted({int((part + 0.5) / count * len(picked)) for part in range(count)} if picked else ()):
             with suppress(InputError):  # it is reported when the frames are read

@@ -70,7 +70,7 @@ class Footage(Protocol):
     def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
         """Rising timestamps and (H, W, 3) RGB pictures."""
 
-    def glimpses(self, sampling: Sampling, count: int) -> Iterator[Array]:
+    def sample_pictures(self, sampling: Sampling, count: int) -> Iterator[Array]:
         """A few pictures from all over the chosen stretch."""
 
     def sound(self, sampling: Sampling, rate_hz: int) -> Iterator[tuple[float, Array]]:

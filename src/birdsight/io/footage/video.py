@@ -226,7 +226,7 @@ class Video(Footage):
             if -math.inf < time_s < min(self._promised_end_s, sampling.end_s) - allowed_s:
                 log.warning(f"{self.path} is cut off: it ends at {time_s:.0f} s, not at {self._promised_end_s:.0f} s.")
 
-    def glimpses(self, sampling: Sampling, count: int) -> Iterator[Array]:
+    def sample_pictures(self, sampling: Sampling, count: int) -> Iterator[Array]:
         start_s, end_s = sampling.within(self.span_s)
         with self._opened() as container:
             if not self._survey.is_steady:  # there is no seeking, so one a second from the start

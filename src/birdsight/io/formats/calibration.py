@@ -25,7 +25,7 @@ ROTATION_ERROR = 0.02  # what rounding to two decimals leaves
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ImportedRig:
     """Cameras as a file gives them."""
 
     cameras: list[Camera]
@@ -63,8 +63,8 @@ def unit_length_m(units: str | float) -> float:
     return unit_m
 
 
-def settled(
-    foreign: Foreign, path: Path, unit_m: float | None, left_handed: bool | None, needs_floor: bool
+def normalised_cameras(
+    foreign: ImportedRig, path: Path, unit_m: float | None, left_handed: bool | None, needs_floor: bool
 ) -> list[Camera]:
     """The cameras in a right-handed world in metres, with z up if it has a floor. What is settled is logged."""
     placed = [camera for camera in foreign.cameras if camera.world_from_camera is not None]
@@ -85,7 +85,7 @@ def settled(
     return [replace(camera, world_from_camera=found.get(camera)) for camera in foreign.cameras]
 
 
-def _right_handed(poses: Array, foreign: Foreign, path: Path, left_handed: bool | None) -> Array:
+def _right_handed(poses: Array, foreign: ImportedRig, path: Path, left_handed: bool | None) -> Array:
     mirrored = np.linalg.det(poses) < 0
     if mirrored.any() != mirrored.all():
         raise InputError(f"{path}: some of its rotations are mirrored, and some are not.")

@@ -17,7 +17,7 @@ from birdsight.core import PERSON_CLASSES, Array, Sightings
 from birdsight.io.files import read_text
 from birdsight.io.formats.frames import (
     LEAST_JOINTS,
-    Filming,
+    VideoInfo,
     box_round,
     camera_names,
     coco_joints,
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 EXPORT_SUFFIX = re.compile(r"(_\w+\.rf\.\w+)?\.[A-Za-z]\w*$")  # the ending, and the hash that Roboflow puts before it
 
 
-def read_coco(content: Any, path: Path, filming: Filming) -> Sightings:
+def read_coco(content: Any, path: Path, filming: VideoInfo) -> Sightings:
     with parsing(path, "a COCO file"):
         is_results = isinstance(content, list)
         found = content if is_results else content["annotations"]
@@ -62,7 +62,7 @@ def read_coco(content: Any, path: Path, filming: Filming) -> Sightings:
             looked_at = frames_spanned(numbers) if is_results else numbers
             frame = np.array([number for number, _ in rows])
             columns = _columns([each for _, each in rows], joint_names, path)
-            parts.append(framed(name, path, Filming(filming.fps, size), looked_at, frame, *columns))
+            parts.append(framed(name, path, VideoInfo(filming.fps, size), looked_at, frame, *columns))
         return Sightings.concatenate(parts)
 
 
@@ -110,7 +110,7 @@ def _columns(people: list[Any], joint_names: list[str], path: Path) -> tuple[Arr
     return boxes, np.array([each.get("score", 1.0) for each in people], float), joints if joints.any() else None
 
 
-def read_openpose(files: Sequence[Path], filming: Filming) -> Sightings:
+def read_openpose(files: Sequence[Path], filming: VideoInfo) -> Sightings:
     """A folder's files are one camera's, unless their names differ in more than the frame's number."""
     folder, listed = files[0].absolute().parent, []
     for file in files:

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from birdsight.core import Camera, Lens
 from birdsight.io.files import SIGNATURE, existing_file, read_text, write_text
-from birdsight.io.formats.calibration import Foreign, opencv_lens, pose_from_opencv, pose_to_opencv
+from birdsight.io.formats.calibration import ImportedRig, opencv_lens, pose_from_opencv, pose_to_opencv
 from birdsight.io.formats.parsing import parsing
 
 WHAT = "a COLMAP model"
@@ -31,7 +31,7 @@ MODELS = {  # each one's number, how many focal lengths it has, and how many of 
 UNIT_COMMENT = "# metres per unit: "
 
 
-def read_colmap(cameras_file: Path) -> Foreign:
+def read_colmap(cameras_file: Path) -> ImportedRig:
     images_file, unit_m = cameras_file.with_stem("images"), None
     binary = cameras_file.suffix == ".bin"
     with parsing(cameras_file, WHAT):
@@ -45,7 +45,7 @@ def read_colmap(cameras_file: Path) -> Foreign:
             cameras.append(Camera(name, *lenses[int(lens)], pose_from_opencv(rotation, translation)))
         if not binary and (stated := re.search(f"(?m)^{UNIT_COMMENT}(.+)", read_text(images_file))):
             unit_m = float(stated[1])
-    return Foreign(cameras, unit_m)
+    return ImportedRig(cameras, unit_m)
 
 
 def write_colmap(cameras: Sequence[Camera], folder: Path, unit_m: float) -> None:

@@ -19,7 +19,7 @@ FULL_SCORE_PERCENTILE = 90  # of scores that are not from 0 to 1: AlphaPose's re
 
 
 @dataclass(frozen=True)
-class Filming:
+class VideoInfo:
     """What the user says of the footage that the files came from."""
 
     fps: Fps = None
@@ -74,7 +74,7 @@ def camera_names(rests: Sequence[tuple[str, str]]) -> list[str]:
 def framed(
     camera: str,
     path: Path,
-    filming: Filming,
+    filming: VideoInfo,
     frames: Array,
     frame: Array,
     boxes: Array,

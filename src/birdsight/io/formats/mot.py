@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import PERSON_CLASSES, Array, Sightings, numbered_person
-from birdsight.io.formats.frames import Filming, corners, framed, frames_spanned
+from birdsight.io.formats.frames import VideoInfo, corners, framed, frames_spanned
 from birdsight.io.formats.parsing import head, parsing, unix_text
 from birdsight.io.names import rate_of, tidy_name
 
@@ -27,11 +27,11 @@ def is_mot(path: Path) -> bool:
     return FIRST_LINE.match(head(path)) is not None
 
 
-def read_mot(path: Path, filming: Filming) -> Sightings:
+def read_mot(path: Path, filming: VideoInfo) -> Sightings:
     in_sequence = path.stem in ("det", "gt") and path.absolute().parent.name == path.stem
     sequence = path.absolute().parents[int(in_sequence)]
     name = tidy_name(sequence.name if path.stem in ("det", "gt") else path.stem)
-    filming = _described(sequence / "seqinfo.ini", Filming(rate_of(filming.fps, name), filming.size))
+    filming = _described(sequence / "seqinfo.ini", VideoInfo(rate_of(filming.fps, name), filming.size))
     with parsing(path, "a MOTChallenge file"):
         text = re.sub(f"(?im)^{NO_BOX}", "", unix_text(path))
         comma = "." if re.search(r"\d[;\t]-?\d", text) else " "  # a decimal mark, if it does not part the numbers
@@ -80,7 +80,7 @@ def _person_classes(classes: Array, boxes: Array, path: Path) -> list[int]:
     return [person]
 
 
-def _described(path: Path, filming: Filming) -> Filming:
+def _described(path: Path, filming: VideoInfo) -> VideoInfo:
     """What the user did not say is taken from the sequence's own description."""
     if not path.exists():
         return filming
@@ -92,4 +92,4 @@ def _described(path: Path, filming: Filming) -> Filming:
             raise ValueError(error.message.splitlines()[0]) from error
         about = parser["Sequence"]
         size = filming.size or (int(about["imWidth"]), int(about["imHeight"]))
-        return Filming(filming.fps or float(about["frameRate"]), size)
+        return VideoInfo(filming.fps or float(about["frameRate"]), size)

@@ -18,7 +18,7 @@ from birdsight.core import Camera, InputError
 from birdsight.io.files import SIGNATURE, write_text
 from birdsight.io.formats.calibration import (
     UNKNOWN_SIZE,
-    Foreign,
+    ImportedRig,
     camera_matrix,
     opencv_lens,
     pose_from_opencv,
@@ -41,7 +41,7 @@ EASYMOCAP_KEYS |= {"W": "image_width", "H": "image_height"}
 CENTRED_PX = 0.01  # only a simulated camera has its centre this near a whole pixel, which is then the picture's middle
 
 
-def read_opencv(files: Sequence[Path], path: Path) -> Foreign:
+def read_opencv(files: Sequence[Path], path: Path) -> ImportedRig:
     """Files that name the same camera are joined."""
     entries: dict[str, dict[str, Any]] = {}
     sources: dict[str, list[Path]] = {}
@@ -63,7 +63,7 @@ def read_opencv(files: Sequence[Path], path: Path) -> Foreign:
         with parsing(sources[name][0], WHAT):
             cameras.append(_camera(name, entry))
     unit_m = next((entry["metres_per_unit"] for entry in entries.values()), None)
-    return Foreign(cameras, unit_m, may_be_left_handed=True)
+    return ImportedRig(cameras, unit_m, may_be_left_handed=True)
 
 
 def write_opencv(cameras: Sequence[Camera], path: Path, unit_m: float) -> None:
@@ -175,17 +175,17 @@ def _write(content: dict[str, Any], path: Path, unit_m: float) -> None:
     write_text(storage.releaseAndGetString(), path)
 
 
-def read_toml(path: Path) -> Foreign:
+def read_toml(path: Path) -> ImportedRig:
     with parsing(path, "an Anipose, Pose2Sim or Caliscope calibration"):
         content = tomllib.loads(unix_text(path))
         if "cameras" in content:  # Caliscope, which works in metres and names its videos cam_N
             used = {number: entry for number, entry in content["cameras"].items() if not entry.get("ignore")}
-            return Foreign([_anipose_camera(f"cam_{number}", entry) for number, entry in used.items()], 1.0)
+            return ImportedRig([_anipose_camera(f"cam_{number}", entry) for number, entry in used.items()], 1.0)
         entries = {key: entry for key, entry in content.items() if isinstance(entry, dict) and "size" in entry}
         cameras = [_anipose_camera(str(entry.get("name") or key), entry) for key, entry in entries.items()]
         # Anipose keeps the unit of the user's board. Pose2Sim has metres, and alone writes "fisheye = false".
         is_pose2sim = all(entry.get("fisheye") is False for entry in entries.values())
-        return Foreign(cameras, content.get("metadata", {}).get("metres_per_unit", 1.0 if is_pose2sim else None))
+        return ImportedRig(cameras, content.get("metadata", {}).get("metres_per_unit", 1.0 if is_pose2sim else None))
 
 
 def write_anipose(cameras: Sequence[Camera], path: Path, unit_m: float) -> None:

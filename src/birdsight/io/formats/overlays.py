@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin
 
 from birdsight.core import Array, InputError
-from birdsight.io.files import SIGNATURE, whole_file
+from birdsight.io.files import SIGNATURE, atomic_file
 from birdsight.io.formats.parsing import parsing
 
 LONGEST_SIDE_PX = 3000  # enough to read a plan's lettering, and small enough to pass around in a report
@@ -44,5 +44,5 @@ def write_overlay(overlay: Overlay, landmarks: Mapping[str, list[list[float]]], 
     notes = PngImagePlugin.PngInfo()
     about = {"origin": SIGNATURE, "edge_m": overlay.edge_m.tolist(), "landmarks": landmarks}
     notes.add_text("birdsight", json.dumps(about))
-    with whole_file(path) as staged:
+    with atomic_file(path) as staged:
         Image.fromarray(overlay.picture).save(staged, "PNG", pnginfo=notes, compress_level=3)

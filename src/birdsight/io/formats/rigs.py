@@ -18,19 +18,19 @@ from birdsight.core import Camera, InputError, Lens, Rig
 from birdsight.io.files import read_text
 from birdsight.io.formats import colmap, opencv, ros
 from birdsight.io.formats import opencv as anipose
-from birdsight.io.formats.calibration import UNITS_M, Foreign, nearest_lens, pose_from_opencv
+from birdsight.io.formats.calibration import UNITS_M, ImportedRig, nearest_lens, pose_from_opencv
 from birdsight.io.formats.parsing import parsing, unix_text, visible
 from birdsight.io.names import tidy_name
 
 log = logging.getLogger(__name__)
 
 
-def read_tsai(files: Sequence[Path]) -> Foreign:
+def read_tsai(files: Sequence[Path]) -> ImportedRig:
     cameras = []
     for file in files:
         with parsing(file, "a Tsai calibration"):
             cameras.append(_camera(file))
-    return Foreign(cameras, UNITS_M["mm"], may_be_left_handed=True)
+    return ImportedRig(cameras, UNITS_M["mm"], may_be_left_handed=True)
 
 
 def _camera(file: Path) -> Camera:
@@ -70,7 +70,7 @@ WRITERS: dict[str, Callable[[Sequence[Camera], Path, float], None]] = {
 NEEDS_POSES = ("colmap", "anipose")
 
 
-def read_foreign_rig(path: Path) -> Foreign | None:
+def import_rig(path: Path) -> ImportedRig | None:
     """None if the path holds no other program's calibration."""
     if (foreign := _read(path)) is None:
         return None
@@ -82,7 +82,7 @@ def read_foreign_rig(path: Path) -> Foreign | None:
     return replace(foreign, cameras=cameras)
 
 
-def write_foreign_rig(rig: Rig, path: Path, kind: str, unit_m: float) -> None:
+def export_rig(rig: Rig, path: Path, kind: str, unit_m: float) -> None:
     """What the format cannot hold is left out, and logged."""
     need = "pose" if kind in NEEDS_POSES else "lens"
     cameras = [camera for camera in rig.cameras if (camera.placed if need == "pose" else camera.lens)]
@@ -99,7 +99,7 @@ def write_foreign_rig(rig: Rig, path: Path, kind: str, unit_m: float) -> None:
         log.warning("%s holds no clocks. Add these to the cameras' timestamps: %s.", kind, ", ".join(offsets))
 
 
-def _read(path: Path) -> Foreign | None:
+def _read(path: Path) -> ImportedRig | None:
     folders = [path, path / "0", path / "sparse", path / "sparse" / "0"] if path.is_dir() else []
     models = [folder / name for folder in folders for name in COLMAP_FILES[:2] if (folder / name).is_file()]
     if models or path.name in COLMAP_FILES:

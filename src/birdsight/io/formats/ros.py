@@ -9,7 +9,7 @@ import yaml
 
 from birdsight.core import Camera, InputError
 from birdsight.io.files import SIGNATURE, read_text, write_text
-from birdsight.io.formats.calibration import Foreign, camera_matrix, opencv_lens, pose_from_opencv
+from birdsight.io.formats.calibration import ImportedRig, camera_matrix, opencv_lens, pose_from_opencv
 from birdsight.io.formats.parsing import file_name, parsing
 
 ENDINGS = (".yaml", ".yml")
@@ -19,7 +19,7 @@ IS_FISHEYE = {
 }
 
 
-def read_camera_info(files: Sequence[Path]) -> Foreign:
+def read_camera_info(files: Sequence[Path]) -> ImportedRig:
     cameras = []
     for file in files:
         with parsing(file, "a ROS camera_info file"):
@@ -30,7 +30,7 @@ def read_camera_info(files: Sequence[Path]) -> Foreign:
             cameras.append(Camera(info.get("camera_name") or file.stem, size, lens))
     if len({camera.name for camera in cameras}) < len(cameras):  # ROS's calibrator gives them all one name
         cameras = [Camera(file.stem, c.image_size, c.lens) for file, c in zip(files, cameras, strict=True)]
-    return Foreign(cameras)
+    return ImportedRig(cameras)
 
 
 def write_camera_info(cameras: Sequence[Camera], path: Path, unit_m: float) -> None:
@@ -57,7 +57,7 @@ def write_camera_info(cameras: Sequence[Camera], path: Path, unit_m: float) -> N
         write_text(f"# {SIGNATURE}\n{text}", path if is_file else path / f"{file_name(camera.name)}.yaml")
 
 
-def read_kalibr(path: Path) -> Foreign:
+def read_kalibr(path: Path) -> ImportedRig:
     """The world is the first camera's frame. A camera alone has no pose."""
     cameras, camera_from_first = [], np.eye(4)
     with parsing(path, "a Kalibr camera chain"):
@@ -73,7 +73,7 @@ def read_kalibr(path: Path) -> Foreign:
                 camera_from_first = np.array(entry["T_cn_cnm1"], float) @ camera_from_first
             pose = pose_from_opencv(camera_from_first[:3, :3], camera_from_first[:3, 3]) if "cam1" in chain else None
             cameras.append(Camera(f"cam{index}", (width, height), lens, pose))
-    return Foreign(cameras, 1.0)
+    return ImportedRig(cameras, 1.0)
 
 
 def _content(path: Path) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from birdsight.core import InputError, Sightings
 from birdsight.io.files import existing_file, read_text
 from birdsight.io.formats.coco import read_coco, read_openpose
-from birdsight.io.formats.frames import Filming, framed, frames_spanned
+from birdsight.io.formats.frames import VideoInfo, framed, frames_spanned
 from birdsight.io.formats.mot import is_mot, read_mot
 from birdsight.io.formats.parsing import head, parsing, visible
 from birdsight.io.names import plain_name
@@ -28,7 +28,7 @@ def is_frame_table(path: Path) -> bool:
     return bool(box_form(names) and names & {*FRAMES, "tracker_id"}) and not names & {"time_s", "camera"}
 
 
-def read_frame_table(path: Path, filming: Filming) -> Sightings:
+def read_frame_table(path: Path, filming: VideoInfo) -> Sightings:
     counter = next((name for name in FRAMES if name in _first_line(path)), None)
     if counter is None:
         raise InputError(
@@ -70,7 +70,7 @@ def sightings_files(path: Path) -> list[Path]:
     return []
 
 
-def read_foreign_sightings(files: list[Path], filming: Filming) -> Sightings:
+def import_sightings(files: list[Path], filming: VideoInfo) -> Sightings:
     parts = []
     for (kind, _), group in groupby(files, lambda file: (_kind(file), file.parent)):
         if kind == "openpose":

@@ -57,20 +57,20 @@ def parse_address(text: str) -> Address:
     text = _stood_for.get(text, text).strip()
     if text.lower().startswith("env:"):
         if not is_address(value := os.environ.get(text[4:], "")) or value.lower().strip().startswith("env:"):
-            raise InputError(f"The environment variable {shown(text[4:])} must hold a stream's address.")
+            raise InputError(f"The environment variable {redacted(text[4:])} must hold a stream's address.")
         text = value.strip()
     if "://" not in text:
         device = re.sub("(?i)^webcam:", "", text)
         return Address(text, (f"webcam{device}" if device.isdigit() else device.rpartition("/")[2],), device, True)
     if (address := _parsed(text)) is None:
         like = "Write it like rtsp://user:password@192.168.1.20:554/stream, with any other @ as %40."
-        raise InputError(f"{shown(text)} names no host, or not clearly. {like}")
+        raise InputError(f"{redacted(text)} names no host, or not clearly. {like}")
     if (scheme := address.shown.partition(":")[0]) not in SCHEMES:
         raise InputError(f"birdsight reads {', '.join(SCHEMES)} and webcam:N, but not {scheme}:// addresses.")
     return address
 
 
-def shown(text: str) -> str:
+def redacted(text: str) -> str:
     """Any text that ends in an address, without its secrets."""
 
     def masked(match: re.Match[str]) -> str:
@@ -80,10 +80,10 @@ def shown(text: str) -> str:
     return _EMBEDDED.sub(masked, text) if "://" in text else _MISTYPED.sub(f"{MASK}@", text)
 
 
-def stand_in(argument: str) -> str:
+def redact_argument(argument: str) -> str:
     """For a command line: no message can then repeat a password, and `parse_address` still finds it."""
     match = _EMBEDDED.search(argument)
-    if not match or match[0].lower().startswith("mqtt") or (masked := shown(match[0])) == match[0]:
+    if not match or match[0].lower().startswith("mqtt") or (masked := redacted(match[0])) == match[0]:
         return argument
     while _stood_for.setdefault(masked, match[0]) != match[0]:
         masked += "*"

@@ -100,7 +100,7 @@ FRAME_S = 0.04
 TICK = Fraction(1, 1000)  # Matroska's
 
 
-class Tape:
+class StreamRecorder:
     """One file through any number of connections, and another if the camera's format changes."""
 
     def __init__(self, stem: Path, zero_s: float) -> None:

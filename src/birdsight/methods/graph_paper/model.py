@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from birdsight.core import Array, InputError
 from birdsight.defaults import DEFAULT_BACKBONE
-from birdsight.io import SIGNATURE, Document, existing_file, read_document, whole_file, whole_files, write_document
+from birdsight.io import SIGNATURE, Document, atomic_file, atomic_files, existing_file, read_document, write_document
 from birdsight.methods.graph_paper.networks import (
     PUBLISHED_CROP,
     SMALL_CROP,
@@ -85,7 +85,7 @@ class PaperModel:
     def save(self, folder: Path) -> None:
         heading = {"format": "birdsight.registration-model", "version": 1, "origin": SIGNATURE}
         own = {"backbone": self.eyes.backbone, "whole": self.eyes.whole, "thresholds": self.thresholds}
-        with whole_files(folder) as staging:
+        with atomic_files(folder) as staging:
             write_document(ModelFile.model_validate(heading | own), staging / ABOUT)
             save_weights(self.loconet, staging / LOCONET)
             save_weights(self.appearance, staging / APPEARANCE, torch.float32 if self.eyes.whole else torch.float16)
@@ -115,7 +115,7 @@ def save_weights(net: nn.Module, path: Path, precision: torch.dtype = torch.floa
     weights = {
         name: each.to(precision) if each.is_floating_point() else each for name, each in net.state_dict().items()
     }
-    with whole_file(path) as staged:
+    with atomic_file(path) as staged:
         staged.write_bytes(save({name: each.contiguous() for name, each in weights.items()}, {"origin": SIGNATURE}))
 
 

@@ -23,7 +23,7 @@ from torch import Tensor
 
 from birdsight.core import Array, InputError, Sim2
 from birdsight.defaults import DEFAULT_EPOCHS
-from birdsight.io import SIGNATURE, existing_file, whole_file
+from birdsight.io import SIGNATURE, atomic_file, existing_file
 from birdsight.methods.graph_paper.dataset import Example, looks_of
 from birdsight.methods.graph_paper.inference import has_enough, overview, upright_joints
 from birdsight.methods.graph_paper.model import Eyes, PaperModel
@@ -276,7 +276,7 @@ def save_checkpoint(path: Path, model: PaperModel, optimiser: torch.optim.Optimi
     about = {"origin": SIGNATURE, "run": run, "epochs": epochs, "similarity": model.thresholds.similarity}
     content = BytesIO()  # PyTorch's own writer does not say that a disk is full
     torch.save(about | {"networks": model.networks.state_dict(), "optimiser": optimiser.state_dict()}, content)
-    with whole_file(path) as staged:
+    with atomic_file(path) as staged:
         staged.write_bytes(content.getbuffer())
 
 

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save
 
 from birdsight import io
 from birdsight.core import Array, InputError, Rig
-from birdsight.io import SIGNATURE, Document, existing_file, read_document, whole_file, whole_files, write_document
+from birdsight.io import SIGNATURE, Document, atomic_file, atomic_files, existing_file, read_document, write_document
 from birdsight.methods.scfusion.design import Design, Grid
 
 MODEL_FILES = ABOUT, RIG, WEIGHTS, VIEWS = "model.json", "rig.json", "network.safetensors", "views.safetensors"
@@ -66,7 +66,7 @@ class SceneModel:
     def save(self, folder: Path) -> None:
         heading = {"format": FORMAT, "version": 1, "origin": SIGNATURE}
         own = {"design": self.design, "grid": self.grid, "learnt": self.learnt}
-        with whole_files(folder) as staging:
+        with atomic_files(folder) as staging:
             write_document(ModelFile.model_validate(heading | own), staging / ABOUT)
             io.write_rig(self.rig, staging / RIG)
             write_arrays(self.weights, staging / WEIGHTS)
@@ -81,7 +81,7 @@ def is_scene_model(folder: Path) -> bool:
 
 
 def write_arrays(arrays: dict[str, Array], path: Path) -> None:
-    with whole_file(path) as staged:
+    with atomic_file(path) as staged:
         staged.write_bytes(save(arrays, {"origin": SIGNATURE}))
 
 

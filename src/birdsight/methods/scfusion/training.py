@@ -23,7 +23,7 @@ from torch.nn.functional import avg_pool2d, logsigmoid
 from birdsight.core import Array, Camera, InputError, Rig
 from birdsight.defaults import DEFAULT_SCENE_STEPS
 from birdsight.evaluation import DETECTION_GATE_M, closest_pairs
-from birdsight.io import SIGNATURE, whole_file
+from birdsight.io import SIGNATURE, atomic_file
 from birdsight.methods.scfusion.design import CENTRE, FACING, MOTION, OFFSET, Design, Grid, Projection
 from birdsight.methods.scfusion.labels import Labels
 from birdsight.methods.scfusion.model import LONGEST_STEP_S, Learnt, read_arrays, write_arrays
@@ -407,7 +407,7 @@ def plot_losses(path: Path, losses: Sequence[float], scores: Sequence[Validation
     right.plot(steps, modp, "o-", label="MODP")
     right.set(xlabel="step", title="Validation", ylim=(0, 100))
     right.legend()
-    with whole_file(path) as staged:
+    with atomic_file(path) as staged:
         figure.savefig(staged, metadata={"Software": SIGNATURE})
 
 

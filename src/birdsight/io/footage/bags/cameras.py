@@ -66,7 +66,7 @@ class Topic(Footage):
                 more = f", as are {len(faults) - 1} more" if faults[1:] else ""
                 log.warning("%s, %s: %s It is left out%s.", self.path, self._name, faults[0], more)
 
-    def glimpses(self, sampling: Sampling, count: int) -> Iterator[Array]:
+    def sample_pictures(self, sampling: Sampling, count: int) -> Iterator[Array]:
         picked = list(self._picked(sampling))
         for index in sorted({int((part + 0.5) / count * len(picked)) for part in range(count)} if picked else ()):
             yield from (picture for _, picture in self._pictures([picked[index]], []))
