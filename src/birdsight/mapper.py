@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from birdsight.core import Array, Camera, InputError, Rig, Sightings, Sim2, Tracks
+from birdsight.core import Array, Camera, InputError, Rig, Sightings, Sim2, Tracks, frame_change
 from birdsight.fusion import LESSON_S, Cues, Fused, Fuser, Schedule, Shots, Viewpoints, can_teach, make_schedule
 from birdsight.measurement import INDEPENDENT_S
-from birdsight.registration import LiveCameras, frame_change
+from birdsight.registration import LiveCameras
 from birdsight.tracking import Hindsight, Tracker, check_area, join_tracks, within
 
 LATEST_S = 1.0  # a camera's frame that is this much older than its last shows that its clock has gone back

@@ -138,7 +138,7 @@ def test_old_tracks_follow_a_new_frame_but_not_a_knock_and_are_set_aside_if_noth
         publish(0)
         publish(1, rig=Rig((first.moved(1j, 3), *others)))
         assert places(tmp_path) == [[1, 2]] * 2
-        assert publish(2, ELSEWHERE, changes=[(ELSEWHERE.turn, ELSEWHERE.shift_m)]).frame == 1
+        assert publish(2, ELSEWHERE, changes=[ELSEWHERE]).frame == 1
         assert places(tmp_path) == [[97.5, 51.25]] * 3
     with writing(tmp_path) as publish:
         publish(3, Sim2(1, 1))

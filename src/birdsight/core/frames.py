@@ -18,6 +18,7 @@ from birdsight.core.tracks import Tracks
 Marks: TypeAlias = Mapping[str, list[list[float]]]
 
 SAME_PLACES_M = 0.5  # two runs of the same cameras agree better than this, and the same run far better
+SAME_FRAME_M = 0.01  # tracks are written in millimetres, and nobody pins a map to move it by less than this
 
 
 class Sim2(NamedTuple):
@@ -94,16 +95,32 @@ def tie(earlier: Marks, now: Marks, *, is_same_site: bool) -> Sim2 | None:
     names = sorted(earlier.keys() & now.keys())
     if any(earlier[name] == now[name] for name in names):
         return Sim2()
-    before, after = (np.reshape([marks[name] for name in names], (-1, 2, 2)) @ (1, 1j) for marks in (earlier, now))
+    before, after = _places(earlier, names), _places(now, names)
     while 2 * len(before) > len(names):
-        move = Sim2(*fit_similarity(before.ravel(), after.ravel()))
-        errors_m = np.abs(move.turn * before + move.shift_m - after).mean(axis=1)
+        move = Sim2.fit(before.ravel(), after.ravel())
+        errors_m = np.abs(move(before) - after).mean(axis=1)
         if not is_same_site:
             return move if len(names) > 1 and errors_m.max() <= SAME_PLACES_M else None
         if errors_m.mean() <= SAME_PLACES_M:
             return move
         before, after = (np.delete(each, errors_m.argmax(), axis=0) for each in (before, after))
     return None
+
+
+def frame_change(old: Rig, new: Rig) -> Sim2 | None:
+    """From one rig's frame to the other's, for two rigs that are known to be of one site.
+
+    Where they disagree too much for a `tie`, it is the least-squares fit. None if no fixed camera is placed in both.
+    """
+    earlier, now = landmarks(old), landmarks(new)
+    if not (names := sorted(name for name in earlier.keys() & now.keys() if not new[name].travels)):
+        return None
+    earlier = {name: earlier[name] for name in names}
+    return tie(earlier, now, is_same_site=True) or Sim2.fit(*(_places(each, names).ravel() for each in (earlier, now)))
+
+
+def _places(marks: Marks, names: list[str]) -> Array:
+    return np.asarray(np.reshape([marks[name] for name in names], (-1, 2, 2)) @ (1, 1j))
 
 
 def since(earlier: Marks, rig: Rig, source: str) -> Sim2:

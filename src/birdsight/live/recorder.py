@@ -10,11 +10,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from filelock import Timeout
 
 from birdsight import io
-from birdsight.core import SAME_PLACES_M, Array, InputError, Marks, Rig, Scale, Sim2, chained, fit_similarity, landmarks
+from birdsight.core import SAME_FRAME_M, Array, InputError, Marks, Rig, Scale, Sim2, chained, landmarks, tie
 from birdsight.io import CAMERAS_HEADER, TRACKS_HEADER, is_own, track_lines
 from birdsight.live.state import Snapshot
 from birdsight.store import (
@@ -37,9 +36,6 @@ from birdsight.store import (
 from birdsight.tracking import within
 
 log = logging.getLogger(__name__)
-
-SLIGHT_M = 0.01  # two rigs that differ by less are in one frame
-EXPLAINED = 1 / 3  # the frame differs if moving it back leaves less than this share of the cameras' displacement
 
 
 class Framing:
@@ -92,7 +88,7 @@ class Framing:
         self._moves, self._own = moves, snapshot.rig
         while self._changes:
             change = self._changes.pop(0)
-            self._take_along(change and chained(self._move.inverse, Sim2(*change)), snapshot)
+            self._take_along(change and chained(self._move.inverse, change), snapshot)
         is_placed = bool(snapshot.rig and landmarks(snapshot.rig))
         if not self._is_joined and (is_placed or len(snapshot.people)):
             self._join(landmarks(kept) if kept else {}, snapshot)
@@ -112,21 +108,15 @@ class Framing:
 
     def _join(self, earlier: Marks, snapshot: Snapshot) -> None:
         """This start's map to the folder's, by the cameras that both place."""
-        marks = landmarks(self._move.rig(snapshot.rig)) if snapshot.rig else {}
-        if not (names := sorted(marks.keys() & earlier.keys())):
+        rig = self._move.rig(snapshot.rig or Rig(()))
+        if not (move := tie(earlier, landmarks(rig), is_same_site=True)):
             if earlier or self._moves or any(page.whole_lines() for page in partitions(self._folder.path / TRACKS)):
                 self._take_along(None, snapshot)
-            return
-        old, new = (np.array([each[name] for name in names]).reshape(-1, 2) @ (1, 1j) for each in (earlier, marks))
-        back = Sim2(*fit_similarity(new, old))
-        apart_m, left_m = np.abs(new - old), np.abs(back.turn * new + back.shift_m - old).mean()
-        if apart_m.mean() > SLIGHT_M and left_m < min(EXPLAINED * apart_m.mean(), SAME_PLACES_M):
+        elif move.reach_m(rig) > SAME_FRAME_M:
             if self._pin and not self.share_pin:
-                self._move = back
+                self._move = move.inverse
             else:
-                self._take_along(Sim2(*fit_similarity(old, new)), snapshot)
-        elif apart_m.reshape(-1, 2).max(axis=1).min() > SAME_PLACES_M:
-            self._take_along(None, snapshot)
+                self._take_along(move, snapshot)
 
     def _take_along(self, move: Sim2 | None, snapshot: Snapshot) -> None:
         """The folder goes into the mapper's frame."""

@@ -18,17 +18,16 @@ import numpy as np
 from pydantic import Field
 
 from birdsight import io
-from birdsight.core import SAME_PLACES_M, Camera, Rig, Sim2, ahead, fit_similarity
+from birdsight.core import SAME_FRAME_M, SAME_PLACES_M, Camera, Rig, Sim2, ahead, frame_change
 from birdsight.io import SIGNATURE, Document, RigFile, read_document, rig_document, write_document
 from birdsight.live.swarm.ids import TAGS
 from birdsight.live.swarm.messages import Claim
 from birdsight.mapper import Mapper
-from birdsight.registration import frame_change, same_pose
+from birdsight.registration import same_pose
 
 log = logging.getLogger(__name__)
 
 AGE_STEP_S = 5.0  # frames' ages are compared in such steps: far longer than a message takes, so both sides judge alike
-PINNED_M = 0.01  # a user's rig whose frame is further than this from the swarm's is a new pin
 NO_RIG = Rig(())
 
 
@@ -62,8 +61,9 @@ class Ground:
         own = _fixed(self._mapper.rig)
         if not own.cameras:
             return
-        is_users, moved_m = given or own.scale.source == "given rig", _moved_m(rig, own)
-        is_same = moved_m < (PINNED_M if is_users else SAME_PLACES_M) and rig.origin_deg == own.origin_deg
+        is_users, change = given or own.scale.source == "given rig", frame_change(rig, own)
+        within_m = SAME_FRAME_M if is_users else SAME_PLACES_M
+        is_same = change and change.reach_m(rig) < within_m and rig.origin_deg == own.origin_deg
         if claim and is_same and (claim.pins or not is_users):
             self.claim, self.rig = claim, rig
         else:
@@ -161,14 +161,6 @@ def _changed(old: Rig, new: Rig) -> list[Camera]:
     ]
 
 
-def _moved_m(old: Rig, new: Rig) -> float:
-    """How far the frame has moved where the cameras are."""
-    if not (change := frame_change(old, new)):
-        return float("inf")
-    places_m = [complex(*camera.stays()[0][2][:2, 3]) for camera in old.cameras]
-    return float(max(abs((change[0] - 1) * (at_m + step_m) + change[1]) for at_m in places_m for step_m in (0, 3)))
-
-
 def _why(winner: Claim, loser: Claim) -> str:
     if winner.pins > loser.pins:
         return "was given or pinned later" if loser.pins else "a user gave or pinned"
@@ -208,8 +200,8 @@ class Riders:
         x_m, y_m, heading_deg = np.array([[poses[name] for name in names] for poses in (ours, theirs)]).T
         under_m = x_m + 1j * y_m
         old_m, new_m = np.vstack([under_m, under_m + AHEAD_M * np.exp(1j * np.radians(heading_deg))]).T
-        turn, shift_m = fit_similarity(old_m, new_m, scaled=False)
-        return Sim2(turn, shift_m), float(np.abs((turn - 1) * old_m + shift_m).mean())
+        change = Sim2.fit(old_m, new_m, scaled=False)
+        return change, float(np.abs(change(old_m) - old_m).mean())
 
 
 MEMORY = "swarm.json"
