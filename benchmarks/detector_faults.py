@@ -15,9 +15,9 @@ from scipy.optimize import linear_sum_assignment
 
 from birdsight import io
 from birdsight.simulation import DETECTORS
-from birdsight.simulation.crowd import Figures
+from birdsight.simulation.crowd import Pedestrians
 from birdsight.simulation.detection import detect
-from birdsight.simulation.outlines import outline
+from birdsight.simulation.silhouettes import project_people
 
 RECORDINGS = (
     ("terrace", "detections.csv", "confident", (0.4, 1, 3)),
@@ -44,7 +44,9 @@ def replay(truth, times_s):
     order = np.argsort(instant, kind="stable")
     xy_m, velocity = np.column_stack([place.real, place.imag])[order], velocity[order]
     strides = np.random.default_rng(0).random(len(order))
-    return Figures(instant[order], person[order], xy_m, np.angle(velocity), strides, abs(velocity), 0 * strides + 1.75)
+    return Pedestrians(
+        instant[order], person[order], xy_m, np.angle(velocity), strides, abs(velocity), 0 * strides + 1.75
+    )
 
 
 def overlaps(a, b):
@@ -54,15 +56,15 @@ def overlaps(a, b):
     return np.nan_to_num(common / (area_a[:, None] + area_b - common)), np.nan_to_num(common / area_b)
 
 
-def match(outlines, sightings, camera):
+def match(silhouettes, sightings, camera):
     """Each figure's box or -1, and the other boxes: those that lie on somebody, and those that do not."""
-    box_of, doubled, false = np.full(len(outlines.whole), -1), [], []
+    box_of, doubled, false = np.full(len(silhouettes.whole), -1), [], []
     starts = sightings.frame_starts
     for instant, frame in enumerate(np.flatnonzero(sightings.frame_camera == camera)):
-        rows, boxes = np.flatnonzero(outlines.figures.instant == instant), np.arange(starts[frame], starts[frame + 1])
-        iou, within = overlaps(outlines.whole[rows], sightings.boxes[boxes])
-        iou = np.maximum(iou, overlaps(outlines.seen[rows], sightings.boxes[boxes])[0])
-        worth = (iou > SAME_PERSON_IOU) * (iou + 0.3 * sightings.score[boxes] + 0.1 * outlines.in_view[rows, None])
+        rows, boxes = np.flatnonzero(silhouettes.people.instant == instant), np.arange(starts[frame], starts[frame + 1])
+        iou, within = overlaps(silhouettes.whole[rows], sightings.boxes[boxes])
+        iou = np.maximum(iou, overlaps(silhouettes.seen[rows], sightings.boxes[boxes])[0])
+        worth = (iou > SAME_PERSON_IOU) * (iou + 0.3 * sightings.score[boxes] + 0.1 * silhouettes.in_view[rows, None])
         i, j = linear_sum_assignment(worth, maximize=True)
         i, j = i[worth[i, j] > 0], j[worth[i, j] > 0]
         box_of[rows[i]] = boxes[j]
@@ -74,12 +76,12 @@ def match(outlines, sightings, camera):
 def compare(rig, figures, sightings):
     """By camera, after each figure's stature and place have been fitted to its boxes: labels are coarser than boxes."""
     for _ in range(3):
-        outlines = [outline(camera, figures, NO_WALLS) for camera in rig.cameras]
-        matches = [match(own, sightings, index) for index, own in enumerate(outlines)]
-        box_of, whole = np.array([m[0] for m in matches]), np.array([own.whole for own in outlines])
+        silhouettes = [project_people(camera, figures, NO_WALLS) for camera in rig.cameras]
+        matches = [match(own, sightings, index) for index, own in enumerate(silhouettes)]
+        box_of, whole = np.array([m[0] for m in matches]), np.array([own.whole for own in silhouettes])
         height = whole[..., 3] - whole[..., 1]
         error = np.where(box_of[..., None] >= 0, sightings.boxes[box_of] - whole, np.nan) / height[..., None]
-        clear = (np.array([own.in_view for own in outlines]) > 0.9) & (box_of >= 0)
+        clear = (np.array([own.in_view for own in silhouettes]) > 0.9) & (box_of >= 0)
         feet = np.column_stack([figures.xy_m, 0 * figures.stature_m])
         slope = [[c.project(feet + step) - c.project(feet) for step in np.eye(3)[:2] / 100] for c in rig.cameras]
         slope = np.nan_to_num(100 * np.moveaxis(slope, 1, -1) * (clear / height)[..., None, None])
@@ -90,7 +92,7 @@ def compare(rig, figures, sightings):
         for person in np.unique(figures.person[clear.any(axis=0)]):
             stature_m[figures.person == person] *= 1 - np.median(error[clear & (figures.person == person), 1])
         figures = replace(figures, xy_m=figures.xy_m + step_m, stature_m=stature_m)
-    return outlines, matches, 100 * error, clear
+    return silhouettes, matches, 100 * error, clear
 
 
 def spread(errors):
@@ -109,9 +111,9 @@ def lasting(errors, figures, times_s, lag_s):
 def faults(rig, truth, sightings, lags_s):
     times_s = sightings.frame_time_s[sightings.frame_camera == 0]
     figures = replay(truth, times_s)
-    outlines, matches, error, clear = compare(rig, figures, sightings)
+    silhouettes, matches, error, clear = compare(rig, figures, sightings)
     in_view, in_frame, whole, seen = (
-        np.array([getattr(own, name) for own in outlines]) for name in ("in_view", "in_frame", "whole", "seen")
+        np.array([getattr(own, name) for own in silhouettes]) for name in ("in_view", "in_frame", "whole", "seen")
     )
     box_of, doubled, false = np.array([m[0] for m in matches]), *(np.hstack([m[k] for m in matches]) for k in (1, 2))
     found, height = box_of >= 0, whole[..., 3] - whole[..., 1]
@@ -147,7 +149,9 @@ def simulated(rig, truth, real, detector):
     rng, times_s = np.random.default_rng(1), real.frame_time_s[real.frame_camera == 0]
     figures = replay(truth, times_s)
     figures = replace(figures, strides=0.9 * times_s[figures.instant] + 0.37 * figures.person)
-    parts = [detect(rng, detector, camera, outline(camera, figures, NO_WALLS), times_s) for camera in rig.cameras]
+    parts = [
+        detect(rng, detector, camera, project_people(camera, figures, NO_WALLS), times_s) for camera in rig.cameras
+    ]
     for index, part in enumerate(parts):
         part["frame"] += index * len(times_s)
     return replace(real, **{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})

@@ -37,7 +37,7 @@ def described(sightings):
 
 
 def hall(out):
-    with patch.object(presets, "Recorder", lambda camera, _, make=presets.Recorder: make(camera, 10)):
+    with patch.object(presets, "SimulatedCamera", lambda camera, _, make=presets.SimulatedCamera: make(camera, 10)):
         scene = simulate("hall", 1000, cameras=100, people=500, duration_s=HALL_S)
     instants, delays_s, people = len(scene.sightings.times_of(scene.rig.names[0])), [], []
     with birdsight.live_map(described(scene.sightings), out, rig=scene.rig, port=0) as running:

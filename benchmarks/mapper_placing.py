@@ -116,7 +116,7 @@ def robots(args):
                 people.append(mapper.update(instant))
                 for camera in mapper.moving:
                     moves[camera.name].append(Move(time_s, camera.world_from_camera))
-            core_share = (time.process_time() - began_s) / scene.stage.duration_s
+            core_share = (time.process_time() - began_s) / scene.scenario.duration_s
             paths = [replace(camera, moves=tuple(moves[camera.name])) for camera in driving]
             found = replace(given, cameras=(given.cameras[0], *paths))
             tracks = score_tracks(join_tracks(people), scene.truth, area_m=scene.area_m)

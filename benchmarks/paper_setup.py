@@ -14,7 +14,7 @@ from birdsight.methods.graph_paper.model import ABOUT, Eyes, PaperModel, load_lo
 from birdsight.methods.graph_paper.training import Weights
 from birdsight.perception.observer import crops, pictures_with_boxes
 from birdsight.simulation import pictures, simulate
-from birdsight.simulation.robots import INSTANT_S, INSTANTS
+from birdsight.simulation.presets import INSTANT_S, INSTANTS
 
 # Preset, seeds, and instants of each. Another seed has other people, walls and places of the cameras.
 TESTS = {"csrd-o": ("csrd-o", range(10), 12), "csrd": ("csrd", range(6), 10), "csrd-or": ("csrd-or", range(4), 15)}

@@ -8,7 +8,7 @@ import numpy as np
 from birdsight import io, simulation
 from birdsight.core import Sightings
 from birdsight.pipeline.scenes import save_scene
-from birdsight.simulation.stage import Habits, Recorder, Stage, aimed, lens
+from birdsight.simulation.presets import Behaviour, Scenario, SimulatedCamera, aimed_camera, random_lens
 from birdsight.tracking.output import join_tracks
 
 
@@ -22,17 +22,19 @@ def crowd_scene(folder):
 def floor_scene(folder):
     """Seven 1080p cameras round 12×36 m, at two frames a second, and the time at which learning ends."""
 
-    def stage(rng):
-        size, recorders = (1920, 1080), []
+    def scenario(rng):
+        size, cameras = (1920, 1080), []
         stands = [(-2, -3, 6, 9), (14, -3, 6, 9), (-2, 39, 6, 27), (14, 39, 6, 27), (-4, 10, 6, 19), (16, 26, 6, 17)]
         for index, (x, y, *target) in enumerate([*stands, (16, 12, 5, 20)]):
-            camera = aimed(rng, f"c{index}", size, lens(rng, size, 65), (x, y, rng.uniform(3.5, 5)), (*target, 0.5))
-            recorders.append(Recorder(camera, 2))
+            camera = aimed_camera(
+                rng, f"c{index}", size, random_lens(rng, size, 65), (x, y, rng.uniform(3.5, 5)), (*target, 0.5)
+            )
+            cameras.append(SimulatedCamera(camera, 2))
         paths_m, nowhere = np.array([(0.3, 0.3, 11.7, 35.7)]), np.empty((0, 2))
-        return Stage(tuple(recorders), (0, 0, 12, 36), paths_m, nowhere, 24, 50, habits=Habits(leaves=0))
+        return Scenario(tuple(cameras), (0, 0, 12, 36), paths_m, nowhere, 24, 50, behaviour=Behaviour(leaves=0))
 
     if not (folder / "scene.json").exists():
-        simulation.PRESETS["floor"] = stage
+        simulation.PRESETS["floor"] = scenario
         save_scene(simulation.simulate("floor"), folder, videos=True)
     return folder, 40
 

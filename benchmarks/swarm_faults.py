@@ -23,15 +23,15 @@ SAME_PERSON_M = 1.0
 def write_scene(folder, seed, duration_s):
     """A hall of five cameras in a row, at 10 Hz, with 20 people in different clothes."""
     rng = np.random.default_rng(seed)
-    stage = hall(rng, 5)
-    recorders = tuple(replace(each, rate_hz=10) for each in stage.recorders)
-    stage = replace(stage, recorders=recorders, duration_s=duration_s)
-    seen = sightings_of(rng, stage, Crowd.on(stage, 0, duration_s, rng), DETECTORS["modest"], False)
+    scenario = hall(rng, 5)
+    cameras = tuple(replace(each, rate_hz=10) for each in scenario.cameras)
+    scenario = replace(scenario, cameras=cameras, duration_s=duration_s)
+    seen = sightings_of(rng, scenario, Crowd.on(scenario, 0, duration_s, rng), DETECTORS["modest"], False)
     clothes = rng.normal(size=(seen.person_id.max() + 2, 56))
     seen = replace(seen, appearance=clothes[seen.person_id] + rng.normal(0, 1.5, (len(seen), 56)), person_id=None)
     for name in seen.cameras:
         io.write_sightings(seen.of_cameras([name]), folder / f"{name}.parquet")
-    io.write_rig(Rig(tuple(each.camera for each in recorders)), folder / "rig.json")
+    io.write_rig(Rig(tuple(each.camera for each in cameras)), folder / "rig.json")
     return seen.cameras
 
 

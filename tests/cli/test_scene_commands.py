@@ -163,7 +163,7 @@ def test_a_live_map_goes_on_while_the_detector_checks_and_stops_at_its_verdict(m
     people = [update(step, ["c0", "c1", "c2", "c3"][step // 6 :]) for step in range(8)][-1]
     assert len(people) == 3 and live.sightings.cameras == ("c1", "c2", "c3")
     answer.set()
-    with closing(live), pytest.raises(mapper.Unfit, match="agree on only 0"):
+    with closing(live), pytest.raises(mapper.ModelMismatchError, match="agree on only 0"):
         for step in range(8, 1000):
             update(step, filmed[0])
 
@@ -172,7 +172,7 @@ def test_live_maps_with_a_model_until_it_is_unfit(made, filmed, tmp_path, monkey
     """The scene stands still, so that it does not matter how many frames a busy machine drops."""
 
     def unfit(*_):
-        raise mapper.Unfit("it is dusk")
+        raise mapper.ModelMismatchError("it is dusk")
 
     class Simulated:
         fixed_size, workers = (320, 192), 1
@@ -201,7 +201,7 @@ def test_a_rig_gives_the_clocks_unless_it_puts_the_cameras_elsewhere(made):
     model = SceneModel.load(made / "model")
     later = replace(model.rig, cameras=(replace(model.rig["c1"], time_offset_s=3.0),))
     assert mapper.clocked_rig(model, later)["c1"].time_offset_s == 3
-    with pytest.raises(mapper.Unfit, match="elsewhere"):
+    with pytest.raises(mapper.ModelMismatchError, match="elsewhere"):
         mapper.clocked_rig(model, replace(later, cameras=(model.rig["c1"].moved(1, 0.5),)))
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from birdsight.core import Camera
 from birdsight.core.geometry import fit_similarity, moved_pose, pose_angles, pose_from_angles
-from birdsight.simulation.stage import lens
+from birdsight.simulation.presets import random_lens
 
 SIZE = (1280, 720)
 
@@ -13,7 +13,7 @@ SIZE = (1280, 720)
 @pytest.mark.parametrize(("model", "field_deg"), [("pinhole", 30), ("pinhole", 85), ("fisheye", 140)])
 def test_lenses_agree_with_opencv_and_invert(seed, model, field_deg):
     rng = np.random.default_rng(seed)
-    optics, pixels = lens(rng, SIZE, field_deg, model), rng.random((50, 2)) * SIZE
+    optics, pixels = random_lens(rng, SIZE, field_deg, model), rng.random((50, 2)) * SIZE
     points = optics.rays(pixels) * rng.uniform(0.5, 40, (50, 1))
     matrix = np.array([[optics.fx, 0, optics.cx], [0, optics.fy, optics.cy], [0, 0, 1]])
     theirs = cv2.fisheye.projectPoints if model == "fisheye" else cv2.projectPoints
@@ -26,7 +26,7 @@ def test_lenses_agree_with_opencv_and_invert(seed, model, field_deg):
 def test_angles_lifting_and_moves_of_the_frame_invert(seed):
     rng = np.random.default_rng(seed)
     angles = rng.uniform((-180, 30, -40), (180, 89, 40))
-    camera = Camera("c", SIZE, lens(rng, SIZE, 50), pose_from_angles(rng.uniform(1, 5, 3), *angles))
+    camera = Camera("c", SIZE, random_lens(rng, SIZE, 50), pose_from_angles(rng.uniform(1, 5, 3), *angles))
     assert pose_angles(camera.world_from_camera) == pytest.approx(angles)
     pixels = rng.random((20, 2)) * SIZE
     floor = camera.lift(pixels)

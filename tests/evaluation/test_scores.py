@@ -68,7 +68,7 @@ def test_a_run_on_another_cameras_clock(elsewhere):
     shifted = [replace(c, time_offset_s=c.time_offset_s - reference.time_offset_s) for c in rig.cameras]
     rig = unplace(Rig(tuple(replace(c, clock_drift_ppm=0) for c in shifted)), "phone0")
 
-    end_s = scene.stage.recorders[0].early_s + 19
+    end_s = scene.scenario.cameras[0].early_s + 19
     scores = score_tracks(found, scene.truth, area_m=scene.area_m, span_s=(end_s - 18, end_s), fit=(rig, scene.rig))
     assert min(scores["MODA"], scores["IDF1"]) > 98
     assert scores["MODP"] > 93

@@ -14,7 +14,7 @@ from birdsight.registration import calibrate, place_each_instant
 from birdsight.registration.moving.observations import shaky_cameras
 from birdsight.simulation import pictures, simulate
 from birdsight.simulation.detection import DETECTORS, sightings_of
-from birdsight.simulation.robots import driven
+from birdsight.simulation.presets import driven
 
 DRIVING = ["robot1", "robot2", "robot3", "robot4"]
 
@@ -27,16 +27,16 @@ def mounted(rig):
 
 def panning(scene):
     """The scene with its last camera swinging by 12°."""
-    *others, last = scene.stage.recorders
+    *others, last = scene.scenario.cameras
     pose = last.camera.world_from_camera
     at = complex(*pose[:2, 3])
 
     def route(times_s):
         return [moved_pose(pose, turn, at - turn * at) for turn in np.exp(0.21j * np.sin(0.7 * times_s))]
 
-    stage = replace(scene.stage, duration_s=20, recorders=(*others, driven(replace(last, route=route), 20)))
-    sightings = sightings_of(np.random.default_rng(0), stage, scene.crowd, DETECTORS["modest"], False)
-    return sightings, replace(scene.rig, cameras=tuple(recorder.camera for recorder in stage.recorders))
+    scenario = replace(scene.scenario, duration_s=20, cameras=(*others, driven(replace(last, route=route), 20)))
+    sightings = sightings_of(np.random.default_rng(0), scenario, scene.crowd, DETECTORS["modest"], False)
+    return sightings, replace(scene.rig, cameras=tuple(each.camera for each in scenario.recorders))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from birdsight.core import Rig
 from birdsight.methods.scfusion.design import Grid
 from birdsight.methods.scfusion.labels import shrunk
 from birdsight.methods.scfusion.peaks import PEAK, boxes_in_view
-from birdsight.methods.scfusion.watchdog import KnownView, Unfit, Watchdog
+from birdsight.methods.scfusion.watchdog import KnownView, ModelMismatchError, Watchdog
 
 SIZE = (192, 112)
 
@@ -57,9 +57,9 @@ def test_a_fault_counts_once_it_lasts(view):
     watchdog = Watchdog(model, None, patient=True)
     for time_s in range(35):
         watchdog.glance(time_s, {0: small[0] // (3 if time_s % 6 or time_s > 30 else 1)})
-    with pytest.raises(Unfit, match="at the end, camera c0 is much darker"):
+    with pytest.raises(ModelMismatchError, match="at the end, camera c0 is much darker"):
         watchdog.finish()
-    with pytest.raises(Unfit, match="at 36 s, camera c0 is much darker"):
+    with pytest.raises(ModelMismatchError, match="at 36 s, camera c0 is much darker"):
         for time_s in range(35, 40):
             watchdog.glance(time_s, {0: small[0] // 3})
 
@@ -77,6 +77,6 @@ def test_the_detector_is_asked_seldom_until_it_contradicts_the_model(view):
         for time_s in range(100):
             watchdog.check(time_s, [(camera, small[0])], peaks)
         assert len(asked) == 6  # at 0, 2 and 6 s, and every 30 s from then on
-        with pytest.raises(Unfit, match="it and the general detector agree on only"):
+        with pytest.raises(ModelMismatchError, match="it and the general detector agree on only"):
             for time_s in range(100, 135):
                 watchdog.check(time_s, [(camera, small[0])], peaks[:0])

@@ -10,7 +10,7 @@ from birdsight.simulation.rendering import outfit
 def shared_per_instant(scene):
     seen = scene.sightings.keep_boxes(scene.sightings.person_id >= 0)
     times_s, instant = np.unique(seen.time_s, return_inverse=True)
-    saw = np.zeros((len(times_s), len(seen.cameras), scene.stage.people))
+    saw = np.zeros((len(times_s), len(seen.cameras), scene.scenario.people))
     saw[instant, seen.camera, seen.person_id] = 1
     return saw @ saw.transpose(0, 2, 1)
 
@@ -22,9 +22,9 @@ def test_walls_stop_people_and_hide_some_cameras_from_the_root(seed):
     assert [pose_angles(camera.world_from_camera)[1:] for camera in scene.rig.cameras] == [(0, 0)] * 5
     assert scene.sightings.joints.shape[1:] == (17, 3)
     steps = MultiPoint(scene.crowd.state[::5, :, :2].reshape(-1, 2))
-    assert min(LineString(wall[:4].reshape(2, 2)).distance(steps) for wall in scene.stage.walls_m) > 0.3
+    assert min(LineString(wall[:4].reshape(2, 2)).distance(steps) for wall in scene.scenario.walls_m) > 0.3
     assert 0.5 < (shared_per_instant(scene)[:, 0, 1:] > 0).mean() < 1
-    assert not np.array_equal(scene.stage.walls_m, simulate("csrd-o", seed + 1, duration_s=1).stage.walls_m)
+    assert not np.array_equal(scene.scenario.walls_m, simulate("csrd-o", seed + 1, duration_s=1).scenario.walls_m)
 
 
 def test_the_fourth_robot_behind_the_screen_shares_people_with_the_third_alone():

@@ -42,7 +42,7 @@ def simulate(
     scene = simulation.simulate(
         preset, seed, duration_s=duration, people=people, cameras=cameras, joints=joints, knock=knock
     )
-    save_scene(scene, out, videos=scene.stage.labelled if videos is None else videos, progress=True)
+    save_scene(scene, out, videos=scene.scenario.labelled if videos is None else videos, progress=True)
     printing.say(f"Written to {out}: {len(scene.rig.cameras)} cameras and {len(set(scene.truth.id.tolist()))} people.")
 
 

@@ -21,7 +21,7 @@ from birdsight.defaults import (
 )
 
 if TYPE_CHECKING:
-    from birdsight.methods import Taught
+    from birdsight.methods import TrainingResult
 
 OutModel = Annotated[Path, Option("--out", metavar="MODEL", help="The model's folder, for --model.")]
 Steps = Annotated[
@@ -116,7 +116,7 @@ def scfusion(
     printing.say(f"Written to {out}. Use it with run --model {out}.")
 
 
-def _show(taught: "Taught", teacher: str) -> None:
+def _show(taught: "TrainingResult", teacher: str) -> None:
     from birdsight.cli import printing
 
     found, kind = taught.agreement, "held out" if taught.held_out else "that it learnt from"

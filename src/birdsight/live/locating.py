@@ -18,7 +18,7 @@ from birdsight.io import Picture, now
 from birdsight.live.cameras import Cameras
 from birdsight.live.state import CameraState, Locator, Wrapper
 from birdsight.mapper import Mapper
-from birdsight.methods import SceneMapper, SceneModel, Unfit, clocked_rig
+from birdsight.methods import ModelMismatchError, SceneMapper, SceneModel, clocked_rig
 from birdsight.tracking import join_tracks
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,7 @@ class Modelled:
         model, self._rig = SceneModel.load(Path(reading.model or "")), given
         try:
             if strangers := sorted(set(cameras.names) - set(model.rig.names)):
-                raise Unfit(f"it has no camera {strangers[0]}, but {', '.join(model.rig.names)}")
+                raise ModelMismatchError(f"it has no camera {strangers[0]}, but {', '.join(model.rig.names)}")
             rig, timed = clocked_rig(model, given), {camera.name for camera in given.placed} if given else set()
             rest = in_step(Rig(tuple(camera for camera in rig.cameras if camera.name not in timed)), cameras)
             self._rig = replace(
@@ -118,7 +118,7 @@ class Modelled:
             self._scene.encode(
                 {each.name: np.zeros((*each.image_size[::-1], 3), np.uint8) for each in model.rig.placed}
             )
-        except Unfit as unfit:
+        except ModelMismatchError as unfit:
             self._give_up(unfit)
 
     @property
@@ -153,7 +153,7 @@ class Modelled:
                 people = self._scene.update(
                     instant.time_s - self._zero_s, {name: picture() for name, _, picture in instant.frames}
                 )
-            except Unfit as unfit:
+            except ModelMismatchError as unfit:
                 self._give_up(unfit)
             else:
                 self._last_id = max(self._last_id, int(people.id.max(initial=0)))
@@ -167,7 +167,7 @@ class Modelled:
         if self._scene:
             self._scene.close()
 
-    def _give_up(self, unfit: Unfit) -> None:
+    def _give_up(self, unfit: ModelMismatchError) -> None:
         log.warning("The model %s is not used: %s. The general detector takes over.", self._folder, unfit)
         self.close()
         self._scene, self._general = None, Renumbered(self._make_general(self._rig), self._last_id)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from birdsight.methods.graph_paper.train import train_loconet, train_registration
     from birdsight.methods.scfusion.mapper import SceneMapper, clocked_rig
     from birdsight.methods.scfusion.model import SceneModel
-    from birdsight.methods.scfusion.train import Taught, adapt, train_scfusion
-    from birdsight.methods.scfusion.watchdog import Unfit
+    from birdsight.methods.scfusion.train import TrainingResult, adapt, train_scfusion
+    from birdsight.methods.scfusion.watchdog import ModelMismatchError
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -55,7 +55,7 @@ def by_scene_model(
     """The result, or the reason why the general detector has to do the job."""
     from birdsight.methods.scfusion.mapper import map_with_model
     from birdsight.methods.scfusion.model import SceneModel
-    from birdsight.methods.scfusion.watchdog import Unfit, reclocked
+    from birdsight.methods.scfusion.watchdog import ModelMismatchError, reclocked
 
     if opened.footage.keys() != opened.image_sizes.keys():
         raise InputError("A scene model looks at pictures. Give footage, not sightings.")
@@ -66,7 +66,7 @@ def by_scene_model(
         if not (online and given) and (rig := reclocked(result.rig, result.tracks, opened.footage, reading, progress)):
             result = mapped(rig)
         return replace(result, tracks=within(result.tracks, area))
-    except Unfit as unfit:
+    except ModelMismatchError as unfit:
         afresh = "" if given else " The cameras are placed afresh, so the map's frame may not be the model's."
         log.warning("The model %s is not used: %s. The general detector takes over.%s", reading.model, unfit, afresh)
         return str(unfit)

@@ -49,7 +49,9 @@ def save_scene(scene: "Scene", folder: io.PathLike, *, videos: bool = False, pro
                 yield frame
 
         footage = {name: frames(name) for name in scene.rig.names if videos}
-        io.write_scene(folder, scene.rig, scene.truth, scene.with_odometry, scene.area_m, footage, scene.stage.labelled)
+        io.write_scene(
+            folder, scene.rig, scene.truth, scene.with_odometry, scene.area_m, footage, scene.scenario.labelled
+        )
 
 
 def score_run(

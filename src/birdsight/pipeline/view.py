@@ -23,7 +23,7 @@ from birdsight.pipeline.pin import pin
 from birdsight.store import FLOOR, FRAMES, PLAN, TRACKS, ZONES, FinishedRun, is_live, save_shapes
 from birdsight.viewer import (
     Access,
-    Marker,
+    Annotator,
     Playback,
     guarded_app,
     map_bounds_m,
@@ -85,7 +85,7 @@ class _Site:
         if (frame := playback.at(time_s)) is None:
             return JSONResponse(None)
         jpeg = cv2.imencode(".jpg", cv2.cvtColor(shrunk(frame[1], LONGEST_SIDE_PX), cv2.COLOR_RGB2BGR), JPEG_QUALITY)[1]
-        marks, drawn = self._marker.marks(playback.camera, frame[0]), None
+        marks, drawn = self._annotator.marks(playback.camera, frame[0]), None
         if marks:
             people = zip(
                 marks.person.tolist(), marks.rings.round(1).tolist(), marks.heads.round(1).tolist(), strict=True
@@ -139,7 +139,7 @@ class _Site:
         self._footage = {name: each for name, each in self._footage.items() if name in run.rig.names}
         self._playbacks = [Playback(run.rig[name], each) for name, each in self._footage.items()]
         watched = run.tracks if self._footage else run.tracks[:0]
-        self._marker, self._floor = Marker(watched, map_bounds_m(run.rig, watched)), run.floor(self._footage)
+        self._annotator, self._floor = Annotator(watched, map_bounds_m(run.rig, watched)), run.floor(self._footage)
         self._run = run
 
     def _frame_has_changed(self) -> bool:

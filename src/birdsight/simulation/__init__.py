@@ -1,4 +1,4 @@
-"""Scenes with exact truth."""
+"""The simulator: scenes with exact truth."""
 
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,8 @@
-"""Who is there, and where they are at any time.
+"""Pedestrians: a social force model (Helbing and Molnár, 1995) that moves an articulated body.
 
-Articulated bodies, as balls at COCO's joints and a few more places.
-People who walk to goals, stop, give way, and come and go. Places are complex numbers x + iy.
+People walk to goals, stop, and come and go. Here the repulsion acts from where two would be nearest, not from where
+they are. Places are complex numbers x + iy. A body is spheres at COCO's joints and a few more places. It is kept
+apart from `measurement`'s human model, so that no fit is tested on its own assumptions.
 """
 
 import math
@@ -13,7 +14,7 @@ from numpy.random import Generator
 
 from birdsight.core import JOINT_NAMES, Array
 from birdsight.measurement import cached_njit
-from birdsight.simulation.stage import Stage
+from birdsight.simulation.presets import Scenario
 
 STEP_S = 0.1
 RELAX_S = 0.5  # time to take up a new velocity
@@ -25,6 +26,36 @@ TURN_RAD_S = 3.5
 STRIDE_STATURES = 0.83  # two steps, at 1.3 m/s
 # Columns of a slot's plan: seconds left to stand or stay away, seconds left to reach the goal, where to face.
 WAIT, PATIENCE, FACE, LEAVING = range(4)
+
+WARM_UP_S = 15.0  # people spread out, and get out of step, before anybody films
+ADULT_STATURE_M = (1.70, 0.09)  # mean and standard deviation, both sexes together
+CHILD_STATURE_M = (1.0, 1.5)  # range
+
+PARTS = (*JOINT_NAMES, "head", "chest", "belly", "left_toe", "right_toe")
+PART = {name: index for index, name in enumerate(PARTS)}
+PHASES = 64
+# Per kind of part: its radius in statures, its share of the silhouette, and the part that it hangs from.
+_KINDS = {
+    "nose": (0.008, 0, "head"),
+    "eye": (0.005, 0, "head"),
+    "ear": (0.005, 0, "head"),
+    "head": (0.062, 10, "chest"),
+    "chest": (0.08, 16, "belly"),
+    "belly": (0.075, 12, "chest"),
+    "shoulder": (0.034, 5, "chest"),
+    "elbow": (0.028, 3.5, "{}shoulder"),
+    "wrist": (0.028, 2, "{}elbow"),
+    "hip": (0.052, 8, "belly"),
+    "knee": (0.037, 7.5, "{}hip"),
+    "ankle": (0.036, 4, "{}knee"),
+    "toe": (0.02, 1, "{}ankle"),
+}
+_NAMED = [(side + bar, *_KINDS[kind]) for side, bar, kind in (name.rpartition("_") for name in PARTS)]
+RADIUS = np.array([radius for _, radius, _, _ in _NAMED])
+SHARE = np.array([share for _, _, share, _ in _NAMED]) / 100
+PARENT = np.array([PART[parent.format(side)] for side, _, _, parent in _NAMED])
+# How far the left and right elbows are bent, and how freely the arms swing: loose, a bag, a phone, both hands busy.
+ARM_STYLES = ((15, 15, 1.0), (20, 25, 1.2), (10, 15, 0.6), (15, 100, 0.5), (75, 75, 0.2))
 
 # The compiler has only NumPy's global generator, whose state is its own and is seeded in `walk`.
 # ruff: noqa: NPY002
@@ -69,7 +100,7 @@ def _next_goal(paths: Array, doors: Array, place: complex, leaves: float, reach_
 
 
 @cached_njit
-def _giving_way(slot: int, place: Array, velocity: Array, present: Array) -> complex:
+def _repulsion(slot: int, place: Array, velocity: Array, present: Array) -> complex:
     """The acceleration away from where each neighbour will be when the two are nearest."""
     push = 0j
     for other in range(len(place)):
@@ -90,7 +121,7 @@ def walk(
     seed: int,
     paths: Array,
     doors: Array,
-    habits: Array,
+    behaviour: Array,
     follows: Array,
     stature_m: Array,
     pace_m_s: Array,
@@ -99,13 +130,10 @@ def walk(
 ) -> None:
     """Fills `person` and `state` as `Crowd` has them. A slot that `follows` keeps beside the slot before it."""
     np.random.seed(seed)
-    stops, stop_s, leaves, away_s, returns, reach_m = habits[0], habits[1], habits[2], habits[3], habits[4], habits[5]
+    stops, stop_s, leaves, away_s, returns, reach_m = behaviour
     steps, slots = person.shape
-    place, velocity, goal = (
-        np.zeros(slots, np.complex128),
-        np.zeros(slots, np.complex128),
-        np.zeros(slots, np.complex128),
-    )
+    place = np.zeros(slots, np.complex128)
+    velocity, goal = place.copy(), place.copy()
     plan, gait = np.zeros((slots, 4)), np.zeros((slots, 3))  # gait: heading, strides, wander
     present, who, newcomer = np.zeros(slots, np.bool_), np.zeros(slots, np.int64), slots
     for slot in range(slots):
@@ -151,9 +179,8 @@ def walk(
                 wanted = pace * way / (abs(way) + 1e-6) * complex(1 + 0.3 * gait[slot, 2], gait[slot, 2] * 0.7)
             elif np.random.random() < STEP_S / 6:  # somebody who stands looks round every few seconds
                 plan[slot, FACE] += 2.4 * (np.random.random() - 0.5)
-            velocity[slot] += STEP_S * (
-                (wanted - velocity[slot]) / RELAX_S + _giving_way(slot, place, velocity, present)
-            )
+            force = (wanted - velocity[slot]) / RELAX_S + _repulsion(slot, place, velocity, present)
+            velocity[slot] += STEP_S * force
             velocity[slot] *= min(1.0, 1.4 * pace / (abs(velocity[slot]) + 1e-6))
             if not _walkable(paths, place[slot] + velocity[slot].real * STEP_S):
                 velocity[slot] = 1j * velocity[slot].imag
@@ -171,13 +198,8 @@ def walk(
             state[step, slot, 2], state[step, slot, 3], state[step, slot, 4] = gait[slot, 0], gait[slot, 1], speed
 
 
-WARM_UP_S = 15.0  # people spread out, and get out of step, before anybody films
-ADULT_STATURE_M = (1.70, 0.09)  # mean and standard deviation, both sexes together
-CHILD_STATURE_M = (1.0, 1.5)  # range
-
-
 @dataclass(frozen=True, eq=False)
-class Figures:
+class Pedestrians:
     """N people, each at one instant."""
 
     instant: Array  # (N,) index into the times asked for
@@ -199,22 +221,32 @@ class Crowd:
     stature_m: Array  # by person
 
     @classmethod
-    def on(cls, stage: Stage, start_s: float, end_s: float, rng: Generator) -> "Crowd":
-        habits, start_s = stage.habits, start_s - WARM_UP_S
+    def on(cls, scenario: Scenario, start_s: float, end_s: float, rng: Generator) -> "Crowd":
+        behaviour, start_s = scenario.behaviour, start_s - WARM_UP_S
         steps = int((end_s - start_s) / STEP_S) + 3
-        most = stage.people * (2 + int(steps * STEP_S / 4))  # no visit is shorter than a few seconds
+        most = scenario.people * (2 + int(steps * STEP_S / 4))  # no visit is shorter than a few seconds
         adults = np.clip(rng.normal(*ADULT_STATURE_M, most), 1.48, 1.98)
-        stature_m = np.where(rng.random(most) < habits.children, rng.uniform(*CHILD_STATURE_M, most), adults)
-        pace_m_s = habits.speed_m_s * np.clip(rng.normal(1, 0.15, most), 0.6, 1.4)
-        follows = (np.arange(stage.people) % 2 == 1) & (rng.random(stage.people) < 2 * habits.pairs)
-        person, state = np.full((steps, stage.people), -1, np.int32), np.zeros((steps, stage.people, 5), np.float32)
-        chances = (habits.stops, habits.stop_s, habits.leaves, habits.away_s, habits.returns, habits.reach_m)
-        paths, doors = stage.paths_m.astype(float), stage.doors_m.astype(float)
+        stature_m = np.where(rng.random(most) < behaviour.children, rng.uniform(*CHILD_STATURE_M, most), adults)
+        pace_m_s = behaviour.speed_m_s * np.clip(rng.normal(1, 0.15, most), 0.6, 1.4)
+        follows = (np.arange(scenario.people) % 2 == 1) & (rng.random(scenario.people) < 2 * behaviour.pairs)
+        person, state = (
+            np.full((steps, scenario.people), -1, np.int32),
+            np.zeros((steps, scenario.people, 5), np.float32),
+        )
+        chances = (
+            behaviour.stops,
+            behaviour.stop_s,
+            behaviour.leaves,
+            behaviour.away_s,
+            behaviour.returns,
+            behaviour.reach_m,
+        )
+        paths, doors = scenario.paths_m.astype(float), scenario.doors_m.astype(float)
         seed = int(rng.integers(2**31))
         walk(seed, paths, doors, np.array(chances, float), follows, stature_m, pace_m_s, person, state)
         return cls(start_s, person, state, stature_m[: person.max(initial=-1) + 1])
 
-    def at(self, times_s: Array, around_m: Array | None = None, within_m: float = np.inf) -> Figures:
+    def at(self, times_s: Array, around_m: Array | None = None, within_m: float = np.inf) -> Pedestrians:
         """Everybody present at those times, by instant."""
         position = (times_s - self.start_s) / STEP_S
         step = position.astype(int)
@@ -227,34 +259,7 @@ class Crowd:
         state = self.state[before, slot] * (1 - share) + self.state[before + 1, slot] * share
         person = self.person[before, slot].astype(np.int64)
         heading, strides, speed = np.ascontiguousarray(state[:, 2:].T)
-        return Figures(instant, person, state[:, :2].copy(), heading, strides, speed, self.stature_m[person])
-
-
-PARTS = (*JOINT_NAMES, "head", "chest", "belly", "left_toe", "right_toe")
-PART = {name: index for index, name in enumerate(PARTS)}
-PHASES = 64
-# Per kind of part: its radius in statures, its share of the silhouette, and the part that it hangs from.
-_KINDS = {
-    "nose": (0.008, 0, "head"),
-    "eye": (0.005, 0, "head"),
-    "ear": (0.005, 0, "head"),
-    "head": (0.062, 10, "chest"),
-    "chest": (0.08, 16, "belly"),
-    "belly": (0.075, 12, "chest"),
-    "shoulder": (0.034, 5, "chest"),
-    "elbow": (0.028, 3.5, "{}shoulder"),
-    "wrist": (0.028, 2, "{}elbow"),
-    "hip": (0.052, 8, "belly"),
-    "knee": (0.037, 7.5, "{}hip"),
-    "ankle": (0.036, 4, "{}knee"),
-    "toe": (0.02, 1, "{}ankle"),
-}
-_NAMED = [(side + bar, *_KINDS[kind]) for side, bar, kind in (name.rpartition("_") for name in PARTS)]
-RADIUS = np.array([radius for _, radius, _, _ in _NAMED])
-SHARE = np.array([share for _, _, share, _ in _NAMED]) / 100
-PARENT = np.array([PART[parent.format(side)] for side, _, _, parent in _NAMED])
-# How far the left and right elbows are bent, and how freely the arms swing: loose, a bag, a phone, both hands busy.
-ARM_STYLES = ((15, 15, 1.0), (20, 25, 1.2), (10, 15, 0.6), (15, 100, 0.5), (75, 75, 0.2))
+        return Pedestrians(instant, person, state[:, :2].copy(), heading, strides, speed, self.stature_m[person])
 
 
 def _pose(phase: float, vigour: float, arms: tuple[float, float, float]) -> Array:
@@ -298,13 +303,13 @@ def girth(person: Array) -> Array:
     return broad
 
 
-def body_points(figures: Figures) -> Array:
+def body_points(people: Pedestrians) -> Array:
     """(N, parts, 3) in the world."""
-    points = np.empty((len(figures.person), len(PARTS), 3))
-    phase = (figures.strides * PHASES).astype(np.int64) % PHASES
-    vigour = np.minimum(np.sqrt(np.maximum(figures.speed_m_s - 0.05, 0) / 1.25), 1.15)
-    style, broad = figures.person % len(ARM_STYLES), girth(figures.person)
-    _place(_poses(), style, phase, vigour, broad, figures.stature_m, figures.xy_m, figures.heading_rad, points)
+    points = np.empty((len(people.person), len(PARTS), 3))
+    phase = (people.strides * PHASES).astype(np.int64) % PHASES
+    vigour = np.minimum(np.sqrt(np.maximum(people.speed_m_s - 0.05, 0) / 1.25), 1.15)
+    style, broad = people.person % len(ARM_STYLES), girth(people.person)
+    _place(_poses(), style, phase, vigour, broad, people.stature_m, people.xy_m, people.heading_rad, points)
     return points
 
 

@@ -1,10 +1,7 @@
-"""A scene's pictures.
+"""A scene's pictures: people as sprites, by the painter's algorithm, over a ray-cast floor, walls and sky.
 
-What each person wears.
-One person, as shaded limbs, torso and head. Places in the picture are complex numbers x + iy.
-Lays a painted person into a picture.
 Crisp, evenly coloured figures look like chairs to a detector. So each is painted small, given folds, and enlarged.
-The empty place as one camera sees it: a tiled floor, panelled walls and the sky.
+Places in the picture are complex numbers x + iy.
 """
 
 import colorsys
@@ -17,8 +14,8 @@ import numpy as np
 
 from birdsight.core import Array, Camera, InputError, run_starts
 from birdsight.simulation.crowd import PART, RADIUS
-from birdsight.simulation.outlines import near_view, outline
 from birdsight.simulation.scene import Scene
+from birdsight.simulation.silhouettes import in_frustum, project_people
 
 Colour = tuple[float, ...]
 
@@ -27,6 +24,28 @@ SKINS = ((236, 192, 166), (219, 168, 135), (190, 138, 102), (146, 98, 68), (104,
 HAIRS = ((28, 24, 22), (58, 40, 28), (96, 64, 38), (168, 132, 78), (140, 138, 136))
 TROUSERS = ((34, 36, 42), (44, 62, 104), (72, 96, 138), (84, 84, 88), (118, 100, 72), (62, 74, 52), (92, 44, 44))
 SHOES = ((26, 26, 28), (62, 42, 30), (222, 222, 218))
+
+SHIFT = 4  # OpenCV draws in sixteenths of a pixel
+# Each shape is painted dark and then again, narrower and lighter, towards the light: brightness and width.
+COATS = ((0.7, 1.0), (0.92, 0.76), (1.08, 0.4))
+SHADOW = ((7.5, 20), (6, 40), (4.5, 60))  # widths in ankle radii, and opacities
+LIGHT = -0.6 - 0.35j
+FURTHEST_PX = 20_000  # a part beyond this, or at NaN, lies beside the lens and not in the picture
+RING = np.exp(2j * np.pi * np.arange(12) / 12)
+Sphere = tuple[complex, float]
+
+PAINTED_STATURE_PX = 100
+MARGIN = 0.11  # statures round the middles of the parts, which hold the body and its shadow
+
+TILE_M = 0.4
+PANEL_M = 1.6
+SKY = (196, 214, 232)
+HAZE_M = 400.0
+TEXTURE_PX = 1024  # both textures repeat after this many texels
+TEXEL_M = 0.0125
+TRACED_PX = 640  # rays vary smoothly, so they are traced on a grid no wider than this and then enlarged
+
+FRAMES_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,60 +85,47 @@ def _own_outfit(seed: int, person: int) -> Outfit:
     return Outfit(skin, hair, top, front, trousers, shoes, backpack, rng.random() < 0.35, folds)
 
 
-SHIFT = 4  # OpenCV draws in sixteenths of a pixel
-# Each shape is painted dark and then again, narrower and lighter, towards the light: brightness and width.
-COATS = ((0.7, 1.0), (0.92, 0.76), (1.08, 0.4))
-SHADOW = ((7.5, 20), (6, 40), (4.5, 60))  # widths in ankle radii, and opacities
-LIGHT = -0.6 - 0.35j
-FURTHEST_PX = 20_000  # a part beyond this, or at NaN, lies beside the lens and not in the picture
-RING = np.exp(2j * np.pi * np.arange(12) / 12)
-
-Ball = tuple[complex, float]
-
-
 def paint_person(picture: Array, pixels: Array, radius_px: Array, bearing_rad: float, outfit: Outfit) -> None:
     """On RGBA, from each body part's place and radius. The camera lies `bearing_rad` to the left of their heading."""
     places, radii = (pixels @ (1, 1j)).tolist(), radius_px.tolist()
 
-    def ball(part: str, size: float = 1.0, towards: str | None = None, share: float = 0.0) -> Ball:
+    def sphere(part: str, size: float = 1.0, towards: str | None = None, share: float = 0.0) -> Sphere:
         place = places[PART[part]]
         return place + share * (places[PART[towards or part]] - place), size * radii[PART[part]]
 
     def leg(side: str) -> None:
         ankle, knee = side + "ankle", side + "knee"
-        _solid(picture, [ball(ankle, 0.75, knee, -0.05), ball(side + "toe")], outfit.shoes)
-        _solid(picture, [ball(knee, 1.08), ball(ankle, 0.85, knee, 0.1)], outfit.trousers)
-        _solid(picture, [ball(side + "hip", 1.05), ball(knee, 1.08)], outfit.trousers)
+        _solid(picture, [sphere(ankle, 0.75, knee, -0.05), sphere(side + "toe")], outfit.shoes)
+        _solid(picture, [sphere(knee, 1.08), sphere(ankle, 0.85, knee, 0.1)], outfit.trousers)
+        _solid(picture, [sphere(side + "hip", 1.05), sphere(knee, 1.08)], outfit.trousers)
 
     def arm(side: str) -> None:
         elbow, wrist = side + "elbow", side + "wrist"
-        _solid(picture, [ball(wrist, 0.7), ball(wrist, 0.6, elbow, -0.15)], outfit.skin)
-        _solid(
-            picture,
-            [ball(elbow, 0.92), ball(wrist, 0.72, elbow, 0.2)],
-            outfit.skin if outfit.short_sleeves else outfit.top,
-        )
-        _solid(picture, [ball(side + "shoulder", 1, elbow, 0.1), ball(elbow, 1.1)], outfit.top)
+        _solid(picture, [sphere(wrist, 0.7), sphere(wrist, 0.6, elbow, -0.15)], outfit.skin)
+        forearm = outfit.skin if outfit.short_sleeves else outfit.top
+        _solid(picture, [sphere(elbow, 0.92), sphere(wrist, 0.72, elbow, 0.2)], forearm)
+        _solid(picture, [sphere(side + "shoulder", 1, elbow, 0.1), sphere(elbow, 1.1)], outfit.top)
 
     near, far = ("left_", "right_") if np.sin(bearing_rad) > 0 else ("right_", "left_")
-    facing, head = np.cos(bearing_rad), ball("head")
-    forward = (ball("left_eye", 1, "right_eye", 0.5)[0] - head[0]) / 0.05  # one stature ahead, in pixels
-    upper, lower = ball("chest", 0.72, "head", 0.1), ball("belly", 0.7)
+    facing, head = np.cos(bearing_rad), sphere("head")
+    forward = (sphere("left_eye", 1, "right_eye", 0.5)[0] - head[0]) / 0.05  # one stature ahead, in pixels
+    upper, lower = sphere("chest", 0.72, "head", 0.1), sphere("belly", 0.7)
     pack = [(place - 0.07 * forward, radius) for place, radius in (upper, lower)]
 
-    _shadow(picture, *ball("left_ankle", 1, "right_ankle", 0.5))
+    _shadow(picture, *sphere("left_ankle", 1, "right_ankle", 0.5))
     if outfit.backpack and facing > 0:
         _solid(picture, pack, outfit.backpack)
     arm(far)
     leg(far)
     leg(near)
-    _solid(picture, [ball("head", 0.42, "chest", 0.15), ball("head", 0.46, "chest", 0.55)], outfit.skin)
-    shoulders = [ball(side + "shoulder", 1, side + "elbow", 0.1) for side in (near, far)]
-    waist = [ball(side + "hip", 1.05, "belly", 0.3) for side in (near, far)]
-    _solid(picture, [ball("chest"), ball("chest", 0.55, "head", 0.4), *shoulders, *waist], outfit.top)
+    _solid(picture, [sphere("head", 0.42, "chest", 0.15), sphere("head", 0.46, "chest", 0.55)], outfit.skin)
+    shoulders = [sphere(side + "shoulder", 1, side + "elbow", 0.1) for side in (near, far)]
+    waist = [sphere(side + "hip", 1.05, "belly", 0.3) for side in (near, far)]
+    _solid(picture, [sphere("chest"), sphere("chest", 0.55, "head", 0.4), *shoulders, *waist], outfit.top)
     if facing > 0.15:
         shirt = [
-            (place + 0.06 * forward, 0.4 * facing * radius) for place, radius in (ball("chest", 1, "head", 0.25), lower)
+            (place + 0.06 * forward, 0.4 * facing * radius)
+            for place, radius in (sphere("chest", 1, "head", 0.25), lower)
         ]
         _solid(picture, shirt, outfit.front)
     if outfit.backpack and facing <= 0:
@@ -127,18 +133,15 @@ def paint_person(picture: Array, pixels: Array, radius_px: Array, bearing_rad: f
     arm(near)
 
     up = (head[0] - places[PART["chest"]]) / 0.193
-    _solid(
-        picture,
-        [(head[0] + 0.008 * up, 0.86 * head[1]), (head[0] - 0.008 * (up + forward), 0.8 * head[1])],
-        outfit.hair,
-    )
+    hair = [(head[0] + 0.008 * up, 0.86 * head[1]), (head[0] - 0.008 * (up + forward), 0.8 * head[1])]
+    _solid(picture, hair, outfit.hair)
     if facing > -0.55:
         size = head[1] * min(0.62 + 0.3 * facing, 0.72)
         face = head[0] + (0.03 - 0.012 * facing) * forward
         _solid(picture, [(face - 0.006 * up, size), (face - 0.03 * up, 0.8 * size)], outfit.skin)
     for side, turn_rad in (("left_", 0.4), ("right_", -0.4)):
         if np.cos(bearing_rad - turn_rad) > 0.2:
-            _solid(picture, [(ball(side + "eye")[0] - 0.008 * up, 0.11 * head[1])], (40, 30, 28), coats=1)
+            _solid(picture, [(sphere(side + "eye")[0] - 0.008 * up, 0.11 * head[1])], (40, 30, 28), coats=1)
 
 
 def _shadow(picture: Array, feet: complex, size_px: float) -> None:
@@ -149,24 +152,20 @@ def _shadow(picture: Array, feet: complex, size_px: float) -> None:
             )
 
 
-def _solid(picture: Array, balls: Sequence[Ball], colour: Colour, coats: int = len(COATS)) -> None:
-    """The hull of the balls."""
-    centres = np.array([centre for centre, _ in balls]) - (0.5 + 0.5j)  # OpenCV counts from a pixel's middle
-    rim = (centres[:, None] + np.array([max(radius - 0.5, 0.1) for _, radius in balls])[:, None] * RING).ravel()
+def _solid(picture: Array, spheres: Sequence[Sphere], colour: Colour, coats: int = len(COATS)) -> None:
+    """The hull of the spheres."""
+    centres = np.array([centre for centre, _ in spheres]) - (0.5 + 0.5j)  # OpenCV counts from a pixel's middle
+    rim = (centres[:, None] + np.array([max(radius - 0.5, 0.1) for _, radius in spheres])[:, None] * RING).ravel()
     if not abs(rim).max() < FURTHEST_PX:
         return
-    spine = np.repeat(centres + LIGHT * 0.6 * balls[0][1], len(RING))
+    spine = np.repeat(centres + LIGHT * 0.6 * spheres[0][1], len(RING))
     for coat, (brightness, width) in enumerate(COATS[:coats]):
         corners = ((spine + width * (rim - spine)) * 2**SHIFT).view(float).astype(np.int32).reshape(-1, 2)
         shade = [*(channel * brightness for channel in colour), 255]
         cv2.fillConvexPoly(picture, cv2.convexHull(corners), shade, cv2.LINE_8 if coat else cv2.LINE_AA, SHIFT)
 
 
-PAINTED_STATURE_PX = 100
-MARGIN = 0.11  # statures round the middles of the parts, which hold the body and its shadow
-
-
-def lay_person(
+def composite_person(
     picture: Array, pixels: Array, radius_px: Array, bearing_rad: float, outfit: Outfit, wall_m: Array, range_m: float
 ) -> None:
     """The person is `range_m` away, and shows only in pixels whose `wall_m` is further."""
@@ -191,16 +190,7 @@ def lay_person(
     patch[:] = cv2.add(cv2.multiply(patch, behind, scale=1 / 255), cv2.cvtColor(sprite, cv2.COLOR_RGBA2RGB))
 
 
-TILE_M = 0.4
-PANEL_M = 1.6
-SKY = (196, 214, 232)
-HAZE_M = 400.0
-TEXTURE_PX = 1024  # both textures repeat after this many texels
-TEXEL_M = 0.0125
-TRACED_PX = 640  # rays vary smoothly, so they are traced on a grid no wider than this and then enlarged
-
-
-def backdrop(camera: Camera, walls_m: Array, seed: int) -> tuple[Array, Array]:
+def background(camera: Camera, walls_m: Array, seed: int) -> tuple[Array, Array]:
     """The RGB picture, and each pixel's distance along the floor to the wall that it shows, or infinity."""
     assert camera.world_from_camera is not None and camera.lens is not None
     x, y, z = camera.world_from_camera[:3, 3].tolist()
@@ -258,29 +248,24 @@ def _sample(texture: Array, u_m: Array, v_m: Array) -> Array:
     return cv2.remap(texture, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
 
 
-FRAMES_AT_ONCE = 256
-
-
 def pictures(scene: Scene, camera_name: str) -> Iterator[tuple[float, Array]]:
     """Each frame's time on the camera's own clock, and its RGB picture. Frames are drawn as they are asked for."""
     if camera_name not in scene.rig.names:
         raise InputError(f"The scene has no camera {camera_name!r}. It has {', '.join(scene.rig.names)}.")
-    stage, dressed = scene.stage, cache(partial(outfit, scene.seed, alike=scene.stage.alike))
-    for camera, times_s, own_s in stage.recorders[scene.rig.names.index(camera_name)].takes(stage.duration_s):
-        assert camera.world_from_camera is not None
-        empty, wall_range_m = backdrop(camera, stage.walls_m, scene.seed)
+    scenario, dressed = scene.scenario, cache(partial(outfit, scene.seed, alike=scene.scenario.alike))
+    for camera, times_s, own_s in scenario.cameras[scene.rig.names.index(camera_name)].shots(scenario.duration_s):
+        empty, wall_range_m = background(camera, scenario.walls_m, scene.seed)
         for first in range(0, len(times_s), FRAMES_AT_ONCE):
             frames = slice(first, first + FRAMES_AT_ONCE)
-            outlines = outline(camera, near_view(camera, scene.crowd, times_s[frames]), stage.walls_m)
-            figures = outlines.figures
-            towards = (camera.world_from_camera[:2, 3] - figures.xy_m) @ (1, 1j)
-            bearing_rad, range_m = np.angle(towards) - figures.heading_rad, np.abs(towards)
-            pixels, radius_px = outlines.pixels, outlines.radius_px
-            starts = run_starts(figures.instant, FRAMES_AT_ONCE)
+            silhouettes = project_people(camera, in_frustum(camera, scene.crowd, times_s[frames]), scenario.walls_m)
+            people, towards = silhouettes.people, silhouettes.towards_m @ (1, 1j)
+            bearing_rad, range_m = np.angle(towards) - people.heading_rad, np.abs(towards)
+            pixels, radius_px = silhouettes.pixels, silhouettes.radius_px
+            starts = run_starts(people.instant, FRAMES_AT_ONCE)
             for frame, time_s in enumerate(own_s[frames]):
                 picture = empty.copy()
-                rows = starts[frame] + np.flatnonzero(outlines.in_frame[starts[frame] : starts[frame + 1]])
+                rows = starts[frame] + np.flatnonzero(silhouettes.in_frame[starts[frame] : starts[frame + 1]])
                 for row in rows[np.argsort(-range_m[rows])]:
-                    look = (pixels[row], radius_px[row], bearing_rad[row], dressed(figures.person[row]))
-                    lay_person(picture, *look, wall_range_m, range_m[row])
+                    look = (pixels[row], radius_px[row], bearing_rad[row], dressed(people.person[row]))
+                    composite_person(picture, *look, wall_range_m, range_m[row])
                 yield float(time_s), picture

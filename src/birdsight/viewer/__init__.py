@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.viewer.film import Film, Marker, Playback
+    from birdsight.viewer.film import Annotator, Film, Playback
     from birdsight.viewer.floor import MOST_STILLS, STILL_PX, Stills, shrunk, stitch_floor
     from birdsight.viewer.report import (
         describe_overlay,
         describe_rig,
         map_bounds_m,
+        padded_bounds_m,
         page_html,
         report_html,
-        roomy,
         shape_figures,
     )
     from birdsight.viewer.server import Access, choose_access, guarded_app, serving

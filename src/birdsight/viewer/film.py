@@ -104,7 +104,7 @@ class Marks:
     heads: Array  # (N, 2)
 
 
-class Marker:
+class Annotator:
     def __init__(self, tracks: Tracks, bounds_m: Array) -> None:
         self.ids, person = np.unique(tracks.id, return_inverse=True)
         self._tracks = replace(tracks, id=person)
@@ -210,8 +210,8 @@ class Film:
         shapes: Mapping[str, BaseGeometry],
     ) -> None:
         self._rig, bounds_m = rig, map_bounds_m(rig, tracks)
-        self._marker = Marker(tracks, bounds_m)
-        self._colours = [tuple(rgb) for rgb in person_colours(len(self._marker.ids)).tolist()]
+        self._annotator = Annotator(tracks, bounds_m)
+        self._colours = [tuple(rgb) for rgb in person_colours(len(self._annotator.ids)).tolist()]
         self._centre_m, self._px_per_m = (
             bounds_m.mean(axis=0),
             (MAP_PX - 2 * MARGIN_PX) / np.ptp(bounds_m, axis=0).max(),
@@ -239,13 +239,13 @@ class Film:
         tile, marks = np.full((height, width, 3), FLOOR, np.uint8), None
         if shown_s is not None and picture is not None:
             tile = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
-            marks = self._marker.marks(camera, shown_s)
+            marks = self._annotator.marks(camera, shown_s)
         if marks:
             lines(gridded := tile.copy(), [line * factor for line in marks.grid], (255, 255, 255))
             tile = cv2.addWeighted(tile, 0.6, gridded, 0.4, 0)
             for person, ring, head in zip(marks.person, marks.rings * factor, marks.heads * factor, strict=True):
                 lines(tile, [ring], self._colours[person], 2, closed=True)
-                label(tile, str(self._marker.ids[person]), head - (0, 12), FLOOR, self._colours[person])
+                label(tile, str(self._annotator.ids[person]), head - (0, 12), FLOOR, self._colours[person])
         note = "" if marks else " · no picture" if picture is None else " · not placed"
         label(tile, camera.name + note, (6, height - 15), BAD if note else TEXT, PAGE, 0)
         self._tiles[playback] = shown_s, tile
@@ -256,7 +256,7 @@ class Film:
 
     def _draw_floor(self, under: Overlay | None, shapes: Mapping[str, BaseGeometry]) -> Array:
         floor = np.full((MAP_PX, MAP_PX, 3), FLOOR, np.uint8)
-        lines(floor, list(self._pixels(self._marker.grid_m[:, [0, -1], :2])), GRID)
+        lines(floor, list(self._pixels(self._annotator.grid_m[:, [0, -1], :2])), GRID)
         if under:
             left, right = self._pixels(under.edge_m) @ (1, 1j)
             factor = min(1, abs(right - left) / under.picture.shape[1])
@@ -273,10 +273,10 @@ class Film:
             lines(floor, [self._pixels(shapely.get_coordinates(part)) for part in parts], ACCENT, 2)
             middle = self._pixels(shapely.get_coordinates(shape.centroid)[0])
             label(floor, name, middle, ACCENT, PAGE)
-        bar = np.array([(0, -6), (0, 0), (1, 0), (1, -6)]) * (self._marker.step_m * self._px_per_m, 1)
+        bar = np.array([(0, -6), (0, 0), (1, 0), (1, -6)]) * (self._annotator.step_m * self._px_per_m, 1)
         lines(floor, [bar + np.array([14, MAP_PX - 14])], TEXT)
         assumed = ", by an assumed stature" if self._rig.scale.source == "assumed stature" else ""
-        label(floor, f"{self._marker.step_m} m{assumed}", (18 + bar[2, 0], MAP_PX - 17), MUTED, None, 0)
+        label(floor, f"{self._annotator.step_m} m{assumed}", (18 + bar[2, 0], MAP_PX - 17), MUTED, None, 0)
         return floor
 
     def _draw_cameras(self, picture: Array, time_s: float) -> None:
@@ -296,16 +296,16 @@ class Film:
         shapes = radius * np.where(np.isnan(turns), DISC, DROP * turns)
         fill(picture, _placed(shapes, places), [self._colours[person] for person in people.id])
         for person, at in zip(people.id, places, strict=True):
-            name = str(self._marker.ids[person])
+            name = str(self._annotator.ids[person])
             if radius >= 4 * len(name) + 3:
                 label(picture, name, at, FLOOR, None)
             elif few:
                 label(picture, name, at - (0, radius + 10), self._colours[person], None)
 
     def _draw_map(self, time_s: float) -> Array:
-        picture, people = self._floor.copy(), self._marker.people_at(time_s)
+        picture, people = self._floor.copy(), self._annotator.people_at(time_s)
         self._draw_cameras(picture, time_s)
-        self._draw_people(picture, people, self._marker.trails(time_s - TRAIL_S, time_s))
+        self._draw_people(picture, people, self._annotator.trails(time_s - TRAIL_S, time_s))
         clock = f"{datetime.fromtimestamp(time_s, UTC):%F %T} UTC" if time_s > UNIX_TIME_S else f"{time_s:.1f} s"
         count = "1 person" if len(people) == 1 else f"{len(people)} people"
         label(picture, f"{clock} · {count}", (MAP_PX - 10, MAP_PX - 17), MUTED, None, 1)

@@ -239,10 +239,10 @@ def map_bounds_m(rig: Rig, tracks: Tracks) -> Array:
     places = [pose[:2, 3] for camera in rig.cameras for _, _, pose in camera.stays()]
     if len(tracks):
         places.extend(np.percentile(tracks.xy_m, [STRAYS_PERCENT, 100 - STRAYS_PERCENT], axis=0))
-    return roomy(places)
+    return padded_bounds_m(places)
 
 
-def roomy(places: list[Array]) -> Array:
+def padded_bounds_m(places: list[Array]) -> Array:
     """(2, 2) the corners of a view that holds these places."""
     low, high = np.percentile(places or [np.zeros(2)], [0, 100], axis=0)
     grow_m = np.maximum(SMALLEST_VIEW_M - (high - low), 0) / 2

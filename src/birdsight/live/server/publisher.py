@@ -36,8 +36,8 @@ from birdsight.viewer import (
     describe_overlay,
     describe_rig,
     guarded_app,
+    padded_bounds_m,
     page_html,
-    roomy,
     serving,
 )
 
@@ -61,7 +61,7 @@ def describe_layout(news: News, zones: ZonesFile, folder: Path | None) -> Json:
 def _watched_m(cameras: tuple[Camera, ...]) -> Array:
     poses = [pose for camera in cameras for _, _, pose in camera.stays()]
     places = [complex(*pose[:2, 3]) + reach_m * ahead(pose) for pose in poses for reach_m in (0, WATCHED_M)]
-    return roomy([np.array([place.real, place.imag]) for place in places])
+    return padded_bounds_m([np.array([place.real, place.imag]) for place in places])
 
 
 MOST_READERS = 64

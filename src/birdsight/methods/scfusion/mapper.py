@@ -21,7 +21,7 @@ from birdsight.methods.scfusion.labels import Instant, in_step, instants, shrunk
 from birdsight.methods.scfusion.model import LONGEST_STEP_S, SceneModel
 from birdsight.methods.scfusion.peaks import Follower, Step, Views, boxes_in_view, find_peaks
 from birdsight.methods.scfusion.running import load_scene_network
-from birdsight.methods.scfusion.watchdog import Unfit, Watchdog, general_detector
+from birdsight.methods.scfusion.watchdog import ModelMismatchError, Watchdog, general_detector
 from birdsight.perception import colours
 from birdsight.progress import progress_bar
 from birdsight.store import Result
@@ -51,7 +51,7 @@ class Drawn(NamedTuple):
 
 
 class SceneMapper:
-    """It never looks ahead. It raises `Unfit` once the model is not to be trusted, and is then of no more use.
+    """It never looks ahead. Once it has raised `ModelMismatchError`, it is of no more use.
 
     `given` may bring other clocks, but not other poses. `patient` waits for the general detector's checks, as a
     recording can, so that the outcome does not depend on the machine's speed.
@@ -140,7 +140,7 @@ def clocked_rig(model: SceneModel, given: Rig | None) -> Rig:
     for camera in (each for each in (given.placed if given else ()) if each.name in cameras):
         pose, other = cameras[camera.name].world_from_camera, camera.world_from_camera
         if pose is None or other is None or camera.moves or not np.allclose(pose, other, atol=SAME_POSE):
-            raise Unfit(f"--rig puts camera {camera.name} elsewhere")
+            raise ModelMismatchError(f"--rig puts camera {camera.name} elsewhere")
         offset_s, drift_ppm = camera.time_offset_s, camera.clock_drift_ppm
         cameras[camera.name] = replace(cameras[camera.name], time_offset_s=offset_s, clock_drift_ppm=drift_ppm)
     return taken_as_given(replace(model.rig, cameras=tuple(cameras.values())))
@@ -149,11 +149,11 @@ def clocked_rig(model: SceneModel, given: Rig | None) -> Rig:
 def sized_rig(rig: Rig, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
     """Those of a model's cameras that are filmed, at their pictures' size."""
     if strangers := sorted(image_sizes.keys() - set(rig.names)):
-        raise Unfit(f"it has no camera {strangers[0]}, but {', '.join(rig.names)}")
+        raise ModelMismatchError(f"it has no camera {strangers[0]}, but {', '.join(rig.names)}")
     try:
         return given_rig(rig, image_sizes) or rig
     except InputError as error:
-        raise Unfit("its cameras' pictures had another shape") from error
+        raise ModelMismatchError("its cameras' pictures had another shape") from error
 
 
 def drawn_sightings(frames: list[tuple[float, Drawn]]) -> Sightings:
@@ -178,10 +178,10 @@ def map_with_model(
     progress: bool = False,
     int8: bool = True,
 ) -> Result:
-    """Raises `Unfit` if the model is not to be trusted on this footage."""
+    """Raises `ModelMismatchError` if the model is not to be trusted on this footage."""
     rig = sized_rig(clocked_rig(model, given), {name: each.image_size for name, each in footage.items()})
     if len(rig.placed) < min(2, len(model.rig.placed)):
-        raise Unfit("it needs two of its cameras")
+        raise ModelMismatchError("it needs two of its cameras")
     with progress_bar("Getting ready", progress):
         mapper = SceneMapper(model, reading, given, patient=True, int8=int8)
     sampling, stills = Sampling(reading.rate, *reading.span_s), {camera.name: Stills() for camera in rig.placed}

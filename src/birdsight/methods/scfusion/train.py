@@ -44,7 +44,7 @@ LEAST_AGREEMENT = 90.0  # in MODA against the run's sure people; the tracker men
 
 
 @dataclass(frozen=True)
-class Taught:
+class TrainingResult:
     model: SceneModel
     agreement: Agreement
     held_out: bool  # whether the agreement is on instants that it did not learn from
@@ -84,7 +84,7 @@ def train_scfusion(
     backbone: str = DEFAULT_SCENE_BACKBONE,
     device: str = "auto",
     progress: bool = False,
-) -> Taught:
+) -> TrainingResult:
     """From a scene's labels. Writes the model's folder, with a checkpoint and a plot of the loss."""
     if preset not in ("default", "paper"):
         raise InputError(f"There is no preset {preset!r}. Choose default or paper.")
@@ -124,7 +124,7 @@ def adapt(
     backbone: str = DEFAULT_SCENE_BACKBONE,
     device: str = "auto",
     progress: bool = False,
-) -> Taught:
+) -> TrainingResult:
     """Learns a scene model from a finished run's own rig and tracks, and writes its folder."""
     out = Path(out)
     io.check_writable(out / name for name in (*MODEL_FILES, PLOT))
@@ -210,10 +210,12 @@ def train(
                 yield
 
 
-def judged(trainer: Trainer, material: Material, design: Design) -> Taught:
+def judged(trainer: Trainer, material: Material, design: Design) -> TrainingResult:
     learnt, weights = lessons.teachable(material.taught), trainer.net.weights()
     model = SceneModel(design, material.grid, learnt, material.rig, weights, material.backgrounds)
-    return Taught(model, judging.agreement(trainer, _judges(material), design.threshold), bool(material.held_out))
+    return TrainingResult(
+        model, judging.agreement(trainer, _judges(material), design.threshold), bool(material.held_out)
+    )
 
 
 def _judges(material: Material) -> Sequence[Lesson]:

@@ -84,7 +84,7 @@ OFF_THE_FLOOR_SHARE = 0.3
 Detect = Callable[[Array], tuple[Array, Array]]  # a picture → boxes and scores
 
 
-class Unfit(Exception):
+class ModelMismatchError(Exception):
     """The model is not to be trusted on this footage. The message says why."""
 
 
@@ -120,7 +120,7 @@ class Watchdog:
             faults = self._faults.setdefault(index, deque(maxlen=STRIKES))
             faults.append(self._views[index].fault(picture))
             if len(faults) == STRIKES and all(faults):
-                raise Unfit(f"at {time_s:.0f} s, {faults[-1]}")
+                raise ModelMismatchError(f"at {time_s:.0f} s, {faults[-1]}")
 
     def check(self, time_s: float, pictures: Sequence[tuple[Camera, Array]], peaks: Array) -> None:
         """One camera's picture, in turn, against the people that the model found."""
@@ -136,7 +136,7 @@ class Watchdog:
             self._hear(self._asked)
         for faults in self._faults.values():
             if all(list(faults)[-LAST_STRIKES:]):
-                raise Unfit(f"at the end, {faults[-1]}")
+                raise ModelMismatchError(f"at the end, {faults[-1]}")
         self._judge("at the end", LAST_STRIKES)
 
     def close(self) -> None:
@@ -164,7 +164,7 @@ class Watchdog:
     def _judge(self, when: str, enough: int) -> None:
         agreed, asked = sum(each[0] for each in self._tallies), sum(each[1] for each in self._tallies)
         if asked >= enough and agreed < LEAST_SHARE * asked:
-            raise Unfit(f"{when}, it and the general detector agree on only {agreed} of {asked} sightings")
+            raise ModelMismatchError(f"{when}, it and the general detector agree on only {agreed} of {asked} sightings")
 
 
 def general_detector(reading: InputSettings) -> Detect:
@@ -185,7 +185,7 @@ SEARCH_S = 60.0
 def reclocked(
     rig: Rig, tracks: Tracks, footage: Mapping[str, Footage], reading: InputSettings, progress: bool
 ) -> Rig | None:
-    """The rig with this footage's clocks, or None if its own hold. Raises `Unfit` if no others are found."""
+    """The rig with this footage's clocks, or None if its own hold. Raises if no others are found."""
     footage, reading = {camera.name: footage[camera.name] for camera in rig.placed}, replace(reading, rate=CHECK_HZ)
     if not len(tracks) or is_synchronised(
         seen := _busiest(tracks, CLOCKS_CHECK_S, rig, footage, reading, progress), rig
@@ -201,7 +201,7 @@ def reclocked(
     found = {camera.name: camera.time_offset_s for camera in registration.calibrate(seen, lenses).placed}
     cameras = [replace(each, time_offset_s=found.get(each.name, 0.0), clock_drift_ppm=0.0) for each in rig.cameras]
     if found.keys() != footage.keys() or not is_synchronised(seen, rig := replace(rig, cameras=tuple(cameras))):
-        raise Unfit("its cameras' clocks do not fit this footage")
+        raise ModelMismatchError("its cameras' clocks do not fit this footage")
     clocks = ", ".join(f"{name} {offset_s:+z.2f} s" for name, offset_s in found.items())
     log.warning("The model's clocks do not fit this footage. These are used instead: %s.", clocks)
     return rig
@@ -222,5 +222,5 @@ def _busiest(
         }:
             parts.append(watch(own, stretch, progress, None, {}))
     if sum(len(part.cameras) for part in parts) < min(2, len(footage)):
-        raise Unfit("by its clocks, its cameras do not record at the same time")
+        raise ModelMismatchError("by its clocks, its cameras do not record at the same time")
     return Sightings.concatenate(parts)

@@ -1,7 +1,6 @@
-"""What a camera would see of each person, before any detector errs.
+"""Projection and occlusion: what a camera would see of each person, before any detector errs.
 
-Balls through a lens, in one compiled pass: a crowded hall has tens of millions.
-Which parts of whom a camera cannot see.
+The kernels are compiled, since a crowded hall has tens of millions of spheres.
 """
 
 import math
@@ -12,12 +11,16 @@ from numba import njit
 
 from birdsight.core import Array, Camera, fisheye, pinhole, run_starts
 from birdsight.measurement import cached_njit
-from birdsight.simulation.crowd import PARENT, RADIUS, SHARE, Crowd, Figures, body_points, girth
+from birdsight.simulation.crowd import PARENT, RADIUS, SHARE, Crowd, Pedestrians, body_points, girth
 
 _pinhole, _fisheye = njit(pinhole), njit(fisheye)
 
+CLEAR, BEHIND_WALL = -1, -2
 
-def project_balls(camera: Camera, centres_m: Array, radius_m: Array) -> tuple[Array, Array]:
+BODY_REACH_M = 1.3  # no part of anybody is further from their middle
+
+
+def project_spheres(camera: Camera, centres_m: Array, radius_m: Array) -> tuple[Array, Array]:
     """(..., 3) centres and (...) radii → their pixels and radii in pixels, NaN where the lens cannot see."""
     assert camera.world_from_camera is not None and camera.lens is not None
     lens, pose = camera.lens, camera.world_from_camera
@@ -31,20 +34,16 @@ def project_balls(camera: Camera, centres_m: Array, radius_m: Array) -> tuple[Ar
 
 @cached_njit
 def _project(centres: Array, eye: Array, lens: Array, is_fisheye: bool, k: Array, pixels: Array, radius: Array) -> None:
-    for ball in range(len(centres)):
-        x, y, z = centres[ball, 0] - eye[0], centres[ball, 1] - eye[1], centres[ball, 2] - eye[2]
+    for sphere in range(len(centres)):
+        x, y, z = centres[sphere, 0] - eye[0], centres[sphere, 1] - eye[1], centres[sphere, 2] - eye[2]
         if z <= lens[4] * math.sqrt(x * x + y * y + z * z):
-            radius[ball] = np.nan
+            radius[sphere] = np.nan
             continue
-        u, v = (
-            _fisheye(x, y, z, k[0], k[1], k[2], k[3]) if is_fisheye else _pinhole(x, y, z, k[0], k[1], k[2], k[3], k[4])
-        )
-        pixels[ball, 0], pixels[ball, 1] = lens[0] * u + lens[2], lens[1] * v + lens[3]
-        # A ball is magnified as much as the circle through it round the lens's axis.
-        radius[ball] *= lens[0] * math.sqrt((u * u + v * v) / (x * x + y * y + 1e-18))
-
-
-CLEAR, BEHIND_WALL = -1, -2
+        k0, k1, k2, k3 = k[:4]
+        u, v = _fisheye(x, y, z, k0, k1, k2, k3) if is_fisheye else _pinhole(x, y, z, k0, k1, k2, k3, k[4])
+        pixels[sphere, 0], pixels[sphere, 1] = lens[0] * u + lens[2], lens[1] * v + lens[3]
+        # A sphere is magnified as much as the circle through it round the lens's axis.
+        radius[sphere] *= lens[0] * math.sqrt((u * u + v * v) / (x * x + y * y + 1e-18))
 
 
 @cached_njit
@@ -54,10 +53,10 @@ def _half_width(height: float) -> float:
 
 
 @cached_njit
-def find_hidden(
-    eye_m: Array, walls_m: Array, starts: Array, xy_m: Array, stature_m: Array, points: Array, hider: Array
+def find_occluders(
+    eye_m: Array, walls_m: Array, starts: Array, xy_m: Array, stature_m: Array, points: Array, occluder: Array
 ) -> None:
-    """Marks in `hider` (N, parts) the row of whoever hides each point. `starts` bounds each instant's rows."""
+    """Marks in `occluder` (N, parts) the row of whoever hides each point. `starts` bounds each instant's rows."""
     for instant in range(len(starts) - 1):
         for row in range(starts[instant], starts[instant + 1]):
             to_x, to_y = xy_m[row, 0] - eye_m[0], xy_m[row, 1] - eye_m[1]
@@ -74,7 +73,7 @@ def find_hidden(
                     height = (eye_m[2] + share * (points[row, part, 2] - eye_m[2])) / stature_m[other]
                     half_width_m = _half_width(height) * stature_m[other]
                     if 0 < share < 1 and height < 1 and (x * ray_y - y * ray_x) ** 2 < half_width_m**2 * length2:
-                        hider[row, part] = other
+                        occluder[row, part] = other
             for wall in range(len(walls_m)):
                 x, y = walls_m[wall, 0] - eye_m[0], walls_m[wall, 1] - eye_m[1]
                 run_x, run_y = walls_m[wall, 2] - walls_m[wall, 0], walls_m[wall, 3] - walls_m[wall, 1]
@@ -86,60 +85,58 @@ def find_hidden(
                     cross = ray_x * run_y - ray_y * run_x + 1e-12
                     height_m = eye_m[2] + offset / cross * (points[row, part, 2] - eye_m[2])
                     if 0 <= (x * ray_y - y * ray_x) / cross <= 1 and height_m < walls_m[wall, 4]:
-                        hider[row, part] = BEHIND_WALL
-
-
-BODY_REACH_M = 1.3  # no part of anybody is further from their middle
+                        occluder[row, part] = BEHIND_WALL
 
 
 @dataclass(frozen=True, eq=False)
-class Outlines:
+class Silhouettes:
     """N people, each in one frame of one camera, by frame."""
 
-    figures: Figures
+    people: Pedestrians
     whole: Array  # (N, 4) box of all that lies in the frame and in front of the walls; NaN if nothing does
     seen: Array  # (N, 4) box of what other people leave in view; NaN if nothing
     in_frame: Array  # (N,) share of the body that `whole` holds
     in_view: Array  # (N,) share of the body that `seen` holds
     pixels: Array  # (N, parts, 2)
     radius_px: Array  # (N, parts)
-    hider: Array  # (N, parts) row of whoever hides the part, CLEAR or BEHIND_WALL
+    occluder: Array  # (N, parts) row of whoever hides the part, CLEAR or BEHIND_WALL
     towards_m: Array  # (N, 2) from each person to the camera
 
 
-def outline(camera: Camera, figures: Figures, walls_m: Array) -> Outlines:
+def project_people(camera: Camera, people: Pedestrians, walls_m: Array) -> Silhouettes:
     assert camera.world_from_camera is not None and camera.lens is not None
     eye_m = camera.world_from_camera[:3, 3].copy()
-    points = body_points(figures)
-    hider = np.full(points.shape[:2], CLEAR)
-    starts = run_starts(figures.instant, figures.instant.max(initial=0) + 1)
-    find_hidden(eye_m, walls_m, starts, figures.xy_m, figures.stature_m, points, hider)
-    radius_m = RADIUS * (figures.stature_m * np.sqrt(girth(figures.person)))[:, None]
-    pixels, radius_px = project_balls(camera, points, radius_m)
+    points = body_points(people)
+    occluder = np.full(points.shape[:2], CLEAR)
+    starts = run_starts(people.instant, people.instant.max(initial=0) + 1)
+    find_occluders(eye_m, walls_m, starts, people.xy_m, people.stature_m, points, occluder)
+    radius_m = RADIUS * (people.stature_m * np.sqrt(girth(people.person)))[:, None]
+    pixels, radius_px = project_spheres(camera, points, radius_m)
     boxes, shares = np.full((2, len(pixels), 4), np.nan), np.zeros((2, len(pixels)))
-    for index, shown in enumerate((hider != BEHIND_WALL, hider == CLEAR)):
-        _bound(pixels, radius_px, shown, np.array(camera.image_size, float), PARENT, SHARE, boxes[index], shares[index])
-    return Outlines(
-        figures, boxes[0], boxes[1], shares[0], shares[1], pixels, radius_px, hider, eye_m[:2] - figures.xy_m
-    )
+    for index, shown in enumerate((occluder != BEHIND_WALL, occluder == CLEAR)):
+        _bounding_boxes(
+            pixels, radius_px, shown, np.array(camera.image_size, float), PARENT, SHARE, boxes[index], shares[index]
+        )
+    towards_m = eye_m[:2] - people.xy_m
+    return Silhouettes(people, boxes[0], boxes[1], shares[0], shares[1], pixels, radius_px, occluder, towards_m)
 
 
-def near_view(camera: Camera, crowd: Crowd, times_s: Array) -> Figures:
+def in_frustum(camera: Camera, crowd: Crowd, times_s: Array) -> Pedestrians:
     """Those who may be in the picture: a cheap test that spares posing the others."""
     assert camera.world_from_camera is not None and camera.lens is not None
     corners = np.array([(0, 0), (1, 0), (0, 1), (1, 1), (0.5, 0), (0, 0.5), (1, 0.5), (0.5, 1)]) * camera.image_size
     eye_m, axis = camera.world_from_camera[:3, 3], camera.world_from_camera[:3, 2]
     reach_m = np.linalg.norm(camera.lift(corners) - eye_m[:2], axis=1).max() + BODY_REACH_M
-    figures = crowd.at(times_s, eye_m, reach_m if np.isfinite(reach_m) else np.inf)
-    middle = np.column_stack([figures.xy_m, figures.stature_m / 2]) - eye_m
+    people = crowd.at(times_s, eye_m, reach_m if np.isfinite(reach_m) else np.inf)
+    middle = np.column_stack([people.xy_m, people.stature_m / 2]) - eye_m
     distance_m = np.linalg.norm(middle, axis=1)
     widest = np.arccos(camera.lens.rays(corners)[:, 2].min())
     near = np.arccos(middle @ axis / distance_m) < widest + np.arcsin(np.minimum(BODY_REACH_M / distance_m, 1))
-    return Figures(*(getattr(figures, column.name)[near] for column in fields(Figures)))
+    return Pedestrians(*(getattr(people, column.name)[near] for column in fields(Pedestrians)))
 
 
 @cached_njit
-def _bound(
+def _bounding_boxes(
     pixels: Array, radius_px: Array, shown: Array, size: Array, parent: Array, share: Array, boxes: Array, shares: Array
 ) -> None:
     """The box round the shown parts within the frame. A limb that crosses the frame's edge counts up to the edge."""
