@@ -73,7 +73,7 @@ def prepare(folder, cameras, people, duration_s):
     from report import ten_shapes
 
     import birdsight
-    from birdsight.io.formats.geojson import Drawing, write_drawing
+    from birdsight.io.geojson import Drawing, write_drawing
     from birdsight.pipeline.scenes import save_scene
     from birdsight.simulation import simulate
 

@@ -20,7 +20,7 @@ from report import ten_shapes
 from websockets.sync.client import connect
 
 from birdsight.core import Tracks
-from birdsight.io.formats.geojson import Drawing, write_drawing
+from birdsight.io.geojson import Drawing, write_drawing
 from birdsight.live.server import Publisher
 from birdsight.live.state import CameraState, Snapshot
 from birdsight.simulation import simulate

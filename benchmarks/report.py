@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 from shapely import LineString, box
 
 from birdsight.io import write_rig, write_tracks
-from birdsight.io.formats.geojson import Drawing, write_drawing
+from birdsight.io.geojson import Drawing, write_drawing
 from birdsight.simulation import simulate
 from birdsight.viewer import report_html
 

@@ -10,7 +10,7 @@ from shapely import LineString, box
 from staging import camera
 
 from birdsight.core import Rig, Tracks
-from birdsight.io.formats.geojson import Drawing, write_drawing
+from birdsight.io.geojson import Drawing, write_drawing
 from birdsight.live.state import CameraState, Snapshot
 
 RIG = Rig((camera("<b>Tür</b>", -5, -4), camera("far", 5, 4)))

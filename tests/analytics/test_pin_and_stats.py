@@ -11,9 +11,9 @@ from shapely import box
 import birdsight
 from birdsight.core import Move
 from birdsight.core.frames import landmarks
+from birdsight.io import georeferencing as earth
 from birdsight.io import read_rig, read_tracks
-from birdsight.io.formats import geojson as earth
-from birdsight.io.formats.geojson import Drawing, write_drawing
+from birdsight.io.geojson import Drawing, write_drawing
 from birdsight.store.finished import FinishedRun
 
 ORIGIN_DEG = (46.52, 6.57)

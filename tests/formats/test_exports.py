@@ -12,7 +12,7 @@ import birdsight
 from birdsight.core import InputError, Move, Rig, Tracks
 from birdsight.evaluation import score_tracks
 from birdsight.io import read_rig, read_tracks, write_rig, write_tracks
-from birdsight.io.formats.trajectories import resampled
+from birdsight.io.trajectories import resampled
 
 POINTS_M = np.random.default_rng(0).uniform((-2, -2, 0), (2, 2, 2), (20, 3))
 

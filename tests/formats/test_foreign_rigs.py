@@ -10,7 +10,7 @@ import birdsight
 from birdsight.core import Camera, InputError, Move, Rig
 from birdsight.inputs.rigs import given_rig
 from birdsight.io import read_rig, read_sightings, write_rig
-from birdsight.io.formats.calibration import opencv_lens
+from birdsight.io.calibrations.conversion import opencv_lens
 
 TARGETS = [
     ("opencv", "calibrations"),

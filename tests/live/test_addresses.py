@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from birdsight.cli import main
 from birdsight.core import InputError
-from birdsight.io.streams.addresses import parse_address, redact_argument, redacted, split_name
-from birdsight.io.streams.security import named_streams
+from birdsight.io import named_streams
+from birdsight.io.streams import parse_address, redact_argument, redacted, split_name
 
 SECRET = "Zq7"
 

@@ -22,10 +22,9 @@ from birdsight.core import InputError
 from birdsight.inputs.recording import record
 from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.io.streams import connection, decoding
-from birdsight.io.streams import connection as opening
+from birdsight.io.streams import connection, consumers
 from birdsight.io.streams.connection import Arrival
-from birdsight.io.streams.decoding import StreamRecorder
+from birdsight.io.streams.consumers import StreamRecorder
 from birdsight.live.cameras import open_cameras
 from birdsight.store.finished import FinishedRun
 
@@ -95,8 +94,7 @@ def mjpeg_camera():
 
 
 def test_a_camera_comes_late_falls_silent_and_returns_at_another_size(port, monkeypatch):
-    for module in (connection, opening):
-        monkeypatch.setattr(module, "SILENCE_S", 0.7)
+    monkeypatch.setattr(connection, "SILENCE_S", 0.7)
     times_s = []
 
     def picture():
@@ -181,11 +179,11 @@ def test_a_webcams_raw_pictures_are_encoded(tmp_path):
 
 def test_a_decoder_that_is_too_slow_skips_to_a_key_frame(tmp_path, monkeypatch):
     (tmp_path / "a.mkv").write_bytes(counting())
-    monkeypatch.setattr(decoding, "monotonic", count(step=0.2).__next__)  # each frame takes as long as two last
+    monkeypatch.setattr(consumers, "monotonic", count(step=0.2).__next__)  # each frame takes as long as two last
     shown = []
     with av.open(tmp_path / "a.mkv") as video:
         arrivals = (Arrival(packet, 99.0, 0.0) for packet in video.demux())
-        decoding.Decoder(100, lambda *frame: shown.append(frame))(video.streams[0], arrivals)
+        consumers.Decoder(100, lambda *frame: shown.append(frame))(video.streams[0], arrivals)
     assert 200 < len(shown) < 320 and shown[-1][0] > 59
     assert all(picture().mean() == pytest.approx(round(time_s * 10) % 60 * 4, abs=2) for time_s, picture in shown)
 

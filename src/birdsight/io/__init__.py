@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.io.containers import write_video
+    from birdsight.io.calibrations import COLMAP_FILES, export_rig, import_rig
+    from birdsight.io.calibrations.conversion import UNKNOWN_SIZE, ImportedRig, normalised_cameras, unit_length_m
+    from birdsight.io.detections import import_sightings, sightings_files
+    from birdsight.io.detections.frames import VideoInfo
     from birdsight.io.documents import Document, read_document, write_document
     from birdsight.io.files import (
         SIGNATURE,
@@ -16,15 +19,16 @@ if TYPE_CHECKING:
         check_writable,
         existing_file,
         is_own,
+        parsing,
         read_text,
         recover_folder,
+        visible,
         write_text,
     )
-    from birdsight.io.footage.finding import FOOTAGE_ENDINGS, find_footage
-    from birdsight.io.footage.sampling import SAME_SHAPE, Footage, Sampling, described, with_own_odometry
-    from birdsight.io.formats.calibration import UNKNOWN_SIZE, ImportedRig, normalised_cameras, unit_length_m
-    from birdsight.io.formats.frames import VideoInfo
-    from birdsight.io.formats.geojson import (
+    from birdsight.io.footage import FOOTAGE_ENDINGS, find_footage
+    from birdsight.io.footage.base import SAME_SHAPE, Footage, Sampling, described, with_own_odometry
+    from birdsight.io.footage.video import write_video
+    from birdsight.io.geojson import (
         Drawing,
         drawing_content,
         parse_drawing,
@@ -32,13 +36,8 @@ if TYPE_CHECKING:
         write_drawing,
         write_tracks_geojson,
     )
-    from birdsight.io.formats.mcap import write_mcap
-    from birdsight.io.formats.overlays import Overlay, read_overlay, read_plan, write_overlay
-    from birdsight.io.formats.parsing import parsing, visible
-    from birdsight.io.formats.pins import Pins, read_pins
-    from birdsight.io.formats.rigs import COLMAP_FILES, export_rig, import_rig
-    from birdsight.io.formats.sightings import import_sightings, sightings_files
-    from birdsight.io.formats.trajectories import resampled, write_mot, write_pedpy
+    from birdsight.io.georeferencing import Overlay, Pins, read_overlay, read_pins, read_plan, write_overlay
+    from birdsight.io.mcap import write_mcap
     from birdsight.io.names import (
         DATE_FORMAT,
         OTHERS,
@@ -54,10 +53,18 @@ if TYPE_CHECKING:
     from birdsight.io.rigs import DISTORTION_TERMS, RigFile, read_rig, rig_document, rig_from, write_rig
     from birdsight.io.scenes import read_scene, write_scene
     from birdsight.io.sightings import read_sightings, write_sightings
-    from birdsight.io.streams.addresses import Address, is_address, redact_argument, redacted, split_name
-    from birdsight.io.streams.connection import OPENING_S, Clock, Connection, StreamClock, check_connections, now
-    from birdsight.io.streams.decoding import Decoder, Picture, StreamRecorder
-    from birdsight.io.streams.security import named_streams, tls_context
+    from birdsight.io.streams import Address, is_address, redact_argument, redacted, split_name
+    from birdsight.io.streams.connection import (
+        OPENING_S,
+        Clock,
+        Connection,
+        StreamClock,
+        check_connections,
+        named_streams,
+        now,
+    )
+    from birdsight.io.streams.consumers import Decoder, Picture, StreamRecorder
+    from birdsight.io.streams.security import tls_context
     from birdsight.io.tables import FORMULA, open_table, write_table
     from birdsight.io.tracks import (
         CAMERAS_HEADER,
@@ -73,5 +80,6 @@ if TYPE_CHECKING:
         write_camera_paths,
         write_tracks,
     )
+    from birdsight.io.trajectories import resampled, write_mot, write_pedpy
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -8,11 +8,13 @@ import json
 import os
 import re
 import shutil
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import TypeAlias
+from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -108,6 +110,42 @@ def read_text(path: PathLike) -> str:
     from bs4 import UnicodeDammit  # slow to import, and Parquet needs none
 
     return UnicodeDammit(existing_file(path).read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
+HEAD_BYTES = 1 << 16
+UNSAFE_IN_FILE_NAMES = set('%/\\<>:"|?*')
+
+
+@contextmanager
+def parsing(path: Path, what: str) -> Iterator[None]:
+    """Within it, a file that is not as its format says gives an error that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, ValueError, TypeError, AttributeError, OverflowError, RecursionError, struct.error) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{path} is not {what} that birdsight can read: {cause}.") from error
+
+
+def unix_text(path: Path) -> str:
+    return read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def head(path: Path) -> bytes:
+    """Enough of a file to tell its format. The words of UTF-16 show in it too."""
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES).replace(b"\0", b"")
+
+
+def visible(folder: Path, pattern: str) -> list[Path]:
+    """Without the hidden twins that macOS leaves in archives."""
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith(".") and path.is_file())
+
+
+def file_name(camera: str) -> str:
+    """A camera's name as a part of a file's. `urllib.parse.unquote` gives it back."""
+    return "".join(quote(c, safe="") if c in UNSAFE_IN_FILE_NAMES or not c.isprintable() else c for c in camera)
 
 
 def is_own(path: Path) -> bool:

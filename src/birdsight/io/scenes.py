@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
-from birdsight.io.containers import write_video
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, PathLike, atomic_files, check_writable, is_own
 from birdsight.io.rigs import read_rig, write_rig
@@ -81,6 +80,8 @@ def write_scene(
         if any(camera.moves for camera in rig.cameras):
             write_camera_paths(rig, np.unique(truth.time_s), staging / "cameras.csv")
         for name, frames in videos.items():
+            from birdsight.io.footage.video import write_video  # slow to import, and most scenes have none
+
             write_video(staging / "videos" / f"{name}.mp4", frames)
         for path in stale:
             path.unlink(missing_ok=True)

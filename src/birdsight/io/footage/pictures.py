@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from birdsight.core import Array, InputError
-from birdsight.io.footage.sampling import Footage, Sampling, checked_size, fitted
+from birdsight.io.footage.base import Footage, Sampling, checked_size, fitted
 from birdsight.io.names import CAMERA_WORD, natural_order
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,12 @@ A decoded frame as a player would show it on an ordinary screen.
 
 import logging
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from fractions import Fraction
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -22,9 +24,8 @@ from av.container import InputContainer
 from av.sidedata.sidedata import Type
 
 from birdsight.core import Array, InputError
-from birdsight.io.containers import open_container
-from birdsight.io.files import existing_file
-from birdsight.io.footage.sampling import Footage, Sampling, checked_size, fitted
+from birdsight.io.files import SIGNATURE, PathLike, atomic_file, existing_file
+from birdsight.io.footage.base import Footage, Sampling, checked_size, fitted
 
 log = logging.getLogger(__name__)
 
@@ -322,3 +323,34 @@ def _clock_zero(metadata: dict[str, str], first_s: float) -> float | None:
             started = datetime.fromisoformat(metadata[key])
             return started.replace(tzinfo=started.tzinfo or UTC).timestamp() - first_s
     return None
+
+
+# Cameras write tags that are not UTF-8. Before version 19, PyAV refuses such a file unless it is told otherwise.
+LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+
+
+def open_container(source: str, options: dict[str, str], **others: Any) -> InputContainer:
+    # Which options apply is known only once the source has answered.
+    warnings.filterwarnings("ignore", "The demuxer did not use these options", module=__name__)
+    container: InputContainer = av.open(source, "r", container_options=options, **others, **LENIENT)
+    return container
+
+
+TICK_S = Fraction(1, 90_000)
+
+
+def write_video(path: PathLike, frames: Iterable[tuple[float, Array]]) -> None:
+    """From times, which must rise from zero or later, and (H, W, 3) RGB pictures."""
+    with atomic_file(path) as staged, av.open(str(staged), "w") as container:
+        container.metadata["comment"] = SIGNATURE
+        stream = container.add_stream("libx264", options={"preset": "veryfast", "crf": "21", "bf": "0"})
+        codec = stream.codec_context
+        stream.time_base = codec.time_base = TICK_S
+        for index, (time_s, picture) in enumerate(frames):
+            if index == 0:
+                codec.height, codec.width = picture.shape[:2]
+                codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
+            frame.pts, frame.time_base = round(time_s / TICK_S), TICK_S
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())

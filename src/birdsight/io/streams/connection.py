@@ -9,9 +9,11 @@ import logging
 import math
 import sys
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
+from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -20,9 +22,11 @@ import av.logging
 from av.container import InputContainer
 
 from birdsight.core import InputError
-from birdsight.io.containers import open_container
-from birdsight.io.streams.addresses import Address
-from birdsight.io.streams.security import Fetcher, Untrusted, check_certificate, login_fault, tls_options
+from birdsight.io.files import PathLike
+from birdsight.io.footage.video import open_container
+from birdsight.io.names import tidy_name
+from birdsight.io.streams import Address, parse_address
+from birdsight.io.streams.security import Fetcher, Untrusted, check_certificate, login_fault, tls_context, tls_options
 
 log = logging.getLogger(__name__)
 
@@ -292,3 +296,21 @@ def check_connections(connections: list[Connection], others: bool = False) -> No
             raise connection.failure
     if connections and not others and all(connection.is_barred for connection in connections):
         raise InputError(f"Camera {connections[0].name}, at {connections[0].address}: {connections[0].note}.")
+
+
+def named_streams(
+    named: Sequence[tuple[str | None, str]], taken: Collection[str] = (), ca: PathLike | None = None
+) -> dict[str, Address]:
+    """From addresses, each with the name that the user gave it, if any. `taken` are the other inputs' cameras."""
+    if ca is not None:
+        tls_context(ca)  # so that a file with no certificate is refused at once
+    parsed = [(name, replace(parse_address(text), ca=None if ca is None else Path(ca))) for name, text in named]
+    shared = Counter(choice for name, address in parsed if not name for choice in enumerate(address.names))
+    streams: dict[str, Address] = {}
+    for given, address in parsed:
+        own = (name for length, name in enumerate(address.names) if shared[length, name] == 1)
+        name = tidy_name(given or next(own, address.names[0]))
+        if name in streams or name in taken:
+            raise InputError(f"Two inputs would both be camera {name}. Name each, as in door={address}.")
+        streams[name] = address
+    return dict(sorted(streams.items()))

@@ -9,14 +9,11 @@ import errno
 import re
 import socket
 import ssl
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cache
 from http.client import HTTPException
 from io import BytesIO
-from pathlib import Path
 from urllib import request
 from urllib.error import HTTPError, URLError
 from urllib.parse import unquote, urljoin, urlsplit
@@ -25,8 +22,7 @@ import av
 
 from birdsight.core import InputError
 from birdsight.io.files import PathLike, existing_file, read_text
-from birdsight.io.names import tidy_name
-from birdsight.io.streams.addresses import Address, parse_address
+from birdsight.io.streams import Address
 
 
 def tls_context(ca: PathLike | None) -> ssl.SSLContext:
@@ -177,21 +173,3 @@ class Fetcher:
         if UNREADABLE.search(playlist := content.decode(errors="replace")):
             raise InputError("its playlist has byte ranges or encrypted segments, which are not read over TLS")
         return BytesIO(LINKS.sub(lambda link: urljoin(base, link[0].strip()), playlist).encode())
-
-
-def named_streams(
-    named: Sequence[tuple[str | None, str]], taken: Collection[str] = (), ca: PathLike | None = None
-) -> dict[str, Address]:
-    """From addresses, each with the name that the user gave it, if any. `taken` are the other inputs' cameras."""
-    if ca is not None:
-        tls_context(ca)  # so that a file with no certificate is refused at once
-    parsed = [(name, replace(parse_address(text), ca=None if ca is None else Path(ca))) for name, text in named]
-    shared = Counter(choice for name, address in parsed if not name for choice in enumerate(address.names))
-    streams: dict[str, Address] = {}
-    for given, address in parsed:
-        own = (name for length, name in enumerate(address.names) if shared[length, name] == 1)
-        name = tidy_name(given or next(own, address.names[0]))
-        if name in streams or name in taken:
-            raise InputError(f"Two inputs would both be camera {name}. Name each, as in door={address}.")
-        streams[name] = address
-    return dict(sorted(streams.items()))

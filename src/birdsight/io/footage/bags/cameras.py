@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import Array, InputError, Mount, pose_angles, pose_from_angles
-from birdsight.io.footage.bags.contents import (
+from birdsight.io.footage.bags.index import (
     Choice,
     Contents,
     Sender,
@@ -30,7 +30,7 @@ from birdsight.io.footage.bags.contents import (
 )
 from birdsight.io.footage.bags.messages import Calibration, Links, decoded, is_depth, lens_of, matrices
 from birdsight.io.footage.bags.storage import COMPRESSED, IMAGE, Bag, Clock, stamp_ns
-from birdsight.io.footage.sampling import SEAM_S, Footage, Sampling, fitted
+from birdsight.io.footage.base import SEAM_S, Footage, Sampling, fitted
 
 log = logging.getLogger(__name__)
 

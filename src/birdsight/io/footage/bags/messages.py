@@ -16,9 +16,9 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from birdsight.core import Array, Lens
-from birdsight.io.footage.sampling import SAME_SHAPE, checked_size
-from birdsight.io.formats.calibration import opencv_lens
-from birdsight.io.formats.ros import IS_FISHEYE
+from birdsight.io.calibrations.conversion import opencv_lens
+from birdsight.io.calibrations.ros import IS_FISHEYE
+from birdsight.io.footage.base import SAME_SHAPE, checked_size
 
 # Each encoding without its bits: the numbers for each pixel in a row, and OpenCV's conversion.
 LAYOUTS: dict[str, tuple[int, int | None]] = {

@@ -1,13 +1,16 @@
 """A table of points whose true places are known."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
+from PIL import Image, ImageOps, PngImagePlugin
 
 from birdsight.core import Array, InputError
-from birdsight.io.files import existing_file
-from birdsight.io.formats import geojson as earth
+from birdsight.io.files import SIGNATURE, atomic_file, existing_file, parsing
 from birdsight.io.tables import Table, column_names, open_table
 
 METRES = (("x_m", "y_m"), ("x", "y"), ("easting", "northing"))
@@ -20,6 +23,37 @@ NEEDS = (
     "stands), camera,u_px,v_px (a spot of the floor in its picture), or map_x_m,map_y_m (a place on the map)."
 )
 WIDEST_DEG = 0.2
+
+
+EQUATOR_RADIUS_M = 6_378_137.0
+ECCENTRICITY_SQUARED = 6.69437999014e-3
+ROUNDS = 4  # each gains three digits within 10 km
+
+
+def to_metres(lon_lat_deg: Array, origin_deg: tuple[float, float]) -> Array:
+    """(..., 2) longitudes and latitudes, in GeoJSON's order → (..., 2) east and north. The origin is lat, lon."""
+    lat = np.radians(origin_deg[0])
+    outward, east, polar = _from_centre(lon_lat_deg[..., 1], lon_lat_deg[..., 0] - origin_deg[1])
+    origin_outward, _, origin_polar = _from_centre(np.array(origin_deg[0]), np.array(0.0))
+    north = (polar - origin_polar) * np.cos(lat) - (outward - origin_outward) * np.sin(lat)
+    return np.stack([east, north], axis=-1)
+
+
+def to_degrees(xy_m: Array, origin_deg: tuple[float, float]) -> Array:
+    origin, step_deg = np.array(origin_deg[::-1]), 1e-4
+    metres_per_deg = np.diag(to_metres(origin + step_deg * np.eye(2), origin_deg)) / step_deg
+    lon_lat_deg = origin + xy_m / metres_per_deg
+    for _ in range(ROUNDS - 1):
+        lon_lat_deg += (xy_m - to_metres(lon_lat_deg, origin_deg)) / metres_per_deg
+    lon_lat_deg[..., 0] = (lon_lat_deg[..., 0] + 180) % 360 - 180
+    return np.asarray(lon_lat_deg)
+
+
+def _from_centre(lat_deg: Array, lon_deg: Array) -> tuple[Array, Array, Array]:
+    lat, lon = np.radians(lat_deg), np.radians(lon_deg)
+    radius_m = EQUATOR_RADIUS_M / np.sqrt(1 - ECCENTRICITY_SQUARED * np.sin(lat) ** 2)
+    ring_m = radius_m * np.cos(lat)
+    return ring_m * np.cos(lon), ring_m * np.sin(lon), radius_m * (1 - ECCENTRICITY_SQUARED) * np.sin(lat)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +105,7 @@ def _pins(table: Table) -> Pins:
         far = np.abs((true - true[0] + 180) % 360 - 180).max(axis=1) > WIDEST_DEG
         table.refuse(far, "this point is kilometres from the first")
         origin_deg = float(true[0, 1]), float(true[0, 0])
-        true = earth.to_metres(true, origin_deg)
+        true = to_metres(true, origin_deg)
     time_s = table.numbers(["time_s"])["time_s"] if "time_s" in table.names else np.full(len(true), np.nan)
     names = [
         str(name) or (f"camera {seer}" if seer and np.isnan(spot[0]) else f"point {number}")
@@ -88,3 +122,38 @@ def _pair(table: Table, spellings: tuple[tuple[str, str], ...]) -> Array:
             table.refuse(np.isnan(pair).sum(axis=1) == 1, f"only one of {' and '.join(names)} is given")
             return pair
     return np.full((len(table.text(next(filter(None, table.names)))), 2), np.nan)
+
+
+PLAN_SIDE_PX = 3000  # enough to read a plan's lettering, and small enough to pass around in a report
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    picture: Array  # (H, W, 4) RGBA
+    edge_m: Array  # (2, 2) where its lower left and lower right corners lie
+
+
+def read_plan(source: Path | BinaryIO, name: str) -> Array:
+    """(H, W, 4) a floor plan's picture, upright, on white, and without its file's metadata."""
+    try:
+        with Image.open(source) as image:
+            plan = ImageOps.exif_transpose(image).convert("RGBA")
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{name} cannot be read as a picture. Save the plan as PNG or JPEG.") from error
+    plan.thumbnail((PLAN_SIDE_PX, PLAN_SIDE_PX))
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", plan.size, "white"), plan))
+
+
+def read_overlay(path: Path) -> tuple[Overlay, dict[str, list[list[float]]]]:
+    """With the landmarks of the map that it was laid on."""
+    with parsing(path, "a picture of the floor"), Image.open(path) as image:
+        about = json.loads(image.info["birdsight"])
+        return Overlay(np.asarray(image.convert("RGBA")), np.array(about["edge_m"], float)), about["landmarks"]
+
+
+def write_overlay(overlay: Overlay, landmarks: Mapping[str, list[list[float]]], path: Path) -> None:
+    notes = PngImagePlugin.PngInfo()
+    about = {"origin": SIGNATURE, "edge_m": overlay.edge_m.tolist(), "landmarks": landmarks}
+    notes.add_text("birdsight", json.dumps(about))
+    with atomic_file(path) as staged:
+        Image.fromarray(overlay.picture).save(staged, "PNG", pnginfo=notes, compress_level=3)

@@ -10,9 +10,8 @@ from urllib.parse import quote, unquote
 from scipy.spatial.transform import Rotation
 
 from birdsight.core import Camera, Lens
-from birdsight.io.files import SIGNATURE, existing_file, read_text, write_text
-from birdsight.io.formats.calibration import ImportedRig, opencv_lens, pose_from_opencv, pose_to_opencv
-from birdsight.io.formats.parsing import parsing
+from birdsight.io.calibrations.conversion import ImportedRig, opencv_lens, pose_from_opencv, pose_to_opencv
+from birdsight.io.files import SIGNATURE, existing_file, parsing, read_text, write_text
 
 WHAT = "a COLMAP model"
 MODELS = {  # each one's number, how many focal lengths it has, and how many of OpenCV's distortion terms

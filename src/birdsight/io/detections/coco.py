@@ -5,6 +5,7 @@ OpenPose JSON in: a folder with one file a frame.
 
 import json
 import logging
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,21 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from birdsight.core import PERSON_CLASSES, Array, Sightings
-from birdsight.io.files import read_text
-from birdsight.io.formats.frames import (
-    LEAST_JOINTS,
+from birdsight.core import JOINT_NAMES, PERSON_CLASSES, Array, Sightings
+from birdsight.io.detections.frames import (
     VideoInfo,
-    box_round,
-    camera_names,
-    coco_joints,
     corners,
     framed,
     frames_spanned,
-    split_at_frames,
 )
-from birdsight.io.formats.parsing import parsing
-from birdsight.io.names import tidy_name
+from birdsight.io.files import parsing, read_text
+from birdsight.io.names import CAMERA_WORD, tidy_name
 
 log = logging.getLogger(__name__)
 
@@ -141,3 +136,97 @@ def read_openpose(files: Sequence[Path], filming: VideoInfo) -> Sightings:
 
 def _numbers(person: dict[str, list[float]]) -> list[float]:
     return person["pose_keypoints" if "pose_keypoints" in person else "pose_keypoints_2d"] or []
+
+
+def split_at_frames(names: Sequence[str]) -> list[tuple[tuple[str, str], int]]:
+    """For each name, what stands before and after its frame's number, and that number.
+
+    That is the number that varies most, among those that no word marks as a camera's. Of equals it is the last.
+    """
+    fields = [list(re.finditer(r"\d+", name))[::-1] for name in names]
+    for name in (name for name, own in zip(names, fields, strict=True) if not own):
+        raise ValueError(f"the name {name} has no frame number")
+
+    def merit(column: Sequence[re.Match[str]]) -> tuple[bool, int]:
+        return not CAMERA_WORD.search(column[0].string[: column[0].start()]), len({int(each[0]) for each in column})
+
+    found = max(zip(*fields, strict=False), key=merit)
+    split = [((each.string[: each.start()], each.string[each.end() :]), int(each[0])) for each in found]
+    if len({rest for rest, _ in split}) == len({number for _, number in split}) == len(split) > 2:
+        raise ValueError(f"names such as {names[0]} and {names[1]} do not tell the camera from the frame")
+    return split
+
+
+def camera_names(rests: Sequence[tuple[str, str]]) -> list[str]:
+    """What tells the cameras apart: c1 and c2 in data/c1/frame_ and data/c2/frame_."""
+    whole = ["".join(rest) for rest in rests]
+    words = [re.split(r"(?<=[/_-])", text) for text in whole]
+    before, after = (len(os.path.commonprefix([each[::step] for each in words])) for step in (1, -1))  # noqa: RUF071
+    names = ["".join(each[before : len(each) - after]).strip("/_- ") for each in words]
+    return names if all(names) and len(set(names)) == len(names) else whole
+
+
+COCO = tuple(range(17))
+ORDERS = {  # where COCO's joints may be, by the number of joints in the model; -1 where it has none
+    17: (COCO, (9, -1, -1, -1, -1, 11, 14, 12, 15, 13, 16, 4, 1, 5, 2, 6, 3)),  # or Human3.6M
+    18: ((0, 15, 14, 17, 16, 5, 2, 6, 3, 7, 4, 11, 8, 12, 9, 13, 10),),  # OpenPose's own COCO
+    25: ((0, 16, 15, 18, 17, 5, 2, 6, 3, 7, 4, 12, 9, 13, 10, 14, 11), COCO),  # BODY_25, or BODY_25B
+    33: ((0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28),),  # BlazePose
+    **dict.fromkeys((26, 133, 135, 136), (COCO,)),  # Halpe and the whole-body models
+}
+# On each side of most bodies, and from most directions, the first two are nearer to each other than the last two.
+NEARER = (
+    (("nose", "eye"), ("nose", "shoulder")),
+    (("nose", "ear"), ("shoulder", "hip")),
+    (("nose", "shoulder"), ("nose", "hip")),
+    (("shoulder", "elbow"), ("shoulder", "knee")),
+    (("elbow", "wrist"), ("shoulder", "knee")),
+    (("shoulder", "hip"), ("shoulder", "knee")),
+    (("hip", "knee"), ("hip", "ankle")),
+    (("knee", "ankle"), ("hip", "ankle")),
+)
+LEAST_FIT = 0.5  # the share of people for whom the least true of those must hold
+LEAST_JOINTS = 4  # fewer are a stray limb
+# From the eyes to the ankles is 90 % of a stature. The crown and the soles add these shares of that.
+CROWN, SOLES, FLESH = 0.07, 0.045, 0.04
+
+
+def coco_joints(people: Sequence[Sequence[float]], names: Sequence[str] = ()) -> Array:
+    """(N, 17, 3), with zeros where unseen, from each one's x, y and score of each joint, which may be none."""
+    counts = {len(each) / 3 for each in people} - {0}
+    if len(counts) > 1:
+        raise ValueError("its people have different numbers of joints")
+    count = int(max(counts, default=len(COCO)))
+    joints = np.zeros((len(people), count + 1, 3))  # the last stands for a joint that the model lacks
+    for row, numbers in enumerate(people):
+        joints[row, :count] = np.reshape(np.array(numbers, float), (count, 3)) if len(numbers) else 0
+    joints[~np.isfinite(joints).all(axis=2)] = 0
+    plain = [re.sub(r"[\W_]+|(?<=^l)eft|(?<=^r)ight", "", str(name).lower()) for name in names]
+    wanted = [re.sub(r"(?<=^l)eft_|(?<=^r)ight_", "", name) for name in JOINT_NAMES]
+    if len(plain) == count and len(set(plain) & set(wanted)) >= LEAST_JOINTS:
+        return joints[:, [plain.index(name) if name in plain else -1 for name in wanted]]
+    if count not in ORDERS:
+        raise ValueError(f"its people have {count} joints, where birdsight knows {sorted(ORDERS)}")
+    best = max((joints[:, list(order)] for order in ORDERS[count]), key=_fit)
+    if _fit(best) < LEAST_FIT:
+        raise ValueError(f"its {count} joints make no human body in any order that birdsight knows")
+    return best
+
+
+def box_round(joints: Array) -> Array:
+    """The box that a detector would draw round (17, 3) joints."""
+    seen = joints[joints[:, 2] > 0, :2]
+    low, high = seen.min(axis=0), seen.max(axis=0)
+    return np.asarray(np.r_[low, high] + (high - low).max() * np.array([-FLESH, -CROWN, FLESH, SOLES]))
+
+
+def _fit(joints: Array) -> float:
+    places = np.where(joints[..., 2] > 0, joints[..., 0] + 1j * joints[..., 1], np.nan)
+
+    def apart(side: str, *parts: str) -> Array:
+        one, other = (JOINT_NAMES.index(part if part == "nose" else f"{side}_{part}") for part in parts)
+        return np.asarray(np.abs(places[:, one] - places[:, other]))
+
+    margins = [apart(side, *far) - apart(side, *near) for near, far in NEARER for side in ("left", "right")]
+    # One imagined body that fits keeps a single odd one from deciding.
+    return float(min(((each >= 0).sum() + 0.9) / (np.isfinite(each).sum() + 1) for each in margins))

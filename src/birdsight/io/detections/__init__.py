@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import InputError, Sightings
-from birdsight.io.files import existing_file, read_text
-from birdsight.io.formats.coco import read_coco, read_openpose
-from birdsight.io.formats.frames import VideoInfo, framed, frames_spanned
-from birdsight.io.formats.mot import is_mot, read_mot
-from birdsight.io.formats.parsing import head, parsing, visible
+from birdsight.io.detections.coco import read_coco, read_openpose
+from birdsight.io.detections.frames import VideoInfo, framed, frames_spanned
+from birdsight.io.detections.mot import is_mot, read_mot
+from birdsight.io.files import existing_file, head, parsing, read_text, visible
 from birdsight.io.names import plain_name
 from birdsight.io.sightings import SCORES, box_columns, box_form, other_things, read_boxes
 from birdsight.io.tables import DELIMITERS, open_table

@@ -15,8 +15,7 @@ import cv2
 import numpy as np
 
 from birdsight.core import Camera, InputError
-from birdsight.io.files import SIGNATURE, write_text
-from birdsight.io.formats.calibration import (
+from birdsight.io.calibrations.conversion import (
     UNKNOWN_SIZE,
     ImportedRig,
     camera_matrix,
@@ -24,7 +23,7 @@ from birdsight.io.formats.calibration import (
     pose_from_opencv,
     pose_to_opencv,
 )
-from birdsight.io.formats.parsing import file_name, parsing, unix_text, visible
+from birdsight.io.files import SIGNATURE, file_name, parsing, unix_text, visible, write_text
 from birdsight.io.names import tidy_name
 
 ENDINGS = (".xml", ".yml", ".yaml")

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import PERSON_CLASSES, Array, Sightings, numbered_person
-from birdsight.io.formats.frames import VideoInfo, corners, framed, frames_spanned
-from birdsight.io.formats.parsing import head, parsing, unix_text
+from birdsight.io.detections.frames import VideoInfo, corners, framed, frames_spanned
+from birdsight.io.files import head, parsing, unix_text
 from birdsight.io.names import rate_of, tidy_name
 
 log = logging.getLogger(__name__)

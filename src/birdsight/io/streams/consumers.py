@@ -19,7 +19,7 @@ from av.container import OutputContainer
 
 from birdsight.core import Array
 from birdsight.io.files import SIGNATURE
-from birdsight.io.footage.sampling import Sampling, checked_size
+from birdsight.io.footage.base import Sampling, checked_size
 from birdsight.io.footage.video import Display
 from birdsight.io.streams.connection import Arrival
 

@@ -8,9 +8,8 @@ import numpy as np
 import yaml
 
 from birdsight.core import Camera, InputError
-from birdsight.io.files import SIGNATURE, read_text, write_text
-from birdsight.io.formats.calibration import ImportedRig, camera_matrix, opencv_lens, pose_from_opencv
-from birdsight.io.formats.parsing import file_name, parsing
+from birdsight.io.calibrations.conversion import ImportedRig, camera_matrix, opencv_lens, pose_from_opencv
+from birdsight.io.files import SIGNATURE, file_name, parsing, read_text, write_text
 
 ENDINGS = (".yaml", ".yml")
 IS_FISHEYE = {
