@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.perception.appearance import describe
 from birdsight.perception.detector import Detector, choose_input_size, resized
@@ -19,6 +18,7 @@ from birdsight.perception.motion import Change
 from birdsight.perception.observer import noticed, observe
 from birdsight.perception.runtime.checkpoint import find_checkpoint
 from birdsight.perception.runtime.modules import load_module
+from birdsight.settings import DEFAULT_DETECTOR
 
 TERRACE = Path(__file__).resolve().parents[2] / "shared/data/terrace/videos/c0.mp4"
 SHORTEST_SIDE_PX = 800  # what transformers' processor resizes to when left alone

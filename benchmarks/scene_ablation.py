@@ -18,13 +18,13 @@ from scene_setups import crowd_scene
 from whole_runs import TERRACE
 
 from birdsight import evaluation, io
-from birdsight.inputs.settings import InputSettings
 from birdsight.methods.scfusion import dataset as labelled
 from birdsight.methods.scfusion import train as teaching
 from birdsight.methods.scfusion.mapper import FAINTEST
 from birdsight.methods.scfusion.peaks import Follower, Views, find_peaks
 from birdsight.methods.scfusion.training import teachable
 from birdsight.perception.runtime.running import torch_device
+from birdsight.settings import InputSettings
 
 ROWS = {
     "Dense baseline": ({"sparse": False, "weighted": False}, 0.0),

@@ -18,8 +18,6 @@ import torch
 from whole_runs import MULTIVIEWX, TERRACE
 
 import birdsight
-from birdsight.defaults import DEFAULT_DETECTOR
-from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.methods.scfusion import dataset as labelled
 from birdsight.methods.scfusion import network as modules
@@ -28,6 +26,7 @@ from birdsight.methods.scfusion.mapper import SceneMapper
 from birdsight.methods.scfusion.model import SceneModel
 from birdsight.perception.detector import Detector
 from birdsight.pipeline.scenes import score_run
+from birdsight.settings import DEFAULT_DETECTOR, InputSettings
 
 SPLIT_S = 101
 SHRUNK = {"input_size": (256, 144), "neck_width": 48, "channels": 24, "cell_m": 0.25, "decoder_width": 24}

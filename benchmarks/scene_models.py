@@ -22,10 +22,10 @@ from whole_runs import SHARED, TERRACE, timed
 
 import birdsight
 from birdsight import evaluation, io
-from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import find_footage
 from birdsight.methods.scfusion.mapper import map_with_model
 from birdsight.methods.scfusion.model import SceneModel
+from birdsight.settings import InputSettings
 
 SPLIT_S = 101
 VIDEOS = TERRACE / "videos"

@@ -11,11 +11,14 @@ if TYPE_CHECKING:
     from birdsight.live import live_map
     from birdsight.mapper import Mapper
     from birdsight.methods import adapt
+    from birdsight.pipeline.calibrate import calibrate
     from birdsight.pipeline.convert import convert
+    from birdsight.pipeline.detect import detect
     from birdsight.pipeline.pin import move_zones, pin, unpin
     from birdsight.pipeline.render import render
-    from birdsight.pipeline.run import calibrate, detect, run, track
+    from birdsight.pipeline.run import run
     from birdsight.pipeline.stats import stats
+    from birdsight.pipeline.track import track
     from birdsight.pipeline.view import view
     from birdsight.store import Result
 else:

@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 from birdsight import io, simulation
-from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.perception.detector import Detector
+from birdsight.settings import DEFAULT_DETECTOR
 
 # Prints the imported modules, and refuses and prints any attempt to reach another machine.
 WATCHED = """

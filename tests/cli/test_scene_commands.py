@@ -17,7 +17,6 @@ from safetensors.torch import save_file
 from birdsight import io, live_map, simulation
 from birdsight.core import Rig
 from birdsight.inputs import watching
-from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.methods.scfusion import dataset as labelled
 from birdsight.methods.scfusion import mapper
@@ -29,6 +28,7 @@ from birdsight.methods.scfusion.model import SceneModel
 from birdsight.methods.scfusion.network import Trunk
 from birdsight.methods.scfusion.running import load_scene_network
 from birdsight.pipeline.scenes import save_scene
+from birdsight.settings import InputSettings
 
 STEPS = 80
 

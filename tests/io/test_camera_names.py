@@ -2,8 +2,8 @@ import pytest
 
 from birdsight.core import Camera, InputError, Rig
 from birdsight.inputs.rigs import given_rig
-from birdsight.inputs.settings import InputSettings
 from birdsight.inputs.sources import Inputs
+from birdsight.settings import InputSettings
 
 
 def table(path, *times_s):

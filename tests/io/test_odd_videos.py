@@ -8,9 +8,9 @@ import pytest
 from test_footage import film, numbered, opened, times
 
 from birdsight.core import InputError
-from birdsight.inputs.settings import InputSettings
 from birdsight.inputs.sources import Inputs
 from birdsight.io.footage import Sampling
+from birdsight.settings import InputSettings
 
 WRAP_S = 2**33 / 90_000
 

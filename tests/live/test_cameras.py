@@ -20,11 +20,11 @@ from streaming import encoded, until
 import birdsight
 from birdsight.core import InputError
 from birdsight.inputs.recording import record
-from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.io.streams import connection, security
 from birdsight.io.streams.security import tls_context
 from birdsight.live.cameras import open_cameras
+from birdsight.settings import InputSettings
 
 LOGIN = "Basic " + base64.b64encode(b"guard:s3cret").decode()
 PLAYLIST = b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n%s\n#EXT-X-ENDLIST\n"

@@ -13,7 +13,6 @@ from staging import SIZE, circle, film, square
 from birdsight import Mapper
 from birdsight.core import Rig, Sightings
 from birdsight.core.synchronisation import Frame, Synchroniser
-from birdsight.inputs.settings import InputSettings
 from birdsight.io.streams import connection as clock
 from birdsight.live.cameras import open_cameras
 from birdsight.live.detection import Eye
@@ -21,6 +20,7 @@ from birdsight.live.engine import Engine
 from birdsight.live.locating import read_given
 from birdsight.live.sources import Playlist, SightingsPlayer
 from birdsight.live.synchroniser import frames_of, joined
+from birdsight.settings import InputSettings
 
 START_S = 1.8e9
 

@@ -20,12 +20,12 @@ import birdsight
 from birdsight import io
 from birdsight.core import InputError
 from birdsight.inputs.recording import record
-from birdsight.inputs.settings import InputSettings
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.io.streams import connection, consumers
 from birdsight.io.streams.connection import Arrival
 from birdsight.io.streams.consumers import StreamRecorder
 from birdsight.live.cameras import open_cameras
+from birdsight.settings import InputSettings
 from birdsight.store.finished import FinishedRun
 
 PIECES = ("s3cr", "w0rd")  # of the password

@@ -9,11 +9,11 @@ from scipy.optimize import linear_sum_assignment
 
 from birdsight import simulation
 from birdsight.core import InputError
-from birdsight.defaults import DEFAULT_DETECTOR
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.perception.detector import LOWEST_SCORE, Detector, InputSize, choose_input_size, find_people, resized
 from birdsight.perception.embedding import Embedder, _projection
 from birdsight.perception.runtime.conversion import calibration_pictures
+from birdsight.settings import DEFAULT_DETECTOR
 
 LABELS = {"id2label": {0: "cat", 1: "person"}, "label2id": {"cat": 0, "person": 1}}
 TINY_VIT = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}

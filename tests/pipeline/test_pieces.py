@@ -21,10 +21,10 @@ from birdsight import io, simulation
 from birdsight.cli import main
 from birdsight.inputs import detection as detecting
 from birdsight.inputs.resuming import Unfinished
-from birdsight.inputs.settings import InputSettings
 from birdsight.inputs.sources import Inputs
 from birdsight.perception.detector import Detector, InputSize, resized
 from birdsight.pipeline import run as stages
+from birdsight.settings import InputSettings
 
 TIMES_S = 58.5 + np.arange(9) / 4  # across the end of a stretch
 SHOWN = [0, 1, 1, 2, 3, 4, 4, 4, 5]  # some pictures are the same as the one before

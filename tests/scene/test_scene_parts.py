@@ -10,7 +10,6 @@ import torch
 from birdsight import io
 from birdsight.core import Camera, InputError, Lens, Rig, Sightings
 from birdsight.core.geometry import pose_from_angles
-from birdsight.inputs.settings import InputSettings
 from birdsight.methods.scfusion import dataset as annotations
 from birdsight.methods.scfusion.dataset import read_labelled
 from birdsight.methods.scfusion.design import CENTRE, OFFSET, OUTPUTS, Design, Grid, Projection
@@ -18,6 +17,7 @@ from birdsight.methods.scfusion.labels import Labels, instants, varied, weighed
 from birdsight.methods.scfusion.network import Projector
 from birdsight.methods.scfusion.peaks import PEAK, Follower, Views, boxes_in_view, find_peaks
 from birdsight.methods.scfusion.training import Lesson, Targets, crowded, focal_loss, heads_loss
+from birdsight.settings import InputSettings
 
 LENS = Lens("pinhole", 300, 300, 192, 160, (-0.2, 0.03, 0, 0, 0))
 CAMERA = Camera("a", (384, 320), LENS, pose_from_angles((0, -2, 3), 90, 30, 0))

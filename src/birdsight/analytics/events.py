@@ -17,7 +17,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from birdsight.core import Array, InputError, Tracks
-from birdsight.defaults import DEFAULT_MARGIN_M
+from birdsight.settings import DEFAULT_MARGIN_M
 
 LOST_S = 5.0  # somebody who is missing for longer may have been anywhere meanwhile
 

@@ -10,7 +10,7 @@ from shapely.geometry.base import BaseGeometry
 
 from birdsight.analytics.events import Event, Stepper, Watcher, is_line
 from birdsight.core import Array, InputError, Tracks
-from birdsight.defaults import DEFAULT_MARGIN_M
+from birdsight.settings import DEFAULT_MARGIN_M
 
 Table: TypeAlias = dict[str, Array]
 

@@ -1,7 +1,4 @@
-"""live.
-
-node and keys, and the options with which `live` joins a swarm.
-"""
+"""live, node and keys."""
 
 import signal
 import sys
@@ -9,17 +6,19 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import birdsight
-from birdsight.cli import options
-from birdsight.cli import options as publishing
-from birdsight.defaults import DEFAULT_DETECTOR, DEFAULT_DISCOVERY_PREFIX, DEFAULT_LIVE_HOST, DEFAULT_LIVE_PORT
+from birdsight.cli.options import OutFolder, takes
+from birdsight.settings import InputSettings, LiveSettings, names_in
 
 if TYPE_CHECKING:
-    from birdsight.live import LiveMap, Network, Snapshot
+    from birdsight.live import LiveMap, Snapshot
+
+STATUS_EVERY_S = 60.0
+OF_CAMERAS = "rig", "moving", "odometry"
 
 Join = Annotated[bool, Option("--swarm", help="Map the sightings of `birdsight node`s, together with other mappers.")]
 Keys = Annotated[
@@ -35,14 +34,7 @@ Connect = Annotated[
 ]
 
 
-def network(join: bool, keys: Path | None, listen: list[str] | None, connect: list[str] | None) -> "Network | None":
-    if not (join or keys or listen or connect):
-        return None
-    from birdsight.live import Network
-
-    return Network(keys, listen or (), connect or ())
-
-
+@takes(*OF_CAMERAS, *names_in(InputSettings), but="method model cluster")
 def node(
     inputs: Annotated[
         list[str], Argument(metavar="INPUT...", help="Whatever `live` takes. NAME=INPUT names its camera.")
@@ -50,37 +42,17 @@ def node(
     keys: Keys = None,
     connect: Connect = None,
     listen: Listen = None,
-    rig: Annotated[Path | None, Option(metavar="FILE", help="The camera's lens and mount, if they are known.")] = None,
-    moving: options.Moving = "",
-    odometry: options.Odometry = None,
-    duration: Annotated[float | None, Option(metavar="S", help="Stop after this many seconds.")] = None,
     play_at: Annotated[
         float | None, Option(metavar="S", help="The Unix time at which files start, so that nodes play in step.")
     ] = None,
-    camera_ca: options.CameraCa = None,
-    start: options.Start = None,
-    end: options.End = None,
-    rate: options.Rate = None,
-    fps: options.Fps = None,
-    size: options.Size = None,
-    topics: options.Topics = "",
-    detector: options.Detector = DEFAULT_DETECTOR,
-    appearance: options.Appearance = None,
-    pose: options.Pose = None,
-    device: options.Device = "auto",
+    **options: Any,
 ) -> None:
     """Send a camera's sightings, never its pictures, to a swarm's mappers."""
-    from birdsight.inputs import InputSettings
     from birdsight.live import Network, publish
 
-    pixels, rates = options.picture_size(size), options.frame_rates(fps)
-    reading = InputSettings(
-        start, end, rate, rates, detector, appearance, device, pixels, pose, topics=topics, camera_ca=camera_ca
-    )
-    joined = Network(keys, listen or (), connect or ())
-    running = publish(
-        inputs, joined, reading, rig=rig, moving=moving, odometry=odometry, duration=duration, play_at=play_at
-    )
+    known = {name: options.pop(name) for name in (*OF_CAMERAS, "duration")}
+    network = Network(keys, listen or (), connect or ())
+    running = publish(inputs, network, InputSettings(**options), play_at=play_at, **known)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
@@ -111,81 +83,27 @@ Inputs = Annotated[
         show_default=False,
     ),
 ]
-Duration = Annotated[float | None, Option(metavar="S", help="Stop after this many seconds.")]
-KeepDays = Annotated[float | None, Option(metavar="N", help="Delete tracks older than this. By default, all are kept.")]
-STATUS_EVERY_S = 60.0
 
 
+@takes(*OF_CAMERAS, "area", *names_in(InputSettings, LiveSettings), but="method cluster")
 def live(
-    out: options.OutFolder,
+    out: OutFolder,
     inputs: Inputs = None,
-    rig: options.Rig = None,
-    model: Annotated[Path | None, Option(metavar="DIR", help="A scene model from `adapt`.")] = None,
-    moving: options.Moving = "",
-    odometry: options.Odometry = None,
-    area: options.Area = None,
-    duration: Duration = None,
-    keep_days: KeepDays = None,
-    camera_ca: options.CameraCa = None,
-    start: options.Start = None,
-    end: options.End = None,
-    rate: options.Rate = None,
-    fps: options.Fps = None,
-    size: options.Size = None,
-    topics: options.Topics = "",
-    detector: options.Detector = DEFAULT_DETECTOR,
-    appearance: options.Appearance = None,
-    pose: options.Pose = None,
-    device: options.Device = "auto",
     join: Join = False,
     keys: Keys = None,
     listen: Listen = None,
     connect: Connect = None,
-    zones: publishing.Zones = None,
-    host: publishing.Host = DEFAULT_LIVE_HOST,
-    port: publishing.Port = DEFAULT_LIVE_PORT,
-    allow_host: publishing.AllowHost = None,
-    token_file: publishing.TokenFile = None,
-    mqtt: publishing.Mqtt = None,
-    mqtt_ca: publishing.MqttCa = None,
-    mqtt_discovery: publishing.MqttDiscovery = DEFAULT_DISCOVERY_PREFIX,
+    **options: Any,
 ) -> None:
     """Map cameras as they film."""
     from birdsight.cli import printing
     from birdsight.core import Verdict
 
-    with birdsight.live_map(
-        inputs or [],
-        out,
-        rig=rig,
-        model=model,
-        moving=moving,
-        odometry=odometry,
-        area=options.area_numbers(area),
-        duration=duration,
-        keep_days=keep_days,
-        camera_ca=camera_ca,
-        start=start,
-        end=end,
-        rate=rate,
-        fps=options.frame_rates(fps),
-        size=options.picture_size(size),
-        topics=topics,
-        detector=detector,
-        appearance=appearance,
-        pose=pose,
-        device=device,
-        swarm=network(join, keys, listen, connect),
-        progress=True,
-        zones=zones,
-        host=host,
-        port=port,
-        allow_host=allow_host,
-        token_file=token_file,
-        mqtt=mqtt,
-        mqtt_ca=mqtt_ca,
-        mqtt_discovery=mqtt_discovery,
-    ) as running:
+    if join or keys or listen or connect:
+        from birdsight.live import Network
+
+        options["swarm"] = Network(keys, listen or (), connect or ())
+    with birdsight.live_map(inputs or [], out, progress=True, **options) as running:
         print(f"The map is at {running.address} until you press Ctrl-C.", flush=True)
         last, was_stopped = _follow(running)
     if last and last.rig:

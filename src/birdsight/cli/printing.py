@@ -1,7 +1,4 @@
-"""Results on the terminal. Names and paths are always printed as plain text.
-
-Pins, zones and lines on the terminal.
-"""
+"""Results on the terminal. Names and paths are always printed as plain text."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -24,6 +21,14 @@ FIX_THE_SCALE = "To fix the scale, give --stature, --camera-height or --camera-d
 
 def say(text: str) -> None:
     console().print(text, soft_wrap=True)
+
+
+def show_map(rig: Rig, start_s: float, tracks: Tracks | None, ending: str) -> None:
+    show_rig(rig, start_s)
+    if tracks is not None:
+        show_tracks(tracks)
+    say(ending)
+    exit_by_verdicts(rig)
 
 
 def show_rig(rig: Rig, start_s: float, advice: str = FIX_THE_SCALE) -> None:

@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import birdsight
-from birdsight.cli import options
+from birdsight.cli.options import OutFolder, takes
 
 DEMO_S = 15.0  # enough to place the cameras well, and little to wait for
 
@@ -23,7 +23,7 @@ def simulate(
             "csrd-o or csrd-or.",
         ),
     ],
-    out: options.OutFolder,
+    out: OutFolder,
     seed: Seed = 0,
     videos: Annotated[
         bool | None, Option(help="Draw each camera's video as well as its boxes. By default, only for csrd scenes.")
@@ -68,7 +68,8 @@ def score(
         printing.show_scores(scores)
 
 
-def demo(out: options.OutFolder = Path("birdsight-demo"), seed: Seed = 0, device: options.Device = "auto") -> None:
+@takes("device")
+def demo(out: OutFolder = Path("birdsight-demo"), seed: Seed = 0, **options: Any) -> None:
     """Simulate videos, map them and show the errors."""
     from birdsight import simulation
     from birdsight.cli import printing
@@ -79,7 +80,7 @@ def demo(out: options.OutFolder = Path("birdsight-demo"), seed: Seed = 0, device
     check_run_folder(out)
     with rehearsing(scene.sightings) as wait:
         save_scene(scene, out / "scene", videos=True, progress=True)
-        result = birdsight.run(out / "scene" / "videos", out=out, device=device, progress=True, on_detected=wait)
+        result = birdsight.run(out / "scene" / "videos", out=out, progress=True, on_detected=wait, **options)
     printing.show_rig(result.rig, result.start_s)
     printing.show_tracks(result.tracks)
     if len(result.rig.placed) > 1:

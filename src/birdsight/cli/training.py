@@ -1,17 +1,13 @@
-"""train.
-
-adapt, and train scfusion.
-"""
+"""adapt and train."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import birdsight
-from birdsight.cli import options
-from birdsight.cli.options import Command
-from birdsight.defaults import (
+from birdsight.cli.options import Command, Videos, takes
+from birdsight.settings import (
     DEFAULT_BACKBONE,
     DEFAULT_EPOCHS,
     DEFAULT_LOCONET_STEPS,
@@ -23,6 +19,7 @@ from birdsight.defaults import (
 if TYPE_CHECKING:
     from birdsight.methods import TrainingResult
 
+Seed = Annotated[int, Option(metavar="N", min=0, max=2**32, help="The same seed gives the same weights.")]
 OutModel = Annotated[Path, Option("--out", metavar="MODEL", help="The model's folder, for --model.")]
 Steps = Annotated[
     int | None,
@@ -31,35 +28,21 @@ Steps = Annotated[
 Backbone = Annotated[str, Option(metavar="MODEL", help="A ResNet-18 in timm's format, by hub name or folder.")]
 
 
+@takes("start", "end", "fps", "device")
 def adapt(
     run: Annotated[Path, Argument(metavar="DIR", help="The folder that `run` wrote.")],
     out: OutModel,
-    videos: Annotated[
-        list[str] | None, Option(metavar="INPUT", help="The footage, if it has moved or the run began from sightings.")
-    ] = None,
-    start: options.Start = None,
-    end: options.End = None,
-    fps: options.Fps = None,
+    videos: Videos = None,
     steps: Steps = None,
-    seed: options.Seed = 0,
+    seed: Seed = 0,
     backbone: Backbone = DEFAULT_SCENE_BACKBONE,
-    device: options.Device = "auto",
+    **options: Any,
 ) -> None:
     """Learn a quick model of these cameras from a finished run, with no labels."""
     from birdsight.cli import printing
 
     taught = birdsight.adapt(
-        run,
-        out,
-        videos=videos,
-        start=start,
-        end=end,
-        fps=options.frame_rates(fps),
-        steps=steps,
-        seed=seed,
-        backbone=backbone,
-        device=device,
-        progress=True,
+        run, out, videos=videos, steps=steps, seed=seed, backbone=backbone, progress=True, **options
     )
     _show(taught, "the run")
     if taught.is_worse:
@@ -71,6 +54,7 @@ def adapt(
     printing.say(f"Written to {out}." + ("" if taught.is_worse else f" Use it with run --model {out}."))
 
 
+@takes("start", "end", "fps", "device")
 def scfusion(
     data: Annotated[
         Path, Argument(metavar="DATA", help="A scene with videos, or WILDTRACK's or MultiviewX's folder as it comes.")
@@ -79,39 +63,21 @@ def scfusion(
     preset: Annotated[
         str, Option(metavar="NAME", help="paper: the published sizes, with all weights trained. This wants a GPU.")
     ] = "default",
-    start: options.Start = None,
-    end: options.End = None,
-    fps: options.Fps = None,
     steps: Steps = None,
-    seed: options.Seed = 0,
+    seed: Seed = 0,
     dense: Annotated[bool, Option("--dense", help="Project bilinearly, as the paper's baseline does.")] = False,
     unweighted: Annotated[bool, Option("--unweighted", help="Sum the views without density weights.")] = False,
     beta: Annotated[float, Option(metavar="X", min=0, max=100, help="The weight of the consistency loss.")] = 0.1,
     resume: Annotated[bool, Option("--resume", help="Go on from MODEL's last checkpoint.")] = False,
     backbone: Backbone = DEFAULT_SCENE_BACKBONE,
-    device: options.Device = "auto",
+    **options: Any,
 ) -> None:
     """Train a scene model on labelled positions."""
     from birdsight.cli import printing
     from birdsight.methods import train_scfusion
 
-    taught = train_scfusion(
-        data,
-        out,
-        preset=preset,
-        start=start,
-        end=end,
-        fps=options.frame_rates(fps),
-        steps=steps,
-        seed=seed,
-        dense=dense,
-        weighted=not unweighted,
-        beta=beta,
-        resume=resume,
-        backbone=backbone,
-        device=device,
-        progress=True,
-    )
+    options |= {"steps": steps, "seed": seed, "resume": resume, "backbone": backbone, "progress": True}
+    taught = train_scfusion(data, out, preset=preset, dense=dense, weighted=not unweighted, beta=beta, **options)
     _show(taught, "the labels")
     printing.say(f"Written to {out}. Use it with run --model {out}.")
 
@@ -132,39 +98,27 @@ app.command(cls=Command)(scfusion)
 
 
 @app.command(cls=Command)
+@takes("pose", "device")
 def registration(
     data: Annotated[list[Path], Argument(metavar="DATA...", help="Labelled scenes, or folders of them.")],
-    out: Annotated[Path, Option(metavar="MODEL", help="The model's folder, for --model.")],
+    out: OutModel,
     epochs: Annotated[int, Option(metavar="N", min=0, help="Passes over the instants.")] = DEFAULT_EPOCHS,
     learning_rate: Annotated[float | None, Option(metavar="X", help="Adam's, in place of the usual one.")] = None,
-    seed: options.Seed = 0,
+    seed: Seed = 0,
     resume: Annotated[bool, Option("--resume", help="Go on from the last epoch that MODEL has had.")] = False,
     whole: Annotated[
         bool, Option("--whole", help="Train all of the ResNet on 256×128 crops, as published. This wants a GPU.")
     ] = False,
     backbone: Annotated[str, Option(metavar="MODEL", help="A ResNet, by hub name or folder.")] = DEFAULT_BACKBONE,
     loconet: Annotated[Path | None, Option(metavar="FILE", help="Start from this, not the shipped LocoNet.")] = None,
-    pose: options.Pose = None,
-    device: options.Device = "auto",
+    **options: Any,
 ) -> None:
     """Train both networks through the registration, and sweep the thresholds."""
     from birdsight.cli import printing
     from birdsight.methods import train_registration
 
-    limits, errors = train_registration(
-        data,
-        out,
-        epochs=epochs,
-        learning_rate=learning_rate,
-        seed=seed,
-        resume=resume,
-        whole=whole,
-        backbone=backbone,
-        loconet=loconet,
-        pose=pose,
-        device=device,
-        progress=True,
-    )
+    options |= {"epochs": epochs, "learning_rate": learning_rate, "seed": seed, "resume": resume, "progress": True}
+    limits, errors = train_registration(data, out, whole=whole, backbone=backbone, loconet=loconet, **options)
     table = printing.new_table("held out", "share", "mean error", texts=1)
     for name, share, sizes in (("cameras", errors.placed, errors.cameras), ("people", errors.found, errors.people)):
         mean = f"{sizes[:, 0].mean():.2f} m, {sizes[:, 1].mean():.1f}°" if len(sizes) else ""
@@ -177,7 +131,7 @@ def registration(
 @app.command(cls=Command)
 def loconet(
     out: Annotated[Path, Option(metavar="FILE", help="The weights to write, as .safetensors.")],
-    seed: options.Seed = 0,
+    seed: Seed = 0,
     width: Annotated[
         int, Option(metavar="N", min=8, max=4096, help="Of its layers. The paper's is 1024.")
     ] = DEFAULT_LOCONET_WIDTH,

@@ -6,34 +6,31 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 import birdsight
-from birdsight.cli import options
-from birdsight.defaults import DEFAULT_FILM_RATE_HZ, DEFAULT_MARGIN_M, FORMATS
+from birdsight.cli.options import Videos, takes
+from birdsight.settings import DEFAULT_FILM_RATE_HZ, DEFAULT_MARGIN_M, FORMATS
 
 BROWSER_START_S = 30.0
 
 Run = Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a tracks file.")]
-Videos = Annotated[
-    list[str] | None,
-    Option(metavar="INPUT", help="The footage, if it is not where the run read it. Repeat it for several."),
-]
 
 
+@takes("fps")
 def view(
     run: Run,
     videos: Videos = None,
-    fps: options.Fps = None,
     port: Annotated[int, Option(metavar="N", help="The port on this machine. 0 is any that is free.")] = 0,
     browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
+    **options: Any,
 ) -> None:
     """Explore the map beside the videos, draw zones and pin a plan."""
     with (
         suppress(KeyboardInterrupt),
-        birdsight.view(run, videos=videos, fps=options.frame_rates(fps), port=port) as address,
+        birdsight.view(run, videos=videos, port=port, **options) as address,
     ):
         print(f"The map is at {address} until you press Ctrl-C.", flush=True)
         if browser and sys.stdout.isatty():
@@ -94,43 +91,41 @@ def pin(
         print(f"The map has not moved since {move_zones} was saved, so it is left as it is.")
 
 
+@takes("start", "end")
 def stats(
     run: Run,
     zones: Annotated[
         Path | None, Option(metavar="FILE", help="Polygons and lines as GeoJSON. By default, DIR/zones.geojson.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder to write. By default, DIR/stats.")] = None,
-    start: options.Start = None,
-    end: options.End = None,
     interval: Annotated[float | None, Option(metavar="S", help="Seconds in each row of the occupancy table.")] = None,
     margin: Annotated[
         float, Option(metavar="M", help="Metres that somebody must go past a border for it to count.")
     ] = DEFAULT_MARGIN_M,
+    **options: Any,
 ) -> None:
     """Count visits, dwell, crossings, distance and speed."""
     from birdsight.cli import printing as tables
 
     out = out or (run if run.is_dir() else run.parent) / "stats"
-    tables.show_stats(birdsight.stats(run, zones, start=start, end=end, margin=margin, interval=interval, out=out))
+    tables.show_stats(birdsight.stats(run, zones, margin=margin, interval=interval, out=out, **options))
     print(f"The tables and plots.svg are in {out}.")
 
 
+@takes("start", "end", "fps")
 def render(
     run: Run,
     out: Annotated[Path | None, Option(metavar="FILE", help="The .mp4 to write. By default, DIR/map.mp4.")] = None,
     videos: Videos = None,
-    fps: options.Fps = None,
-    start: options.Start = None,
-    end: options.End = None,
     rate: Annotated[float, Option(metavar="N", help="Frames a second to draw.")] = DEFAULT_FILM_RATE_HZ,
+    **options: Any,
 ) -> None:
     """Make a video of the cameras beside the map."""
-    written = birdsight.render(
-        run, out, videos=videos, fps=options.frame_rates(fps), start=start, end=end, rate=rate, progress=True
-    )
+    written = birdsight.render(run, out, videos=videos, rate=rate, progress=True, **options)
     print(f"Written to {written}.")
 
 
+@takes("start", "end", "fps", "size")
 def convert(
     source: Annotated[str, Argument(metavar="FROM", help="A rig, sightings, tracks or a run. Its format is found.")],
     target: Annotated[Path, Argument(metavar="TO", help="The file or folder to write.")],
@@ -145,28 +140,14 @@ def convert(
         bool | None, Option("--left-handed/--right-handed", help="The other program's world, if the file leaves doubt.")
     ] = None,
     names: Annotated[str | None, Option(metavar="A,B,...", help="New names for a rig's cameras, in order.")] = None,
-    size: options.Size = None,
-    fps: Annotated[
-        list[str] | None, Option(metavar="[NAME=]N", help="Frames a second of a file, or a camera, that counts frames.")
-    ] = None,
-    start: options.Start = None,
-    end: options.End = None,
     rig: Annotated[
         Path | None, Option(metavar="FILE", help="The tracks' rig, if it is not the rig.json beside them.")
     ] = None,
+    **options: Any,
 ) -> None:
     """Convert rigs, sightings and tracks to and from other programs' formats."""
+    listed = None if names is None else [name.strip() for name in names.split(",")]
     written = birdsight.convert(
-        source,
-        target,
-        to,
-        units=units,
-        left_handed=left_handed,
-        size=options.picture_size(size),
-        names=None if names is None else [name.strip() for name in names.split(",")],
-        fps=options.frame_rates(fps),
-        start=start,
-        end=end,
-        rig=rig,
+        source, target, to, units=units, left_handed=left_handed, names=listed, rig=rig, **options
     )
     print(f"Written to {target}, as {written}.")

@@ -5,6 +5,7 @@ from birdsight.core.frames import SAME_FRAME_M, SAME_PLACES_M, Marks, Sim2, chai
 from birdsight.core.geometry import (
     STRAIGHT_DOWN_DEG,
     ahead,
+    area_polygon,
     box_intersections,
     box_iou,
     fit_similarity,

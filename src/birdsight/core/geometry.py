@@ -1,8 +1,10 @@
 """Camera poses as angles, and moves of the floor's frame."""
 
+from typing import Any
+
 import numpy as np
 
-from birdsight.core.arrays import Array
+from birdsight.core.arrays import Array, InputError, as_numbers
 
 # Steeper than this, a camera's heading is the direction up its picture: its axis hardly points anywhere.
 STRAIGHT_DOWN_DEG = 80.0
@@ -75,3 +77,14 @@ def box_iou(boxes: Array, others: Array) -> Array:
     shared = box_intersections(boxes, others)
     ours, theirs = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (boxes, others))
     return np.asarray(shared / (ours[:, None] + theirs - shared + 1e-9))
+
+
+def area_polygon(area: Any) -> Array:
+    """(N, 2) corners, from x0, y0, x1, y1 or from a polygon's three or more corners."""
+    numbers = as_numbers(area, "An area is x0,y0,x1,y1, or the x,y of its corners").ravel()
+    if len(numbers) < 4 or len(numbers) % 2 or not np.isfinite(numbers).all():
+        raise InputError("An area is x0,y0,x1,y1, or the x,y of three or more corners, in metres.")
+    corners = (numbers[[0, 1, 2, 1, 2, 3, 0, 3]] if len(numbers) == 4 else numbers).reshape(-1, 2)
+    if np.linalg.matrix_rank(corners - corners[0]) < 2:
+        raise InputError("The area's corners lie on one line, so nobody could be inside it.")
+    return corners

@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from birdsight.inputs.resuming import Unfinished
     from birdsight.inputs.rigs import (
         SAME_SHAPE,
-        Moving,
-        check_known_cameras,
+        check_cameras,
         check_numbering,
         given_rig,
         moving_cameras,
@@ -20,11 +19,9 @@ if TYPE_CHECKING:
         whole_rig,
         with_described,
     )
-    from birdsight.inputs.settings import Area, InputSettings, area_polygon, known_length
     from birdsight.inputs.sources import (
         Inputs,
         InputsLike,
-        NamedPaths,
         holds_sightings,
         is_table,
         named_path,

@@ -21,7 +21,7 @@ import distributed
 from birdsight.core import InputError
 from birdsight.inputs.detection import STRETCH_S, Detection, Gaze, Piece, Source, Task
 from birdsight.inputs.resuming import footage_identity, method_identity
-from birdsight.inputs.settings import InputSettings
+from birdsight.settings import InputSettings
 
 log = logging.getLogger(__name__)
 

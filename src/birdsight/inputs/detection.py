@@ -16,7 +16,6 @@ from typing import Protocol
 import numpy as np
 
 from birdsight.core import Array, Sightings
-from birdsight.inputs.settings import InputSettings
 from birdsight.io import Footage, Sampling
 from birdsight.perception import (
     FLOW_GAP_S,
@@ -36,6 +35,7 @@ from birdsight.perception import (
     ticking_patches,
 )
 from birdsight.perception import describe as describe_boxes
+from birdsight.settings import InputSettings
 from birdsight.viewer import MOST_STILLS, STILL_PX, shrunk
 
 log = logging.getLogger(__name__)

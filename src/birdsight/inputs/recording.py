@@ -1,7 +1,6 @@
 """`--duration`: streams recorded to files, which are then footage like any other."""
 
 import logging
-import math
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -27,8 +26,6 @@ def record(
     ca: io.PathLike | None = None,
 ) -> list[tuple[str, Path]]:
     """From addresses, each with the name that the user gave it, if any. No earlier recording is replaced."""
-    if not 0 < duration_s < math.inf:
-        raise InputError(f"--duration must be a number of seconds above 0, not {duration_s:g}.")
     streams, zero_s = named_streams(named, ca=ca), now()
     place = folder / FOOTAGE / dated(zero_s)
     while place.exists():

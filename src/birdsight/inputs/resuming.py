@@ -24,9 +24,9 @@ import numpy as np
 from birdsight._version import __version__
 from birdsight.core import Array, InputError, Sightings
 from birdsight.inputs.detection import Gaze, Piece, Source, Task
-from birdsight.inputs.settings import InputSettings
 from birdsight.io import STAGING_PREFIX, Footage, atomic_file, rate_of
 from birdsight.perception import find_checkpoint
+from birdsight.settings import InputSettings
 from birdsight.viewer import Stills
 
 if TYPE_CHECKING:

@@ -16,6 +16,7 @@ from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Sightings, Verdict
 from birdsight.io import plain_name, recover_folder
 from birdsight.registration import ENOUGH_EVIDENCE, KnownLength, mount_fits_people, rig_evidence
+from birdsight.settings import Moving
 
 log = logging.getLogger(__name__)
 
@@ -103,8 +104,6 @@ def _counting_order(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.lower())
 
 
-Moving = Collection[str] | str  # names, or "a,b", or "all"
-
 SAME_SHAPE = 0.01  # the relative difference of two aspect ratios that rounding explains
 
 
@@ -167,19 +166,15 @@ def with_described(given: Rig | None, sightings: Sightings, known: KnownLength |
     return replace(given or Rig(()), cameras=tuple(cameras[name] for name in sorted(cameras)))
 
 
-def check_known_cameras(known: KnownLength | None, names: tuple[str, ...]) -> None:
-    _check_named(known.cameras if known else (), names)
-
-
 def moving_cameras(moving: Moving, names: tuple[str, ...]) -> list[str]:
     if isinstance(moving, str):
         listed = [moving] if moving in names else [name.strip() for name in moving.split(",") if name.strip()]
         moving = names if moving == "all" else listed
-    _check_named(moving, names)
+    check_cameras(moving, names)
     return sorted(set(moving))
 
 
-def _check_named(named: Collection[str], names: tuple[str, ...]) -> None:
+def check_cameras(named: Collection[str], names: tuple[str, ...]) -> None:
     for name in named:
         if name not in names:
             raise InputError(f"There is no camera {name}. The inputs' cameras are {_listed(names)}.")

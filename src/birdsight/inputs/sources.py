@@ -13,7 +13,6 @@ import numpy as np
 from birdsight import io
 from birdsight.core import MOST_CAMERAS, Array, InputError, Sightings
 from birdsight.inputs.resuming import Unfinished
-from birdsight.inputs.settings import InputSettings
 from birdsight.io import (
     Odometry,
     VideoInfo,
@@ -28,11 +27,13 @@ from birdsight.io import (
     split_name,
     tidy_name,
 )
+from birdsight.settings import InputSettings
 
 if TYPE_CHECKING:
     from birdsight.io import Footage
 
 InputsLike: TypeAlias = Sightings | io.PathLike | Iterable[io.PathLike] | Mapping[str, io.PathLike]
+Named: TypeAlias = Sequence[tuple[str | None, io.PathLike]]
 NamedPaths: TypeAlias = list[tuple[str | None, Path]]
 
 TABLE_ENDINGS = (".csv", ".parquet", ".tsv", ".txt")
@@ -40,9 +41,9 @@ TABLE_ENDINGS = (".csv", ".parquet", ".tsv", ".txt")
 
 class Inputs:
     def __init__(
-        self, inputs: InputsLike | NamedPaths, reading: InputSettings, unfinished: Unfinished | None = None
+        self, inputs: InputsLike | Named, reading: InputSettings, unfinished: Unfinished | None = None
     ) -> None:
-        self._reading, self._unfinished = reading, unfinished
+        self.settings, self._unfinished = reading, unfinished
         self.named = [] if isinstance(inputs, Sightings) else named_paths(inputs)
         self.tables = [inputs] if isinstance(inputs, Sightings) else []
         seen = [(name, path) for name, path in self.named if holds_sightings(path)]
@@ -75,13 +76,13 @@ class Inputs:
 
     def sightings(self, progress: bool, odometry: Odometry | None = None, *, watches: bool = True) -> Sightings:
         """`odometry` goes before what the inputs have for the same cameras. `watches` takes in the footage too."""
-        start_s, end_s = self._reading.span_s
+        start_s, end_s = self.settings.span_s
         whole = np.isinf([start_s, end_s]).all()
         parts = [table if whole else table.between(start_s, end_s) for table in self.tables]
         if self.footage and watches:
             from birdsight.inputs.watching import watch
 
-            parts.append(watch(self.footage, self._reading, progress, self._unfinished, self.backgrounds))
+            parts.append(watch(self.footage, self.settings, progress, self._unfinished, self.backgrounds))
         sightings = _joined(parts).in_order()
         stretch = "" if whole else " between --start and --end"
         if not len(sightings.frame_time_s):
@@ -113,7 +114,7 @@ def holds_sightings(path: Path) -> bool:
     return not endings & FOOTAGE_ENDINGS
 
 
-def named_texts(inputs: InputsLike | NamedPaths) -> list[tuple[str | None, str]]:
+def named_texts(inputs: InputsLike | Named) -> list[tuple[str | None, str]]:
     """Each path or address, with the name that the user gave its camera, if any."""
     if isinstance(inputs, Sightings):
         return []
@@ -126,7 +127,7 @@ def named_texts(inputs: InputsLike | NamedPaths) -> list[tuple[str | None, str]]
     return [(name and tidy_name(name), text) for name, text in named]
 
 
-def named_paths(inputs: InputsLike | NamedPaths) -> NamedPaths:
+def named_paths(inputs: InputsLike | Named) -> NamedPaths:
     paths: NamedPaths = []
     for name, text in named_texts(inputs):
         if is_address(text):

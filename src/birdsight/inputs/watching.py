@@ -12,10 +12,10 @@ from birdsight._imports import require_extra
 from birdsight.core import Array, Sightings
 from birdsight.inputs.detection import Detection, Source, Workforce
 from birdsight.inputs.resuming import Coverage, Unfinished, method_identity, nothing_chosen, result_identity
-from birdsight.inputs.settings import InputSettings
 from birdsight.io import Footage, Sampling, described, with_own_odometry
 from birdsight.perception import SAMPLE_RATE_HZ, onsets, sound_clocks
 from birdsight.progress import progress_bar
+from birdsight.settings import InputSettings
 
 log = logging.getLogger(__name__)
 

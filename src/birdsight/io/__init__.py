@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from birdsight.io.files import (
         SIGNATURE,
         STAGING_PREFIX,
-        PathLike,
         atomic_file,
         atomic_files,
         check_writable,
@@ -41,7 +40,6 @@ if TYPE_CHECKING:
     from birdsight.io.names import (
         DATE_FORMAT,
         OTHERS,
-        Fps,
         by_camera,
         check_named_rates,
         dated,
@@ -81,5 +79,6 @@ if TYPE_CHECKING:
         write_tracks,
     )
     from birdsight.io.trajectories import resampled, write_mot, write_pedpy
+    from birdsight.settings import PathLike
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -13,13 +13,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TypeAlias
 from urllib.parse import quote
 
 from filelock import FileLock
 
 from birdsight._version import __version__
 from birdsight.core import InputError
+from birdsight.settings import PathLike
 
 LOG, LOCK = ".birdsight-renames", ".birdsight-lock"
 
@@ -77,8 +77,6 @@ def _take_back(folder: Path) -> None:
             os.removedirs(target.parent)  # if it was made for this, it is empty now
     (folder / LOG).unlink()
 
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 SIGNATURE = f"made by birdsight {__version__}"
 # A CSV has no room for a signature, so birdsight's are known by headers that only it writes.

@@ -4,15 +4,14 @@ How large the numbers in a file can be. Past these, one is a mistake, and sums w
 The frame rates that the user gives: one for all that has no times, and true ones for named cameras.
 """
 
-import math
 import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeAlias
 
 from birdsight.core import InputError
+from birdsight.settings import Fps
 
 DATE_FORMAT = "%Y-%m-%dT%H-%M-%SZ"  # ISO 8601 without the colons, which Windows bars from file names
 CAMERA_WORD = re.compile(r"(?i)(cam|camera|view|channel|(?<![a-z])ch?)[ _-]?$")  # before a camera's number
@@ -47,16 +46,11 @@ LONGEST_SIDE_PX = 100_000  # of a picture that a table or a rig describes
 LONGEST_NAME = 255
 
 
-Fps: TypeAlias = float | Mapping[str, float] | None
-
 OTHERS = "*"  # stands for every camera that is not named
 
 
 def by_camera(fps: Fps) -> dict[str, float]:
     rates = {} if fps is None else fps if isinstance(fps, Mapping) else {OTHERS: fps}
-    for rate in rates.values():
-        if not 0 < rate < math.inf:
-            raise InputError(f"--fps must be a number of frames a second above 0, not {rate:g}.")
     return {tidy_name(name): float(rate) for name, rate in rates.items()}
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import MOST_CAMERAS, InputError, Rig, Sightings
-from birdsight.inputs import Inputs, InputSettings, InputsLike, named_paths, named_texts
+from birdsight.inputs import Inputs, InputsLike, named_paths, named_texts
 from birdsight.io import is_address, named_streams, poses_at
 from birdsight.live.sources import Playlist, SightingsPlayer
 from birdsight.live.state import CameraState, Feed
+from birdsight.settings import InputSettings
 
 if TYPE_CHECKING:
     from birdsight.live.sources import Pictures

@@ -13,12 +13,13 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Instant, Lens, Rig, Sightings, Tracks, pose_from_angles
-from birdsight.inputs import InputSettings, given_rig, read_any_rig
+from birdsight.inputs import given_rig, read_any_rig
 from birdsight.io import Picture, now
 from birdsight.live.cameras import Cameras
 from birdsight.live.state import CameraState, Locator, Wrapper
 from birdsight.mapper import Mapper
 from birdsight.methods import ModelMismatchError, SceneMapper, SceneModel, clocked_rig
+from birdsight.settings import InputSettings
 from birdsight.tracking import join_tracks
 
 log = logging.getLogger(__name__)

@@ -1,22 +1,16 @@
-"""`birdsight live`: the parts, put together.
-
-Which feed and which mapper a live map starts with.
-"""
+"""`birdsight live`: the sources, the mapper and the sinks, put together."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from birdsight import io
 from birdsight.core import InputError, Rig
-from birdsight.defaults import DEFAULT_DETECTOR
-from birdsight.inputs import Area, InputSettings, InputsLike, Moving, area_polygon, moving_cameras
-from birdsight.io import Fps
+from birdsight.inputs import InputsLike, moving_cameras
 from birdsight.live.cameras import Cameras, open_cameras
 from birdsight.live.engine import Engine
 from birdsight.live.locating import Renumbered, check_kept, digest, read_given, rehearse
@@ -25,6 +19,7 @@ from birdsight.live.state import Feed, Locator, Outlet, Snapshot
 from birdsight.mapper import Mapper
 from birdsight.methods import has_scene_model
 from birdsight.progress import progress_bar
+from birdsight.settings import InputSettings, LiveSettings, Moving, Settings, among
 from birdsight.store import Manifest
 
 if TYPE_CHECKING:
@@ -97,51 +92,31 @@ def live_map(
     inputs: InputsLike,
     out: io.PathLike,
     *,
-    rig: Rig | io.PathLike | None = None,
-    model: io.PathLike | None = None,
-    moving: Moving = (),
-    odometry: io.PathLike | None = None,
-    area: Area | None = None,
-    duration: float | None = None,
-    keep_days: float | None = None,
-    camera_ca: io.PathLike | None = None,
-    start: float | None = None,
-    end: float | None = None,
-    rate: float | None = None,
-    fps: Fps = None,
-    size: tuple[int, int] | None = None,
-    topics: Iterable[str] | str = (),
-    detector: str = DEFAULT_DETECTOR,
-    appearance: str | None = None,
-    pose: str | None = None,
-    device: str = "auto",
     swarm: "Network | None" = None,
     outlets: Iterable[Outlet] = (),
     progress: bool = False,
-    **publishing: Any,
+    **options: Any,
 ) -> Iterator[LiveMap]:
     """Maps cameras as they film, into the folder `out`, for as long as the `with` block lasts.
 
     The keywords are the command's options. The page is served if any of its own is given, such as `port`.
     """
-    for option, value in (("--duration", duration), ("--keep-days", keep_days)):
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"{option} must be a number above 0, not {value:g}.")
-    topics = topics if isinstance(topics, str) else tuple(topics)
-    reading = InputSettings(
-        start, end, rate, fps, detector, appearance, device, size, pose, model=model, topics=topics, camera_ca=camera_ca
-    )
-    if has_scene_model(reading) and (moving or odometry or pose or appearance or swarm):
+    publishing = among(options, LiveSettings)
+    settings = Settings.of({name: value for name, value in options.items() if name not in publishing})
+    keep_days = LiveSettings(keep_days=publishing.pop("keep_days", None)).keep_days
+    reading, known = settings.inputs, settings.calibration
+    if known.lengths or reading.cluster or reading.method != "default":
+        raise InputError("A live map takes no known length, cluster or method. To fix its scale, pin it.")
+    if has_scene_model(reading) and (known.moving or known.odometry or reading.pose or reading.appearance or swarm):
         raise InputError("A scene model takes no moving cameras, odometry, --pose, --appearance or swarm.")
-    polygon = area_polygon(area)
     with ExitStack() as stack:
-        cameras = (Cameras if swarm else open_cameras)(inputs, replace(reading, model=None), odometry)
+        cameras = (Cameras if swarm else open_cameras)(inputs, replace(reading, model=None), known.odometry)
         stack.callback(cameras.close)
-        moving = moving if swarm or moving == "all" else moving_cameras(moving, cameras.names)
-        given = read_given(rig, cameras, has_others=bool(swarm))
+        moving = known.moving if swarm or known.moving == "all" else moving_cameras(known.moving, cameras.names)
+        given = read_given(known.rig, cameras, has_others=bool(swarm))
         folder = stack.enter_context(claimed(Path(out)))
-        framing, earlier = Framing(folder, polygon), folder.manifest()
-        if not (swarm or given or model):
+        framing, earlier = Framing(folder, settings.tracking.polygon), folder.manifest()
+        if not (swarm or given or reading.model):
             check_kept(framing.kept, cameras, folder.path)
         outlets, address = list(outlets), None
         if publishing:
@@ -151,14 +126,12 @@ def live_map(
             address = publisher.address
         with progress_bar("Getting ready", progress):
             feed, mapper = Start(stack, cameras, reading, moving, given, framing, earlier).mapping(swarm, folder.path)
-        settings: dict[str, object] = {"rig": "given in Python" if isinstance(rig, Rig) else rig, "moving": moving}
-        settings |= {"area": None if polygon is None else polygon.tolist(), "keep_days": keep_days}
         manifest = Manifest(
             last_id=earlier.last_id,
             given_rig=digest(given) if given else earlier.given_rig,
             inputs=cameras.described,
-            settings=json.loads(json.dumps(asdict(reading) | settings, default=str)),
+            settings=json.loads(json.dumps(settings.stored() | {"keep_days": keep_days}, default=str)),
         )
         journal = stack.enter_context(closing(Journal(folder, manifest, framing, keep_days)))
         engine = Engine([feed], mapper, [journal, *outlets], edit=framing, on_rig=cameras.align)
-        yield LiveMap(engine, duration, address)
+        yield LiveMap(engine, reading.duration, address)

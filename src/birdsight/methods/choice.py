@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from birdsight.core import Array, InputError, Rig
-from birdsight.inputs import Inputs, InputSettings
+from birdsight.inputs import Inputs
+from birdsight.settings import InputSettings
 from birdsight.store import Result
 from birdsight.tracking import within
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.pipeline.run import holds_points, track_into
+    from birdsight.pipeline.calibrate import calibrate_into
     from birdsight.pipeline.scenes import Scores, rehearsing, save_scene, score_run
+    from birdsight.pipeline.track import track_into
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING
 
 from birdsight import io
 from birdsight.core import InputError, Rig, Tracks
-from birdsight.defaults import FORMATS
-from birdsight.inputs import InputSettings, is_table, named_path, read_any_rig, read_any_sightings
+from birdsight.inputs import is_table, named_path, read_any_rig, read_any_sightings
 from birdsight.io import (
     COLMAP_FILES,
     OTHERS,
     UNKNOWN_SIZE,
-    Fps,
     ImportedRig,
     check_named_rates,
     export_rig,
@@ -32,6 +30,7 @@ from birdsight.io import (
     write_pedpy,
     write_tracks_geojson,
 )
+from birdsight.settings import FORMATS, Fps, InputSettings
 from birdsight.store import FinishedRun, check_output, is_run
 
 if TYPE_CHECKING:
@@ -71,7 +70,7 @@ def convert(
         raise InputError(f"{path} holds {what}, which convert to {', '.join(FORMATS[what])}, not to {to}.")
     if (to == "parquet") != (target.suffix.lower() == ".parquet"):
         raise InputError(f"{target}: a file's name ends in .parquet if it is Parquet, and only then.")
-    check_output(target, [path, rig])
+    check_output(target, (), [path, rig])
     with _staged(target) as staged:
         if what == "sightings":
             sightings = read_any_sightings(*named_path(source), reading)

@@ -6,10 +6,8 @@ from pathlib import Path
 
 from birdsight import io
 from birdsight.core import Array, InputError
-from birdsight.defaults import DEFAULT_FILM_RATE_HZ
-from birdsight.inputs import InputSettings
-from birdsight.io import Fps
 from birdsight.progress import progress_bar
+from birdsight.settings import DEFAULT_FILM_RATE_HZ, Fps, InputSettings
 from birdsight.store import FILM, PLAN, FinishedRun, check_output
 from birdsight.viewer import Film, Playback
 
@@ -31,11 +29,8 @@ def render(
     start_s, end_s = InputSettings(start, end, rate, fps).span_s
     finished = FinishedRun(run, (start_s, end_s))
     path = Path(out or finished.folder / FILM)
-    if path.suffix.lower() != ".mp4":
-        raise InputError(f"{path} must be a file whose name ends in .mp4.")
-    io.check_writable([path])
     rig, tracks, footage = finished.rig, finished.tracks, finished.footage(videos, fps)
-    check_output(path, [file for each in footage.values() for file in each.files()])
+    check_output(path, [".mp4"], [file for each in footage.values() for file in each.files()])
     if not len(tracks) or tracks.time_s[0] >= end_s or tracks.time_s[-1] < start_s:
         raise InputError(f"{run} has no tracks{' between --start and --end' if len(tracks) else ''}.")
     start_s, end_s = max(start_s, tracks.time_s[0]), min(end_s, tracks.time_s[-1] + 1 / rate)

@@ -11,9 +11,8 @@ from shapely.geometry.base import BaseGeometry
 from birdsight import io
 from birdsight.analytics import Stats, measure
 from birdsight.core import Tracks
-from birdsight.defaults import DEFAULT_MARGIN_M
-from birdsight.inputs import InputSettings
 from birdsight.io import SIGNATURE, read_drawing, write_table
+from birdsight.settings import DEFAULT_MARGIN_M, InputSettings
 from birdsight.store import PLOTS, FinishedRun
 
 log = logging.getLogger(__name__)

@@ -18,8 +18,9 @@ from pydantic import Base64Bytes, FiniteFloat
 
 from birdsight import io
 from birdsight.core import InputError
-from birdsight.io import Document, Fps, is_own
+from birdsight.io import Document, is_own
 from birdsight.pipeline.pin import pin
+from birdsight.settings import Fps
 from birdsight.store import FLOOR, FRAMES, PLAN, TRACKS, ZONES, FinishedRun, is_live, save_shapes
 from birdsight.viewer import (
     Access,

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         PLOTS,
         RUN_FILES,
         SIGHTINGS,
+        TRACKS_FILE,
         Contents,
         check_output,
         check_run_folder,

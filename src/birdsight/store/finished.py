@@ -25,7 +25,6 @@ from birdsight.io import (
     SIGNATURE,
     Document,
     Drawing,
-    Fps,
     Overlay,
     by_camera,
     check_named_rates,
@@ -35,6 +34,7 @@ from birdsight.io import (
     recover_folder,
     write_text,
 )
+from birdsight.settings import Fps
 from birdsight.store.frames import FLOOR, ZONES, FrameMove, Shapes, laid_overlay, placed_shapes, total
 from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
 

@@ -16,7 +16,7 @@ from birdsight.core import Array, InputError, Rig, Scale, Sightings, Sim2, Track
 from birdsight.io import Overlay
 from birdsight.store.finished import NOTABLE_M, Description, Input
 from birdsight.store.frames import FLOOR, FrameMove, standing_pins, total
-from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS, Contents, check_run_folder, store
+from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS_FILE, Contents, check_run_folder, store
 from birdsight.viewer import report_html
 
 log = logging.getLogger(__name__)
@@ -48,10 +48,10 @@ def store_rig(folder: Path, rig: Rig, source: Path) -> Rig:
     """From the sightings at `source`. The run's tracks go along into its frame, if anything ties the two."""
     old, own = Contents.read(folder, with_tracks=True), folder / SIGHTINGS
     times_s = rig.move_times_s if len(rig.move_times_s) else None
-    new = Contents(rig, None, old.description, camera_times_s=times_s, edited=old.edited & {TRACKS})
+    new = Contents(rig, None, old.description, camera_times_s=times_s, edited=old.edited & {TRACKS_FILE})
     new, precious, is_tied = _carried(new, old, folder, source.resolve() == own.resolve())
     if new.tracks is None:
-        new, precious = replace(new, edited=frozenset()), [*precious, TRACKS]
+        new, precious = replace(new, edited=frozenset()), [*precious, TRACKS_FILE]
     store(folder, new, old, precious=precious, is_tied=is_tied)
     return new.rig
 

@@ -40,9 +40,9 @@ from birdsight.viewer import report_html
 
 log = logging.getLogger(__name__)
 
-SIGHTINGS, TRACKS, REPORT, CAMERAS = "sightings.parquet", "tracks.csv", "report.html", "cameras.csv"
-USED_RIG, FILM, PLOTS = used_rig_file(Path(TRACKS)).name, "map.mp4", "plots.svg"
-RUN_FILES = (SIGHTINGS, RIG, TRACKS, REPORT, DESCRIPTION)
+SIGHTINGS, TRACKS_FILE, REPORT, CAMERAS = "sightings.parquet", "tracks.csv", "report.html", "cameras.csv"
+USED_RIG, FILM, PLOTS = used_rig_file(Path(TRACKS_FILE)).name, "map.mp4", "plots.svg"
+RUN_FILES = (SIGHTINGS, RIG, TRACKS_FILE, REPORT, DESCRIPTION)
 DRAWN = (ZONES, PLAN, FLOOR)
 STATS = tuple(f"stats/{name}" for name in (PLOTS, *(f"{table.name}.csv" for table in fields(Stats))))
 OTHER_FOLDERS = {"scene.json": "a scene", "model.json": "a scene model", MANIFEST: "a live map"}  # by what marks each
@@ -73,10 +73,10 @@ class Contents:
         is_unrecorded = about.digests is None and (folder / DESCRIPTION).exists()
         if is_unrecorded and rig.placed and rig.scale == Scale() and (has_plan or not about.settings.rig):
             about.moves = [FrameMove.of(Sim2(), rig, is_pin=True, origin_deg=rig.origin_deg, made_s=0)]
-        present = [name for name in (RIG, TRACKS) if (folder / name).is_file()]
+        present = [name for name in (RIG, TRACKS_FILE) if (folder / name).is_file()]
         return cls(
             rig,
-            _tried(io.read_tracks, folder / TRACKS) if with_tracks else None,
+            _tried(io.read_tracks, folder / TRACKS_FILE) if with_tracks else None,
             about,
             {name: overlay for name in (FLOOR, PLAN) if (overlay := laid_overlay(folder / name, rig))},
             (_tried(lambda path: read_shapes(path, rig), folder / ZONES) if is_own(folder / ZONES) else None) or {},
@@ -120,7 +120,7 @@ def store(
         written = [file.name for file in staging.iterdir()]
         io.check_writable([folder / name for name in written if name in RUN_FILES], any_file=is_run_folder(folder))
         io.check_writable(folder / name for name in written if name not in RUN_FILES and (is_tied or name != ZONES))
-        names = {*written, RIG, TRACKS, REPORT, *(name for name in (CAMERAS, USED_RIG) if is_own(folder / name))}
+        names = {*written, RIG, TRACKS_FILE, REPORT, *(name for name in (CAMERAS, USED_RIG) if is_own(folder / name))}
         if not is_tied:
             names |= {name for name in DRAWN if name == ZONES or is_own(folder / name)}
         names = {name for name in names if (folder / name).is_file()}
@@ -132,7 +132,7 @@ def store(
         precious |= {ZONES} if ZONES in changed and not _is_plain(folder / ZONES, earlier.rig) else set()
         precious |= {RIG} if USED_RIG in names else set()
         is_kept = bool(changed & precious)
-        kept = sorted(names) * is_kept + (stale_files(folder) if changed & {RIG, TRACKS} else [])
+        kept = sorted(names) * is_kept + (stale_files(folder) if changed & {RIG, TRACKS_FILE} else [])
         aside = earlier_folder(folder, time.time())
         outdated |= dict.fromkeys(names) | {name: f"{aside.relative_to(folder)}/{name}" for name in kept}
     if kept:
@@ -162,7 +162,7 @@ def earlier_folder(folder: Path, time_s: float) -> Path:
 
 def is_run_folder(folder: Path) -> bool:
     recover_folder(folder)
-    return is_own(folder / DESCRIPTION) or (is_own(folder / REPORT) and (folder / TRACKS).is_file())
+    return is_own(folder / DESCRIPTION) or (is_own(folder / REPORT) and (folder / TRACKS_FILE).is_file())
 
 
 def check_run_folder(folder: Path) -> None:
@@ -172,14 +172,22 @@ def check_run_folder(folder: Path) -> None:
     _check_rig_is_free(folder)
 
 
-def check_output(path: Path, inputs: Iterable[io.PathLike | None], *, updates: Collection[str] = ()) -> bool:
-    """Before any work is done, for a single file. Tells whether it is one of a run's that the command `updates`."""
+def check_output(
+    path: Path, endings: Collection[str], inputs: Iterable[io.PathLike | None], *, updates: str | None = None
+) -> bool:
+    """Before any work is done, for a file with one of these endings, or for any target if there are none.
+
+    Tells whether it is the file of a run that the command `updates`, together with the rest of its folder.
+    """
+    if endings and path.suffix.lower() not in endings:
+        raise InputError(f"--out {path} must be a file whose name ends in {' or '.join(endings)}.")
     real = path.parent.resolve() / path.name
     is_runs = is_run_folder(real.parent) and real.name.lower() in (*RUN_FILES, CAMERAS, ZONES)
+    is_update = is_runs and real.name == updates
     for source in (Path(each) for each in inputs if each is not None and Path(each).exists()):
-        if path.exists() and path.samefile(source) and not (is_runs and real.name == RIG and RIG in updates):
+        if path.exists() and path.samefile(source) and not (is_update and updates == RIG):
             raise InputError(f"{path} is an input too, and would be replaced. Choose another name for the output.")
-    if is_runs and real.name in updates:
+    if is_update:
         check_run_folder(path.parent)
         return True
     if is_runs and (path.exists() or real.name in RUN_FILES):
@@ -187,6 +195,7 @@ def check_output(path: Path, inputs: Iterable[io.PathLike | None], *, updates: C
         raise InputError(f"{path} would replace a run's own {what}. Choose another name for the output.")
     if real.name == RIG:
         _check_rig_is_free(real.parent)
+    io.check_writable([path] if endings else [])
     return False
 
 
@@ -207,7 +216,7 @@ def _write(
     if rig.cameras:
         io.write_rig(rig, staging / RIG)
     if contents.tracks is not None:
-        io.write_tracks(contents.tracks, staging / TRACKS)
+        io.write_tracks(contents.tracks, staging / TRACKS_FILE)
         overlays = contents.overlays.get(FLOOR), contents.overlays.get(PLAN)
         io.write_text(report_html(rig, contents.tracks, *overlays, contents.shapes), staging / REPORT)
     if contents.camera_times_s is not None:
@@ -218,7 +227,7 @@ def _write(
         # A picture of the user's may have the floor's name. Then the floor is in the report alone.
         if name == PLAN or is_own(folder / name) or not (folder / name).exists():
             write_overlay(overlay, marks, staging / name)
-    digests = {name: digest(staging / name) for name in (RIG, TRACKS) if (staging / name).exists()}
+    digests = {name: digest(staging / name) for name in (RIG, TRACKS_FILE) if (staging / name).exists()}
     digests = {name: each for name, each in digests.items() if name not in contents.edited}
     ours, theirs = (
         [move.model_dump(exclude={"made_s"}) for move in each.moves] for each in (about, earlier.description)

@@ -24,8 +24,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from birdsight.core import InputError
-from birdsight.defaults import LOOPBACK
-from birdsight.io import PathLike, read_text
+from birdsight.io import read_text
+from birdsight.settings import LOOPBACK, PathLike
 from birdsight.viewer.report import page_html
 
 TOKEN_VARIABLE = "BIRDSIGHT_TOKEN"

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from birdsight._imports import require_extra
 from birdsight.core import InputError
-from birdsight.io import PathLike
 from birdsight.live.messages import EventLog
+from birdsight.settings import PathLike
 
 if TYPE_CHECKING:
     from birdsight.live.mqtt.sender import Sender

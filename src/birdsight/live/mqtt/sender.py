@@ -25,9 +25,10 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from birdsight._version import __version__
 from birdsight.core import InputError
-from birdsight.io import PathLike, tls_context
+from birdsight.io import tls_context
 from birdsight.live.messages import MOST_EVENTS, EventLog, Json, News, json_text
 from birdsight.live.state import Snapshot
+from birdsight.settings import PathLike
 
 log = logging.getLogger(__name__)
 

@@ -23,12 +23,11 @@ from fastapi import Body, Query, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import HTMLResponse
 
 from birdsight.core import Array, Camera, ahead
-from birdsight.defaults import DEFAULT_DISCOVERY_PREFIX, DEFAULT_LIVE_HOST, DEFAULT_LIVE_PORT
-from birdsight.io import PathLike
 from birdsight.live.messages import NO_RIG, EventLog, Json, News, json_text
 from birdsight.live.mqtt import connect
 from birdsight.live.server.zones import Tally, ZonesFile
 from birdsight.live.state import Snapshot
+from birdsight.settings import DEFAULT_DISCOVERY_PREFIX, DEFAULT_LIVE_HOST, DEFAULT_LIVE_PORT, PathLike
 from birdsight.store import FLOOR, PLAN, laid_overlay
 from birdsight.viewer import (
     Access,

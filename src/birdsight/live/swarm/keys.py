@@ -15,7 +15,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from birdsight.core import InputError
-from birdsight.io import SIGNATURE, PathLike, existing_file
+from birdsight.io import SIGNATURE, existing_file
+from birdsight.settings import PathLike
 
 AUTHORITY = "authority.key"
 MEMBER_ENDING = ".pem"

@@ -17,7 +17,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Sightings
-from birdsight.inputs import InputSettings, InputsLike, Moving, given_rig, moving_cameras
+from birdsight.inputs import InputsLike, given_rig, moving_cameras
 from birdsight.io import Clock, now
 from birdsight.live.cameras import Cameras, open_cameras
 from birdsight.live.engine import POLL_S
@@ -41,6 +41,7 @@ from birdsight.live.swarm.messages import (
 from birdsight.live.swarm.transport import Network, Wire
 from birdsight.live.synchroniser import Part, frames_of
 from birdsight.registration import without_place
+from birdsight.settings import InputSettings, Moving
 
 log = logging.getLogger(__name__)
 

@@ -32,9 +32,10 @@ from typing import Any, NamedTuple
 import zenoh
 
 from birdsight.core import InputError
-from birdsight.io import PathLike, now
+from birdsight.io import now
 from birdsight.live.swarm.keys import Member, read_member
 from birdsight.live.swarm.messages import LARGEST_BYTES
+from birdsight.settings import PathLike
 
 log = logging.getLogger(__name__)
 

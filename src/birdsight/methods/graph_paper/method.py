@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
-from birdsight.inputs import Inputs, InputSettings
+from birdsight.inputs import Inputs
 from birdsight.methods.graph_paper.dataset import scene_footage, with_joints, with_looks
 from birdsight.methods.graph_paper.inference import ASSUMED_FIELD_DEG, place_instants
 from birdsight.methods.graph_paper.model import PaperModel
 from birdsight.perception import PoseModel, crops, torch_device
 from birdsight.progress import progress_bar
+from birdsight.settings import InputSettings
 from birdsight.tracking import link_nearest, within
 
 log = logging.getLogger(__name__)

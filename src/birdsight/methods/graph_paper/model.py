@@ -12,7 +12,6 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from birdsight.core import Array, InputError
-from birdsight.defaults import DEFAULT_BACKBONE
 from birdsight.io import SIGNATURE, Document, atomic_file, atomic_files, existing_file, read_document, write_document
 from birdsight.methods.graph_paper.networks import (
     PUBLISHED_CROP,
@@ -24,6 +23,7 @@ from birdsight.methods.graph_paper.networks import (
 )
 from birdsight.methods.graph_paper.propagation import Thresholds
 from birdsight.perception import DEVICE_LOCK
+from birdsight.settings import DEFAULT_BACKBONE
 
 SHIPPED = Path(__file__).parent / "shipped"
 MODEL_FILES = ABOUT, LOCONET, APPEARANCE = "model.json", "loconet.safetensors", "appearance.safetensors"

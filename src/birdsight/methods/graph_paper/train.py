@@ -11,7 +11,6 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import InputError
-from birdsight.defaults import DEFAULT_BACKBONE, DEFAULT_EPOCHS, DEFAULT_LOCONET_STEPS, DEFAULT_LOCONET_WIDTH
 from birdsight.inputs import given_rig
 from birdsight.methods.graph_paper import training
 from birdsight.methods.graph_paper import training as judging
@@ -29,6 +28,7 @@ from birdsight.methods.graph_paper.propagation import Thresholds
 from birdsight.methods.graph_paper.training import CHECKPOINT, load_checkpoint, pretrained_loconet, save_checkpoint
 from birdsight.perception import PoseModel, torch_device
 from birdsight.progress import progress_bar
+from birdsight.settings import DEFAULT_BACKBONE, DEFAULT_EPOCHS, DEFAULT_LOCONET_STEPS, DEFAULT_LOCONET_WIDTH
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def train_registration(
     net, eyes = load_loconet(loconet), Eyes(backbone, whole, torch_device(device))
     course, folders, scenes = training.Course(epochs, seed, learning_rate), _scene_folders(data), []
     pose_model = PoseModel(pose, device) if pose else None
-    with progress_bar("InputSettings scenes", progress, len(folders)) as advance:
+    with progress_bar("Reading scenes", progress, len(folders)) as advance:
         for folder in folders:
             scenes.append(_read_examples(folder, eyes, pose_model))
             advance(len(scenes))

@@ -22,7 +22,6 @@ import torch
 from torch import Tensor
 
 from birdsight.core import Array, InputError, Sim2
-from birdsight.defaults import DEFAULT_EPOCHS
 from birdsight.io import SIGNATURE, atomic_file, existing_file
 from birdsight.methods.graph_paper.dataset import Example, looks_of
 from birdsight.methods.graph_paper.inference import has_enough, overview, upright_joints
@@ -38,6 +37,7 @@ from birdsight.methods.graph_paper.propagation import (
     similarities,
 )
 from birdsight.registration import Order, path_lengths
+from birdsight.settings import DEFAULT_EPOCHS
 from birdsight.simulation import skeletons
 
 

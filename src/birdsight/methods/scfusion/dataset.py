@@ -13,10 +13,11 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
-from birdsight.inputs import InputSettings, given_rig
-from birdsight.io import Footage, Fps, find_footage, parsing, read_text, visible
+from birdsight.inputs import given_rig
+from birdsight.io import Footage, find_footage, parsing, read_text, visible
 from birdsight.methods.scfusion.labels import SAME_INSTANT_S, Labels, labels_at
 from birdsight.methods.scfusion.peaks import boxes_in_view
+from birdsight.settings import Fps, InputSettings
 from birdsight.store import FinishedRun
 
 ANNOTATIONS, PICTURES = "annotations_positions", "Image_subsets"

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from birdsight.core import Array, Camera, InputError, Rig, Sightings, Tracks
-from birdsight.inputs import InputSettings, given_rig, taken_as_given
+from birdsight.inputs import given_rig, taken_as_given
 from birdsight.io import Footage, Sampling
 from birdsight.methods.scfusion.design import Projection
 from birdsight.methods.scfusion.labels import Instant, in_step, instants, shrunk
@@ -24,6 +24,7 @@ from birdsight.methods.scfusion.running import load_scene_network
 from birdsight.methods.scfusion.watchdog import ModelMismatchError, Watchdog, general_detector
 from birdsight.perception import colours
 from birdsight.progress import progress_bar
+from birdsight.settings import InputSettings
 from birdsight.store import Result
 from birdsight.tracking import check_area, join_tracks, within
 from birdsight.viewer import Stills

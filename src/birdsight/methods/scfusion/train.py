@@ -11,9 +11,6 @@ import torch
 
 from birdsight import io
 from birdsight.core import Array, InputError, Rig
-from birdsight.defaults import DEFAULT_SCENE_BACKBONE
-from birdsight.inputs import InputSettings
-from birdsight.io import Fps
 from birdsight.methods.scfusion import training as checkpoints
 from birdsight.methods.scfusion import training as judging
 from birdsight.methods.scfusion import training as lessons
@@ -34,6 +31,7 @@ from birdsight.methods.scfusion.training import (
 )
 from birdsight.perception import find_weights, torch_device
 from birdsight.progress import progress_bar
+from birdsight.settings import DEFAULT_SCENE_BACKBONE, Fps, InputSettings
 from birdsight.store import check_not_live
 
 MOST_FEATURE_BYTES, MOST_PICTURE_BYTES = 1.2e9, 12e9  # a laptop's share, and a GPU machine's

@@ -21,7 +21,6 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, logsigmoid
 
 from birdsight.core import Array, Camera, InputError, Rig
-from birdsight.defaults import DEFAULT_SCENE_STEPS
 from birdsight.evaluation import DETECTION_GATE_M, closest_pairs
 from birdsight.io import SIGNATURE, atomic_file
 from birdsight.methods.scfusion.design import CENTRE, FACING, MOTION, OFFSET, Design, Grid, Projection
@@ -29,6 +28,7 @@ from birdsight.methods.scfusion.labels import Labels
 from birdsight.methods.scfusion.model import LONGEST_STEP_S, Learnt, read_arrays, write_arrays
 from birdsight.methods.scfusion.network import Projector, SCFusion, Trunk, fused, mixed_precision
 from birdsight.methods.scfusion.peaks import AROUND, boxes_in_view, find_peaks
+from birdsight.settings import DEFAULT_SCENE_STEPS
 
 GAIN_SPREAD, TINT_SPREAD = 0.15, 0.03  # of the light, as logarithms
 MOST_STILLS = 32

@@ -18,13 +18,14 @@ import numpy as np
 
 from birdsight import registration
 from birdsight.core import Array, Camera, Rig, Sightings, Tracks, box_iou
-from birdsight.inputs import InputSettings, watch
+from birdsight.inputs import watch
 from birdsight.io import Footage, Sampling
 from birdsight.methods.scfusion.labels import SAME_PERSON_OVERLAP, SURE_SCORE
 from birdsight.methods.scfusion.model import SceneModel
 from birdsight.methods.scfusion.peaks import boxes_in_view, feet_of
 from birdsight.perception import Detector
 from birdsight.registration import is_synchronised
+from birdsight.settings import InputSettings
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,107 @@
+"""`calibrate`: sightings → each camera's intrinsics, extrinsics and clock."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from birdsight import io, registration
+from birdsight.core import Array, InputError, Rig, Sightings, Tracks
+from birdsight.inputs import (
+    Inputs,
+    check_cameras,
+    check_numbering,
+    given_rig,
+    moving_cameras,
+    named_paths,
+    taken_as_given,
+    whole_rig,
+    with_described,
+)
+from birdsight.methods import paper_method
+from birdsight.progress import progress_bar
+from birdsight.settings import CalibrationSettings, PathLike, Settings
+from birdsight.store import RIG, check_output, start_s, store_rig
+
+
+class Calibration:
+    """What the user knows of the cameras, checked against the inputs before any slow work, and its use."""
+
+    def __init__(self, inputs: Inputs, settings: CalibrationSettings, progress: bool) -> None:
+        self._inputs, self._file, self._progress = inputs, settings.rig, progress
+        names, lengths = tuple(inputs.image_sizes), settings.lengths.items()
+        self._known = next((registration.KnownLength(kind, each[-1], tuple(each[:-1])) for kind, each in lengths), None)
+        check_cameras(self._known.cameras if self._known else (), names)
+        self._whole = whole_rig(settings.rig, inputs.image_sizes)
+        self.given = given_rig(self._whole, inputs.image_sizes, settings.rig)
+        self._moving = moving_cameras(settings.moving, names)
+        self._odometry = io.read_odometry(settings.odometry) if settings.odometry else None
+        self.paper = paper_method(inputs.settings, bool(inputs.footage), self._known, settings.odometry)
+
+    def detect(self, on_detected: Callable[[Sightings], None] | None = None) -> Sightings:
+        sightings = self._inputs.sightings(self._progress, self._odometry)
+        if on_detected:
+            on_detected(sightings)
+        check_numbering(self._whole, sightings, self._file)
+        return self.paper.completed(sightings, self._inputs, self._progress) if self.paper else sightings
+
+    def place(self, sightings: Sightings, online: bool = False) -> Rig:
+        given, known = self.given, self._known
+        if online and given and not (known or self._moving) and len(given.placed) == len(sightings.cameras):
+            return taken_as_given(given)  # checking it would use later frames
+        with progress_bar("Placing cameras", self._progress):
+            prior = with_described(given, sightings, known)
+            found = registration.calibrate(sightings, prior, known=known, moving=self._moving)
+        return replace(found, origin_deg=given.origin_deg) if given and given.placed else found
+
+    def place_each_instant(self, sightings: Sightings) -> Rig:
+        with progress_bar("Placing cameras", self._progress):
+            return registration.place_each_instant(sightings, with_described(self.given, sightings))
+
+    def by_paper(self, sightings: Sightings, area: Array | None = None) -> tuple[Rig, Tracks]:
+        assert self.paper
+        return self.paper.place(sightings, with_described(self.given, sightings), area, self._progress)
+
+
+def calibrate(
+    sightings: Sightings | PathLike,
+    rig: Rig | PathLike | None = None,
+    *,
+    each_instant: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> Rig:
+    """Finds each camera's lens, place and clock. What `rig` gives is checked, kept and completed.
+
+    `options` are the fields of `InputSettings` and `CalibrationSettings`, in `birdsight.settings`.
+    """
+    return _calibrated(sightings, Settings.of(options | {"rig": rig}), each_instant, progress)[0]
+
+
+def calibrate_into(out: Path, sightings: Path, each_instant: bool, options: dict[str, Any]) -> tuple[Rig, float]:
+    """The command. Gives the rig as it is saved, and when the recording starts. A run's folder is kept in one frame."""
+    sources = [*(path for _, path in named_paths(sightings)), options["rig"], options["odometry"]]
+    is_runs = check_output(out, [".csv" if each_instant else ".json"], sources, updates=RIG)
+    rig, seen = _calibrated(sightings, Settings.of(options), each_instant, True)
+    if each_instant:
+        io.write_camera_paths(rig, rig.move_times_s, out)
+    elif is_runs:
+        rig = store_rig(out.parent, rig, sightings)
+    else:
+        io.write_rig(rig, out)
+    return rig, start_s(seen, rig)
+
+
+def _calibrated(
+    source: Sightings | PathLike, settings: Settings, each_instant: bool, progress: bool
+) -> tuple[Rig, Sightings]:
+    known = settings.calibration
+    calibration = Calibration(Inputs(source, settings.inputs), known, progress)
+    if each_instant and not calibration.paper and (known.lengths or known.moving or known.odometry):
+        raise InputError(
+            "--each-instant uses nothing but one instant and the rig: no known length, motion or odometry."
+        )
+    sightings = calibration.detect()
+    if calibration.paper:
+        return calibration.by_paper(sightings)[0], sightings
+    return (calibration.place_each_instant if each_instant else calibration.place)(sightings), sightings

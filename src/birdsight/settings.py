@@ -1,0 +1,192 @@
+"""The user's options, each declared once. The command line, the Python functions and run.json are made from these.
+
+Nothing slow is imported here, so that `--help` is instant.
+"""
+
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+if TYPE_CHECKING:
+    from birdsight.core import Array, Rig
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Fps: TypeAlias = float | Mapping[str, float] | None  # one rate for all that has no times, or rates by camera
+Moving: TypeAlias = Collection[str] | str  # names, or "a,b", or "all"
+
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+DEFAULT_BACKBONE = "microsoft/resnet-50"
+DEFAULT_EPOCHS = 5
+DEFAULT_LOCONET_WIDTH, DEFAULT_LOCONET_STEPS = 256, 8000
+DEFAULT_SCENE_BACKBONE, DEFAULT_SCENE_STEPS = "timm/resnet18.a1_in1k", 1600
+DEFAULT_MARGIN_M = 0.3  # past a border: half a step, and some three standard deviations of a track's error
+DEFAULT_FILM_RATE_HZ = 12.0
+LOOPBACK = "127.0.0.1"
+DEFAULT_LIVE_HOST, DEFAULT_LIVE_PORT = LOOPBACK, 8470
+DEFAULT_DISCOVERY_PREFIX = "homeassistant"
+FORMATS = {
+    "rigs": ("birdsight", "opencv", "colmap", "anipose", "camera-info"),
+    "sightings": ("csv", "parquet"),
+    "tracks": ("csv", "parquet", "mot", "mot-3d", "geojson", "pedpy", "mcap"),
+}
+# A known length outside these is in another unit, or a slip.
+LENGTHS_M = {"stature": (0.5, 2.5), "camera height": (0.05, 100.0), "camera distance": (0.05, 1000.0)}
+
+
+def option(kind: Any, metavar: str, description: str, default: Any = None) -> Any:
+    """A field, with the type and the words that it has on the command line."""
+    return field(default=default, metadata={"kind": kind, "metavar": metavar, "help": description})
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    """How inputs become sightings."""
+
+    start: float | None = option(float, "S", "Use the inputs from this timestamp on, in seconds.")
+    end: float | None = option(float, "S", "Use the inputs before this timestamp, in seconds.")
+    rate: float | None = option(float, "N", "Frames a second to look at. By default 4, or all of 6 or fewer.")
+    fps: Fps = option(
+        list[str],
+        "[NAME=]N",
+        "Frames a second of pictures or boxes that have no times. NAME=N is one camera's true rate, whatever its video "
+        "states. Repeat it for several.",
+    )
+    detector: str = option(str, "MODEL", "A transformers detection model, by hub name or folder.", DEFAULT_DETECTOR)
+    appearance: str | None = option(str, "MODEL", "A transformers image model, to help tell people apart.")
+    device: str = option(str, "NAME", "cpu, cuda, cuda:N or mps. auto takes a GPU that passes a trial.", "auto")
+    size: tuple[int, int] | None = option(str, "WxH", "The pictures' size, for other programs' files that lack it.")
+    pose: str | None = option(str, "MODEL", "Finds joints: a transformers pose model, or MediaPipe's .tflite file.")
+    method: str = option(str, "NAME", "paper: the graph-registration paper's own method, on each instant.", "default")
+    model: PathLike | None = option(Path, "DIR", "A scene model from `adapt` or `train`, or one for --method paper.")
+    topics: Sequence[str] | str = option(str, "TOPIC,...", "The picture topics of bags. NAME=TOPIC names one.", "")
+    cluster: str | None = option(str, "ADDRESS", "Detect on the workers of this Dask scheduler: tcp://... or tls://...")
+    camera_ca: PathLike | None = option(Path, "FILE", "Certificates to trust, of TLS cameras or of their authority.")
+    duration: float | None = option(float, "S", "Take the streams for this many seconds, and then stop.")
+
+    def __post_init__(self) -> None:
+        rates = self.fps.values() if isinstance(self.fps, Mapping) else [self.fps]
+        for name, value in [("--rate", self.rate), *(("--fps", rate) for rate in rates)]:
+            check_positive(name, value, "frames a second")
+        check_positive("--duration", self.duration, "seconds")
+        if self.size is not None and (len(self.size) != 2 or min(self.size) < 2):
+            _refuse(f"--size is a width and a height in pixels, not {self.size}.")
+        if self.cluster is not None and not self.cluster.strip():  # Dask would start a cluster of its own
+            _refuse("--cluster needs the address of a Dask scheduler, such as tcp://127.0.0.1:8786.")
+        if not self.span_s[0] < self.span_s[1]:
+            _refuse(f"--start ({self.span_s[0]:.15g}) must come before --end ({self.span_s[1]:.15g}).")
+
+    @property
+    def span_s(self) -> tuple[float, float]:
+        return -math.inf if self.start is None else self.start, math.inf if self.end is None else self.end
+
+
+@dataclass(frozen=True)
+class CalibrationSettings:
+    """What the user knows of the cameras."""
+
+    rig: "Rig | PathLike | None" = option(
+        Path, "FILE", "What is known of the cameras: all, some, or only lenses and mounts. The rest is found."
+    )
+    stature: float | None = option(float, "M", "Fixes the scale: the people's typical height in metres.")
+    camera_height: tuple[str, float] | None = option(str, "NAME=M", "Fixes the scale: one camera's height in metres.")
+    camera_distance: tuple[str, str, float] | None = option(str, "A,B=M", "Fixes the scale: two cameras' distance.")
+    moving: Moving = option(str, "NAME,...", "The cameras that move, or all.", "")
+    odometry: PathLike | None = option(Path, "FILE", "Moving cameras' own motion: time_s,camera,x_m,y_m,heading_deg.")
+
+    def __post_init__(self) -> None:
+        if self.camera_distance is not None and self.camera_distance[0] == self.camera_distance[1]:
+            _refuse("--camera-distance needs two different cameras.")
+        if len(self.lengths) > 1:
+            _refuse("One length fixes the scale: give only one of --stature, --camera-height, --camera-distance.")
+        for kind, (*_, length_m) in self.lengths.items():
+            least_m, most_m = LENGTHS_M[kind]
+            if not least_m <= length_m <= most_m:
+                _refuse(f"A {kind} is in metres, from {least_m:g} to {most_m:g}, not {length_m:g}.")
+
+    @property
+    def lengths(self) -> dict[Any, tuple[Any, ...]]:
+        """Those that are given, by their kind: any cameras' names, and then the metres."""
+        given = None if self.stature is None else (self.stature,), self.camera_height, self.camera_distance
+        return {kind: each for kind, each in zip(LENGTHS_M, given, strict=True) if each is not None}
+
+
+@dataclass(frozen=True)
+class TrackingSettings:
+    online: bool = option(bool, "", "Track with no later frames, as a live system must.", False)
+    area: "Sequence[Any] | Array | None" = option(
+        str, "X0,Y0,X1,Y1", "Keep only people in this rectangle of the map, or polygon: X,Y,X,Y,X,Y,..."
+    )
+    polygon: "Array | None" = field(init=False, default=None)  # the area's (N, 2) corners
+
+    def __post_init__(self) -> None:
+        if self.area is not None:
+            from birdsight.core import area_polygon
+
+            object.__setattr__(self, "polygon", area_polygon(self.area))
+
+
+@dataclass(frozen=True)
+class LiveSettings:
+    """What a live map keeps, and where it is published."""
+
+    keep_days: float | None = option(float, "N", "Delete tracks older than this. By default, all are kept.")
+    zones: PathLike | None = option(Path, "FILE", "Polygons and lines as GeoJSON. By default, DIR/zones.geojson.")
+    host: str = option(str, "ADDRESS", "Where the page listens. Any but loopback needs a token.", DEFAULT_LIVE_HOST)
+    port: int = option(int, "N", "The port of the page. 0 is any that is free.", DEFAULT_LIVE_PORT)
+    allow_host: Sequence[str] | None = option(list[str], "NAME", "Another name of the page, as a proxy's. Repeatable.")
+    token_file: PathLike | None = option(Path, "FILE", "Holds the token of the page and API. Or set BIRDSIGHT_TOKEN.")
+    mqtt: str | None = option(
+        str,
+        "ADDRESS",
+        "Publish to a broker: mqtt[s]://[USER@]HOST[:PORT][/PREFIX]. Set BIRDSIGHT_MQTT_PASSWORD for a password.",
+    )
+    mqtt_ca: PathLike | None = option(Path, "FILE", "The certificate that signed the broker's, if it is not public.")
+    mqtt_discovery: str = option(str, "PREFIX", "Home Assistant's discovery prefix, or off.", DEFAULT_DISCOVERY_PREFIX)
+
+    def __post_init__(self) -> None:
+        check_positive("--keep-days", self.keep_days, "days")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that a map's making depends on."""
+
+    inputs: InputSettings
+    calibration: CalibrationSettings
+    tracking: TrackingSettings
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Settings":
+        """From a Python function's keywords. An unknown one is a TypeError, as it would be in any call."""
+        calibration, tracking = (among(options, record) for record in (CalibrationSettings, TrackingSettings))
+        inputs = {name: value for name, value in options.items() if name not in calibration | tracking}
+        return cls(InputSettings(**inputs), CalibrationSettings(**calibration), TrackingSettings(**tracking))
+
+    def stored(self) -> dict[str, Any]:
+        """As run.json and live.json have them."""
+        rig, polygon = self.calibration.rig, self.tracking.polygon
+        rig = rig if rig is None or isinstance(rig, str | os.PathLike) else "given in Python"
+        tracking = {"online": self.tracking.online, "area": None if polygon is None else polygon.tolist()}
+        return asdict(self.inputs) | vars(self.calibration) | {"rig": rig} | tracking
+
+
+def names_in(*records: Any) -> list[str]:
+    return [each.name for record in records for each in fields(record) if each.init]
+
+
+def among(options: Mapping[str, Any], record: Any) -> dict[str, Any]:
+    return {name: options[name] for name in names_in(record) if name in options}
+
+
+def check_positive(name: str, value: float | None, unit: str) -> None:
+    if value is not None and not 0 < value < math.inf:
+        _refuse(f"{name} must be a number of {unit} above 0, not {value:g}.")
+
+
+def _refuse(cause: str) -> NoReturn:
+    from birdsight.core import InputError
+
+    raise InputError(cause)
