@@ -1,19 +1,16 @@
-"""The array type, and helpers for rows that are sorted into runs.
-
-The one error that is the user's to fix.
-"""
+"""The array type, and the error for what a caller gave wrongly."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+Array: TypeAlias = NDArray[Any]
 
 
 class InputError(ValueError):
     """Bad input or usage. The message names the file or camera and the cause, in a few plain lines."""
 
 
-Array: TypeAlias = NDArray[Any]
 
 
 def run_starts(sorted_labels: Array, count: int) -> Array:

@@ -1,4 +1,4 @@
-"""Camera poses as angles, and moves of the floor's frame."""
+"""Geometry that all stages share: camera poses as angles, boxes in a picture, and areas of the floor."""
 
 from typing import Any
 

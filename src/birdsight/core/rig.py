@@ -1,7 +1,4 @@
-"""The cameras of one map.
-
-One camera: its lens, pose and clock, and how far they can be trusted.
-"""
+"""A rig: each camera's intrinsics, extrinsics and clock, how far they can be trusted, and the map's scale."""
 
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
@@ -15,6 +12,9 @@ from birdsight.core.geometry import moved_pose
 from birdsight.core.lens import Lens
 
 MOST_MOVES_OF_A_FIXED_CAMERA = 20
+# The mean of adults in shoes, over both sexes and many countries.
+ASSUMED_STATURE_M = 1.70
+MOST_CAMERAS = 200
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,6 @@ class Camera:
         return self.lens, self.world_from_camera
 
 
-# The mean of adults in shoes, over both sexes and many countries.
-ASSUMED_STATURE_M = 1.70
-MOST_CAMERAS = 200
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""What the cameras saw.
-
-Which of a detector's classes are people.
-"""
+"""What the cameras saw: the people detected in each frame."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,15 +12,6 @@ from birdsight.core.rig import Camera
 
 PERSON_CLASSES = ("person", "people", "pedestrian", "human", "player", "goalkeeper", "referee")
 UPRIGHT = 1.3  # a box's height over its width: people are above this, and balls and vehicles below
-
-
-def numbered_person(classes: Array, boxes: Array) -> int | None:
-    """People are COCO's first class, which some detectors count from 0 and others from 1. Its boxes must be upright."""
-    first = 0 if (classes == 0).any() else 1
-    width, height = (boxes[classes == first, 2:] - boxes[classes == first, :2]).T
-    return first if 2 * np.count_nonzero(height > UPRIGHT * width) > len(width) else None
-
-
 JOINT_NAMES = (
     "nose",
     *(
@@ -35,6 +23,15 @@ JOINT_NAMES = (
 OPTIONAL_COLUMNS = {"joints": np.nan, "appearance": np.nan, "pose_features": np.nan, "person_id": -1}  # with blanks
 MOST_BOXES = 1000  # in one picture
 FRAME_COLUMNS = ("picture_motion", "odometry")
+
+
+def numbered_person(classes: Array, boxes: Array) -> int | None:
+    """People are COCO's first class, which some detectors count from 0 and others from 1. Its boxes must be upright."""
+    first = 0 if (classes == 0).any() else 1
+    width, height = (boxes[classes == first, 2:] - boxes[classes == first, :2]).T
+    return first if 2 * np.count_nonzero(height > UPRIGHT * width) > len(width) else None
+
+
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,4 @@
-"""Where people are on the floor.
-
-People's colours, the same in the page, the video and the exports.
-"""
+"""Where people are on the floor, and the colour that each has in every picture and export."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -15,6 +12,11 @@ if TYPE_CHECKING:
     import polars
 
 UNIX_TIME_S = 1e8  # no recording lasts this long, so later times are dates
+GOLDEN_ANGLE_DEG = 137.5  # so that any few neighbours are far apart in hue
+LIGHTNESS, CHROMA = 0.68, 0.15
+# Björn Ottosson's OKLab.
+CONES_FROM_OKLAB = [[1, 0.39633778, 0.21580376], [1, -0.10556135, -0.06385417], [1, -0.08948418, -1.29148555]]
+RGB_FROM_CONES = [[4.076742, -3.307712, 0.23097], [-1.268438, 2.609757, -0.341319], [-0.004196, -0.703419, 1.707615]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,9 @@ class Tracks:
         motion = {"heading_deg": self.heading_deg, "speed_m_s": self.speed_m_s}
         return {"time_s": self.time_s, "id": self.id} | places | motion
 
+    def between(self, start_s: float, end_s: float) -> "Tracks":
+        return self[(self.time_s >= start_s) & (self.time_s < end_s)]
+
     def to_pandas(self) -> "pandas.DataFrame":
         import pandas
 
@@ -56,11 +61,6 @@ class Tracks:
         return polars.DataFrame(self.to_columns(), nan_to_null=True)
 
 
-GOLDEN_ANGLE_DEG = 137.5  # so that any few neighbours are far apart in hue
-LIGHTNESS, CHROMA = 0.68, 0.15
-# Björn Ottosson's OKLab.
-CONES_FROM_OKLAB = [[1, 0.39633778, 0.21580376], [1, -0.10556135, -0.06385417], [1, -0.08948418, -1.29148555]]
-RGB_FROM_CONES = [[4.076742, -3.307712, 0.23097], [-1.268438, 2.609757, -0.341319], [-0.004196, -0.703419, 1.707615]]
 
 
 def person_colours(count: int) -> Array:

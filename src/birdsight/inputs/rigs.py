@@ -1,7 +1,4 @@
-"""What the user says of the cameras, checked against the inputs.
-
-Another program's rig, fitted to the inputs: whose camera is whose, and how large its pictures are.
-"""
+"""The user's rig, in any format, matched to the inputs' cameras and checked against them."""
 
 import logging
 import re
@@ -21,6 +18,7 @@ from birdsight.settings import Moving
 log = logging.getLogger(__name__)
 
 OFF_CENTRE = 0.2  # of the picture: no lens has its centre further from the middle
+SAME_SHAPE = 0.01  # the relative difference of two aspect ratios that rounding explains
 
 
 def read_any_rig(path: Path, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
@@ -28,13 +26,11 @@ def read_any_rig(path: Path, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
     recover_folder(own.parent)
     if own.suffix.lower() == ".json" and own.exists():
         return io.read_rig(own)
-    from birdsight.io import UNKNOWN_SIZE, import_rig, normalised_cameras
-
-    if (foreign := import_rig(path)) is None:
+    if (foreign := io.import_rig(path)) is None:
         if path.is_dir() or path.suffix.lower() in (".xml", ".yml", ".yaml", ".txt"):
             raise InputError(f"{path} holds no calibration in a format that birdsight knows.")
         return io.read_rig(path)
-    cameras = normalised_cameras(foreign, path, None, None, needs_floor=True)
+    cameras = io.normalised_cameras(foreign, path, None, None, needs_floor=True)
     own_names = [camera.name for camera in cameras]
     if 0 < len(image_sizes.keys() & own_names) < len(shifted := renumbered(own_names, list(image_sizes))):
         raise counts_otherwise(str(path), shifted)
@@ -42,7 +38,7 @@ def read_any_rig(path: Path, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
     if names:
         log.warning("%s: its cameras are taken as %s.", path, ", ".join(f"{own} = {names[own]}" for own in names))
     cameras = [replace(camera, name=names.get(camera.name, camera.name)) for camera in cameras]
-    unsized = [camera for camera in cameras if camera.image_size == UNKNOWN_SIZE and camera.name in image_sizes]
+    unsized = [camera for camera in cameras if camera.image_size == io.UNKNOWN_SIZE and camera.name in image_sizes]
     for camera in unsized:
         assert camera.lens is not None
         if np.abs(np.divide((camera.lens.cx, camera.lens.cy), image_sizes[camera.name]) - 0.5).max() > OFF_CENTRE:
@@ -56,17 +52,9 @@ def read_any_rig(path: Path, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
 def renumbered(own: Sequence[str], inputs: Sequence[str]) -> dict[str, str]:
     """Which camera is which, if the rig counts from 0 and the inputs from 1, or the other way round."""
     ours, theirs = ({_last_number(name): name for name in names} for names in (own, inputs))
-    if (
-        None in ours
-        or None in theirs
-        or (len(ours), len(theirs)) != (len(own), len(inputs))
-        or (0 in ours) == (0 in theirs)
-    ):
-        return {}
-    shift = 1 if 0 in ours else -1
-    return {
-        name: theirs[number + shift] for number, name in ours.items() if number is not None and number + shift in theirs
-    }
+    are_numbered = None not in ours | theirs and (len(ours), len(theirs)) == (len(own), len(inputs))
+    shift = (0 in ours) - (0 in theirs) if are_numbered else 0
+    return {ours[n]: theirs[n + shift] for n in ours if shift and n is not None and n + shift in theirs}
 
 
 def counts_otherwise(source: str, shifted: Mapping[str, str]) -> InputError:
@@ -104,7 +92,6 @@ def _counting_order(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.lower())
 
 
-SAME_SHAPE = 0.01  # the relative difference of two aspect ratios that rounding explains
 
 
 def whole_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int, int]]) -> Rig | None:

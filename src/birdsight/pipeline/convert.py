@@ -1,7 +1,4 @@
-"""Rigs, sightings and tracks to and from other programs' formats.
-
-`convert`, for rigs. Their formats' libraries are slow to import, and tables need none of them.
-"""
+"""`convert`: rigs, sightings and tracks to and from other programs' formats."""
 
 import filecmp
 from collections.abc import Iterator, Sequence
@@ -13,28 +10,8 @@ from typing import TYPE_CHECKING
 from birdsight import io
 from birdsight.core import InputError, Rig, Tracks
 from birdsight.inputs import is_table, named_path, read_any_rig, read_any_sightings
-from birdsight.io import (
-    COLMAP_FILES,
-    OTHERS,
-    UNKNOWN_SIZE,
-    ImportedRig,
-    check_named_rates,
-    export_rig,
-    normalised_cameras,
-    rate_of,
-    resampled,
-    sightings_files,
-    tidy_name,
-    unit_length_m,
-    write_mot,
-    write_pedpy,
-    write_tracks_geojson,
-)
 from birdsight.settings import FORMATS, Fps, InputSettings
 from birdsight.store import FinishedRun, check_output, is_run
-
-if TYPE_CHECKING:
-    from birdsight.io import ImportedRig
 
 BY_ENDING = {".json": "birdsight", ".toml": "anipose", ".xml": "opencv", ".csv": "csv", ".parquet": "parquet"}
 BY_ENDING |= {".geojson": "geojson", ".mcap": "mcap"}
@@ -62,8 +39,9 @@ def convert(
         choices = "; ".join(f"{what}: {', '.join(formats)}" for what, formats in FORMATS.items())
         raise InputError(f"Name the format to write with --to. For {choices}.")
     mapped = path.is_dir() and is_run(path)
-    foreign = None if mapped else _foreign_rig(path)
-    what = _content(path, to, mapped, foreign)
+    is_plain = mapped or (path.is_file() and path.suffix.lower() in (".csv", ".parquet", ".json"))
+    foreign = None if is_plain else io.import_rig(path)
+    what = _content(path, to, mapped, bool(foreign))
     if to == "birdsight" and what != "rigs":
         to = "parquet" if target.suffix.lower() == ".parquet" else "csv"
     if to not in FORMATS[what]:
@@ -74,37 +52,33 @@ def convert(
     with _staged(target) as staged:
         if what == "sightings":
             sightings = read_any_sightings(*named_path(source), reading)
-            check_named_rates(fps, sightings.cameras if sightings_files(path) else ())
+            io.check_named_rates(fps, sightings.cameras if io.sightings_files(path) else ())
             io.write_sightings(sightings.between(*reading.span_s).in_order(), staged)
         elif what == "tracks":
-            check_named_rates(fps, ())
-            finished, (start_s, end_s) = FinishedRun(path, reading.span_s), reading.span_s
-            tracks = finished.tracks[(finished.tracks.time_s >= start_s) & (finished.tracks.time_s < end_s)]
-            if not len(tracks):
+            io.check_named_rates(fps, ())
+            finished = FinishedRun(path, reading.span_s)
+            if not len(tracks := finished.tracks.between(*reading.span_s)):
                 raise InputError(f"{path} has no tracks{' between --start and --end' if len(finished.tracks) else ''}.")
             _write_tracks(
-                tracks, read_any_rig(Path(rig), {}) if rig else finished.rig, staged, to, rate_of(fps, OTHERS)
+                tracks, read_any_rig(Path(rig), {}) if rig else finished.rig, staged, to, io.rate_of(fps, io.OTHERS)
             )
         else:
-            check_target(target, to)
-            convert_rig(path, foreign, staged, to, units, left_handed, size, names)
+            if to == "colmap" and any((target / name).exists() for name in (*io.COLMAP_FILES[::2], "frames.txt")):
+                raise InputError(f"{target} holds another COLMAP model. Name an empty folder.")
+            unit_m = None if units is None else io.unit_length_m(units)
+            cameras = foreign and io.normalised_cameras(foreign, path, unit_m, left_handed, False)
+            found = Rig(tuple(cameras)) if cameras else io.read_rig(path / "rig.json" if path.is_dir() else path)
+            found = _renamed(_sized(found, size, path), names)
+            io.write_rig(found, staged) if to == "birdsight" else io.export_rig(found, staged, to, unit_m or 1.0)
     return to
 
 
-def _foreign_rig(path: Path) -> "ImportedRig | None":
-    if path.is_file() and path.suffix.lower() in (".csv", ".parquet", ".json"):
-        return None
-    from birdsight.io import import_rig  # slow to import
-
-    return import_rig(path)
-
-
-def _content(path: Path, to: str, mapped: bool, foreign: "ImportedRig | None") -> str:
+def _content(path: Path, to: str, mapped: bool, is_foreign_rig: bool) -> str:
     if mapped:
         return "rigs" if to in FORMATS["rigs"] else "tracks"
-    if foreign:
+    if is_foreign_rig:
         return "rigs"
-    if sightings_files(path):
+    if io.sightings_files(path):
         return "sightings"
     if is_table(path):
         return "tracks" if io.holds_points(path) else "sightings"
@@ -131,54 +105,26 @@ def _write_tracks(tracks: Tracks, rig: Rig, path: Path, to: str, fps: float | No
     elif to == "geojson":
         if rig.origin_deg is None:
             raise InputError("GeoJSON is in latitude and longitude. Pin the run by those first: birdsight pin.")
-        write_tracks_geojson(tracks, rig.origin_deg, path)
+        io.write_tracks_geojson(tracks, rig.origin_deg, path)
     elif to == "mcap":
-        from birdsight.io import write_mcap  # slow to import
-
-        write_mcap(tracks, rig, path)
+        io.write_mcap(tracks, rig, path)
     elif to == "pedpy":
-        write_pedpy(resampled(tracks, fps), path)
+        io.write_pedpy(io.resampled(tracks, fps), path)
     else:
-        write_mot(resampled(tracks, fps), path, world_columns=to == "mot-3d")
-
-
-def check_target(target: Path, to: str) -> None:
-    if to == "colmap" and any((target / name).exists() for name in (*COLMAP_FILES[::2], "frames.txt")):
-        raise InputError(f"{target} holds another COLMAP model. Name an empty folder.")
-
-
-def convert_rig(
-    path: Path,
-    foreign: ImportedRig | None,
-    target: Path,
-    to: str,
-    units: str | float | None,
-    left_handed: bool | None,
-    size: tuple[int, int] | None,
-    names: Sequence[str] | None,
-) -> None:
-    """`foreign` is what `path` holds, unless that is birdsight's own."""
-    unit_m = None if units is None else unit_length_m(units)
-    own = path / "rig.json" if path.is_dir() else path
-    found = Rig(tuple(normalised_cameras(foreign, path, unit_m, left_handed, False))) if foreign else io.read_rig(own)
-    found = _renamed(_sized(found, size, path), names)
-    if to == "birdsight":
-        io.write_rig(found, target)
-    else:
-        export_rig(found, target, to, unit_m or 1.0)
+        io.write_mot(io.resampled(tracks, fps), path, world_columns=to == "mot-3d")
 
 
 def _sized(rig: Rig, size: tuple[int, int] | None, path: Path) -> Rig:
-    if size is None and any(camera.image_size == UNKNOWN_SIZE for camera in rig.cameras):
+    if size is None and any(camera.image_size == io.UNKNOWN_SIZE for camera in rig.cameras):
         raise InputError(f"{path} does not say how large its pictures are. Give --size, like 1920x1080.")
-    cameras = (replace(c, image_size=size) if size and c.image_size == UNKNOWN_SIZE else c for c in rig.cameras)
+    cameras = (replace(c, image_size=size) if size and c.image_size == io.UNKNOWN_SIZE else c for c in rig.cameras)
     return replace(rig, cameras=tuple(cameras))
 
 
 def _renamed(rig: Rig, names: Sequence[str] | None) -> Rig:
     if names is None:
         return rig
-    names = [tidy_name(name) for name in names]
+    names = [io.tidy_name(name) for name in names]
     if len(set(names)) != len(names) or len(names) != len(rig.cameras) or not all(names):
         raise InputError(f"--names needs a different name for each of {', '.join(rig.names)}, in that order.")
     new = dict(zip(rig.names, names, strict=True))

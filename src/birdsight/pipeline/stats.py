@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from birdsight import io
+from birdsight import analytics, io
 from birdsight.analytics import Stats, measure
 from birdsight.core import Tracks
 from birdsight.io import SIGNATURE, read_drawing, write_table
@@ -43,17 +43,15 @@ def stats(
     trodden = shapely.box(*tracks.xy_m.min(axis=0), *tracks.xy_m.max(axis=0)) if len(tracks) else None
     if trodden and (astray := [name for name, shape in shapes.items() if shape.distance(trodden) > margin]):
         log.warning("Nobody comes near %s. Zones and lines are in the map's metres.", ", ".join(astray))
-    found = measure(tracks[slice(*np.searchsorted(tracks.time_s, [start_s, end_s]))], shapes, margin, interval)
+    found = measure(tracks.between(start_s, end_s), shapes, margin, interval)
     if out is not None:
         _save(found, Path(out))
     return found
 
 
 def _save(found: Stats, folder: Path) -> None:
-    from birdsight.analytics import plots_svg  # slow to import
-
     with io.atomic_files(folder) as staging:
-        io.write_text(plots_svg(found, SIGNATURE), staging / PLOTS)
+        io.write_text(analytics.plots_svg(found, SIGNATURE), staging / PLOTS)
         for name, table in vars(found).items():
             rounded = {key: column.round(3) if column.dtype.kind == "f" else column for key, column in table.items()}
             write_table(rounded, staging / f"{name}.csv")

@@ -1,7 +1,4 @@
-"""A run's folder, read back, with what has been drawn on its map since.
-
-run.json: a run's inputs and settings, its changes of frame, and what tells its files from edited ones.
-"""
+"""Reading a stored map: run.json, and a run's or a live map's folder in its present frame."""
 
 import hashlib
 import json
@@ -18,41 +15,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from birdsight import io
+from birdsight import inputs, io, viewer
 from birdsight._version import __version__
 from birdsight.core import InputError, Rig, Sim2, Tracks
-from birdsight.io import (
-    SIGNATURE,
-    Document,
-    Drawing,
-    Overlay,
-    by_camera,
-    check_named_rates,
-    dated,
-    read_document,
-    read_drawing,
-    recover_folder,
-    write_text,
-)
 from birdsight.settings import Fps
 from birdsight.store.frames import FLOOR, ZONES, FrameMove, Shapes, laid_overlay, placed_shapes, total
 from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
-
-if TYPE_CHECKING:
-    from birdsight.io import Footage
 
 log = logging.getLogger(__name__)
 
 DESCRIPTION = "run.json"
 LIBRARIES = ("av", "duckdb", "nncf", "numba", "numpy", "openvino", "scipy", "torch", "transformers")
+LATELY_BYTES = 100_000_000  # about the two million rows that a page takes
+NOTABLE_M = 0.05  # a smaller change of frame is within the map's own errors
+STILLS_SOUGHT = 16  # each costs a seek
 
 
-class Input(Document):
+class Input(io.Document):
     name: str | None = None
     path: Path
 
 
-class Settings(Document):
+class Settings(io.Document):
     model_config = ConfigDict(extra="allow")
 
     fps: float | dict[str, float] | None = None
@@ -63,7 +47,7 @@ class Settings(Document):
     end: float | None = None
 
 
-class Description(Document):
+class Description(io.Document):
     model_config = ConfigDict(extra="allow")
 
     inputs: list[Input] = Field(default_factory=list)
@@ -79,16 +63,16 @@ class Description(Document):
     @classmethod
     def read(cls, folder: Path) -> "Description":
         path = folder / DESCRIPTION
-        return read_document(path, cls, "a run's description") if path.exists() else cls()
+        return io.read_document(path, cls, "a run's description") if path.exists() else cls()
 
     def write(self, folder: Path) -> None:
         versions = {"birdsight": __version__, "python": platform.python_version()}
         for name in LIBRARIES:
             with suppress(PackageNotFoundError):
                 versions[name] = version(name)
-        heading = {"format": "birdsight.run", "version": 1, "origin": SIGNATURE}
+        heading = {"format": "birdsight.run", "version": 1, "origin": io.SIGNATURE}
         content = heading | {"versions": versions} | self.model_dump(warnings=False) | heading
-        write_text(json.dumps(content, indent=2, default=str) + "\n", folder / DESCRIPTION)
+        io.write_text(json.dumps(content, indent=2, default=str) + "\n", folder / DESCRIPTION)
 
 
 def digest(path: Path) -> str:
@@ -96,9 +80,6 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:20]
 
 
-LATELY_BYTES = 100_000_000  # about the two million rows that a page takes
-NOTABLE_M = 0.05  # a smaller change of frame is within the map's own errors
-STILLS_SOUGHT = 16  # each costs a seek
 
 
 def used_rig_file(tracks: Path) -> Path:
@@ -107,7 +88,7 @@ def used_rig_file(tracks: Path) -> Path:
 
 
 def is_run(path: Path) -> bool:
-    recover_folder(path)
+    io.recover_folder(path)
     return (path / "tracks.csv").exists() or is_live(path)
 
 
@@ -119,7 +100,7 @@ class FinishedRun:
 
     def __init__(self, path: io.PathLike, span_s: tuple[float, float] = ALL_TIME) -> None:
         path = Path(path)
-        recover_folder(path.parent)
+        io.recover_folder(path.parent)
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder.")
         if path.is_dir() and not is_run(path):
@@ -132,7 +113,7 @@ class FinishedRun:
         """Of a live map, which may hold years, as many of the last hours as a page can show."""
         span_s = LiveFolder(Path(path)).latest_span_s(LATELY_BYTES) if is_live(Path(path)) else ALL_TIME
         if span_s != ALL_TIME:
-            log.warning("%s is shown from %s on. `convert --start --end` cuts out the rest.", path, dated(span_s[0]))
+            log.warning("%s is shown from %s on. `convert --start --end` cuts out the rest.", path, io.dated(span_s[0]))
         return cls(path, span_s)
 
     @cached_property
@@ -159,7 +140,7 @@ class FinishedRun:
         if path is None and not (self.folder / ZONES).exists():
             return {}
         path = Path(path or self.folder / ZONES)
-        drawing = read_drawing(path, self.rig.origin_deg)
+        drawing = io.read_drawing(path, self.rig.origin_deg)
         if (reach_m := self.move_since(drawing, path).reach_m(self.rig)) > NOTABLE_M:
             log.warning(
                 "The map has moved by up to %.1f m since %s was saved. To move its shapes along, run: birdsight pin "
@@ -168,46 +149,40 @@ class FinishedRun:
             )
         return placed_shapes(drawing, self.rig, str(path))
 
-    def move_since(self, drawing: Drawing, path: Path) -> Sim2:
+    def move_since(self, drawing: io.Drawing, path: Path) -> Sim2:
         """For a user's own file in metres, which does not say what frame it is in."""
         if drawing.landmarks or drawing.was_in_degrees:
             return Sim2()
         return total([each for each in self.moves if each.made_s > path.stat().st_mtime])
 
-    def overlay(self, name: str) -> Overlay | None:
+    def overlay(self, name: str) -> io.Overlay | None:
         return laid_overlay(self.folder / name, self.rig)
 
-    def footage(self, videos: Iterable[io.PathLike] | None, fps: Fps) -> dict[str, "Footage"]:
+    def footage(self, videos: Iterable[io.PathLike] | None, fps: Fps) -> dict[str, "io.Footage"]:
         """The cameras' footage: the run's own inputs, unless the user says where it is."""
-        from birdsight.inputs import holds_sightings, named_paths
-        from birdsight.io import find_footage  # slow to import, and tables and pins need none
-
         about = Description.read(self.folder)
-        named = named_paths(videos) if videos else [(each.name, each.path) for each in about.inputs]
+        named = inputs.named_paths(videos) if videos else [(each.name, each.path) for each in about.inputs]
         for _, path in named:
             if not path.exists():
                 log.warning("%s is gone. If it has moved, give its place with --videos.", path)
-        filmed = [(name, path) for name, path in named if path.exists() and not holds_sightings(path)]
-        rates = by_camera(about.settings.fps) | by_camera(fps)
-        found = find_footage(filmed, rates, () if videos else about.settings.topics)
-        check_named_rates(fps, [name for name, each in found.items() if each.counts_frames])
+        filmed = [(name, path) for name, path in named if path.exists() and not inputs.holds_sightings(path)]
+        rates = io.by_camera(about.settings.fps) | io.by_camera(fps)
+        found = io.find_footage(filmed, rates, () if videos else about.settings.topics)
+        io.check_named_rates(fps, [name for name, each in found.items() if each.counts_frames])
         if videos and (strangers := found.keys() - set(self.rig.names)):
             cameras = ", ".join(self.rig.names)
             raise InputError(f"The run has no camera {min(strangers)}, but {cameras}. NAME=INPUT names a video.")
         return {name: found[name] for name in self.rig.names if name in found}
 
-    def floor(self, footage: dict[str, "Footage"]) -> Overlay | None:
+    def floor(self, footage: dict[str, "io.Footage"]) -> io.Overlay | None:
         """The run's own, or else one from this footage, if the run has the sightings that say where its people are."""
-        from birdsight.io import Sampling
-        from birdsight.viewer import Stills, stitch_floor
-
         if (own := self.overlay(FLOOR)) or not footage or not (self.folder / "sightings.parquet").exists():
             return own
         sightings, backgrounds = io.read_sightings(self.folder / "sightings.parquet"), {}
         for name in footage.keys() & set(sightings.cameras):
-            seen, stills = sightings.keep_frames(sightings.frame_camera == sightings.cameras.index(name)), Stills()
+            seen, stills = sightings.keep_frames(sightings.frame_camera == sightings.cameras.index(name)), viewer.Stills()
             for index in np.unique(np.linspace(0, len(seen.frame_time_s) - 1, STILLS_SOUGHT).astype(int)):
-                for frame in islice(footage[name].frames(Sampling(None, float(seen.frame_time_s[index]) - 1e-3)), 1):
+                for frame in islice(footage[name].frames(io.Sampling(None, float(seen.frame_time_s[index]) - 1e-3)), 1):
                     stills.keep(*frame)
             backgrounds[name] = stills.background(seen)
-        return stitch_floor(self.rig, self.tracks, backgrounds)
+        return viewer.stitch_floor(self.rig, self.tracks, backgrounds)

@@ -1,7 +1,4 @@
-"""The record of a map's changes of frame, which runs and live maps both keep.
-
-What has been drawn on a map, and laid under it, in the frame that its rig has now.
-"""
+"""A stored map's frame: the record of its changes, and the shapes and pictures that keep their places in it."""
 
 import logging
 import time
@@ -27,6 +24,8 @@ from birdsight.io import (
 )
 
 log = logging.getLogger(__name__)
+Shapes: TypeAlias = dict[str, BaseGeometry]
+ZONES, FLOOR, PLAN = "zones.geojson", "floor.png", "plan.png"
 
 
 class FrameMove(Document):
@@ -68,9 +67,7 @@ def standing_pins(moves: Sequence[FrameMove]) -> list[int]:
     return pins
 
 
-Shapes: TypeAlias = dict[str, BaseGeometry]
 
-ZONES, FLOOR, PLAN = "zones.geojson", "floor.png", "plan.png"
 
 
 def read_shapes(path: Path, rig: Rig) -> Shapes:

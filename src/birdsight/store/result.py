@@ -1,7 +1,4 @@
-"""A finished run, and its folder.
-
-What a new rig or run takes over from its folder: the pin, the plan, the shapes and the footage's paths.
-"""
+"""A run's result, and what it takes over from its folder: the pin, the plan, the shapes and the footage's paths."""
 
 import html
 import logging
@@ -11,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from birdsight import io
+from birdsight import io, tracking, viewer
 from birdsight.core import Array, InputError, Rig, Scale, Sightings, Sim2, Tracks, chained, landmarks, tie
 from birdsight.io import Overlay
 from birdsight.store.finished import NOTABLE_M, Description, Input
 from birdsight.store.frames import FLOOR, FrameMove, standing_pins, total
-from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS_FILE, Contents, check_run_folder, store
+from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS_FILE, Contents, check_run_folder, readable, store
 from birdsight.viewer import report_html
 
 log = logging.getLogger(__name__)
@@ -28,7 +25,7 @@ def is_pinned(folder: Path) -> bool:
 
 def store_run(folder: Path, new: Contents, sightings: Sightings, *, crops: bool = False) -> Contents:
     """Gives what was stored. `crops` leaves out the people beyond the run's area, once the map's frame is settled."""
-    old, about, stored = Contents.read(folder), new.description, _stored_sightings(folder)
+    old, about, stored = Contents.read(folder), new.description, readable(io.read_sightings, folder / SIGHTINGS)
     own = [each for each in about.inputs if each.path.resolve() == (folder / SIGHTINGS).resolve()]
     is_stretch = bool(own) and own == about.inputs and (about.settings.start, about.settings.end) != (None, None)
     is_same = is_stretch or (stored is not None and _holds(sightings, stored))
@@ -36,9 +33,7 @@ def store_run(folder: Path, new: Contents, sightings: Sightings, *, crops: bool 
         new = _with_footage(new, old.description, [each for each in about.inputs if own and each not in own])
     new, precious, is_tied = _carried(new.described(area_m=about.settings.area), old, folder, is_same or bool(own))
     if crops and new.tracks is not None and new.description.area_m:
-        from birdsight.tracking import within  # slow to import
-
-        new = replace(new, tracks=within(new.tracks, np.array(new.description.area_m)))
+        new = replace(new, tracks=tracking.within(new.tracks, np.array(new.description.area_m)))
     precious += [] if is_same else [SIGHTINGS]
     store(folder, new, old, None if is_stretch else sightings, precious=precious, is_tied=is_tied)
     return new
@@ -94,13 +89,6 @@ def _with_footage(new: Contents, old: Description, added: list[Input]) -> Conten
     )
 
 
-def _stored_sightings(folder: Path) -> Sightings | None:
-    try:
-        return io.read_sightings(folder / SIGHTINGS)
-    except InputError:
-        return None
-
-
 def _holds(new: Sightings, old: Sightings) -> bool:
     """Whether nothing of the old ones is lost with them."""
     new, old = new.in_order(), old.in_order()
@@ -135,11 +123,7 @@ class Result:
         return f'<iframe title="birdsight map" {frame} srcdoc="{page}"></iframe>'
 
     def _floor(self) -> Overlay | None:
-        if not self.backgrounds:
-            return None
-        from birdsight.viewer import stitch_floor  # slow to import, and work on sightings needs none
-
-        return stitch_floor(self.rig, self.tracks, self.backgrounds)
+        return viewer.stitch_floor(self.rig, self.tracks, self.backgrounds) if self.backgrounds else None
 
     def _instants_s(self) -> Array:
         names = (self.rig.reference.name,) if self.rig.placed else self.sightings.cameras

@@ -66,8 +66,8 @@ class Contents:
     def read(cls, folder: Path, rig: Rig | None = None, *, with_tracks: bool = False) -> "Contents":
         """What can be read of it. `rig` stands for the folder's own."""
         recover_folder(folder)
-        rig = rig or _tried(io.read_rig, folder / USED_RIG) or _tried(io.read_rig, folder / RIG) or Rig(())
-        about = _tried(Description.read, folder) or Description()
+        rig = rig or readable(io.read_rig, folder / USED_RIG) or readable(io.read_rig, folder / RIG) or Rig(())
+        about = readable(Description.read, folder) or Description()
         # Version 1 first kept no record of a pin. Its mark was metres that no given rig explains.
         has_plan = (folder / PLAN).exists() or rig.origin_deg is not None
         is_unrecorded = about.digests is None and (folder / DESCRIPTION).exists()
@@ -76,11 +76,11 @@ class Contents:
         present = [name for name in (RIG, TRACKS_FILE) if (folder / name).is_file()]
         return cls(
             rig,
-            _tried(io.read_tracks, folder / TRACKS_FILE) if with_tracks else None,
+            readable(io.read_tracks, folder / TRACKS_FILE) if with_tracks else None,
             about,
             {name: overlay for name in (FLOOR, PLAN) if (overlay := laid_overlay(folder / name, rig))},
-            (_tried(lambda path: read_shapes(path, rig), folder / ZONES) if is_own(folder / ZONES) else None) or {},
-            _tried(_instants_s, folder / CAMERAS) if is_own(folder / CAMERAS) else None,
+            (readable(lambda path: read_shapes(path, rig), folder / ZONES) if is_own(folder / ZONES) else None) or {},
+            readable(_instants_s, folder / CAMERAS) if is_own(folder / CAMERAS) else None,
             frozenset(name for name in present if (about.digests or {}).get(name) != digest(folder / name)),
         )
 
@@ -238,7 +238,7 @@ def _write(
 
 def _is_plain(path: Path, rig: Rig) -> bool:
     """Whether a file of shapes has nothing that birdsight would not write, such as another program's colours."""
-    drawing = _tried(lambda file: read_drawing(file, rig.origin_deg), path)
+    drawing = readable(lambda file: read_drawing(file, rig.origin_deg), path)
     return drawing is not None and json.dumps(drawing_content(drawing)["features"], ensure_ascii=False) in read_text(
         path
     )
@@ -255,7 +255,7 @@ def _instants_s(path: Path) -> Array:
         return np.unique(table.numbers(["time_s"])["time_s"])
 
 
-def _tried(read: Callable[[Path], Value], path: Path) -> Value | None:
+def readable(read: Callable[[Path], Value], path: Path) -> Value | None:
     """What cannot be read is not carried on, and so is either left alone or kept as an edited file."""
     try:
         return read(path)
