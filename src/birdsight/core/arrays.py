@@ -4,13 +4,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
 Array: TypeAlias = NDArray[Any]
 
 
 class InputError(ValueError):
     """Bad input or usage. The message names the file or camera and the cause, in a few plain lines."""
-
-
 
 
 def run_starts(sorted_labels: Array, count: int) -> Array:

@@ -118,8 +118,6 @@ class Camera:
         return self.lens, self.world_from_camera
 
 
-
-
 @dataclass(frozen=True)
 class Link:
     """An edge of the camera graph."""

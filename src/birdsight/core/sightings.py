@@ -32,8 +32,6 @@ def numbered_person(classes: Array, boxes: Array) -> int | None:
     return first if 2 * np.count_nonzero(height > UPRIGHT * width) > len(width) else None
 
 
-
-
 @dataclass(frozen=True, eq=False)
 class Sightings:
     """N boxes in F frames of C cameras. A frame with nobody in it is still a frame: it says that nobody was there.

@@ -61,8 +61,6 @@ class Tracks:
         return polars.DataFrame(self.to_columns(), nan_to_null=True)
 
 
-
-
 def person_colours(count: int) -> Array:
     """(count, 3) RGB bytes, for the people in the order of their ids. The hues are those of the page's CSS."""
     hue = np.radians(25 + GOLDEN_ANGLE_DEG * np.arange(count))

@@ -92,8 +92,6 @@ def _counting_order(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.lower())
 
 
-
-
 def whole_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int, int]]) -> Rig | None:
     return rig if rig is None or isinstance(rig, Rig) else read_any_rig(Path(rig), image_sizes)
 

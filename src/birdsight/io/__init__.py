@@ -6,7 +6,7 @@ from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
     from birdsight.io.calibrations import COLMAP_FILES, export_rig, import_rig
-    from birdsight.io.calibrations.conversion import UNKNOWN_SIZE, ImportedRig, normalised_cameras, unit_length_m
+    from birdsight.io.calibrations.conversion import UNKNOWN_SIZE, normalised_cameras, unit_length_m
     from birdsight.io.detections import import_sightings, sightings_files
     from birdsight.io.detections.frames import VideoInfo
     from birdsight.io.documents import Document, read_document, write_document

@@ -10,7 +10,7 @@ from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -78,8 +78,6 @@ class Description(io.Document):
 def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:20]
-
-
 
 
 def used_rig_file(tracks: Path) -> Path:
@@ -180,7 +178,10 @@ class FinishedRun:
             return own
         sightings, backgrounds = io.read_sightings(self.folder / "sightings.parquet"), {}
         for name in footage.keys() & set(sightings.cameras):
-            seen, stills = sightings.keep_frames(sightings.frame_camera == sightings.cameras.index(name)), viewer.Stills()
+            seen, stills = (
+                sightings.keep_frames(sightings.frame_camera == sightings.cameras.index(name)),
+                viewer.Stills(),
+            )
             for index in np.unique(np.linspace(0, len(seen.frame_time_s) - 1, STILLS_SOUGHT).astype(int)):
                 for frame in islice(footage[name].frames(io.Sampling(None, float(seen.frame_time_s[index]) - 1e-3)), 1):
                     stills.keep(*frame)

@@ -67,9 +67,6 @@ def standing_pins(moves: Sequence[FrameMove]) -> list[int]:
     return pins
 
 
-
-
-
 def read_shapes(path: Path, rig: Rig) -> Shapes:
     return placed_shapes(read_drawing(path, rig.origin_deg), rig, str(path))
 

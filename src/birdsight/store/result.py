@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from birdsight import io, tracking, viewer
-from birdsight.core import Array, InputError, Rig, Scale, Sightings, Sim2, Tracks, chained, landmarks, tie
+from birdsight.core import Array, Rig, Scale, Sightings, Sim2, Tracks, chained, landmarks, tie
 from birdsight.io import Overlay
 from birdsight.store.finished import NOTABLE_M, Description, Input
 from birdsight.store.frames import FLOOR, FrameMove, standing_pins, total
