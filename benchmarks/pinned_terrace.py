@@ -14,7 +14,7 @@ import numpy as np
 from shapely import LineString, box
 
 import birdsight
-from birdsight.evaluation.people import fitted
+from birdsight.evaluation.people import aligned
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 SCENE = SHARED / "data" / "terrace"
@@ -74,7 +74,7 @@ def main(run, clicks=1):
         f"{'dwell s, or crossings':22} {'truth':>7} {'median':>7} {'off %':>6} {'worst set %':>12} {'with --fit %':>13}"
     )
     own = birdsight.io.read_tracks(run / "tracks.csv")
-    best = figures(fitted(own, scene.truth, scene.truth, birdsight.io.read_rig(run / "rig.json"), scene.rig), drawn)
+    best = figures(aligned(own, scene.truth, scene.truth, birdsight.io.read_rig(run / "rig.json"), scene.rig), drawn)
     true, found = figures(scene.truth, drawn), np.array(found)
     rows = {name: [index] for index, name in enumerate(drawn)} | {"all quarters": range(4), "all lines": range(5, 11)}
     for name, columns in rows.items():

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from test_foreign_sightings import FILMING, converted, written
+from test_detections import FILMING, converted, written
 
 import birdsight
 from birdsight.core import JOINT_NAMES, InputError, Sightings

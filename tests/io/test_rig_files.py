@@ -84,6 +84,16 @@ def test_camera_paths_are_blank_while_a_camera_is_not_placed(tmp_path):
         "1.0,door [1],,,,,,",
         "2.0,door [1],1.0,2.0,50.0,3.0,20.0,5.0",
     ]
+    rows = [(time_s, camera.name, camera.pose_at(time_s)) for time_s in (0.0, 1.0, 2.0) for camera in RIG.cameras]
+    assert io.path_lines(rows).splitlines() == lines[1:]
+
+
+def test_appended_camera_paths_come_back_under_any_name():
+    names = ["=door", "'=door", 'a,,"b"', "nan"]
+    text = io.path_lines((1.23456, name, None) for name in names)
+    assert text.startswith("1.235,'=door,")
+    assert list(io.parse_path_lines(text.encode())) == [(1.235, name, None) for name in names]
+    assert io.path_lines([]) == ""
 
 
 def test_only_files_that_birdsight_wrote_may_be_replaced(tmp_path):

@@ -166,6 +166,8 @@ def test_tracks_are_written_with_blanks_and_read_back(tmp_path):
     lines = (tmp_path / "tracks.csv").read_text().splitlines()
     assert lines[:2] == ["time_s,id,x_m,y_m,heading_deg,speed_m_s", "0.4,3,1.0,-2.5,,0.0"]
     assert_same(io.read_tracks(tmp_path / "tracks.csv"), tracks)
+    assert io.track_lines(tracks).splitlines() == lines[1:]
+    assert_same(io.parse_track_lines(io.track_lines(tracks).encode()), io.read_tracks(tmp_path / "tracks.csv"))
 
 
 def test_points_are_sorted_and_lose_blanks_and_repeats(tmp_path):

@@ -1,7 +1,7 @@
-"""Zone and line events, one instant at a time or a whole recording at once.
+"""Zone entries and line crossings, with hysteresis, one instant at a time or for a whole recording at once.
 
-Tracks as steps from each row of a person to their next.
-Who has entered a zone or crossed a line, with jitter on the border left out.
+Tracks are cut into steps, from each row of a person to their next. As in a Schmitt trigger, an event counts only once
+the person is a margin clear of the border, so that jitter gives none. Its time is that of passing the border itself.
 """
 
 import math
@@ -20,6 +20,9 @@ from birdsight.core import Array, InputError, Tracks
 from birdsight.settings import DEFAULT_MARGIN_M
 
 LOST_S = 5.0  # somebody who is missing for longer may have been anywhere meanwhile
+
+SETTLED_S = 3.0  # jitter does not keep anybody on one side of a border for this long
+BISECTIONS = 9  # find the border to a thousandth of a step
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +78,6 @@ class Stepper:
 Kind: TypeAlias = Literal["enter", "leave", "left_to_right", "right_to_left"]
 Found: TypeAlias = Iterator[tuple[float, int, Kind]]  # when, who and what
 
-SETTLED_S = 3.0  # jitter does not keep anybody on one side of a border for this long
-HALVINGS = 9  # find the border to a thousandth of a step
-
 
 @dataclass
 class _Visit:
@@ -87,7 +87,7 @@ class _Visit:
     left_s: float | None = None
 
 
-class ZoneBorder:
+class ZoneCounter:
     """A visit counts once the person has moved by the margin inside, or settled. It ends a margin outside."""
 
     def __init__(self, zone: BaseGeometry, margin_m: float) -> None:
@@ -130,9 +130,9 @@ class ZoneBorder:
 
     def _share_to_border(self, from_m: Array, to_m: Array, ends_inside: Array) -> Array:
         share = np.full(len(from_m), 0.5)
-        for halving in range(2, HALVINGS + 2 if len(share) else 0):
+        for bisection in range(2, BISECTIONS + 2 if len(share) else 0):
             is_past = _holds(self._zone, from_m + share * (to_m - from_m)) == ends_inside
-            share += np.where(is_past, -1, 1) / 2**halving
+            share += np.where(is_past, -1, 1) / 2**bisection
         return share
 
 
@@ -144,7 +144,7 @@ class _Passage:
     crossed_s: float = 0.0
 
 
-class LineBorder:
+class LineCounter:
     """A crossing counts once the person is a margin away from the line, on the other side from where they came."""
 
     def __init__(self, line: BaseGeometry, margin_m: float) -> None:
@@ -215,11 +215,11 @@ class Watcher:
         if not 0 <= margin_m < math.inf:
             raise InputError(f"The margin is a length of 0 m or more, not {margin_m:g}.")
         self._stepper = Stepper()
-        self._borders: dict[str, LineBorder | ZoneBorder] = {}
+        self._counters: dict[str, LineCounter | ZoneCounter] = {}
         for name, shape in shapes.items():
             if not is_line(shape) and not shape.area:
                 raise InputError(f"{name} is neither a line nor a zone with an area.")
-            self._borders[name] = (LineBorder if is_line(shape) else ZoneBorder)(shape, max(margin_m, 1e-6))
+            self._counters[name] = (LineCounter if is_line(shape) else ZoneCounter)(shape, max(margin_m, 1e-6))
 
     def update(self, tracks: Tracks, time_s: float | None = None) -> list[Event]:
         """The events that these rows make certain. Give the time of an instant with nobody in it, to end visits."""
@@ -228,7 +228,7 @@ class Watcher:
 
     def drop(self, name: str) -> None:
         """Stops watching one shape, with no more events for it."""
-        del self._borders[name]
+        del self._counters[name]
 
     def finish(self) -> list[Event]:
         """Ends every visit where its person was last seen."""
@@ -237,7 +237,7 @@ class Watcher:
     def _events(self, steps: Steps) -> list[Event]:
         events = [
             Event(time_s, person, name, kind)
-            for name, border in self._borders.items()
-            for time_s, person, kind in border.update(steps)
+            for name, counter in self._counters.items()
+            for time_s, person, kind in counter.update(steps)
         ]
         return sorted(events, key=attrgetter("time_s"))

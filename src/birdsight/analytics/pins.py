@@ -1,4 +1,8 @@
-"""The best move of a map onto points whose true places are known."""
+"""Georeferencing by ground control points: the plane similarity (a 2D Helmert transformation) onto their true places.
+
+It is fitted by weighted least squares. Unlike in the usual fit, each point's errors are anisotropic: a camera gives the
+bearing of a spot on the floor far better than its range.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +15,8 @@ PLACE_ERROR_M = 0.05  # of a camera's place, of a click on the map, or across a 
 TILT_ERROR_RAD = np.radians(0.5)  # of a found camera; on the floor it grows with the square of the range
 LEAST_SPREAD_M = 0.25  # from the points' middle. Nearer points leave the turn and the scale to their errors
 SCALES = (0.5, 2.0)  # no assumed stature is further off than this, so the points are in another unit
-LEAST_MISTAKE_M = 0.5
-WRONG_SHARE = 0.15  # of the points' spread: more error than this, and than five of its own, is a mistake
+LEAST_MISTAKE_M = 0.5  # a point that is off by less is never refused
+WRONG_SHARE = 0.15  # of the points' spread: more error than this, and than five standard deviations, is a mistake
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,30 +46,29 @@ def place_seen(camera: Camera, pixel: Array | None) -> tuple[complex, complex]:
     return complex(x, y) + ray_m, along_m * np.exp(1j * np.angle(ray_m))
 
 
-def fit_pins(names: Sequence[str], map_m: Array, true_m: Array, doubts_m: Array) -> Pinning:
+def fit_pins(names: Sequence[str], map_m: Array, true_m: Array, range_errors_m: Array) -> Pinning:
     """From (N,) places as x + iy. Points that cannot all be right are refused, with the likely cause.
 
-    A camera gives a spot's bearing far better than its range. `doubts_m` point along those rays, and are as long as
-    that standard deviation, so that the bearings of different cameras decide the fit.
+    `range_errors_m` point along the cameras' rays, and are as long as the standard deviations of the ranges.
     """
     if len(names) < 2:
         raise InputError("it takes two or more points to pin a map.")
     if min(map_m.std(), true_m.std()) < LEAST_SPREAD_M:
         raise InputError("the points are too close together to fix the map's turn and scale. Give some far apart.")
-    along_m = np.hypot(PLACE_ERROR_M, np.abs(doubts_m))
+    along_m = np.hypot(PLACE_ERROR_M, np.abs(range_errors_m))
 
-    def weighed(offsets_m: Array) -> Array:
-        turned_m = offsets_m * np.exp(-1j * np.angle(doubts_m))
+    def whitened(offsets_m: Array) -> Array:
+        turned_m = offsets_m * np.exp(-1j * np.angle(range_errors_m))
         return np.concatenate([turned_m.real / along_m, turned_m.imag / PLACE_ERROR_M])
 
     def fit(known_m: Array) -> tuple[Sim2, Array]:
         # The errors are the map's, so the fit runs from the true places to it, and is then inverted.
         centred_m, one = known_m - known_m.mean(), np.ones(len(known_m))
-        slopes = np.column_stack([weighed(each) for each in (centred_m, 1j * centred_m, one, 1j * one)])
-        back, middle_m = np.linalg.lstsq(slopes, weighed(map_m))[0].view(complex)
+        design = np.column_stack([whitened(each) for each in (centred_m, 1j * centred_m, one, 1j * one)])
+        back, middle_m = np.linalg.lstsq(design, whitened(map_m))[0].view(complex)
         turn = complex(1 / (back or 1e-9))
         move = Sim2(turn, complex(known_m.mean() - turn * middle_m))
-        return move, np.abs(turn * map_m + move.shift_m - known_m)
+        return move, np.abs(move(map_m) - known_m)
 
     (move, errors_m), (_, mirrored_m) = fit(true_m), fit(true_m.conj())
     allowed_m = np.maximum(WRONG_SHARE * true_m.std(), 5 * along_m).clip(LEAST_MISTAKE_M)

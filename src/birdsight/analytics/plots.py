@@ -25,7 +25,7 @@ STYLE = {
     "axes.titleweight": "bold",
     "legend.frameon": False,
 }
-PANEL_IN, LEFT_IN, RIGHT_IN, WIDTH_IN = 2.6, 0.8, 2.6, 10.0
+PANEL_IN, LEFT_IN, RIGHT_IN, WIDTH_IN = 2.6, 0.8, 2.6, 10.0  # inches
 
 
 def plots_svg(stats: Stats, creator: str) -> str:

@@ -1,13 +1,16 @@
-"""How far found cameras are from the true ones. A knocked camera is compared as it first stood.
+"""Errors of the cameras' extrinsics and clocks against the truth.
 
-How far cameras are off at each instant, as the graph-registration paper measures it: with no alignment.
+A rig is compared after Procrustes alignment on the floor, and a knocked camera as it first stood. Paths are compared as
+in the graph-registration paper: at each instant, relative to one camera, with no alignment.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from birdsight.core import STRAIGHT_DOWN_DEG, Array, Rig, ahead, fit_similarity, pose_angles
+from birdsight.core import STRAIGHT_DOWN_DEG, Array, Rig, Sim2, ahead, pose_angles
+
+SAME_TIME_S = 1e-3  # files round their times
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class CameraError:
 
 
 @dataclass(frozen=True, eq=False)
-class Layouts:
+class MatchedCameras:
     """The N cameras that both rigs place. Each array is (2, N): as found, and true."""
 
     names: tuple[str, ...]
@@ -30,7 +33,7 @@ class Layouts:
     height_m: Array
 
     @classmethod
-    def of(cls, found: Rig, true: Rig) -> "Layouts":
+    def of(cls, found: Rig, true: Rig) -> "MatchedCameras":
         names = tuple(sorted({camera.name for camera in found.placed} & {camera.name for camera in true.placed}))
         by_name = [{camera.name: camera.world_from_camera for camera in rig.cameras} for rig in (found, true)]
         poses = np.array([[pose[name] for name in names] for pose in by_name], float).reshape(2, -1, 4, 4)
@@ -38,69 +41,53 @@ class Layouts:
         steep = np.array([pose_angles(pose)[1] > STRAIGHT_DOWN_DEG for pose in poses[1]], bool)
         return cls(names, on_floor[..., 3], np.where(steep, -on_floor[..., 1], on_floor[..., 2]), poses[:, :, 2, 3])
 
-    def true_from_found(self) -> tuple[complex, complex]:
-        """The similarity (turn, shift). One camera alone gives it by its heading and height."""
+    def true_from_found(self) -> Sim2:
+        """One camera alone gives it by its heading and height."""
         if len(self.names) > 1:
-            return fit_similarity(self.place_m[0], self.place_m[1])
-        turn = (
-            self.height_m[1, 0]
-            / self.height_m[0, 0]
-            * np.exp(1j * np.angle(self.direction[1, 0] / self.direction[0, 0]))
-        )
-        return complex(turn), complex(self.place_m[1, 0] - turn * self.place_m[0, 0])
+            return Sim2.fit(*self.place_m)
+        (found_m, true_m), (found_way, true_way) = self.height_m[:, 0], self.direction[:, 0]
+        turn = true_m / found_m * np.exp(1j * np.angle(true_way / found_way))
+        return Sim2(turn, self.place_m[1, 0] - turn * self.place_m[0, 0])
 
-    def position_errors_m(self, turn: complex, shift_m: complex) -> Array:
-        errors: Array = np.abs(turn * self.place_m[0] + shift_m - self.place_m[1])
-        return errors
+    def position_errors_m(self, move: Sim2) -> Array:
+        return np.asarray(np.abs(move(self.place_m[0]) - self.place_m[1]))
 
-    def heading_errors_deg(self, turn: complex) -> Array:
-        errors: Array = np.abs(np.angle(turn * self.direction[0] / self.direction[1], deg=True))
-        return errors
+    def heading_errors_deg(self, move: Sim2) -> Array:
+        return np.asarray(np.abs(np.angle(move.turn * self.direction[0] / self.direction[1], deg=True)))
 
 
 def score_rig(found: Rig, true: Rig) -> dict[str, float]:
     """Mean errors seen from above. Fewer than two placed cameras have no layout, and give only their count."""
-    layouts = Layouts.of(found, true)
-    if len(layouts.names) < 2:
-        return {"placed": len(layouts.names)}
-    turn, shift_m = layouts.true_from_found()
-    unscaled = fit_similarity(layouts.place_m[0], layouts.place_m[1], scaled=False)
+    matched = MatchedCameras.of(found, true)
+    if len(matched.names) < 2:
+        return {"placed": len(matched.names)}
+    move, unscaled = matched.true_from_found(), Sim2.fit(*matched.place_m, scaled=False)
     return {
-        "placed": len(layouts.names),
-        "layout_m": float(layouts.position_errors_m(turn, shift_m).mean()),
-        "position_m": float(layouts.position_errors_m(*unscaled).mean()),
-        "heading_deg": float(layouts.heading_errors_deg(turn).mean()),
-        "scale_error_percent": 100 * abs(1 / abs(turn) - 1),
+        "placed": len(matched.names),
+        "layout_m": float(matched.position_errors_m(move).mean()),
+        "position_m": float(matched.position_errors_m(unscaled).mean()),
+        "heading_deg": float(matched.heading_errors_deg(move).mean()),
+        "scale_error_percent": 100 * abs(1 / abs(move.turn) - 1),
     }
 
 
 def camera_errors(found: Rig, true: Rig) -> dict[str, CameraError]:
     """By name, for the cameras that both rigs place."""
-    layouts = Layouts.of(found, true)
-    if not layouts.names:
+    matched = MatchedCameras.of(found, true)
+    if not matched.names:
         return {}
-    turn, shift_m = layouts.true_from_found()
-    found_start_s, true_start_s = (
-        np.array([rig[name].time_offset_s for name in layouts.names]) for rig in (found, true)
-    )
-    errors = np.column_stack(
-        [
-            layouts.position_errors_m(turn, shift_m),
-            layouts.heading_errors_deg(turn),
-            np.abs(abs(turn) * layouts.height_m[0] - layouts.height_m[1]),
-            np.abs(true_time_s(found_start_s, found, true, layouts.names[0]) - true_start_s),
-        ]
-    )
-    return {name: CameraError(*row) for name, row in zip(layouts.names, errors.tolist(), strict=True)}
+    move = matched.true_from_found()
+    found_s, true_s = (np.array([rig[name].time_offset_s for name in matched.names]) for rig in (found, true))
+    heights_m = np.abs(abs(move.turn) * matched.height_m[0] - matched.height_m[1])
+    clocks_s = np.abs(true_time_s(found_s, found, true, matched.names[0]) - true_s)
+    errors = np.column_stack([matched.position_errors_m(move), matched.heading_errors_deg(move), heights_m, clocks_s])
+    return {name: CameraError(*row) for name, row in zip(matched.names, errors.tolist(), strict=True)}
 
 
 def true_time_s(time_s: Array, found: Rig, true: Rig, camera_name: str) -> Array:
     """Times of the found rig's clock on the true rig's, by way of one camera's own."""
     camera = found[camera_name]
     return true[camera_name].reference_time((time_s - camera.time_offset_s) / (1 + camera.clock_drift_ppm * 1e-6))
-
-
-SAME_TIME_S = 1e-3  # files round their times
 
 
 def path_errors(found: Rig, true: Rig, times_s: Array) -> Array:
@@ -111,10 +98,8 @@ def path_errors(found: Rig, true: Rig, times_s: Array) -> Array:
     names = sorted(true.names)
     place, way = np.stack([_paths(rig, names, times_s) for rig in (found, true)], axis=1)
     instant, root = np.arange(len(times_s)), np.isfinite(place.sum(axis=0)).argmax(axis=1)
-    place, way = (
-        (place - place[:, instant, root, None]) * way[:, instant, root, None].conj(),
-        way * way[:, instant, root, None].conj(),
-    )
+    to_root = way[:, instant, root, None].conj()
+    place, way = (place - place[:, instant, root, None]) * to_root, way * to_root
     errors = np.stack([abs(place[0] - place[1]), abs(np.angle(way[0] * way[1].conj(), deg=True))], axis=-1)
     errors[instant, root] = np.nan
     return errors

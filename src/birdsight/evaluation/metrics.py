@@ -1,6 +1,7 @@
-"""The field's metrics, in percent, by distance on the floor. Ids must be numbered from 0.
+"""The field's detection and tracking metrics, in percent, with distance on the floor in place of the boxes' overlap.
 
-The truth and a result, side by side at each labelled instant.
+MODA and MODP (Kasturi et al., 2009), CLEAR MOT (Bernardin and Stiefelhagen, 2008), IDF1 (Ristani et al., 2016) and HOTA
+(Luiten et al., 2021). Each labelled instant is compared with the result's nearest. Ids must be numbered from 0.
 """
 
 from collections.abc import Sequence
@@ -12,26 +13,31 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array, eye_array, hstack
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-from birdsight.core import Array, Tracks
+from birdsight.core import Array, Tracks, nearest
 
-SAME_INSTANT_S = 0.05
+SAME_INSTANT_S = 0.05  # a walker moves 7 cm meanwhile
+
+DETECTION_GATE_M = 0.5  # as the multi-view detection papers score WILDTRACK
+TRACKING_GATE_M = 1.0  # as the multi-view tracking papers do
+MOSTLY = 0.8  # the share of a life that makes it mostly tracked or mostly lost, as in MOTChallenge
+# HOTA's similarity falls from 1 to 0 over this distance, so that its middle threshold is the tracking gate.
+UNRELATED_M = 2 * TRACKING_GATE_M
+HOTA_THRESHOLDS = np.arange(1, 20) / 20  # the paper's
 
 
 @dataclass(frozen=True, eq=False)
-class Instant:
+class ScoredInstant:
     true: Tracks
     found: Tracks
 
     def distances_m(self) -> Array:
         """(true, found). Not kept, as a long crowded scene's would fill the memory."""
-        distances: Array = np.abs(places(self.true)[:, None] - places(self.found))
-        return distances
+        return np.asarray(np.abs(places(self.true)[:, None] - places(self.found)))
 
 
 def places(tracks: Tracks) -> Array:
     """(N,) x + iy."""
-    complex_places: Array = tracks.xy_m[:, 0] + 1j * tracks.xy_m[:, 1]
-    return complex_places
+    return np.asarray(tracks.xy_m[:, 0] + 1j * tracks.xy_m[:, 1])
 
 
 def by_instant(tracks: Tracks) -> tuple[Array, list[Tracks]]:
@@ -39,20 +45,12 @@ def by_instant(tracks: Tracks) -> tuple[Array, list[Tracks]]:
     return times_s, [tracks[start:end] for start, end in pairwise([*starts, len(tracks)])]
 
 
-def side_by_side(truth: Tracks, found: Tracks) -> list[Instant]:
+def scored_instants(truth: Tracks, found: Tracks) -> list[ScoredInstant]:
     """Each labelled instant with the result's nearest one, or with nobody if none is near enough."""
     true_s, true = by_instant(truth)
     found_s, given = by_instant(found)
-    nearest, near = nearest_instants(true_s, found_s)
-    return [Instant(labels, given[i] if ok else found[:0]) for labels, i, ok in zip(true, nearest, near, strict=True)]
-
-
-def nearest_instants(wanted_s: Array, times_s: Array) -> tuple[Array, Array]:
-    """The index of the nearest of the sorted `times_s`, and whether it counts as the same instant."""
-    padded = np.concatenate([[-np.inf], times_s, [np.inf]])
-    after = np.searchsorted(padded, wanted_s)
-    nearest = after - (wanted_s - padded[after - 1] <= padded[after] - wanted_s)
-    return nearest - 1, np.abs(padded[nearest] - wanted_s) <= SAME_INSTANT_S
+    indices = nearest(found_s, true_s, SAME_INSTANT_S)
+    return [ScoredInstant(labels, given[i] if i >= 0 else found[:0]) for labels, i in zip(true, indices, strict=True)]
 
 
 def closest_pairs(distances_m: Array, gate_m: float) -> tuple[Array, Array]:
@@ -62,16 +60,8 @@ def closest_pairs(distances_m: Array, gate_m: float) -> tuple[Array, Array]:
     return rows[within[rows, columns]], columns[within[rows, columns]]
 
 
-DETECTION_GATE_M = 0.5
-TRACKING_GATE_M = 1.0
-MOSTLY = 0.8
-# HOTA's similarity falls from 1 to 0 over this distance, so that its middle threshold is the tracking gate.
-UNRELATED_M = 2 * TRACKING_GATE_M
-HOTA_THRESHOLDS = np.arange(1, 20) / 20
-
-
-def detection(instants: Sequence[Instant]) -> dict[str, float]:
-    errors_m = np.concatenate([d[closest_pairs(d, DETECTION_GATE_M)] for d in map(Instant.distances_m, instants)])
+def detection(instants: Sequence[ScoredInstant]) -> dict[str, float]:
+    errors_m = np.concatenate([d[closest_pairs(d, DETECTION_GATE_M)] for d in map(ScoredInstant.distances_m, instants)])
     labels, points = sum(len(at.true) for at in instants), sum(len(at.found) for at in instants)
     missed, false = labels - len(errors_m), points - len(errors_m)
     return {
@@ -82,7 +72,7 @@ def detection(instants: Sequence[Instant]) -> dict[str, float]:
     }
 
 
-def clear_mot(instants: Sequence[Instant]) -> dict[str, float]:
+def clear_mot(instants: Sequence[ScoredInstant]) -> dict[str, float]:
     """A person keeps the track that they last had for as long as it is within the gate."""
     labels, points = _lengths(instants)
     last_track, tracked = np.full(len(labels), -1), np.zeros(len(labels))
@@ -111,7 +101,7 @@ def clear_mot(instants: Sequence[Instant]) -> dict[str, float]:
     }
 
 
-def idf1(instants: Sequence[Instant]) -> float:
+def idf1(instants: Sequence[ScoredInstant]) -> float:
     labels, points = _lengths(instants)
     near = (np.nonzero(at.distances_m() < TRACKING_GATE_M) for at in instants)
     met = [(at.true.id[rows], at.found.id[columns]) for at, (rows, columns) in zip(instants, near, strict=True)]
@@ -124,7 +114,7 @@ def idf1(instants: Sequence[Instant]) -> float:
     return float(100 * 2 * agreed / (labels.sum() + points.sum()))
 
 
-def hota(instants: Sequence[Instant]) -> float:
+def hota(instants: Sequence[ScoredInstant]) -> float:
     """Higher order tracking accuracy: the geometric mean of detection and association, over 19 thresholds."""
     labels, points = _lengths(instants)
     overlaps = []
@@ -156,12 +146,11 @@ def hota(instants: Sequence[Instant]) -> float:
     return float(100 * np.mean(scores))
 
 
-def _similarity(at: Instant) -> Array:
-    similarity: Array = np.maximum(1 - at.distances_m() / UNRELATED_M, 0)
-    return similarity
+def _similarity(at: ScoredInstant) -> Array:
+    return np.asarray(np.maximum(1 - at.distances_m() / UNRELATED_M, 0))
 
 
-def _lengths(instants: Sequence[Instant]) -> tuple[Array, Array]:
+def _lengths(instants: Sequence[ScoredInstant]) -> tuple[Array, Array]:
     """At how many instants each person is labelled, and each track is given."""
     true, found = np.concatenate([at.true.id for at in instants]), np.concatenate([at.found.id for at in instants])
     return np.bincount(true), np.bincount(found, minlength=1)

@@ -1,69 +1,24 @@
-"""How well a run found, followed and oriented the people.
+"""Scores of how well a run found, followed and oriented the people.
 
-A self-calibrated run, brought into the truth's frame and onto its clock.
+A self-calibrated run has a frame and a clock of its own. It is first aligned with the truth by its cameras, and that
+similarity is refined on the people by iterative closest point (ICP), with one-to-one pairs and a shrinking gate.
 """
 
 from dataclasses import fields, replace
 
 import numpy as np
 
-from birdsight.core import Array, InputError, Rig, Tracks, fit_similarity
+from birdsight.core import Array, InputError, Rig, Sim2, Tracks, nearest
 from birdsight.evaluation import metrics
-from birdsight.evaluation.cameras import Layouts, true_time_s
-from birdsight.evaluation.metrics import by_instant, closest_pairs, nearest_instants, places, side_by_side
+from birdsight.evaluation.cameras import MatchedCameras, true_time_s
+from birdsight.evaluation.metrics import by_instant, closest_pairs, places, scored_instants
 
-REFINING_GATES_M = (1.5, 1.0, 1.0, 0.5, 0.5)
-FEWEST_PAIRS = 10
+ICP_GATES_M = (1.5, 1.0, 1.0, 0.5, 0.5)
+FEWEST_PAIRS = 10  # with fewer, the cameras' alignment stands
 LONGEST_STEP_S = 1.0  # between two instants that are interpolated
 
-
-def fitted(found: Tracks, labels: Tracks, truth: Tracks, found_rig: Rig, true_rig: Rig) -> Tracks:
-    """Moved by one rotation, shift and scale: first that of the cameras, then refined on the `labels`."""
-    layouts = Layouts.of(found_rig, true_rig)
-    if not layouts.names:
-        raise InputError("The run places none of the scene's cameras, so its map cannot be laid on the truth.")
-    found = replace(found, time_s=true_time_s(found.time_s, found_rig, true_rig, layouts.names[0]))
-    if found_rig.reference.name != true_rig.reference.name:
-        found = _with_instants(found, np.union1d(labels.time_s, truth.time_s))
-    turn, shift_m = layouts.true_from_found()
-    instants = [(places(at.true), places(at.found)) for at in side_by_side(labels, found)]
-    for gate_m in REFINING_GATES_M:
-        source, target = [], []
-        for true, given in instants:
-            rows, columns = closest_pairs(np.abs(true[:, None] - (turn * given + shift_m)), gate_m)
-            source.append(given[columns])
-            target.append(true[rows])
-        if sum(map(len, source)) >= FEWEST_PAIRS:
-            turn, shift_m = fit_similarity(np.concatenate(source), np.concatenate(target))
-    moved = turn * places(found) + shift_m
-    heading_deg = found.heading_deg + np.angle(turn, deg=True)
-    return Tracks(
-        found.time_s, found.id, np.column_stack([moved.real, moved.imag]), heading_deg, found.speed_m_s * abs(turn)
-    )
-
-
-def _with_instants(found: Tracks, wanted_s: Array) -> Tracks:
-    """With the wanted instants that it lacks interpolated: a run that keeps another camera's clock has other frames."""
-    times_s, instants = by_instant(found)
-    parts = [found]
-    for time_s in wanted_s[~nearest_instants(wanted_s, times_s)[1]]:
-        after = np.searchsorted(times_s, time_s)
-        if 0 < after < len(times_s) and (step_s := times_s[after] - times_s[after - 1]) <= LONGEST_STEP_S:
-            _, rows, next_rows = np.intersect1d(instants[after - 1].id, instants[after].id, return_indices=True)
-            early, late, share = (
-                instants[after - 1][rows],
-                instants[after][next_rows],
-                (times_s[after] - time_s) / step_s,
-            )
-            parts.append(
-                replace(early, time_s=np.full(len(rows), time_s), xy_m=share * early.xy_m + (1 - share) * late.xy_m)
-            )
-    joined = Tracks(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Tracks)))
-    return joined[np.argsort(joined.time_s, kind="stable")]
-
-
 ALWAYS = (-np.inf, np.inf)
-WALKING_M_S = 0.5
+WALKING_M_S = 0.5  # a third of the usual pace: slower people's direction is no heading
 
 
 def score_tracks(
@@ -83,17 +38,15 @@ def score_tracks(
     found, truth = _numbered(found, "The result"), _within(_numbered(truth, "The truth"), span_s)
     labels = truth if positions is None else _within(_anonymous(*positions), span_s)
     if fit:
-        found = fitted(found, labels, truth, *fit)
-    detected, tracked = side_by_side(labels, found), side_by_side(truth, found)
+        found = aligned(found, labels, truth, *fit)
+    detected, tracked = scored_instants(labels, found), scored_instants(truth, found)
     if area_m is not None:
         detected, tracked = (
             [replace(at, found=at.found.inside(area_m)) for at in each] for each in (detected, tracked)
         )
     identity = {"IDF1": metrics.idf1(tracked), "HOTA": metrics.hota(tracked)}
-    return {
-        name: float(score)
-        for name, score in (metrics.detection(detected) | metrics.clear_mot(tracked) | identity).items()
-    }
+    scores = metrics.detection(detected) | metrics.clear_mot(tracked) | identity
+    return {name: float(score) for name, score in scores.items()}
 
 
 def score_headings(
@@ -105,9 +58,9 @@ def score_headings(
         truth = replace(truth, heading_deg=_walking_direction_deg(truth))
     truth = _within(truth, span_s)
     if fit:
-        found = fitted(found, truth, truth, *fit)
+        found = aligned(found, truth, truth, *fit)
     turns_deg = []
-    for at in side_by_side(truth, found):
+    for at in scored_instants(truth, found):
         rows, columns = closest_pairs(at.distances_m(), metrics.DETECTION_GATE_M)
         turns_deg.append(at.found.heading_deg[columns] - at.true.heading_deg[rows])
     errors_deg = np.abs((np.concatenate(turns_deg) + 180) % 360 - 180)
@@ -117,6 +70,43 @@ def score_headings(
         scores |= {"mean_deg": float(errors_deg.mean()), "median_deg": float(np.median(errors_deg))}
         scores |= {f"within_{limit}_deg": 100 * float(np.mean(errors_deg < limit)) for limit in (5, 10, 15)}
     return scores
+
+
+def aligned(found: Tracks, labels: Tracks, truth: Tracks, found_rig: Rig, true_rig: Rig) -> Tracks:
+    """Moved by one rotation, shift and scale: first that of the cameras, then refined on the `labels`."""
+    matched = MatchedCameras.of(found_rig, true_rig)
+    if not matched.names:
+        raise InputError("The run places none of the scene's cameras, so its map cannot be laid on the truth.")
+    found = replace(found, time_s=true_time_s(found.time_s, found_rig, true_rig, matched.names[0]))
+    if found_rig.reference.name != true_rig.reference.name:
+        found = _with_instants(found, np.union1d(labels.time_s, truth.time_s))
+    move = matched.true_from_found()
+    instants = [(places(at.true), places(at.found)) for at in scored_instants(labels, found)]
+    for gate_m in ICP_GATES_M:
+        source, target = [], []
+        for true, given in instants:
+            rows, columns = closest_pairs(np.abs(true[:, None] - move(given)), gate_m)
+            source.append(given[columns])
+            target.append(true[rows])
+        if sum(map(len, source)) >= FEWEST_PAIRS:
+            move = Sim2.fit(np.concatenate(source), np.concatenate(target))
+    return move.tracks(found)
+
+
+def _with_instants(found: Tracks, wanted_s: Array) -> Tracks:
+    """With the wanted instants that it lacks interpolated: a run that keeps another camera's clock has other frames."""
+    times_s, instants = by_instant(found)
+    parts = [found]
+    for time_s in wanted_s[nearest(times_s, wanted_s, metrics.SAME_INSTANT_S) < 0]:
+        after = np.searchsorted(times_s, time_s)
+        if 0 < after < len(times_s) and (step_s := times_s[after] - times_s[after - 1]) <= LONGEST_STEP_S:
+            _, rows, next_rows = np.intersect1d(instants[after - 1].id, instants[after].id, return_indices=True)
+            early, late = instants[after - 1][rows], instants[after][next_rows]
+            share = (times_s[after] - time_s) / step_s
+            xy_m = share * early.xy_m + (1 - share) * late.xy_m
+            parts.append(replace(early, time_s=np.full(len(rows), time_s), xy_m=xy_m))
+    joined = Tracks(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Tracks)))
+    return joined[np.argsort(joined.time_s, kind="stable")]
 
 
 def _numbered(tracks: Tracks, owner: str) -> Tracks:

@@ -38,8 +38,11 @@ if TYPE_CHECKING:
     from birdsight.io.georeferencing import Overlay, Pins, read_overlay, read_pins, read_plan, write_overlay
     from birdsight.io.mcap import write_mcap
     from birdsight.io.names import (
+        CAMERAS_HEADER,
         DATE_FORMAT,
+        DISTORTION_TERMS,
         OTHERS,
+        TRACKS_HEADER,
         by_camera,
         check_named_rates,
         dated,
@@ -48,7 +51,7 @@ if TYPE_CHECKING:
         recording_order,
         tidy_name,
     )
-    from birdsight.io.rigs import DISTORTION_TERMS, RigFile, read_rig, rig_document, rig_from, write_rig
+    from birdsight.io.rigs import RigFile, read_rig, rig_document, rig_from, write_rig
     from birdsight.io.scenes import read_scene, write_scene
     from birdsight.io.sightings import read_sightings, write_sightings
     from birdsight.io.streams import Address, is_address, redact_argument, redacted, split_name
@@ -63,18 +66,19 @@ if TYPE_CHECKING:
     )
     from birdsight.io.streams.consumers import Decoder, Picture, StreamRecorder
     from birdsight.io.streams.security import tls_context
-    from birdsight.io.tables import FORMULA, open_table, write_table
+    from birdsight.io.tables import open_table, write_table
     from birdsight.io.tracks import (
-        CAMERAS_HEADER,
-        TRACKS_HEADER,
         Odometry,
+        PoseRow,
         holds_points,
+        parse_path_lines,
+        parse_track_lines,
+        path_lines,
         poses_at,
         read_odometry,
         read_points,
         read_tracks,
         track_lines,
-        tracks_of,
         write_camera_paths,
         write_tracks,
     )

@@ -11,7 +11,7 @@ from birdsight.io.files import PathLike, read_text, write_text
 from birdsight.io.names import plain_name
 
 MOST_FAULTS_SHOWN = 3
-ALIKE = 0.8  # difflib's ratio for a slip of a letter or two
+TYPO_SIMILARITY = 0.8  # difflib's ratio for a slip of one letter in five
 
 
 class Document(BaseModel):
@@ -56,7 +56,9 @@ def _may_stand_for(key: str, name: str) -> bool:
     """With no unit or another, with its words in another order, or with a slip."""
     other_unit = name.rpartition("_")[0] in (key, key.rpartition("_")[0] or key)
     return (
-        other_unit or set(key.split("_")) == set(name.split("_")) or SequenceMatcher(None, key, name).ratio() >= ALIKE
+        other_unit
+        or set(key.split("_")) == set(name.split("_"))
+        or SequenceMatcher(None, key, name).ratio() >= TYPO_SIMILARITY
     )
 
 

@@ -1,7 +1,7 @@
-"""Reading text, and writing files whole without harming anybody else's.
+"""Safe access to files: reading with errors that name the file, and atomic writes that replace only birdsight's own.
 
-Several renames in one folder as one step: an undo log.
-The list of renames is written first and deleted last. Whoever finds one whose writer is gone takes them back.
+Files are written in a staging folder and then renamed. Several renames become one transaction through an undo log, as
+in a database: the log is written first and deleted last, and whoever finds one whose writer is gone rolls it back.
 """
 
 import json
@@ -19,75 +19,21 @@ from filelock import FileLock
 
 from birdsight._version import __version__
 from birdsight.core import InputError
+from birdsight.io.names import CAMERAS_HEADER, TRACKS_HEADER
 from birdsight.settings import PathLike
 
-LOG, LOCK = ".birdsight-renames", ".birdsight-lock"
-
-
-def rename_together(folder: Path, renames: Sequence[tuple[Path, Path]], scratch: Path) -> None:
-    """No target may exist when its turn comes. `scratch` is a free path on the same disk."""
-    with _locked(folder):
-        _take_back(folder)
-        with scratch.open("w", encoding="ascii") as log:
-            json.dump([[os.path.relpath(path, folder) for path in pair] for pair in renames], log)
-            log.flush()
-            os.fsync(log.fileno())
-        try:
-            scratch.replace(folder / LOG)
-            for source, target in renames:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                source.replace(target)
-            (folder / LOG).unlink()
-        finally:
-            _take_back(folder)
-
-
-def recover_folder(folder: Path) -> None:
-    """Before reading: waits for a living writer's renames, and takes back a dead one's."""
-    if is_unsettled(folder):
-        with _locked(folder):
-            _take_back(folder)
-
-
-def is_unsettled(folder: Path) -> bool:
-    return os.path.exists(folder / LOG)  # noqa: PTH110  Path's would raise where there is no permission.
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    try:
-        with FileLock(folder / LOCK):
-            yield
-    finally:
-        with suppress(OSError):
-            (folder / LOCK).unlink()
-
-
-def _take_back(folder: Path) -> None:
-    if not is_unsettled(folder):
-        return
-    for source, target in reversed(json.loads((folder / LOG).read_text("ascii"))):
-        source, target = folder / source, folder / target
-        if not all(path.parent.resolve().is_relative_to(folder.resolve()) for path in (source, target)):
-            raise InputError(f"{folder / LOG} names files outside its folder. Delete it.")
-        if os.path.lexists(target) and not os.path.lexists(source):
-            source.parent.mkdir(parents=True, exist_ok=True)
-            target.replace(source)
-        with suppress(OSError):
-            os.removedirs(target.parent)  # if it was made for this, it is empty now
-    (folder / LOG).unlink()
+UNDO_LOG, LOCK = ".birdsight-renames", ".birdsight-lock"
 
 
 SIGNATURE = f"made by birdsight {__version__}"
 # A CSV has no room for a signature, so birdsight's are known by headers that only it writes.
 OWN_FILE = re.compile(
-    rb"made by birdsight \d"
-    rb"|\Atime_s,id,x_m,y_m,heading_deg,speed_m_s\n"
-    rb"|\Atime_s,camera,x_m,y_m,heading_deg,z_m,pitch_deg,roll_deg\n"
-    rb"|\Acamera,time_s,x1,[^\n]*,appearance_0,"
+    rf"made by birdsight \d|\A{TRACKS_HEADER}|\A{CAMERAS_HEADER}|\Acamera,time_s,x1,[^\n]*,appearance_0,".encode()
 )
-SIGNATURE_REACH_BYTES = 1 << 16
+HEAD_BYTES = 1 << 16  # of a file, searched for its format or its signature; the latter may be as near to its end
 STAGING_PREFIX = ".birdsight-"  # starts the name of a folder in which files are being written
+
+UNSAFE_IN_FILE_NAMES = set('%/\\<>:"|?*')
 
 
 def existing_file(path: PathLike) -> Path:
@@ -108,10 +54,6 @@ def read_text(path: PathLike) -> str:
     from bs4 import UnicodeDammit  # slow to import, and Parquet needs none
 
     return UnicodeDammit(existing_file(path).read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-
-
-HEAD_BYTES = 1 << 16
-UNSAFE_IN_FILE_NAMES = set('%/\\<>:"|?*')
 
 
 @contextmanager
@@ -151,8 +93,8 @@ def is_own(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        head = file.read(SIGNATURE_REACH_BYTES)
-        file.seek(max(file.tell(), path.stat().st_size - SIGNATURE_REACH_BYTES))
+        head = file.read(HEAD_BYTES)
+        file.seek(max(file.tell(), path.stat().st_size - HEAD_BYTES))
         return OWN_FILE.search(head + file.read()) is not None
 
 
@@ -185,7 +127,7 @@ def atomic_files(folder: Path, outdated: Mapping[str, str | None] | None = None)
     folder.mkdir(parents=True, exist_ok=True)
     recover_folder(folder)
     _sweep(folder)
-    with _aside(folder) as staging:
+    with _staging(folder) as staging:
         yield staging
         names = sorted(file.relative_to(staging).as_posix() for file in staging.rglob("*") if file.is_file())
         for name in names:
@@ -201,11 +143,13 @@ def atomic_files(folder: Path, outdated: Mapping[str, str | None] | None = None)
             for name, kept in leaving.items()
             if os.path.lexists(folder / name)
         ]
-        rename_together(folder, renames + [(staging / name, folder / name) for name in names], staging.with_name("log"))
+        _rename_together(
+            folder, renames + [(staging / name, folder / name) for name in names], staging.with_name("log")
+        )
 
 
 @contextmanager
-def _aside(folder: Path) -> Iterator[Path]:
+def _staging(folder: Path) -> Iterator[Path]:
     aside = Path(mkdtemp("", STAGING_PREFIX, folder)).absolute()
     staging = aside / "files"
     try:
@@ -218,7 +162,7 @@ def _aside(folder: Path) -> Iterator[Path]:
             raise
         raise OSError(error.errno, error.strerror, str(folder / failed.relative_to(staging))) from error
     finally:
-        if not is_unsettled(folder):  # else it has old files that could not be put back yet
+        if not _has_undo_log(folder):  # else it has old files that could not be put back yet
             shutil.rmtree(aside, ignore_errors=True)
 
 
@@ -226,7 +170,7 @@ def _sweep(folder: Path) -> None:
     """Deletes what killed writers left aside. A living one holds its lock from before it has a folder of files."""
     for staging in folder.glob(f"{STAGING_PREFIX}*/files"):
         with suppress(OSError), FileLock(staging.with_name("lock"), blocking=False):
-            if not is_unsettled(folder):
+            if not _has_undo_log(folder):
                 shutil.rmtree(staging.parent)
 
 
@@ -239,3 +183,57 @@ def atomic_file(path: PathLike) -> Iterator[Path]:
 def write_text(text: str, path: PathLike) -> None:
     with atomic_file(path) as staged:
         staged.write_text(text, encoding="utf-8", newline="\n")
+
+
+def _rename_together(folder: Path, renames: Sequence[tuple[Path, Path]], scratch: Path) -> None:
+    """No target may exist when its turn comes. `scratch` is a free path on the same disk."""
+    with _locked(folder):
+        _roll_back(folder)
+        with scratch.open("w", encoding="ascii") as log:
+            json.dump([[os.path.relpath(path, folder) for path in pair] for pair in renames], log)
+            log.flush()
+            os.fsync(log.fileno())
+        try:
+            scratch.replace(folder / UNDO_LOG)
+            for source, target in renames:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                source.replace(target)
+            (folder / UNDO_LOG).unlink()
+        finally:
+            _roll_back(folder)
+
+
+def recover_folder(folder: Path) -> None:
+    """Before reading: waits for a living writer's renames, and rolls back a dead one's."""
+    if _has_undo_log(folder):
+        with _locked(folder):
+            _roll_back(folder)
+
+
+def _has_undo_log(folder: Path) -> bool:
+    return os.path.exists(folder / UNDO_LOG)  # noqa: PTH110  Path's would raise where there is no permission.
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        with FileLock(folder / LOCK):
+            yield
+    finally:
+        with suppress(OSError):
+            (folder / LOCK).unlink()
+
+
+def _roll_back(folder: Path) -> None:
+    if not _has_undo_log(folder):
+        return
+    for source, target in reversed(json.loads((folder / UNDO_LOG).read_text("ascii"))):
+        source, target = folder / source, folder / target
+        if not all(path.parent.resolve().is_relative_to(folder.resolve()) for path in (source, target)):
+            raise InputError(f"{folder / UNDO_LOG} names files outside its folder. Delete it.")
+        if os.path.lexists(target) and not os.path.lexists(source):
+            source.parent.mkdir(parents=True, exist_ok=True)
+            target.replace(source)
+        with suppress(OSError):
+            os.removedirs(target.parent)  # if it was made for this, it is empty now
+    (folder / UNDO_LOG).unlink()

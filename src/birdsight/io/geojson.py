@@ -1,7 +1,4 @@
-"""GeoJSON: zones and lines in and out, and tracks out.
-
-Latitude and longitude as metres east and north of an origin, on the plane that touches WGS 84 there.
-"""
+"""GeoJSON: zones and lines in and out, and tracks out."""
 
 import json
 import logging
@@ -28,7 +25,7 @@ KINDS |= {"multilinestring": "MultiLineString"}
 NAME_KEYS = ("name", "title", "label", "zone", "id")
 SMALLEST_M = 0.05  # a whole drawing that is smaller than this is in degrees
 FARTHEST_M = 20_000  # from the map's origin
-MOST_SHAPES = 1000
+MOST_SHAPES = 1000  # bounds the work that a page's request can cause
 MOST_CORNERS = 2000  # of one shape: the margin round a jagged outline costs their square
 
 
@@ -69,10 +66,8 @@ def parse_drawing(content: Any, origin_deg: tuple[float, float] | None) -> Drawi
 
 
 def drawing_content(drawing: Drawing) -> dict[str, Any]:
-    features = [
-        {"type": "Feature", "properties": {"name": name}, "geometry": mapping(shapely.transform(each, _to_mm))}
-        for name, each in drawing.shapes.items()
-    ]
+    to_mm = {name: shapely.transform(each, lambda xy_m: xy_m.round(3)) for name, each in drawing.shapes.items()}
+    features = [{"type": "Feature", "properties": {"name": name}, "geometry": mapping(to_mm[name])} for name in to_mm]
     about = {"origin": SIGNATURE, "landmarks": drawing.landmarks}
     return {"type": "FeatureCollection", "birdsight": about, "features": features}
 
@@ -109,10 +104,10 @@ def _checked(name: str, kind: str, coordinates: Any) -> BaseGeometry:
         if kind == "Polygon" and np.ndim(coordinates[0]) == 1:  # typed without the brackets round its one ring
             coordinates = [coordinates]
         geometry = shapely.force_2d(shape({"type": kind, "coordinates": coordinates}))
+        if not np.isfinite(shapely.get_coordinates(geometry)).all() or not geometry.length:
+            raise ValueError
     except (shapely.errors.ShapelyError, ValueError, TypeError, IndexError) as error:
         raise ValueError(f"the coordinates of {name} do not make a {kind}") from error
-    if not np.isfinite(shapely.get_coordinates(geometry)).all() or not geometry.length:
-        raise ValueError(f"the coordinates of {name} do not make a {kind}")
     if np.abs(shapely.get_coordinates(geometry)).max() > FARTHEST_PLACE_M:
         raise ValueError(f"{name} reaches more than {FARTHEST_PLACE_M:,.0f} m from the origin")
     rings = shapely.get_rings(shapely.get_parts(geometry))  # each repeats its first corner
@@ -132,7 +127,3 @@ def _in_metres(shapes: dict[str, BaseGeometry], origin_deg: tuple[float, float] 
     if (np.abs((places - origin_deg[::-1] + 180) % 360 - 180) > np.degrees(FARTHEST_M / EQUATOR_RADIUS_M)).any():
         raise ValueError("its places are far from the map. GeoJSON has the longitude first, then the latitude")
     return {name: shapely.transform(each, lambda xy: to_metres(xy, origin_deg)) for name, each in shapes.items()}
-
-
-def _to_mm(xy_m: Any) -> Any:
-    return xy_m.round(3)

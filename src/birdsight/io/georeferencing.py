@@ -1,4 +1,8 @@
-"""A table of points whose true places are known."""
+"""Georeferencing: what ties a map to a site. Ground control points, floor plans, and latitude and longitude.
+
+Degrees become metres east and north of an origin, on the local tangent plane (ENU) of the WGS 84 ellipsoid. A picture
+that lies on the map is a PNG file that carries its own place.
+"""
 
 import json
 from collections.abc import Mapping
@@ -22,12 +26,14 @@ NEEDS = (
     "It needs x_m,y_m or latitude,longitude for each point's true place, and one of: camera (where that camera "
     "stands), camera,u_px,v_px (a spot of the floor in its picture), or map_x_m,map_y_m (a place on the map)."
 )
-WIDEST_DEG = 0.2
+WIDEST_DEG = 0.2  # about 20 km: a point this far from the first is a typing mistake
 
 
-EQUATOR_RADIUS_M = 6_378_137.0
+EQUATOR_RADIUS_M = 6_378_137.0  # WGS 84, as is the next
 ECCENTRICITY_SQUARED = 6.69437999014e-3
-ROUNDS = 4  # each gains three digits within 10 km
+INVERSE_ITERATIONS = 4  # each gains three digits within 10 km
+
+PLAN_SIDE_PX = 3000  # enough to read a plan's lettering, and small enough to pass around in a report
 
 
 def to_metres(lon_lat_deg: Array, origin_deg: tuple[float, float]) -> Array:
@@ -43,7 +49,7 @@ def to_degrees(xy_m: Array, origin_deg: tuple[float, float]) -> Array:
     origin, step_deg = np.array(origin_deg[::-1]), 1e-4
     metres_per_deg = np.diag(to_metres(origin + step_deg * np.eye(2), origin_deg)) / step_deg
     lon_lat_deg = origin + xy_m / metres_per_deg
-    for _ in range(ROUNDS - 1):
+    for _ in range(INVERSE_ITERATIONS - 1):
         lon_lat_deg += (xy_m - to_metres(lon_lat_deg, origin_deg)) / metres_per_deg
     lon_lat_deg[..., 0] = (lon_lat_deg[..., 0] + 180) % 360 - 180
     return np.asarray(lon_lat_deg)
@@ -122,9 +128,6 @@ def _pair(table: Table, spellings: tuple[tuple[str, str], ...]) -> Array:
             table.refuse(np.isnan(pair).sum(axis=1) == 1, f"only one of {' and '.join(names)} is given")
             return pair
     return np.full((len(table.text(next(filter(None, table.names)))), 2), np.nan)
-
-
-PLAN_SIDE_PX = 3000  # enough to read a plan's lettering, and small enough to pass around in a report
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,10 +21,10 @@ log = logging.getLogger(__name__)
 
 FRAME = "map"
 TRANSFORMS, MARKERS = "tf2_msgs/msg/TFMessage", "visualization_msgs/msg/MarkerArray"
-CYLINDER, TEXT = 3, 9
+CYLINDER, TEXT = 3, 9  # visualization_msgs/Marker's types
 ADD, DELETE, LITTLE_ENDIAN = struct.pack("<i", 0), struct.pack("<i", 2), b"\0\1\0\0"
 POSE = struct.Struct("<7d")  # a place and a quaternion
-BODY_M, LABEL_M = 0.4, 0.3
+BODY_M, LABEL_M = 0.4, 0.3  # a drawn body's width, and the height of its id
 PARTS = (  # each marker's namespace, type, height and size
     ("bodies", CYLINDER, ASSUMED_STATURE_M / 2, (BODY_M, BODY_M, ASSUMED_STATURE_M)),
     ("ids", TEXT, ASSUMED_STATURE_M + LABEL_M, (LABEL_M, LABEL_M, LABEL_M)),

@@ -1,12 +1,9 @@
-"""One spelling for names that look alike, wherever they were typed.
-
-How large the numbers in a file can be. Past these, one is a mistake, and sums with it would lose all precision.
-The frame rates that the user gives: one for all that has no times, and true ones for named cameras.
-"""
+"""What all of birdsight's files agree on: the spelling and order of names, the columns, and the limits of numbers."""
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,6 +13,23 @@ from birdsight.settings import Fps
 DATE_FORMAT = "%Y-%m-%dT%H-%M-%SZ"  # ISO 8601 without the colons, which Windows bars from file names
 CAMERA_WORD = re.compile(r"(?i)(cam|camera|view|channel|(?<![a-z])ch?)[ _-]?$")  # before a camera's number
 GOPRO = re.compile(r"(?i)G(?:OPR|[HXLP](?P<chapter>\d\d))(?P<recording>\d{4})")
+
+# The columns of tracks.csv and cameras.csv, each with the decimals that it is rounded to, if it is.
+TRACK_COLUMNS = {"time_s": None, "id": None, "x_m": 3, "y_m": 3, "heading_deg": 1, "speed_m_s": 2}
+POSE_COLUMNS = ("x_m", "y_m", "heading_deg", "z_m", "pitch_deg", "roll_deg")
+CAMERA_COLUMNS = {"time_s": None, "camera": None} | dict.fromkeys(POSE_COLUMNS, 3)
+TRACKS_HEADER, CAMERAS_HEADER = ",".join(TRACK_COLUMNS) + "\n", ",".join(CAMERA_COLUMNS) + "\n"
+
+DISTORTION_TERMS = {"pinhole": 5, "fisheye": 4}  # of each lens model, as in OpenCV
+
+# Past these, a number is a mistake, and sums with it would lose all precision.
+LATEST_TIME_S = 1e11  # as a Unix time this is the year 5138 in seconds, but 1973 in milliseconds
+FARTHEST_PLACE_M = 1e8  # from the origin: room for any national grid
+LONGEST_SIDE_PX = 100_000  # of a picture that a table or a rig describes
+TYPED_ROTATION_ERROR = 0.02  # of a rotation's singular values: what rounding it to two decimals leaves
+LONGEST_NAME = 255  # characters, as most file systems allow
+
+OTHERS = "*"  # stands for every camera that is not named
 
 
 def plain_name(name: str) -> str:
@@ -28,9 +42,18 @@ def tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", re.sub(r"[^\S ]", " ", re.sub("[\0\u200b\ufeff]", "", name)).strip())
 
 
+def repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def name_parts(path: Path) -> list[str]:
+    """Words at the even places, and digits at the odd."""
+    return re.split(r"(\d+)", path.stem.lower())
+
+
 def natural_order(path: Path) -> list[str | int]:
     """frame2 comes before frame10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.stem.lower()))]
+    return [int(part) if index % 2 else part for index, part in enumerate(name_parts(path))]
 
 
 def recording_order(path: Path) -> tuple[Path, list[str | int]]:
@@ -38,15 +61,6 @@ def recording_order(path: Path) -> tuple[Path, list[str | int]]:
     if gopro := GOPRO.fullmatch(path.stem):
         return path.parent, ["gopro", int(gopro["recording"]), "", int(gopro["chapter"] or 0), ""]
     return path.parent, natural_order(path)
-
-
-LATEST_TIME_S = 1e11  # as a Unix time this is the year 5138 in seconds, but 1973 in milliseconds
-FARTHEST_PLACE_M = 1e8  # from the origin: room for any national grid
-LONGEST_SIDE_PX = 100_000  # of a picture that a table or a rig describes
-LONGEST_NAME = 255
-
-
-OTHERS = "*"  # stands for every camera that is not named
 
 
 def by_camera(fps: Fps) -> dict[str, float]:

@@ -1,7 +1,6 @@
-"""rig.json."""
+"""rig.json: the cameras' intrinsics, extrinsics and clocks, as birdsight writes them and as users type them."""
 
 import re
-from collections import Counter
 from dataclasses import asdict
 from typing import Annotated, Literal, Self
 
@@ -11,13 +10,20 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, mode
 from birdsight.core import Array, Camera, Lens, Link, Mount, Move, Rig, Scale, Verdict
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, PathLike
-from birdsight.io.names import FARTHEST_PLACE_M, LATEST_TIME_S, LONGEST_NAME, LONGEST_SIDE_PX, tidy_name
+from birdsight.io.names import (
+    DISTORTION_TERMS,
+    FARTHEST_PLACE_M,
+    LATEST_TIME_S,
+    LONGEST_NAME,
+    LONGEST_SIDE_PX,
+    TYPED_ROTATION_ERROR,
+    repeated,
+    tidy_name,
+)
 
 VERSION = 1
-DISTORTION_TERMS = {"pinhole": 5, "fisheye": 4}
 OTHER_DISTORTION = re.compile(r"[kp]\d|d|dist(?!ortion$).*", re.IGNORECASE)  # as other programs name it
-TYPED_ROTATION_ERROR = 0.02  # what rounding a rotation to two decimals leaves
-EXACT_ROTATION_ERROR = 1e-6
+EXACT_ROTATION_ERROR = 1e-6  # what float32 leaves; a rotation this good is kept as it is
 MOST_DRIFT_PPM = 500_000  # room for a video that states a wrong frame rate
 
 
@@ -121,7 +127,7 @@ class RigFile(Document):
     def _check(self) -> Self:
         if self.version > VERSION:
             raise ValueError("it comes from a later birdsight. Upgrade to read it")
-        if twice := [name for name, count in Counter(camera.name for camera in self.cameras).items() if count > 1]:
+        if twice := repeated(camera.name for camera in self.cameras):
             raise ValueError(f"more than one camera is named {', '.join(sorted(twice))}")
         return self
 

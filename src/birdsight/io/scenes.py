@@ -60,11 +60,7 @@ def write_scene(
     check_writable([folder / "scene.json", *(folder / "videos" / f"{name}.mp4" for name in videos)])
     if not earlier and (taken := [name for name in TABLES if (folder / name).exists()]):
         raise InputError(f"{folder} holds a {taken[0]} that is no part of a simulated scene. Choose another --out.")
-    stale = (
-        [folder / "cameras.csv", folder / "odometry.csv", *filter(is_own, folder.glob("videos/*.mp4"))]
-        if earlier
-        else []
-    )
+    own = [folder / "cameras.csv", folder / "odometry.csv", *filter(is_own, folder.glob("videos/*.mp4"))]
     with atomic_files(folder) as staging:
         about = {"origin": SIGNATURE, "area_m": tuple(area_m), "score_from_s": 0.0}
         write_document(SceneFile.model_validate(about), staging / "scene.json")
@@ -83,7 +79,7 @@ def write_scene(
             from birdsight.io.footage.video import write_video  # slow to import, and most scenes have none
 
             write_video(staging / "videos" / f"{name}.mp4", frames)
-        for path in stale:
+        for path in own if earlier else ():
             path.unlink(missing_ok=True)
 
 

@@ -1,8 +1,4 @@
-"""Sightings as CSV or Parquet.
-
-A table's boxes, in whichever form its column names say.
-Which rows of a detector's table are people.
-"""
+"""Sightings as a table, in CSV or Parquet. Its boxes may have any of the usual forms, and other classes than people."""
 
 import json
 import logging
@@ -44,96 +40,11 @@ CENTRE = (
 )
 EXTENT = (("w", "h"), ("width", "height"), ("bb_width", "bb_height"), ("box_width", "box_height"))
 LARGEST_FRACTION = 2.0  # if no corner is larger, the corners are fractions of the picture
-OVERHANG = 0.02  # of the picture: how far a detector's boxes reach past its edge
-
-
-def box_form(names: Collection[str]) -> tuple[str, ...] | None:
-    """The four of these columns that give a box."""
-    forms = [*product(UPPER_LEFT, LOWER_RIGHT), *product((*UPPER_LEFT[:-1], *CENTRE, UPPER_LEFT[-1]), EXTENT)]
-    return next(((*first, *second) for first, second in forms if {*first, *second} <= set(names)), None)
-
-
-def box_columns(table: Table) -> tuple[str, ...]:
-    if form := box_form(table.names):
-        return form
-    missing = ", ".join(name for name in CORNERS if name not in table.names)
-    raise InputError(
-        f"{table.path} has no column {missing}. A box is x1, y1, x2, y2, or left, top, width, height, "
-        "or cx, cy, width, height."
-    )
-
-
-def read_boxes(table: Table, columns: dict[str, Array], camera: Array, size: Array) -> tuple[Array, Array]:
-    """(N, 4) corners in pixels, NaN where there is no box, and the (N, 2) pixels in one unit of the table."""
-    names = box_columns(table)
-    first, second = np.hsplit(np.column_stack([columns[name] for name in names]), 2)
-    blanks = np.isnan(first).sum(axis=1) + np.isnan(second).sum(axis=1)
-    table.refuse((blanks > 0) & (blanks < 4), "the box lacks a corner")
-    if names[2:] in EXTENT:
-        table.refuse(np.min(second, axis=1) < 0, f"{names[2]} or {names[3]} is negative")
-        first = first - second / 2 if names[:2] in CENTRE else first
-        second = first + second
-    table.refuse(
-        np.min(second - first, axis=1) < 0,
-        "{2} or {3} is less than {0} or {1}. They are the lower right corner, not the width and height".format(*names),
-    )
-    in_pixels = (second > LARGEST_FRACTION).any(axis=1) | (blanks > 0)
-    if not in_pixels.all():  # each camera's boxes may come from another program
-        in_pixels = np.isin(camera, np.unique(camera[in_pixels & (blanks == 0)]))
-    unit_px = np.where(in_pixels[:, None], 1.0, size)
-    boxes = np.hstack([first * unit_px, second * unit_px])
-    if names[:2] == ("x", "y") and names[2:] in EXTENT and _may_be_centres(boxes, size, in_pixels):
-        raise InputError(
-            f"{table.path}: x and y may be each box's centre or its upper left corner. Name them cx, cy or left, top."
-        )
-    boxes[(second == first).any(axis=1)] = np.nan  # detectors clip boxes to nothing at the edge
-    return boxes, unit_px
-
-
-def _may_be_centres(boxes: Array, size: Array, in_pixels: Array) -> bool:
-    """x, y, w, h start at a corner for OpenCV and COCO, but at the centre for YOLO, which mostly writes fractions."""
-
-    def overhanging(corners: Array) -> int:
-        return int((np.abs(corners / np.tile(size, 2) - 0.5) > 0.5 + OVERHANG).any(axis=1).sum())
-
-    as_corners, as_centres = overhanging(boxes), overhanging(boxes - np.tile(boxes[:, 2:] - boxes[:, :2], 2) / 2)
-    fractions = (~in_pixels & ~np.isnan(boxes[:, 0])).any()
-    return as_centres <= as_corners if fractions else 10 * as_centres < as_corners
-
+OVERHANG = 0.02  # of the picture: allowed for a detector's boxes past its edge
 
 CLASSES = ("class_name", "class", "class_id", "cls", "category", "category_id", "category_name")
 MAYBE_CLASSES = ("label", "name")  # these may name each person instead
 NUMBER = re.compile(r"-?\d+([.,]0*)?")
-
-
-def other_things(table: Table, boxes: Array) -> Array:
-    """(N,) mask of the rows that have another class than people."""
-    columns = {name: table.text(name) for name in (*CLASSES, *MAYBE_CLASSES) if name in table.names}
-    has_box = ~np.isnan(boxes[:, 0])
-    kinds = {name: sorted(set(column[has_box].tolist()) - {""}) for name, column in columns.items()}
-    for name, column in columns.items():
-        if people := [kind for kind in kinds[name] if kind.lower() in PERSON_CLASSES]:
-            return ~np.isin(column, [*people, ""])
-    for name, column in columns.items():
-        numbered = all(map(NUMBER.fullmatch, kinds[name]))
-        if len(kinds[name]) < 2 or (name in MAYBE_CLASSES and not numbered):
-            continue
-        if numbered and name in CLASSES and (person := _numbered_person(kinds[name], column, boxes)):
-            log.warning("%s: %s %s is taken to be people, and the other boxes are left out.", table.path, name, person)
-            return ~np.isin(column, [person, ""])
-        raise InputError(
-            f"{table.path}: its column {name} holds {', '.join(kinds[name][:4])}, and does not say which are people. "
-            "Write person there, or delete the column if all are."
-        )
-    return np.zeros(len(boxes), bool)
-
-
-def _numbered_person(kinds: list[str], column: Array, boxes: Array) -> str | None:
-    numbers = {int(float(kind.replace(",", "."))): kind for kind in kinds}
-    classes = np.select([column == kind for kind in numbers.values()], list(numbers), -1)
-    person = numbered_person(np.where(np.isnan(boxes[:, 0]), -1, classes), boxes)
-    return None if person is None else numbers[person]
-
 
 VERSION = 1
 SIZE = ("image_width", "image_height")
@@ -149,7 +60,7 @@ def read_sightings(path: PathLike) -> Sightings:
         about = json.loads(table.metadata().get("birdsight", "{}"))
         if about.get("version", VERSION) > VERSION:
             raise InputError(f"{path} comes from a later birdsight. Upgrade to read it.")
-        scored = [name for name in SCORES if name in table.names][:1]
+        scored = score_columns(table)
         optional = [*scored, *(name for name in JOINT_COLUMNS if name in table.names)]
         columns = table.numbers(["time_s", *box_columns(table), *SIZE, *optional], required=["time_s", *SIZE])
         camera = _cameras(table)
@@ -159,8 +70,7 @@ def read_sightings(path: PathLike) -> Sightings:
         (boxes, unit_px), joints = read_boxes(table, columns, camera, size), _joints(columns)
         if joints is not None:
             joints[..., :2] *= unit_px[:, None]
-        boxes[other_things(table, boxes)] = np.nan
-        score = columns[scored[0]] if scored and not np.isnan(columns[scored[0]]).all() else np.ones(len(camera))
+        score = read_scores(columns, len(camera))
         table.refuse(np.isnan(score) & ~np.isnan(boxes[:, 0]), "the box has no score, though others have")
         if scored and not about:  # birdsight's own may hold another format's scores as they came
             table.refuse((np.abs(score - 0.5) > 0.5) & ~np.isnan(boxes[:, 0]), "a score is from 0 to 1", scored[0])
@@ -206,6 +116,99 @@ def read_ids(table: Table) -> Array:
     if all(label in ("", "-1") or (label.isdecimal() and len(label) < 16) for label in whole):
         return np.array([int(label or -1) for label in whole], np.int64)[index]
     return np.where(labels == "", -1, np.arange(len(labels)))[index]
+
+
+def box_form(names: Collection[str]) -> tuple[str, ...] | None:
+    """The four of these columns that give a box."""
+    forms = [*product(UPPER_LEFT, LOWER_RIGHT), *product((*UPPER_LEFT[:-1], *CENTRE, UPPER_LEFT[-1]), EXTENT)]
+    return next(((*first, *second) for first, second in forms if {*first, *second} <= set(names)), None)
+
+
+def box_columns(table: Table) -> tuple[str, ...]:
+    if form := box_form(table.names):
+        return form
+    missing = ", ".join(name for name in CORNERS if name not in table.names)
+    raise InputError(
+        f"{table.path} has no column {missing}. A box is x1, y1, x2, y2, or left, top, width, height, "
+        "or cx, cy, width, height."
+    )
+
+
+def score_columns(table: Table) -> list[str]:
+    return [name for name in SCORES if name in table.names][:1]
+
+
+def read_scores(columns: dict[str, Array], count: int) -> Array:
+    """Ones, if the table has none."""
+    return next((columns[n] for n in SCORES if n in columns and not np.isnan(columns[n]).all()), np.ones(count))
+
+
+def read_boxes(table: Table, columns: dict[str, Array], camera: Array, size: Array) -> tuple[Array, Array]:
+    """(N, 4) corners in pixels, NaN where there is no person, and the (N, 2) pixels in one unit of the table."""
+    names = box_columns(table)
+    first, second = np.hsplit(np.column_stack([columns[name] for name in names]), 2)
+    blanks = np.isnan(first).sum(axis=1) + np.isnan(second).sum(axis=1)
+    table.refuse((blanks > 0) & (blanks < 4), "the box lacks a corner")
+    if names[2:] in EXTENT:
+        table.refuse(np.min(second, axis=1) < 0, f"{names[2]} or {names[3]} is negative")
+        first = first - second / 2 if names[:2] in CENTRE else first
+        second = first + second
+    table.refuse(
+        np.min(second - first, axis=1) < 0,
+        "{2} or {3} is less than {0} or {1}. They are the lower right corner, not the width and height".format(*names),
+    )
+    in_pixels = (second > LARGEST_FRACTION).any(axis=1) | (blanks > 0)
+    if not in_pixels.all():  # each camera's boxes may come from another program
+        in_pixels = np.isin(camera, np.unique(camera[in_pixels & (blanks == 0)]))
+    unit_px = np.where(in_pixels[:, None], 1.0, size)
+    boxes = np.hstack([first * unit_px, second * unit_px])
+    if names[:2] == ("x", "y") and names[2:] in EXTENT and _may_be_centres(boxes, size, in_pixels):
+        raise InputError(
+            f"{table.path}: x and y may be each box's centre or its upper left corner. Name them cx, cy or left, top."
+        )
+    boxes[(second == first).any(axis=1)] = np.nan  # detectors clip boxes to nothing at the edge
+    boxes[_other_classes(table, boxes)] = np.nan
+    return boxes, unit_px
+
+
+def _may_be_centres(boxes: Array, size: Array, in_pixels: Array) -> bool:
+    """x, y, w, h start at a corner for OpenCV and COCO, but at the centre for YOLO, which mostly writes fractions."""
+
+    def overhanging(corners: Array) -> int:
+        return int((np.abs(corners / np.tile(size, 2) - 0.5) > 0.5 + OVERHANG).any(axis=1).sum())
+
+    as_corners, as_centres = overhanging(boxes), overhanging(boxes - np.tile(boxes[:, 2:] - boxes[:, :2], 2) / 2)
+    fractions = (~in_pixels & ~np.isnan(boxes[:, 0])).any()
+    return as_centres <= as_corners if fractions else 10 * as_centres < as_corners
+
+
+def _other_classes(table: Table, boxes: Array) -> Array:
+    """(N,) mask of the rows that have another class than people."""
+    columns = {name: table.text(name) for name in (*CLASSES, *MAYBE_CLASSES) if name in table.names}
+    has_box = ~np.isnan(boxes[:, 0])
+    kinds = {name: sorted(set(column[has_box].tolist()) - {""}) for name, column in columns.items()}
+    for name, column in columns.items():
+        if people := [kind for kind in kinds[name] if kind.lower() in PERSON_CLASSES]:
+            return ~np.isin(column, [*people, ""])
+    for name, column in columns.items():
+        numbered = all(map(NUMBER.fullmatch, kinds[name]))
+        if len(kinds[name]) < 2 or (name in MAYBE_CLASSES and not numbered):
+            continue
+        if numbered and name in CLASSES and (person := _numbered_person(kinds[name], column, boxes)):
+            log.warning("%s: %s %s is taken to be people, and the other boxes are left out.", table.path, name, person)
+            return ~np.isin(column, [person, ""])
+        raise InputError(
+            f"{table.path}: its column {name} holds {', '.join(kinds[name][:4])}, and does not say which are people. "
+            "Write person there, or delete the column if all are."
+        )
+    return np.zeros(len(boxes), bool)
+
+
+def _numbered_person(kinds: list[str], column: Array, boxes: Array) -> str | None:
+    numbers = {int(float(kind.replace(",", "."))): kind for kind in kinds}
+    classes = np.select([column == kind for kind in numbers.values()], list(numbers), -1)
+    person = numbered_person(np.where(np.isnan(boxes[:, 0]), -1, classes), boxes)
+    return None if person is None else numbers[person]
 
 
 def _described(entries: list[dict[str, Any]]) -> tuple[Camera, ...]:

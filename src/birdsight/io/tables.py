@@ -1,10 +1,9 @@
-"""Reading CSV and Parquet tables through DuckDB, with nothing left to its guesses.
+"""CSV and Parquet tables, read and written through DuckDB.
 
-What reading and writing tables through DuckDB share.
-Where a text table starts, and which of its lines are data.
-Numbers as spreadsheets spell them: with a decimal point or comma, and perhaps in groups of three.
-Times as loggers and spreadsheets spell them.
-Columns to a CSV or Parquet file.
+DuckDB's sniffer misreads silently, so nothing is left to it. A text table starts at the first line that names the
+needed columns. All its cells are read as text and then cast: numbers with a decimal point or comma, perhaps in
+groups of three, and times as loggers and spreadsheets spell them. Whatever could be read in two ways is
+refused, with its line.
 """
 
 import csv
@@ -14,6 +13,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import StringIO
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,8 +28,36 @@ from birdsight.io.names import FARTHEST_PLACE_M, LATEST_TIME_S, LONGEST_NAME, pl
 # A spreadsheet would run text that starts so; a leading apostrophe keeps it text.
 FORMULA, GUARDED_FORMULA = re.compile(r"^(?='*[-=+@])"), re.compile(r"^'(?='*[-=+@])")
 
+DELIMITERS = ",;\t|"
+MOST_TITLE_LINES = 200  # above the header
+LONGEST_HEADER = 100_000  # characters; the csv module refuses cells of more than 131,072
+COMMENT_STARTS = ("#", "```")
 
-def connect() -> duckdb.DuckDBPyConnection:
+BLANK = "coalesce(lower(trim({}::VARCHAR)), '') IN ('', 'na', 'n/a', '#n/a', 'null', 'none', '-')"
+# Commas, and points, that can only be decimal marks: they do not stand between groups of three digits.
+DECIMAL_MARK = r"^[-+]?(\d*{0}(\d{{1,2}}|\d{{4,}}|\d+[eE].*)|(0?|\d{{4,}}|.*{1}\d{{3}}){0}\d{{3}})$"
+UNITS = {"_m_s": "m/s", "_s": "s", "_m": "m", "_deg": "deg|°", "itude": "°", "_px": "px"}  # by a column name's end
+ODD_SIGNS = "'−０１２３４５６７８９．－', '-0123456789.-'"
+
+# Seconds since midnight for 14:05:09.25, and since 1970 for an ISO date and time, which is UTC unless it has an offset.
+CLOCK_TIME = r"""CASE
+    WHEN regexp_full_match(trim({0}), '\d\d?:\d\d:\d\d([.,]\d+)?') THEN epoch(TRY_CAST(replace({0}, ',', '.') AS TIME))
+    WHEN regexp_full_match(trim({0}), '\d{{4}}-\d\d-\d\d[ T][\d:.]{{8,}}') THEN epoch(TRY_CAST({0} AS TIMESTAMP))
+    WHEN regexp_matches({0}, '\d{{4}}-\d\d-\d\d[ T][\d:.]{{8,}}[-+Z]') THEN epoch(TRY_CAST({0} AS TIMESTAMPTZ))
+END"""
+LOCAL_DATE = r"^\s*(\d{4}/\d\d?/\d\d?|\d\d?[-./ ]\w{1,3}[-./ ]\d{4}) \d\d?:\d\d:\d\d"
+DAYS = ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d %b %Y", "%d-%b-%Y")
+HOURS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S %p")
+SPREADSHEET_DAYS = (36_526, 73_050)  # its numbers for the years 2000 to 2099
+SHORTEST_STEP_S = 1e-3  # no camera that watches people is quicker
+
+HALF_DAY_S = 12 * 3600
+ROUNDED_UNIX_TIME = r"\d([.,]\d{1,8})?[eE]\+0?9"  # what a spreadsheet shows of one, and then saves
+
+WIDE_ROWS = 8192  # of a table with vectors, converted at once: as float32, all would be twice the size of the data
+
+
+def _connect() -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     return database.execute("SET enable_progress_bar = false")
 
@@ -38,14 +66,8 @@ def is_parquet(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".parquet"
 
 
-def literal(text: str) -> str:
+def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
-
-
-DELIMITERS = ",;\t|"
-MOST_TITLE_LINES = 200
-LONGEST_HEADER = 100_000
-COMMENT_STARTS = ("#", "```")
 
 
 @dataclass(frozen=True)
@@ -96,13 +118,6 @@ def _are_units(cells: Sequence[str], names: Sequence[str]) -> bool:
     return len(cells) >= len(names) and all(fitting)
 
 
-BLANK = "coalesce(lower(trim({}::VARCHAR)), '') IN ('', 'na', 'n/a', '#n/a', 'null', 'none', '-')"
-# Commas, and points, that can only be decimal marks: they do not stand between groups of three digits.
-DECIMAL_MARK = r"^[-+]?(\d*{0}(\d{{1,2}}|\d{{4,}}|\d+[eE].*)|(0?|\d{{4,}}|.*{1}\d{{3}}){0}\d{{3}})$"
-UNITS = {"_m_s": "m/s", "_s": "s", "_m": "m", "_deg": "deg|°", "itude": "°", "_px": "px"}  # by a column name's end
-ODD_SIGNS = "'−０１２３４５６７８９．－', '-0123456789.-'"
-
-
 def number_expressions(
     database: duckdb.DuckDBPyConnection, cells: Mapping[str, str], delimiter: str, path: Path
 ) -> dict[str, str]:
@@ -135,19 +150,6 @@ def number_expressions(
     return {cell: applied(number, cell) for cell in cells}
 
 
-# Seconds since midnight for 14:05:09.25, and since 1970 for an ISO date and time, which is UTC unless it has an offset.
-CLOCK_TIME = r"""CASE
-    WHEN regexp_full_match(trim({0}), '\d\d?:\d\d:\d\d([.,]\d+)?') THEN epoch(TRY_CAST(replace({0}, ',', '.') AS TIME))
-    WHEN regexp_full_match(trim({0}), '\d{{4}}-\d\d-\d\d[ T][\d:.]{{8,}}') THEN epoch(TRY_CAST({0} AS TIMESTAMP))
-    WHEN regexp_matches({0}, '\d{{4}}-\d\d-\d\d[ T][\d:.]{{8,}}[-+Z]') THEN epoch(TRY_CAST({0} AS TIMESTAMPTZ))
-END"""
-LOCAL_DATE = r"^\s*(\d{4}/\d\d?/\d\d?|\d\d?[-./ ]\w{1,3}[-./ ]\d{4}) \d\d?:\d\d:\d\d"
-DAYS = ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d %b %Y", "%d-%b-%Y")
-HOURS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S %p")
-SPREADSHEET_DAYS = (36_526, 73_050)  # its numbers for the years 2000 to 2099
-SHORTEST_STEP_S = 1e-3  # no camera that watches people is quicker
-
-
 def clock_expression(database: duckdb.DuckDBPyConnection, cell: str, path: Path) -> str:
     """SQL that gives a text column's clock times and dates as seconds, or NULL. One order holds for all its dates."""
     dated = f"FROM cells WHERE regexp_matches({cell}, '{LOCAL_DATE}')"
@@ -165,12 +167,8 @@ def are_spreadsheet_days(times: Array) -> bool:
     """Whether sorted, distinct times are dates that a spreadsheet saved as numbers, and so are no seconds."""
     if len(times) < 2 or times[0] < SPREADSHEET_DAYS[0] or times[-1] > SPREADSHEET_DAYS[1]:
         return False
-    milliseconds = times * 86_400_000
+    milliseconds = times * 86_400_000  # a spreadsheet keeps whole ones
     return bool(np.diff(times).min() < SHORTEST_STEP_S / 2 and np.abs(milliseconds - milliseconds.round()).max() < 0.02)
-
-
-HALF_DAY_S = 12 * 3600
-ROUNDED_UNIX_TIME = r"\d([.,]\d{1,8})?[eE]\+0?9"  # what a spreadsheet shows of one, and then saves
 
 
 class Table:
@@ -289,7 +287,7 @@ class Table:
 @contextmanager
 def open_table(path: PathLike, needed: Sequence[str]) -> Iterator[Table]:
     path = existing_file(path)
-    with connect() as database:
+    with _connect() as database:
         try:
             table = _parquet_table(path, database) if is_parquet(path) else _text_table(path, database, needed)
             if missing := [name for name in needed if name not in table.names]:
@@ -309,7 +307,7 @@ def column_names(path: PathLike, needed: Sequence[str]) -> tuple[str, ...]:
 
 
 def _parquet_table(path: Path, database: duckdb.DuckDBPyConnection) -> Table:
-    source = f"read_parquet({literal(_unglobbed(path))}, hive_partitioning = false)"
+    source = f"read_parquet({_literal(_unglobbed(path))}, hive_partitioning = false)"
     names = database.sql(f"FROM {source}").columns
     database.execute(f"CREATE VIEW cells({', '.join(f'c{i}' for i in range(len(names)))}) AS FROM {source}")
     return Table(path, database, [plain_name(name) for name in names], None)
@@ -338,17 +336,14 @@ def _unglobbed(path: Path) -> str:
     return glob.escape(str(path.absolute()))
 
 
-WIDE_ROWS = 8192  # of a table with vectors, converted at once: as float32, all would be twice the size of the data
-
-
 def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[str, str] | None = None) -> None:
     """NaN becomes a blank. An (N, D) column becomes lists in Parquet, and name_0, name_1 and so on in CSV."""
     count, is_wide = max(map(len, columns.values()), default=0), any(column.ndim == 2 for column in columns.values())
-    pairs = ", ".join(f"{literal(key)}: {literal(value)}" for key, value in (metadata or {}).items())
+    pairs = ", ".join(f"{_literal(key)}: {_literal(value)}" for key, value in (metadata or {}).items())
     parquet = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {4096 if is_wide else 16384}"
     parquet += f", KV_METADATA {{{pairs}}}" if pairs else ""
     options = parquet if is_parquet(path) else r"FORMAT csv, HEADER, COMPRESSION none, NEW_LINE '\n'"
-    with connect() as database, atomic_file(path) as staged:
+    with _connect() as database, atomic_file(path) as staged:
         if is_wide:  # to keep the order, several threads would hold most of the table at once
             database.execute("SET threads = 1")
         try:
@@ -359,13 +354,24 @@ def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[
             for start, part in parts.items():
                 rows = {name: column[start : start + WIDE_ROWS] for name, column in columns.items()}
                 _copy(database, rows, part, "FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 2048")
-            listed = ", ".join(literal(glob.escape(str(part))) for part in parts.values())
+            listed = ", ".join(_literal(glob.escape(str(part))) for part in parts.values())
             joined = f"FROM read_parquet([{listed}], hive_partitioning = false)"
-            database.execute(f"COPY ({joined}) TO {literal(str(staged))} ({options})")
+            database.execute(f"COPY ({joined}) TO {_literal(str(staged))} ({options})")
             for part in parts.values():
                 part.unlink()
         except duckdb.IOException as error:
             raise OSError(errno.EIO, str(error).rpartition(": ")[2], str(path)) from error
+
+
+def csv_lines(columns: Mapping[str, Array]) -> str:
+    """The rows as `write_table` spells them, for a file that grows: DuckDB cannot append."""
+    cells = (_guarded(c) if c.dtype.kind == "U" else np.where(np.isnan(c), np.array(None), c) for c in columns.values())
+    csv.writer(text := StringIO(), lineterminator="\n").writerows(zip(*(c.tolist() for c in cells), strict=True))
+    return text.getvalue()
+
+
+def _guarded(words: Array) -> Array:
+    return np.array([FORMULA.sub("'", word) for word in words.tolist()], str)
 
 
 def _copy(database: duckdb.DuckDBPyConnection, columns: Mapping[str, Array], path: Path, options: str) -> None:
@@ -379,10 +385,10 @@ def _copy(database: duckdb.DuckDBPyConnection, columns: Mapping[str, Array], pat
         elif column.dtype.kind == "U":
             # As indices: DuckDB reads NumPy's strings only through pandas.
             words, flat[name] = np.unique(column, return_inverse=True)
-            words = words if is_parquet(path) else np.array([FORMULA.sub("'", word) for word in words])
-            selected.append(f"[{', '.join(literal(word) for word in words)}][{name} + 1] AS {name}")
+            words = words if is_parquet(path) else _guarded(words)
+            selected.append(f"[{', '.join(_literal(word) for word in words)}][{name} + 1] AS {name}")
         else:
             flat[name] = np.ascontiguousarray(column)
             selected.append(f"{name}::BIGINT AS {name}" if name == "id" else name)
     database.register("flat", flat)
-    database.execute(f"COPY (SELECT {', '.join(selected)} FROM flat) TO {literal(str(path))} ({options})")
+    database.execute(f"COPY (SELECT {', '.join(selected)} FROM flat) TO {_literal(str(path))} ({options})")

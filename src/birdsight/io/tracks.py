@@ -1,24 +1,32 @@
-"""Tracks, floor points and camera paths as tables.
+"""Tables of places on the floor: tracks.csv, cameras.csv, floor points and odometry.
 
-Where robots believe that they are, each in a frame of its own.
-A live map's tables: CSV files that only grow, one after another.
+A run writes its tracks and cameras at once, and a live map appends their lines. Both come from the same columns.
 """
 
+import csv
 import json
 import logging
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from io import BytesIO, StringIO
+from typing import TypeAlias
 
 import numpy as np
 
-from birdsight.core import Array, InputError, Rig, Sightings, Tracks, pose_angles
+from birdsight.core import Array, InputError, Rig, Sightings, Tracks, pose_angles, pose_from_angles
 from birdsight.io.files import SIGNATURE, PathLike
+from birdsight.io.names import CAMERA_COLUMNS, POSE_COLUMNS, TRACK_COLUMNS
 from birdsight.io.sightings import read_ids
-from birdsight.io.tables import Table, column_names, open_table, write_table
+from birdsight.io.tables import GUARDED_FORMULA, Table, column_names, csv_lines, open_table, write_table
 
 log = logging.getLogger(__name__)
 
 POINT_COLUMNS = ("time_s", "x_m", "y_m")
-PATH_COLUMNS = ("x_m", "y_m", "heading_deg", "z_m", "pitch_deg", "roll_deg")
+ODOMETRY_COLUMNS = (*POINT_COLUMNS, "heading_deg")
+LONGEST_GAP_S = 1.0  # odometry is not interpolated across more: a robot may have turned meanwhile
+
+PoseRow: TypeAlias = tuple[float, str, Array | None]  # a time, a camera and its `world_from_camera`
 
 
 def read_points(path: PathLike) -> tuple[Array, Array]:
@@ -57,27 +65,53 @@ def read_tracks(path: PathLike) -> Tracks:
 
 
 def write_tracks(tracks: Tracks, path: PathLike) -> None:
-    columns = {
-        "time_s": tracks.time_s,
-        "id": tracks.id,
-        "x_m": _rounded(tracks.xy_m[:, 0], 3),
-        "y_m": _rounded(tracks.xy_m[:, 1], 3),
-        "heading_deg": _rounded(tracks.heading_deg, 1),
-        "speed_m_s": _rounded(tracks.speed_m_s, 2),
-    }
-    write_table(columns, path, {"birdsight": json.dumps({"format": "birdsight.tracks", "origin": SIGNATURE})})
+    about = json.dumps({"format": "birdsight.tracks", "origin": SIGNATURE})
+    write_table(_rounded(tracks.to_columns().values(), TRACK_COLUMNS), path, {"birdsight": about})
+
+
+def track_lines(tracks: Tracks) -> str:
+    """With times in whole milliseconds."""
+    return csv_lines(_rounded(tracks.to_columns().values(), TRACK_COLUMNS | {"time_s": 3}))
+
+
+def parse_track_lines(text: bytes) -> Tracks:
+    """For birdsight's own lines alone. A folder may hold thousands of files, and DuckDB takes long to open each."""
+    filled = BytesIO(text.replace(b",,", b",nan,").replace(b",\n", b",nan\n"))
+    with warnings.catch_warnings(action="ignore"):  # that it is empty
+        rows: Array = np.loadtxt(filled, delimiter=",", ndmin=2, usecols=range(6)).reshape(-1, 6)
+    return Tracks(rows[:, 0], rows[:, 1].astype(np.int64), rows[:, 2:4], rows[:, 4], rows[:, 5])
 
 
 def write_camera_paths(rig: Rig, times_s: Array, path: PathLike) -> None:
     """Every camera's pose at each of the (T,) sorted times, blank while it is not placed."""
-    poses = np.full((len(times_s), len(rig.cameras), len(PATH_COLUMNS)), np.nan)
+    poses = np.full((len(times_s), len(rig.cameras), len(POSE_COLUMNS)), np.nan)
     for index, camera in enumerate(rig.cameras):
         for start_s, end_s, pose in camera.stays():
-            (x, y, z), (heading, pitch, roll) = pose[:3, 3], pose_angles(pose)
-            poses[slice(*np.searchsorted(times_s, (start_s, end_s))), index] = x, y, heading, z, pitch, roll
-    columns = {"time_s": np.repeat(times_s, len(rig.cameras)), "camera": np.tile(rig.names, len(times_s))}
-    columns |= dict(zip(PATH_COLUMNS, _rounded(poses, 3).reshape(-1, len(PATH_COLUMNS)).T, strict=True))
-    write_table(columns, path)
+            poses[slice(*np.searchsorted(times_s, (start_s, end_s))), index] = _pose_cells(pose)
+    keys = np.repeat(times_s, len(rig.cameras)), np.tile(rig.names, len(times_s))
+    write_table(_rounded([*keys, *poses.reshape(-1, len(POSE_COLUMNS)).T], CAMERA_COLUMNS), path)
+
+
+def path_lines(rows: Iterable[PoseRow]) -> str:
+    """With times in whole milliseconds."""
+    columns = zip(*((time_s, name, *_pose_cells(pose)) for time_s, name, pose in rows), strict=True)
+    return csv_lines(_rounded(map(np.array, columns), CAMERA_COLUMNS | {"time_s": 3}))
+
+
+def parse_path_lines(text: bytes) -> Iterator[PoseRow]:
+    for time_s, name, *cells in csv.reader(StringIO(text.decode())):
+        pose = None
+        if any(cells):
+            x, y, heading, z, pitch, roll = map(float, cells)
+            pose = pose_from_angles((x, y, z), heading, pitch, roll)
+        yield float(time_s), GUARDED_FORMULA.sub("", name), pose
+
+
+def _pose_cells(pose: Array | None) -> tuple[float, ...]:
+    if pose is None:
+        return (np.nan,) * len(POSE_COLUMNS)
+    (x, y, z), (heading, pitch, roll) = pose[:3, 3], pose_angles(pose)
+    return x, y, heading, z, pitch, roll
 
 
 def _places(table: Table, *others: str) -> tuple[dict[str, Array], Array]:
@@ -86,25 +120,22 @@ def _places(table: Table, *others: str) -> tuple[dict[str, Array], Array]:
     return columns, np.column_stack([columns["x_m"], columns["y_m"]])
 
 
-def _rounded(values: Array, decimals: int) -> Array:
-    rounded: Array = np.round(np.asarray(values, float), decimals) + 0.0  # adding zero turns -0.0 into 0.0
-    return rounded
-
-
-COLUMNS = ("time_s", "x_m", "y_m", "heading_deg")
-LONGEST_GAP_S = 1.0
+def _rounded(columns: Iterable[Array], decimals: Mapping[str, int | None]) -> dict[str, Array]:
+    """By name. Adding zero turns -0.0 into 0.0."""
+    named = zip(decimals.items(), columns, strict=False)
+    return {name: column if n is None else np.asarray(column, float).round(n) + 0.0 for (name, n), column in named}
 
 
 @dataclass(frozen=True, eq=False)
 class Odometry:
+    """Where robots believe that they are, each in a frame of its own."""
+
     source: str
     camera: Array  # (N,) names
-    rows: Array  # (N, 4) COLUMNS, by time on each camera's own clock
+    rows: Array  # (N, 4) ODOMETRY_COLUMNS, by time on each camera's own clock
 
     def added_to(self, sightings: Sightings) -> Sightings:
-        poses = np.concatenate(
-            [poses_at(self.rows[self.camera == n], sightings.times_of(n)) for n in sightings.cameras]
-        )
+        poses = frame_odometry(sightings, lambda name: self.rows[self.camera == name])
         if np.isnan(poses).all():
             raise InputError(
                 f"{self.source} has no odometry for any frame. Its cameras must be among "
@@ -115,11 +146,16 @@ class Odometry:
         return replace(sightings, odometry=poses)
 
 
-def poses_at(rows: Array, times_s: Array) -> Array:
-    """(T, 3) between one camera's (N, 4) rows of COLUMNS; NaN where those leave a gap."""
-    own_s, x_m, y_m, heading_deg = rows.T
-    if len(own_s) < 2:
+def frame_odometry(sightings: Sightings, rows_of: Callable[[str], Array | None]) -> Array:
+    """(F, 3) at each frame, from each camera's rows."""
+    return np.concatenate([poses_at(rows_of(name), sightings.times_of(name)) for name in sightings.cameras])
+
+
+def poses_at(rows: Array | None, times_s: Array) -> Array:
+    """(T, 3) between one camera's (N, 4) rows of ODOMETRY_COLUMNS; NaN where those leave a gap."""
+    if rows is None or len(rows) < 2:
         return np.full((len(times_s), 3), np.nan)
+    own_s, x_m, y_m, heading_deg = rows.T
     columns = x_m, y_m, np.unwrap(heading_deg, period=360)
     poses = np.column_stack([np.interp(times_s, own_s, column, np.nan, np.nan) for column in columns])
     gap_s = np.diff(own_s)[np.clip(np.searchsorted(own_s, times_s) - 1, 0, len(own_s) - 2)]
@@ -128,10 +164,10 @@ def poses_at(rows: Array, times_s: Array) -> Array:
 
 def read_odometry(path: PathLike) -> Odometry:
     """From a table with the first five columns of cameras.csv."""
-    with open_table(path, ("time_s", "camera", *COLUMNS[1:])) as table:
-        camera, columns = table.text("camera"), table.numbers(list(COLUMNS), required=["time_s"])
+    with open_table(path, ("time_s", "camera", *ODOMETRY_COLUMNS[1:])) as table:
+        camera, columns = table.text("camera"), table.numbers(list(ODOMETRY_COLUMNS), required=["time_s"])
         table.refuse(camera == "", "camera is empty")
-    rows = np.column_stack([columns[name] for name in COLUMNS])
+    rows = np.column_stack([columns[name] for name in ODOMETRY_COLUMNS])
     order = np.argsort(rows[:, 0], kind="stable")
     order = order[np.isfinite(rows[order]).all(axis=1)]
     return Odometry(str(path), camera[order], rows[order])
@@ -144,18 +180,4 @@ def write_odometry(sightings: Sightings, path: PathLike) -> None:
         "time_s": sightings.frame_time_s[known],
         "camera": np.array(sightings.cameras)[sightings.frame_camera[known]],
     }
-    write_table(columns | dict(zip(COLUMNS[1:], sightings.odometry[known].round(4).T, strict=True)), path)
-
-
-TRACKS_HEADER = "time_s,id,x_m,y_m,heading_deg,speed_m_s\n"
-CAMERAS_HEADER = "time_s,camera,x_m,y_m,heading_deg,z_m,pitch_deg,roll_deg\n"
-
-
-def track_lines(tracks: Tracks) -> str:
-    columns = tracks.time_s, tracks.id, *tracks.xy_m.T, tracks.heading_deg, tracks.speed_m_s
-    rows = zip(*(column.tolist() for column in columns), strict=True)
-    return "".join(map("%.3f,%d,%.3f,%.3f,%.1f,%.2f\n".__mod__, rows)).replace("nan", "")
-
-
-def tracks_of(rows: Array) -> Tracks:
-    return Tracks(rows[:, 0], rows[:, 1].astype(np.int64), rows[:, 2:4], rows[:, 4], rows[:, 5])
+    write_table(columns | dict(zip(ODOMETRY_COLUMNS[1:], sightings.odometry[known].round(4).T, strict=True)), path)

@@ -14,13 +14,13 @@ log = logging.getLogger(__name__)
 
 LONGEST_GAP_S = 1.0  # a person is not made up across a longer gap, unless the rows are usually further apart
 SNAP_FRAMES = 0.25  # a track's end this near a frame is at that frame
-MOST_ROWS = 50_000_000
+MOST_ROWS = 50_000_000  # more than a gigabyte of text: the rate is a mistake
 # Two such squares overlap by half at 1 m apart, so box metrics at their usual IoU match as the floor's do at 1 m.
 MOT_SQUARE_M = 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class Frames:
+class ResampledTracks:
     fps: float
     zero_s: float  # the time of frame 0
     frame: Array
@@ -28,7 +28,7 @@ class Frames:
     xy_m: Array
 
 
-def resampled(tracks: Tracks, fps: float | None) -> Frames:
+def resampled(tracks: Tracks, fps: float | None) -> ResampledTracks:
     """Rows that lie on a frame keep their place exactly. By default, the rate is the one on which most do."""
     instants_s = np.unique(tracks.time_s)
     own_fps = _own_rate(instants_s)
@@ -48,10 +48,10 @@ def resampled(tracks: Tracks, fps: float | None) -> Frames:
         frames = np.arange(math.ceil(at[0] - snap), math.floor(at[-1] + snap) + 1)
         xy_m = np.column_stack([np.interp(frames, at, axis) for axis in tracks.xy_m[rows].T])
         pieces.append((frames, np.full(len(frames), tracks.id[rows[0]]), xy_m))
-    return Frames(fps, zero_s, *(np.concatenate(column) for column in zip(*pieces, strict=True)))
+    return ResampledTracks(fps, zero_s, *(np.concatenate(column) for column in zip(*pieces, strict=True)))
 
 
-def write_mot(frames: Frames, path: Path, world_columns: bool) -> None:
+def write_mot(frames: ResampledTracks, path: Path, world_columns: bool) -> None:
     """TrackEval reads a row's world x as its class, so one file cannot have both a box and a place."""
     log.warning("Frame 1 is at %.10g s, and there are %g frames a second.", frames.zero_s, frames.fps)
     order = np.lexsort((frames.id, frames.frame))
@@ -64,7 +64,7 @@ def write_mot(frames: Frames, path: Path, world_columns: bool) -> None:
     write_text(_lines(line, frames.frame[order] + 1, frames.id[order] + first_id, *xy_m.T), path)
 
 
-def write_pedpy(frames: Frames, path: Path) -> None:
+def write_pedpy(frames: ResampledTracks, path: Path) -> None:
     heading = (
         f"# {SIGNATURE}\n# frame 0 is at {frames.zero_s} s\n# framerate: {frames.fps} fps\n# id frame x/m y/m z/m\n"
     )

@@ -14,7 +14,7 @@ from filelock import Timeout
 
 from birdsight import io
 from birdsight.core import SAME_FRAME_M, Array, InputError, Marks, Rig, Scale, Sim2, chained, landmarks, tie
-from birdsight.io import CAMERAS_HEADER, TRACKS_HEADER, is_own, track_lines
+from birdsight.io import CAMERAS_HEADER, TRACKS_HEADER, is_own, path_lines, track_lines
 from birdsight.live.state import Snapshot
 from birdsight.store import (
     CAMERAS,
@@ -31,7 +31,6 @@ from birdsight.store import (
     earlier_folder,
     is_live,
     partitions,
-    path_lines,
 )
 from birdsight.tracking import within
 

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
         check_not_live,
         is_live,
         partitions,
-        path_lines,
     )
     from birdsight.store.result import Result, is_pinned, saved, start_s, store_rig
     from birdsight.store.run_folder import (

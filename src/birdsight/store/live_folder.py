@@ -1,8 +1,8 @@
 """A live map's folder. Anybody may read it, or pin it, while `live` writes.
 
-The map's frame may move, and frames.json lists each move. A table's name says how many it has had, and readers make the
-rest. So a move is one small write, and none is ever half made.
-Moving cameras' paths in a live map's folder.
+Its tracks and its moving cameras' paths are append-only CSV files, partitioned by the hour. The map's frame may move,
+and frames.json lists each move. A partition's name says how many it has had, and readers make the rest. So a move is
+one small write, and none is ever half made.
 """
 
 import csv
@@ -11,15 +11,14 @@ import math
 import os
 import re
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from io import BytesIO, FileIO, StringIO
+from io import FileIO
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -27,7 +26,6 @@ from pydantic import Field
 
 from birdsight import io
 from birdsight.core import (
-    Array,
     InputError,
     Move,
     Rig,
@@ -35,28 +33,34 @@ from birdsight.core import (
     Tracks,
     landmarks,
     moved_pose,
-    pose_angles,
-    pose_from_angles,
 )
 from birdsight.io import (
     CAMERAS_HEADER,
     DATE_FORMAT,
-    FORMULA,
     SIGNATURE,
     TRACKS_HEADER,
     Document,
+    PoseRow,
     dated,
+    parse_path_lines,
+    parse_track_lines,
+    path_lines,
     read_document,
     track_lines,
-    tracks_of,
     write_document,
 )
 from birdsight.store.frames import FrameMove, total
 
 log = logging.getLogger(__name__)
 
-PARTITION_S = 3600  # a page ends on the hour
-_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ)(?:\.frame(\d+))?\.csv")
+PARTITION_S = 3600  # a partition ends on the hour
+PARTITION_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ)(?:\.frame(\d+))?\.csv")
+
+MANIFEST, FRAMES, RIG, TRACKS, CAMERAS = "live.json", "frames.json", "rig.json", "tracks", "cameras"
+VERSION = 1
+ALL_TIME = (-math.inf, math.inf)
+EARLY_S = 60.0  # a partition's first rows may be of frames from before it was begun
+NOTICING_S = 5.0  # for a running map to see that it is pinned
 
 
 class Partition(NamedTuple):
@@ -77,24 +81,57 @@ class Partition(NamedTuple):
         text = self.path.read_bytes()
         return text[text.find(b"\n") + 1 : text.rfind(b"\n") + 1]
 
+    def tracks(self, moves: Sequence[FrameMove]) -> Tracks:
+        """In the frame that all these moves lead to, as `poses` are too."""
+        with self._parsing():
+            return total(moves[self.frame :]).tracks(parse_track_lines(self.whole_lines()))
+
+    def poses(self, moves: Sequence[FrameMove]) -> list[PoseRow]:
+        move = total(moves[self.frame :])
+        with self._parsing():
+            rows = parse_path_lines(self.whole_lines())
+            return [(time_s, name, pose if pose is None else moved_pose(pose, *move)) for time_s, name, pose in rows]
+
+    def rewrite(self, moves: Sequence[FrameMove]) -> None:
+        is_tracks = self.folder.name == TRACKS
+        lines = track_lines(self.tracks(moves)) if is_tracks else path_lines(self.poses(moves))
+        io.write_text((TRACKS_HEADER if is_tracks else CAMERAS_HEADER) + lines, self._replace(frame=len(moves)).path)
+        for frame in range(len(moves)):
+            self._replace(frame=frame).path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, csv.Error) as error:
+            cause = str(error).rstrip(".")
+            raise InputError(f"{self.path} is damaged: {cause}. Mend it, or move it out of the folder.") from error
+
 
 def partitions(folder: Path) -> list[Partition]:
-    """By time. Of a page that a pin is rewriting, only the newer."""
+    """By time. Of a partition that a pin is rewriting, only the newer."""
     found = []
-    for match in filter(None, (_NAME.fullmatch(path.name) for path in folder.glob("*.csv"))):
+    for match in filter(None, (PARTITION_NAME.fullmatch(path.name) for path in folder.glob("*.csv"))):
         start_s = round(datetime.strptime(match[1], DATE_FORMAT).replace(tzinfo=UTC).timestamp())
         found.append(Partition(folder, start_s, int(match[2] or 0)))
-    return list({page.start_s: page for page in sorted(found)}.values())
+    return list({partition.start_s: partition for partition in sorted(found)}.values())
 
 
-def read_partition(page: Partition) -> Tracks:
-    text = page.whole_lines().replace(b",,", b",nan,").replace(b",\n", b",nan\n")
-    try:
-        with warnings.catch_warnings(action="ignore"):  # that it is empty
-            rows: Array = np.loadtxt(BytesIO(text), delimiter=",", ndmin=2, usecols=range(6)).reshape(-1, 6)
-    except ValueError as error:
-        raise InputError(f"{page.path} is damaged: {error} Mend it, or move it out of the folder.") from error
-    return tracks_of(rows)
+class Manifest(Document):
+    """live.json."""
+
+    format: Literal["birdsight.live"] = "birdsight.live"
+    version: int = Field(default=VERSION, le=VERSION)
+    origin: str = SIGNATURE
+    last_id: int = 0  # nobody has a higher one
+    given_rig: str = ""  # a digest of the one that rig.json stems from
+    inputs: list[str] = Field(default_factory=list)
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
+class _FrameMoves(Document):
+    origin: str
+    moves: list[FrameMove]
 
 
 class PartitionWriter:
@@ -119,20 +156,20 @@ class PartitionWriter:
 
     def close(self) -> None:
         if self._open:
-            (page, file), self._open = self._open, None
+            (partition, file), self._open = self._open, None
             with suppress(OSError), file:
                 os.fsync(file.fileno())
             with suppress(OSError):
-                if page.path.stat().st_size <= len(self._header):
-                    page.path.unlink()
+                if partition.path.stat().st_size <= len(self._header):
+                    partition.path.unlink()
 
     def _begin(self, time_s: float, frame: int) -> tuple[Partition, FileIO]:
         self._folder.mkdir(exist_ok=True)
         start_s = math.floor(time_s)
         while any(self._folder.glob(f"{dated(start_s)}*")):
             start_s += 1
-        page = Partition(self._folder, start_s, frame)
-        return page, FileIO(page.path, "x")
+        partition = Partition(self._folder, start_s, frame)
+        return partition, FileIO(partition.path, "x")
 
     def _write(self, file: FileIO, lines: str) -> None:
         before = file.tell()
@@ -146,74 +183,6 @@ class PartitionWriter:
         if self._failing and lines:
             self._failing = False
             log.warning("%s is being written again.", self._folder)
-
-
-Row: TypeAlias = tuple[float, str, Array | None]  # a time, a camera and its pose
-
-
-def path_lines(rows: Iterable[Row]) -> str:
-    text = StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for time_s, name, pose in rows:
-        cells = [""] * 6
-        if pose is not None:
-            (x, y, z), (heading, pitch, roll) = pose[:3, 3], pose_angles(pose)
-            cells = [f"{value:z.3f}" for value in (x, y, heading, z, pitch, roll)]
-        writer.writerow([f"{time_s:.3f}", name if name.startswith("'") else FORMULA.sub("'", name), *cells])
-    return text.getvalue()
-
-
-def moved_lines(page: Partition, move: Sim2) -> str:
-    return path_lines(_rows(page, move))
-
-
-def with_paths(rig: Rig, paged: Sequence[tuple[Partition, Sim2]], span_s: tuple[float, float]) -> Rig:
-    paths: dict[str, list[Move]] = defaultdict(list)
-    for page, move in paged:
-        for time_s, name, pose in _rows(page, move):
-            if span_s[0] <= time_s < span_s[1]:
-                paths[name if name in rig.names else name.removeprefix("'")].append(Move(time_s, pose))
-    cameras = []
-    for camera in rig.cameras:
-        if path := sorted(paths[camera.name], key=lambda step: step.time_s):
-            first = next((step.world_from_camera for step in path if step.world_from_camera is not None), None)
-            camera = replace(camera, world_from_camera=first, moves=tuple(path))
-        cameras.append(camera)
-    return replace(rig, cameras=tuple(cameras))
-
-
-def _rows(page: Partition, move: Sim2) -> Iterator[Row]:
-    try:
-        for time_s, name, *cells in csv.reader(StringIO(page.whole_lines().decode())):
-            pose = None
-            if any(cells):
-                x, y, heading, z, pitch, roll = map(float, cells)
-                pose = moved_pose(pose_from_angles((x, y, z), heading, pitch, roll), move.turn, move.shift_m)
-            yield float(time_s), name, pose
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"{page.path} is damaged: {error}. Mend it, or move it out of the folder.") from error
-
-
-MANIFEST, FRAMES, RIG, TRACKS, CAMERAS = "live.json", "frames.json", "rig.json", "tracks", "cameras"
-VERSION = 1
-ALL_TIME = (-math.inf, math.inf)
-EARLY_S = 60.0  # a page's first rows may be of frames from before it was begun
-NOTICING_S = 5.0  # for a running map to see that it is pinned
-
-
-class Manifest(Document):
-    format: Literal["birdsight.live"] = "birdsight.live"
-    version: int = Field(default=VERSION, le=VERSION)
-    origin: str = SIGNATURE
-    last_id: int = 0  # nobody has a higher one
-    given_rig: str = ""  # a digest of the one that rig.json stems from
-    inputs: list[str] = Field(default_factory=list)
-    settings: dict[str, Any] = Field(default_factory=dict)
-
-
-class _Frames(Document):
-    origin: str
-    moves: list[FrameMove]
 
 
 def is_live(path: Path) -> bool:
@@ -240,7 +209,7 @@ class LiveFolder:
         """The rig in the present frame, and the moves that led there."""
         rig = io.read_rig(self.path / RIG) if (self.path / RIG).exists() else None
         listed = (self.path / FRAMES).exists()
-        moves = read_document(self.path / FRAMES, _Frames, "a list of a map's moves").moves if listed else []
+        moves = read_document(self.path / FRAMES, _FrameMoves, "a list of a map's moves").moves if listed else []
         is_behind = rig and moves and rig.placed and landmarks(rig) == moves[-1].landmarks_before
         return moves[-1].rig(rig) if rig and is_behind else rig, moves
 
@@ -249,7 +218,7 @@ class LiveFolder:
         with self.moving:
             rig, moves = self.state()
             entry = FrameMove.of(move, rig or Rig(()), **about)
-            write_document(_Frames(origin=SIGNATURE, moves=[*moves, entry]), self.path / FRAMES)
+            write_document(_FrameMoves(origin=SIGNATURE, moves=[*moves, entry]), self.path / FRAMES)
             if rig:
                 io.write_rig(entry.rig(rig), self.path / RIG)
 
@@ -257,30 +226,23 @@ class LiveFolder:
         """In the present frame. Moving cameras have their paths."""
         while True:
             rig, moves = self.state()
-            tracked, paths = (
-                [
-                    page
-                    for page in partitions(self.path / name)
-                    if page.start_s - EARLY_S < span_s[1] and page.end_s > span_s[0]
-                ]
-                for name in (TRACKS, CAMERAS)
-            )
+            tracked, paths = (_overlapping(self.path / name, span_s) for name in (TRACKS, CAMERAS))
             with suppress(FileNotFoundError):  # a pin has just rewritten it
-                tracks = _joined([_rest(page, moves).tracks(read_partition(page)) for page in tracked])
-                rig = with_paths(rig or Rig(()), [(page, _rest(page, moves)) for page in paths], span_s)
+                tracks = _joined([partition.tracks(moves) for partition in tracked])
+                rig = _with_paths(rig or Rig(()), (row for each in paths for row in each.poses(moves)), span_s)
                 if len(self.state()[1]) == len(moves):
                     tracks = tracks[(tracks.time_s >= span_s[0]) & (tracks.time_s < span_s[1])]
                     return rig, tracks[np.lexsort((tracks.id, tracks.time_s))]
 
     def latest_span_s(self, most_bytes: int) -> tuple[float, float]:
-        """The stretch of the last pages that together are no larger than that. It has at least one with rows."""
-        total, start_s = 0, -math.inf
-        for page in reversed(partitions(self.path / TRACKS)):
+        """The stretch of the last partitions that together are no larger than that. It has at least one with rows."""
+        taken, start_s = 0, -math.inf
+        for partition in reversed(partitions(self.path / TRACKS)):
             with suppress(FileNotFoundError):
-                size = page.path.stat().st_size - len(TRACKS_HEADER)
-                if total > 0 and total + size > most_bytes:
+                size = partition.path.stat().st_size - len(TRACKS_HEADER)
+                if taken > 0 and taken + size > most_bytes:
                     return start_s, math.inf
-                total, start_s = total + size, page.start_s
+                taken, start_s = taken + size, partition.start_s
         return ALL_TIME
 
     @contextmanager
@@ -289,14 +251,14 @@ class LiveFolder:
         with FileLock(self.path / ".pinning.lock"):
             yield
             moves, end_s = self.state()[1], time.monotonic() + NOTICING_S
-            while self._is_running() and all(page.frame < len(moves) for page in partitions(self.path / TRACKS)):
+            while self._is_running() and all(each.frame < len(moves) for each in partitions(self.path / TRACKS)):
                 if time.monotonic() > end_s:
                     return
                 time.sleep(0.05)
-            for page in partitions(self.path / TRACKS) + partitions(self.path / CAMERAS):
+            for partition in partitions(self.path / TRACKS) + partitions(self.path / CAMERAS):
                 with suppress(FileNotFoundError):  # it has just grown too old to keep
-                    if page.frame < len(moves):
-                        _rewrite(page, moves)
+                    if partition.frame < len(moves):
+                        partition.rewrite(moves)
 
     def _is_running(self) -> bool:
         try:
@@ -311,21 +273,24 @@ def check_not_live(folder: Path) -> None:
         raise InputError(f"{folder} is a live map's folder. Choose another --out.")
 
 
-def _rest(page: Partition, moves: list[FrameMove]) -> Sim2:
-    return total(moves[page.frame :])
+def _overlapping(folder: Path, span_s: tuple[float, float]) -> list[Partition]:
+    return [each for each in partitions(folder) if each.start_s - EARLY_S < span_s[1] and each.end_s > span_s[0]]
 
 
 def _joined(parts: list[Tracks]) -> Tracks:
-    """The tracker's own function would bring Numba, which takes longer to import than most folders take to read."""
-    parts = parts or [tracks_of(np.empty((0, 6)))]
+    parts = parts or [parse_track_lines(b"")]
     return Tracks(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
 
-def _rewrite(page: Partition, moves: list[FrameMove]) -> None:
-    if page.folder.name == TRACKS:
-        text = TRACKS_HEADER + track_lines(_rest(page, moves).tracks(read_partition(page)))
-    else:
-        text = CAMERAS_HEADER + moved_lines(page, _rest(page, moves))
-    io.write_text(text, page._replace(frame=len(moves)).path)
-    for frame in range(len(moves)):
-        page._replace(frame=frame).path.unlink(missing_ok=True)
+def _with_paths(rig: Rig, rows: Iterable[PoseRow], span_s: tuple[float, float]) -> Rig:
+    paths: dict[str, list[Move]] = defaultdict(list)
+    for time_s, name, pose in rows:
+        if span_s[0] <= time_s < span_s[1]:
+            paths[name].append(Move(time_s, pose))
+    cameras = []
+    for camera in rig.cameras:
+        if path := sorted(paths[camera.name], key=lambda step: step.time_s):
+            first = next((step.world_from_camera for step in path if step.world_from_camera is not None), None)
+            camera = replace(camera, world_from_camera=first, moves=tuple(path))
+        cameras.append(camera)
+    return replace(rig, cameras=tuple(cameras))

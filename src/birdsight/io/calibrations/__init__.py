@@ -1,11 +1,7 @@
-"""Which rig format a file or folder holds, and writing rigs in each.
-
-Tsai's camera model, in the XML that PETS and EPFL use: one file a camera, in millimetres.
-"""
+"""Other programs' camera calibrations, in and out. This file tells which format a path holds."""
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +10,7 @@ from birdsight.core import Camera, InputError, Rig
 from birdsight.io.calibrations import colmap, opencv, ros, tsai
 from birdsight.io.calibrations.conversion import ImportedRig
 from birdsight.io.files import unix_text, visible
-from birdsight.io.names import tidy_name
+from birdsight.io.names import repeated, tidy_name
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +33,14 @@ NEEDS_POSES = ("colmap", "anipose")
 
 def import_rig(path: Path) -> ImportedRig | None:
     """None if the path holds no other program's calibration."""
-    if (foreign := _read(path)) is None:
+    if (imported := _read(path)) is None:
         return None
-    cameras = [replace(camera, name=tidy_name(camera.name)) for camera in foreign.cameras]
+    cameras = [replace(camera, name=tidy_name(camera.name)) for camera in imported.cameras]
     if not cameras:
         raise InputError(f"{path} describes no camera.")
-    if twice := [name for name, count in Counter(camera.name for camera in cameras).items() if count > 1]:
+    if twice := repeated(camera.name for camera in cameras):
         raise InputError(f"{path} has more than one camera named {twice[0]}.")
-    return replace(foreign, cameras=cameras)
+    return replace(imported, cameras=cameras)
 
 
 def export_rig(rig: Rig, path: Path, kind: str, unit_m: float) -> None:

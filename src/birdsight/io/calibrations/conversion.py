@@ -1,6 +1,7 @@
-"""Another program's world, with its own unit and handedness, as birdsight's.
+"""Another program's cameras in birdsight's conventions.
 
-Other programs' lens models as birdsight's two.
+The world becomes right-handed, in metres and with z up, as far as the cameras' poses tell how. A lens model that
+birdsight lacks is replaced by the nearest pinhole or fisheye, by linear least squares on the distortion terms.
 """
 
 import logging
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from birdsight.core import WIDEST_RAD, Array, Camera, InputError, Lens, fisheye, pinhole
+from birdsight.io.names import DISTORTION_TERMS, TYPED_ROTATION_ERROR
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +23,14 @@ UNITS_M = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "in": 0.0254}
 USUAL_HEIGHTS = {"m": (0.2, 30), "cm": (100, 1000), "mm": (1000, 10_000)}
 FLIP_Y, FLIP_Y_AND_Z = np.diag([1.0, -1, 1, 1]), np.diag([1.0, -1, -1, 1])
 NEGATED_AXES = np.diag([-1.0, -1, -1, 1])
-ROTATION_ERROR = 0.02  # what rounding to two decimals leaves
+
+
+# The z of a camera's unit axes in a world with z up. Cameras that watch people look level or down, and are upright.
+HIGHEST_FORWARD_Z, STEEP_FORWARD_Z = 0.45, -0.7  # 27° up; and 44° down, past which any roll will do
+HIGHEST_DOWN_Z, UPSIDE_DOWN_Z = 0.3, 0.5  # the picture's downward direction points 17° and 30° above the horizon
+
+EXACT_PX = 0.1  # a fitted lens this near needs no warning
+TOLERABLE_PX = 2.0  # about what a detector's box is off by
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ def pose_from_opencv(rotation: ArrayLike, translation: ArrayLike) -> Array:
         raise ValueError("a pose must be a rotation of 3 or 9 numbers and a translation of 3")
     matrix = Rotation.from_rotvec(turn).as_matrix() if len(turn) == 3 else turn.reshape(3, 3)
     left, stretches, right = np.linalg.svd(matrix)
-    if np.abs(stretches - 1).max() > ROTATION_ERROR:
+    if np.abs(stretches - 1).max() > TYPED_ROTATION_ERROR:
         raise ValueError("its rotation matrix is not a rotation")
     pose = np.eye(4)
     pose[:3, :3] = (left @ right).T
@@ -64,35 +73,35 @@ def unit_length_m(units: str | float) -> float:
 
 
 def normalised_cameras(
-    foreign: ImportedRig, path: Path, unit_m: float | None, left_handed: bool | None, needs_floor: bool
+    imported: ImportedRig, path: Path, unit_m: float | None, left_handed: bool | None, needs_floor: bool
 ) -> list[Camera]:
     """The cameras in a right-handed world in metres, with z up if it has a floor. What is settled is logged."""
-    placed = [camera for camera in foreign.cameras if camera.world_from_camera is not None]
+    placed = [camera for camera in imported.cameras if camera.world_from_camera is not None]
     if not placed:
-        return foreign.cameras
-    poses = _right_handed(np.array([camera.world_from_camera for camera in placed]), foreign, path, left_handed)
+        return imported.cameras
+    poses = _right_handed(np.array([camera.world_from_camera for camera in placed]), imported, path, left_handed)
     if _over_a_floor(FLIP_Y_AND_Z @ poses):
         log.warning("%s: z points down into the floor, so y and z are negated.", path)
         poses = FLIP_Y_AND_Z @ poses
     has_floor = _over_a_floor(poses)
     if needs_floor and not has_floor:
         log.warning("%s: its z = 0 is not a floor under the cameras, so only its lenses are used.", path)
-        return [replace(camera, world_from_camera=None) for camera in foreign.cameras]
-    poses[:, :3, 3] *= unit_m or foreign.unit_m or _unit_by_height(poses, path, has_floor, foreign.may_be_left_handed)
+        return [replace(camera, world_from_camera=None) for camera in imported.cameras]
+    poses[:, :3, 3] *= unit_m or imported.unit_m or _unit_by_height(poses, path, has_floor, imported.may_be_left_handed)
     if not has_floor:
         log.warning("%s: its z = 0 is not a floor under the cameras. Its frame is kept, but cannot be a map's.", path)
     found = dict(zip(placed, poses, strict=True))
-    return [replace(camera, world_from_camera=found.get(camera)) for camera in foreign.cameras]
+    return [replace(camera, world_from_camera=found.get(camera)) for camera in imported.cameras]
 
 
-def _right_handed(poses: Array, foreign: ImportedRig, path: Path, left_handed: bool | None) -> Array:
+def _right_handed(poses: Array, imported: ImportedRig, path: Path, left_handed: bool | None) -> Array:
     mirrored = np.linalg.det(poses) < 0
     if mirrored.any() != mirrored.all():
         raise InputError(f"{path}: some of its rotations are mirrored, and some are not.")
     # A solver that is given a left-handed world finds a true rotation, with everything behind the camera.
     if left_handed is None:
-        upside_down = bool((poses[:, 2, 1] > 0.5).any())
-        left_handed = foreign.may_be_left_handed and upside_down and _over_a_floor(poses @ NEGATED_AXES)
+        upside_down = bool((poses[:, 2, 1] > UPSIDE_DOWN_Z).any())
+        left_handed = imported.may_be_left_handed and upside_down and _over_a_floor(poses @ NEGATED_AXES)
     if not left_handed and not mirrored.any():
         return poses
     log.warning("%s: its world is left-handed, so y is negated.", path)
@@ -103,7 +112,7 @@ def _over_a_floor(poses: Array) -> bool:
     """Whether every camera is above z = 0 and, as cameras that watch people do, looks level or down."""
     down_z, forward_z, height = poses[:, 2, 1], poses[:, 2, 2], poses[:, 2, 3]
     spread = np.ptp(poses[:, :3, 3], axis=0).max()
-    upright = ((forward_z < 0.45) & (down_z < 0.3)) | (forward_z < -0.7)
+    upright = ((forward_z < HIGHEST_FORWARD_Z) & (down_z < HIGHEST_DOWN_Z)) | (forward_z < STEEP_FORWARD_Z)
     return bool(upright.all() and (height > 1e-3 * spread + 1e-6).all())
 
 
@@ -120,16 +129,12 @@ def _unit_by_height(poses: Array, path: Path, has_floor: bool, may_be_left_hande
     )
 
 
-EXACT_PX = 0.1
-TOLERABLE_PX = 2.0  # about what a detector's box is off by
-
-
 def opencv_lens(matrix: ArrayLike, distortion: ArrayLike, size: tuple[int, int] | None, is_fisheye: bool) -> Lens:
     (fx, _, cx), (_, fy, cy), last_row = np.asarray(matrix, float).reshape(3, 3).tolist()
     terms = np.asarray(distortion, float).ravel().tolist()
     if not (np.isfinite([fx, fy, cx, cy, *terms]).all() and fx > 0 and fy > 0 and last_row == [0, 0, 1]):
         raise ValueError("its camera matrix must be fx, 0, cx; 0, fy, cy; 0, 0, 1, with fx and fy above 0")
-    held = 4 if is_fisheye else 5
+    held = DISTORTION_TERMS["fisheye" if is_fisheye else "pinhole"]
     lens = Lens("fisheye" if is_fisheye else "pinhole", fx, fy, cx, cy, (*terms, *[0.0] * held)[:held])
     if not any(terms[held:]):
         return lens
@@ -149,9 +154,9 @@ def nearest_lens(lens: Lens, rays: Array, pixels: Array) -> Lens:
     for model, formula, count in (("pinhole", pinhole, 5), ("fisheye", fisheye, 4)):
         # Both models are linear in their terms.
         plain, *bent = (np.stack(formula(*rays.T, *terms), axis=1) * focal for terms in np.eye(count + 1, count, -1))
-        slopes, wanted = np.stack([(each - plain).ravel() for each in bent], axis=1), pixels - (lens.cx, lens.cy)
-        terms = np.linalg.lstsq(slopes, (wanted - plain).ravel())[0]
-        error_px = np.linalg.norm((slopes @ terms).reshape(-1, 2) + plain - wanted, axis=1).max()
+        design, wanted = np.stack([(each - plain).ravel() for each in bent], axis=1), pixels - (lens.cx, lens.cy)
+        terms = np.linalg.lstsq(design, (wanted - plain).ravel())[0]
+        error_px = np.linalg.norm((design @ terms).reshape(-1, 2) + plain - wanted, axis=1).max()
         fits.append((error_px, replace(lens, model=model, distortion=tuple(terms.tolist()))))  # type: ignore[arg-type]
     error_px, best = fits[0] if fits[0][0] <= EXACT_PX else min(fits, key=lambda fit: fit[0])
     if error_px > TOLERABLE_PX:

@@ -1,6 +1,7 @@
-"""OpenCV's FileStorage, as XML or YAML: one file, intr_NAME and extr_NAME for each camera, or EasyMocap's two.
+"""Calibrations that hold OpenCV's camera matrix, distortion, `rvec` and `tvec`.
 
-The TOML calibrations of Anipose, Pose2Sim and Caliscope, which describe a camera alike.
+In FileStorage's XML or YAML: one file, intr_NAME and extr_NAME for each camera, or EasyMocap's two. In TOML: the files
+of Anipose, Pose2Sim and Caliscope.
 """
 
 import json
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import cv2
 import numpy as np
 
 from birdsight.core import Camera, InputError
@@ -99,6 +99,8 @@ def _entries(content: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _content(file: Path) -> dict[str, Any]:
+    import cv2  # slow to import, and the other formats need none
+
     storage = cv2.FileStorage()
     try:
         storage.open(unix_text(file).lstrip(), cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
@@ -107,7 +109,7 @@ def _content(file: Path) -> dict[str, Any]:
         raise ValueError("OpenCV cannot parse it") from error
 
 
-def _value(node: cv2.FileNode) -> Any:
+def _value(node: Any) -> Any:
     if node.isMap() and {"rows", "cols", "dt", "data"} <= set(node.keys()):
         return node.mat()
     if node.isMap():
@@ -115,15 +117,9 @@ def _value(node: cv2.FileNode) -> Any:
         return {usual.get(key.lower().replace("_", ""), key): _value(node.getNode(key)) for key in node.keys()}  # noqa: SIM118
     if node.isSeq():
         return [_value(node.at(index)) for index in range(node.size())]
-    return (
-        node.string()
-        if node.isString()
-        else None
-        if node.isNone()
-        else int(node.real())
-        if node.isInt()
-        else node.real()
-    )
+    if node.isString() or node.isNone():
+        return node.string() if node.isString() else None
+    return int(node.real()) if node.isInt() else node.real()
 
 
 def _camera(name: str, entry: dict[str, Any]) -> Camera:
@@ -158,6 +154,8 @@ def _pose_entry(camera: Camera, unit_m: float) -> dict[str, Any]:
 
 
 def _write(content: dict[str, Any], path: Path, unit_m: float) -> None:
+    import cv2
+
     storage = cv2.FileStorage(path.suffix.lower(), cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
 
     def put(key: str, value: Any) -> None:
@@ -204,11 +202,7 @@ def write_anipose(cameras: Sequence[Camera], path: Path, unit_m: float) -> None:
     tables["metadata"] = {"origin": SIGNATURE, "metres_per_unit": unit_m}
     lines = []
     for name, table in tables.items():  # these values are spelled in TOML as in JSON
-        lines += [
-            f"[{name}]",
-            *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()),
-            "",
-        ]
+        lines += [f"[{name}]", *(f"{key} = {json.dumps(each, ensure_ascii=False)}" for key, each in table.items()), ""]
     write_text("\n".join(lines), path)
 
 

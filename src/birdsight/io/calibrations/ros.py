@@ -10,6 +10,7 @@ import yaml
 from birdsight.core import Camera, InputError
 from birdsight.io.calibrations.conversion import ImportedRig, camera_matrix, opencv_lens, pose_from_opencv
 from birdsight.io.files import SIGNATURE, file_name, parsing, read_text, write_text
+from birdsight.io.names import repeated
 
 ENDINGS = (".yaml", ".yml")
 IS_FISHEYE = {
@@ -27,7 +28,7 @@ def read_camera_info(files: Sequence[Path]) -> ImportedRig:
             matrix, terms = info["camera_matrix"]["data"], info["distortion_coefficients"]["data"]
             lens = opencv_lens(matrix, terms, size, _is_fisheye(info.get("distortion_model", "plumb_bob")))
             cameras.append(Camera(info.get("camera_name") or file.stem, size, lens))
-    if len({camera.name for camera in cameras}) < len(cameras):  # ROS's calibrator gives them all one name
+    if repeated(camera.name for camera in cameras):  # ROS's calibrator gives them all one name
         cameras = [Camera(file.stem, c.image_size, c.lens) for file, c in zip(files, cameras, strict=True)]
     return ImportedRig(cameras)
 

@@ -1,7 +1,4 @@
-"""Sightings from files that count frames, and may not give their rate or size.
-
-Other pose models' joints → COCO's 17: by their names where a file has them, else by the order that fits a body.
-"""
+"""Sightings from files that count frames, and may not give the footage's rate or size."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +7,10 @@ import numpy as np
 
 from birdsight.core import Array, InputError, Sightings
 from birdsight.io.names import Fps, rate_of, tidy_name
+from birdsight.io.sightings import LARGEST_FRACTION
 
 MOST_FRAMES = 10_000_000  # four days at 30 a second
+OUTSIDE, MOST_OUTSIDE = 1.1, 0.02  # --size is wrong if more than this share of the centres are past 1.1 times it
 FULL_SCORE_PERCENTILE = 90  # of scores that are not from 0 to 1: AlphaPose's reach 3, and some detectors have no top
 
 
@@ -40,10 +39,10 @@ def frames_spanned(numbers: Array) -> Array:
     return np.arange(numbers[0], numbers[-1] + 1, step)
 
 
-def framed(
+def sightings_of_frames(
     camera: str,
     path: Path,
-    filming: VideoInfo,
+    video: VideoInfo,
     frames: Array,
     frame: Array,
     boxes: Array,
@@ -51,12 +50,13 @@ def framed(
     joints: Array | None = None,
 ) -> Sightings:
     """One camera's boxes, each with its `frame`. `frames` are all that were looked at, counted from time 0."""
-    camera, (fps, size) = tidy_name(camera), filming.require(tidy_name(camera), path)
-    if len(boxes) and ((boxes[:, :2] + boxes[:, 2:]) / 2 > np.array(size) * 1.1).any(axis=1).mean() > 0.02:
+    camera, (fps, size) = tidy_name(camera), video.require(tidy_name(camera), path)
+    if len(boxes) and ((boxes[:, :2] + boxes[:, 2:]) / 2 > np.array(size) * OUTSIDE).any(axis=1).mean() > MOST_OUTSIDE:
         raise InputError(f"{path} has boxes far outside pictures of {size[0]}×{size[1]}. Check --size.")
-    if len(boxes) and np.abs(boxes).max() <= 2:
+    if len(boxes) and np.abs(boxes).max() <= LARGEST_FRACTION:
         raise InputError(f"{path} gives places as fractions of the picture. birdsight needs this format in pixels.")
-    nobody = Sightings.from_rows(np.full(len(frames), camera), frames / fps, *_blanks(len(frames)), np.array(size))
+    blank = np.full((len(frames), 4), np.nan)
+    nobody = Sightings.from_rows(np.full(len(frames), camera), frames / fps, blank, blank[:, 0], np.array(size))
     if not len(boxes):
         return nobody
     if not np.isfinite(score).all():
@@ -71,7 +71,3 @@ def corners(boxes: Array) -> Array:
     if not np.isfinite(boxes).all() or (boxes[:, 2:] < 0).any():
         raise ValueError("a box must be four numbers: left, top, width and height")
     return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
-
-
-def _blanks(count: int) -> tuple[Array, Array]:
-    return np.full((count, 4), np.nan), np.full(count, np.nan)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import PERSON_CLASSES, Array, Sightings, numbered_person
-from birdsight.io.detections.frames import VideoInfo, corners, framed, frames_spanned
+from birdsight.io.detections.frames import VideoInfo, corners, frames_spanned, sightings_of_frames
 from birdsight.io.files import head, parsing, unix_text
 from birdsight.io.names import rate_of, tidy_name
 
@@ -27,11 +27,11 @@ def is_mot(path: Path) -> bool:
     return FIRST_LINE.match(head(path)) is not None
 
 
-def read_mot(path: Path, filming: VideoInfo) -> Sightings:
+def read_mot(path: Path, video: VideoInfo) -> Sightings:
     in_sequence = path.stem in ("det", "gt") and path.absolute().parent.name == path.stem
     sequence = path.absolute().parents[int(in_sequence)]
     name = tidy_name(sequence.name if path.stem in ("det", "gt") else path.stem)
-    filming = _described(sequence / "seqinfo.ini", VideoInfo(rate_of(filming.fps, name), filming.size))
+    video = _described(sequence / "seqinfo.ini", VideoInfo(rate_of(video.fps, name), video.size))
     with parsing(path, "a MOTChallenge file"):
         text = re.sub(f"(?im)^{NO_BOX}", "", unix_text(path))
         comma = "." if re.search(r"\d[;\t]-?\d", text) else " "  # a decimal mark, if it does not part the numbers
@@ -42,7 +42,7 @@ def read_mot(path: Path, filming: VideoInfo) -> Sightings:
         boxes = corners(rows[:, 2:6]) - 1
         kept, score = _people(rows[:, 6:], boxes, path)
     first = min(frames[0], 1)  # some programs count from 0
-    return framed(name, path, filming, frames - first, rows[kept, 0] - first, boxes[kept], score[kept])
+    return sightings_of_frames(name, path, video, frames - first, rows[kept, 0] - first, boxes[kept], score[kept])
 
 
 def _people(rest: Array, boxes: Array, path: Path) -> tuple[Array, Array]:
@@ -80,10 +80,10 @@ def _person_classes(classes: Array, boxes: Array, path: Path) -> list[int]:
     return [person]
 
 
-def _described(path: Path, filming: VideoInfo) -> VideoInfo:
+def _described(path: Path, video: VideoInfo) -> VideoInfo:
     """What the user did not say is taken from the sequence's own description."""
     if not path.exists():
-        return filming
+        return video
     with parsing(path, "a description of a sequence"):
         parser = configparser.ConfigParser(interpolation=None)
         try:
@@ -91,5 +91,5 @@ def _described(path: Path, filming: VideoInfo) -> VideoInfo:
         except configparser.Error as error:
             raise ValueError(error.message.splitlines()[0]) from error
         about = parser["Sequence"]
-        size = filming.size or (int(about["imWidth"]), int(about["imHeight"]))
-        return VideoInfo(filming.fps or float(about["frameRate"]), size)
+        size = video.size or (int(about["imWidth"]), int(about["imHeight"]))
+        return VideoInfo(video.fps or float(about["frameRate"]), size)

@@ -1,7 +1,4 @@
-"""What the user named → cameras and their footage.
-
-One camera's recording, split over several files.
-"""
+"""Cameras' recordings: videos, image sequences and ROS bags. This file tells which cameras the user's paths hold."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,8 +8,8 @@ from birdsight.core import InputError
 from birdsight.io.files import is_own
 from birdsight.io.footage.bags import BAG_ENDINGS, is_bag
 from birdsight.io.footage.base import Footage, Sampling
-from birdsight.io.footage.parts import Parts, check_not_parts
-from birdsight.io.footage.pictures import Pictures
+from birdsight.io.footage.parts import SplitRecording, check_not_parts
+from birdsight.io.footage.pictures import ImageSequence
 from birdsight.io.footage.video import Video
 from birdsight.io.names import OTHERS, Fps, by_camera, recording_order, tidy_name
 
@@ -28,7 +25,7 @@ def find_footage(
     inputs: Sequence[tuple[str | None, Path]], fps: Fps, topics: Sequence[str] | str = ()
 ) -> dict[str, Footage]:
     """From paths, each with the name that the user gave its camera, if any. All are opened, so faults show at once."""
-    found: list[tuple[str | None, Footage]] = []
+    unnamed: list[Footage] = []
     parts: dict[str, list[Footage]] = {}
     bags: list[tuple[str, bool, Path]] = []
     for name, path in inputs:
@@ -38,16 +35,16 @@ def find_footage(
                 continue
         cameras = [_opened(each, name, by_camera(fps)) for each in (_in_folder(path) if path.is_dir() else [path])]
         if not name:
-            found += [(None, footage) for footage in cameras]
+            unnamed += cameras
         elif len(cameras) > 1 and not isinstance(cameras[0], Video):
             raise InputError(f"{name}={path} gives one name to {len(cameras)} cameras. Name each of them, or none.")
         else:  # videos that are given one name are one recording
             parts.setdefault(name, []).extend(cameras)
-    unnamed, alone = [footage for _, footage in found], [own[0] for own in parts.values() if len(own) == 1]
+    alone = [own[0] for own in parts.values() if len(own) == 1]
     check_not_parts([footage for footage in unnamed if isinstance(footage, Video)])
-    Pictures.count_together([footage for footage in (*unnamed, *alone) if isinstance(footage, Pictures)])
-    found += [(name, Parts(own) if len(own) > 1 else own[0]) for name, own in parts.items()]
-    listed = [(name or _own_name(footage.path), bool(name), footage) for name, footage in found]
+    ImageSequence.count_together([footage for footage in (*unnamed, *alone) if isinstance(footage, ImageSequence)])
+    listed = [(_own_name(footage.path), False, footage) for footage in unnamed]
+    listed += [(name, True, SplitRecording(own) if len(own) > 1 else own[0]) for name, own in parts.items()]
     if bags:
         from birdsight.io.footage.bags.cameras import bag_cameras  # slow to import, and videos need none
 
@@ -78,7 +75,7 @@ def _opened(source: Path | list[Path], name: str | None, rates: dict[str, float]
     names = [name] if name else [f"{_own_name(path.absolute().parent)}/{_own_name(path)}", _own_name(path)]
     true_fps = next((rates[each] for each in names if each in rates), None)
     if isinstance(source, list):
-        return Pictures(source, true_fps or rates.get(OTHERS))
+        return ImageSequence(source, true_fps or rates.get(OTHERS))
     if path.suffix.lower() in PICTURE_ENDINGS and path.exists():
         raise InputError(f"{path} is one picture. Give the folder of this camera's pictures, and --fps.")
     return Video(path, rates.get(OTHERS), true_fps)

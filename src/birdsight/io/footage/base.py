@@ -1,9 +1,12 @@
-"""What all footage offers, and which of its frames are used.
+"""What all kinds of footage offer, and temporal subsampling: which of their frames are used.
 
-What footage itself says of its cameras, as bags do.
+A frame is used if it is the nearest to a tick. Ticks are multiples of the sampling period, so that cameras whose clocks
+agree give the same instants.
 """
 
+import logging
 import math
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,14 +16,18 @@ import cv2
 import numpy as np
 
 from birdsight.core import Array, Camera, InputError, Lens, Mount, Sightings
-from birdsight.io.tracks import poses_at
+from birdsight.io.tracks import frame_odometry
+
+log = logging.getLogger(__name__)
 
 DEFAULT_RATE_HZ = 4.0  # a walker moves a third of a metre between frames
 SLOW_RATE_HZ = 6.5  # by default, footage up to this rate loses no frame: thinning it would only make it uneven
 TIE_S = 0.001  # so that an instant midway between two frames takes the same one in every camera
 SEAM_S = 2.0  # files' start times are whole seconds, so a shorter gap between two is none
-MOST_PIXELS = 8192 * 8192
-LEAST_SIDE_PX = 16
+CLOCK_RESET_S = 1.0  # a longer step back in time is a new clock; a shorter one is a stray or reordered frame
+RUN_UP_FRAMES = 3  # before a chosen start, so that the same frames are picked as without one
+MOST_PIXELS = 8192 * 8192  # twice 8K video; a file that states more would only exhaust the memory
+LEAST_SIDE_PX = 16  # one macroblock
 SAME_SHAPE = 0.02  # the relative difference of two aspect ratios that rounding explains
 
 Frame = TypeVar("Frame")
@@ -75,6 +82,41 @@ class Footage(Protocol):
 
     def sound(self, sampling: Sampling, rate_hz: int) -> Iterator[tuple[float, Array]]:
         """Pieces of mono sound with their start times, if there is any."""
+        return iter(())
+
+
+class IndexedFootage(Footage):
+    """Its pictures' times are known beforehand, and each picture is decoded on its own."""
+
+    _times_s: Array
+    _rate_hz: float
+
+    def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
+        faults: list[str] = []
+        try:
+            for index, picture in self._pictures(self._picked(sampling), faults):
+                yield float(self._times_s[index]), resized(picture, self.image_size, self._where(index))
+        finally:  # a reader may stop early
+            if faults:
+                log.warning("%s It is left out%s.", faults[0], f", as are {len(faults) - 1} more" if faults[1:] else "")
+
+    def sample_pictures(self, sampling: Sampling, count: int) -> Iterator[Array]:
+        picked = list(self._picked(sampling))
+        for index in sorted({int((part + 0.5) / count * len(picked)) for part in range(count)} if picked else ()):
+            yield from (picture for _, picture in self._pictures([picked[index]], []))
+
+    def _picked(self, sampling: Sampling) -> Iterator[int]:
+        first = max(int(np.searchsorted(self._times_s, sampling.start_s)) - RUN_UP_FRAMES, 0)
+        timed = ((float(self._times_s[index]), index) for index in range(first, len(self._times_s)))
+        return (index for _, index in sampling.pick(timed, self._rate_hz))
+
+    @abstractmethod
+    def _pictures(self, indices: Iterable[int], faults: list[str]) -> Iterator[tuple[int, Array]]:
+        """Each with its index. A damaged one is left out, and adds a sentence to `faults`."""
+
+    @abstractmethod
+    def _where(self, index: int) -> str:
+        """A picture, as an error names it."""
 
 
 def checked_size(width: int, height: int, path: Path) -> tuple[int, int]:
@@ -84,7 +126,7 @@ def checked_size(width: int, height: int, path: Path) -> tuple[int, int]:
     return width, height
 
 
-def fitted(picture: Array, image_size: tuple[int, int], where: str) -> Array:
+def resized(picture: Array, image_size: tuple[int, int], where: str) -> Array:
     """A picture at its camera's size, for cameras that change their resolution on the way."""
     (height, width), (own_width, own_height) = picture.shape[:2], image_size
     if abs(width * own_height / (height * own_width) - 1) > SAME_SHAPE:
@@ -95,8 +137,6 @@ def fitted(picture: Array, image_size: tuple[int, int], where: str) -> Array:
 def _nearest_to_ticks(
     frames: Iterable[tuple[float, Frame]], rate_hz: float, period_s: float, tick_s: float
 ) -> Iterator[tuple[float, Frame]]:
-    """The ticks are multiples of 1 / rate_hz, so cameras whose clocks agree give the same instants."""
-
     def ticks_before(time_s: float) -> int:
         return math.floor((time_s - tick_s + TIE_S) * rate_hz)
 
@@ -118,8 +158,5 @@ def described(cameras: Mapping[str, Footage]) -> tuple[Camera, ...]:
 
 def with_own_odometry(sightings: Sightings, cameras: Mapping[str, Footage]) -> Sightings:
     """The sightings' times must be the footage's own."""
-    poses = []
-    for name in sightings.cameras:
-        rows = cameras[name].odometry
-        poses.append(poses_at(np.empty((0, 4)) if rows is None else rows, sightings.times_of(name)))
-    return replace(sightings, odometry=joined) if np.isfinite(joined := np.concatenate(poses)).any() else sightings
+    poses = frame_odometry(sightings, lambda name: cameras[name].odometry)
+    return replace(sightings, odometry=poses) if np.isfinite(poses).any() else sightings

@@ -1,7 +1,4 @@
-"""What the user named → cameras and their footage.
-
-One camera's recording, split over several files.
-"""
+"""One camera's recording that is split over several files, put in order and on one clock."""
 
 import logging
 import math
@@ -15,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birdsight.core import Array, InputError
-from birdsight.io.footage.base import SEAM_S, Footage, Sampling, fitted
+from birdsight.io.footage.base import SEAM_S, Footage, Sampling, resized
 from birdsight.io.footage.pictures import stamp_s
 from birdsight.io.names import GOPRO
 
@@ -25,26 +22,21 @@ TO_THE_MINUTE = re.compile(r"(?<!\d)20\d\d\D?\d\d\D?\d\d\D{0,4}\d\d\D?\d\d(?!\d)
 TIME_OF_DAY = re.compile(r"(?<!\d)([01]\d|2[0-3])[-_.:h]([0-5]\d)[-_.:m]([0-5]\d)(?!\d)")
 
 
-class _Part(NamedTuple):
-    part: Footage
-    pause_s: float  # since the one before it ended
-
-
 class _Start(NamedTuple):
     time_s: float  # NaN if it is not known
     seam_s: float = SEAM_S
 
 
-class Parts(Footage):
+class SplitRecording(Footage):
     def __init__(self, parts: Sequence[Footage]) -> None:
-        first, *later = _in_order(list({part.path.resolve(): part for part in parts}.values()))
-        self.path, self.image_size = first.part.path, first.part.image_size
-        self.clock_zero_s, self.counts_frames = first.part.clock_zero_s, all(part.counts_frames for part in parts)
-        self._parts = [(first.part, 0.0)]  # each with what is added to its timestamps
+        (first, _), *later = _in_order(list({part.path.resolve(): part for part in parts}.values()))
+        self.path, self.image_size = first.path, first.image_size
+        self.clock_zero_s, self.counts_frames = first.clock_zero_s, all(part.counts_frames for part in parts)
+        self._parts = [(first, 0.0)]  # each with what is added to its timestamps
         for part, pause_s in later:
             self._parts.append((part, _shift_s(*self._parts[-1], part, pause_s)))
         last, shift_s = self._parts[-1]
-        self.span_s = first.part.span_s[0], last.span_s[1] + shift_s
+        self.span_s = first.span_s[0], last.span_s[1] + shift_s
 
     def files(self) -> list[Path]:
         return [file for part, _ in self._parts for file in part.files()]
@@ -55,13 +47,13 @@ class Parts(Footage):
             for time_s, picture in part.frames(own):
                 if time_s + shift_s > latest_s:
                     latest_s = time_s + shift_s
-                    yield round(latest_s, 6), fitted(picture, self.image_size, str(part.path))
+                    yield round(latest_s, 6), resized(picture, self.image_size, str(part.path))
 
     def sample_pictures(self, sampling: Sampling, count: int) -> Iterator[Array]:
         chosen = self._chosen(sampling)
         for part, _, own in chosen[:: len(chosen) // count + 1]:
             for picture in part.sample_pictures(own, math.ceil(count / len(chosen))):
-                yield fitted(picture, self.image_size, str(part.path))
+                yield resized(picture, self.image_size, str(part.path))
 
     def sound(self, sampling: Sampling, rate_hz: int) -> Iterator[tuple[float, Array]]:
         for part, shift_s, own in self._chosen(sampling):
@@ -112,7 +104,7 @@ def _named_start(part: Footage) -> _Start:
     return _Start(3600 * int(time[1]) + 60 * int(time[2]) + int(time[3]) if time else math.nan)
 
 
-def _in_order(parts: list[Footage]) -> list[_Part]:
+def _in_order(parts: list[Footage]) -> list[tuple[Footage, float]]:
     """By the times in their names, or else by those that they state, if by those none overlap. Else as given."""
     for start_of in (_named_start, _stated_start):
         starts = {part: start_of(part) for part in parts}
@@ -123,13 +115,13 @@ def _in_order(parts: list[Footage]) -> list[_Part]:
     return _with_pauses(parts, starts)
 
 
-def _with_pauses(parts: list[Footage], starts: Mapping[Footage, _Start]) -> list[_Part]:
-    """A recording's chapters may all state its start."""
+def _with_pauses(parts: list[Footage], starts: Mapping[Footage, _Start]) -> list[tuple[Footage, float]]:
+    """Each with the pause since the one before it ended. A recording's chapters may all state its start."""
     paused, begun_s, end_s = [], math.nan, math.nan
     for part in parts:
         start_s, seam_s = starts[part]
         start_s, begun_s = end_s if start_s == begun_s else start_s, start_s
-        paused.append(_Part(part, start_s - end_s if abs(start_s - end_s) > seam_s else 0.0))
+        paused.append((part, start_s - end_s if abs(start_s - end_s) > seam_s else 0.0))
         end_s = start_s + part.span_s[1] - part.span_s[0]
     return paused
 

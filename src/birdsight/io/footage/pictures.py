@@ -1,12 +1,9 @@
-"""A folder of one camera's pictures.
-
-The order and the times that the names of a camera's pictures give.
-"""
+"""An image sequence: a folder of one camera's pictures, ordered and timed by their names."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,22 +12,68 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from birdsight.core import Array, InputError
-from birdsight.io.footage.base import Footage, Sampling, checked_size, fitted
-from birdsight.io.names import CAMERA_WORD, natural_order
+from birdsight.io.footage.base import IndexedFootage, checked_size
+from birdsight.io.names import CAMERA_WORD, name_parts, natural_order
 
 log = logging.getLogger(__name__)
 
 UNIX_TIME = re.compile(r"(?<![\d.])(1\d{9})(\.\d+|(?:\d{3}){0,3})(?!\d)")
 DATE = re.compile(r"(?<!\d)(20\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)\D?(\d\d)\D?(\d\d)(?:[.,_-]?(\d{3}|\d{6}))?(?!\d)")
-SHORTEST_PERIOD_S = 1 / 250
+SHORTEST_PERIOD_S = 1 / 250  # no camera that watches people is quicker, so such names end in a counter
 LAST_COUNT = 9999  # after which cameras count from 1 again
 EVEN = 0.25  # of the usual step: how far numbers that count milliseconds stray from it
 
 
-def one_series(files: Sequence[Path]) -> list[Path]:
+class ImageSequence(IndexedFootage):
+    def __init__(self, files: Sequence[Path], fps: float | None) -> None:
+        files = _one_series(files)
+        self.path, self._folder = files[0].parent, files[0].parent.absolute()
+        self.clock_zero_s: float | None = None
+        if (named_s := _stamps_s(files)) is not None:
+            self.clock_zero_s, self._rate_hz = float(named_s.min()), float(1 / np.median(np.diff(np.sort(named_s))))
+            if fps and abs(fps / self._rate_hz - 1) > EVEN:
+                log.warning("%s is timed by its names, at %.3g a second, and not by --fps.", self.path, self._rate_hz)
+        elif fps is None:
+            raise InputError(f"{self.path} holds pictures, which have no timestamps. Give their rate with --fps.")
+        else:  # a gap in the numbering is a gap in time
+            numbers, self.counts_frames = _frame_numbers(files), True
+            named_s, self._rate_hz = (np.arange(len(files)) if numbers is None else numbers) / fps, fps
+        self._names, self._named_s = [files[index].name for index in np.argsort(named_s)], np.sort(named_s)
+        self._count_from(self._named_s[0])
+        height, width = _read(self.path / self._names[0]).shape[:2]
+        self.image_size = width, height
+
+    @staticmethod
+    def count_together(cameras: Sequence["ImageSequence"]) -> None:
+        """Cameras whose numberings overlap count from the same instant."""
+        firsts_s = [camera._named_s[0] for camera in cameras]
+        if cameras and max(firsts_s) < min(camera._named_s[-1] for camera in cameras):
+            for camera in cameras:
+                camera._count_from(min(firsts_s))
+
+    def files(self) -> list[Path]:
+        return [self._folder / name for name in self._names]
+
+    def _pictures(self, indices: Iterable[int], faults: list[str]) -> Iterator[tuple[int, Array]]:
+        for index in indices:
+            try:
+                yield index, _read(self._folder / self._names[index])
+            except InputError as error:
+                faults.append(str(error))
+
+    def _where(self, index: int) -> str:
+        return str(self._folder / self._names[index])
+
+    def _count_from(self, zero_s: float) -> None:
+        self._times_s = (self._named_s - zero_s).round(6)
+        self.span_s = float(self._times_s[0]), float(self._times_s[-1] + 1 / self._rate_hz)
+        self.clock_zero_s = self.clock_zero_s and float(zero_s)
+
+
+def _one_series(files: Sequence[Path]) -> list[Path]:
     """Without the odd picture that is named unlike the rest."""
     files = sorted(files, key=natural_order)
-    patterns = [tuple(_parts(file)[::2]) for file in files]
+    patterns = [tuple(name_parts(file)[::2]) for file in files]
     usual, count = Counter(patterns).most_common(1)[0]
     if count == len(files) or count**2 < max(len(files), 2):  # the names are all alike, or all unlike
         return files
@@ -43,7 +86,7 @@ def one_series(files: Sequence[Path]) -> list[Path]:
     return series
 
 
-def stamps_s(files: Sequence[Path]) -> Array | None:
+def _stamps_s(files: Sequence[Path]) -> Array | None:
     """(N,) Unix times, if each name has its own, or a date and time."""
     stamps = np.array([stamp_s(file.stem) for file in files])
     if np.isnan(stamps).any() or len(np.unique(stamps)) < max(len(files), 2):
@@ -52,7 +95,7 @@ def stamps_s(files: Sequence[Path]) -> Array | None:
     return None if counted else stamps  # a counter after the time when the series began is no fraction of a second
 
 
-def frame_numbers(files: Sequence[Path]) -> Array | None:
+def _frame_numbers(files: Sequence[Path]) -> Array | None:
     """(N,) from the one number that varies in the names, scaled so that the usual step is 1."""
     numbers = _varying_number(files)
     if numbers is None:
@@ -78,7 +121,7 @@ def frame_numbers(files: Sequence[Path]) -> Array | None:
 
 
 def _varying_number(files: Sequence[Path]) -> Array | None:
-    names = [_parts(file) for file in files]
+    names = [name_parts(file) for file in files]
     if len({tuple(name[::2]) for name in names}) > 1 or len(files) < 2:
         return None
     varying = [index for index, parts in enumerate(zip(*names, strict=True)) if len(set(parts)) > 1]
@@ -113,79 +156,11 @@ def stamp_s(stem: str) -> float:
     return float(f"{unix[1]}.{unix[2].lstrip('.')}") if unix else np.nan
 
 
-def _parts(path: Path) -> list[str]:
-    """Words at the even places, and digits at the odd."""
-    return re.split(r"(\d+)", path.stem.lower())
-
-
 def _mixed(one: Path, other: Path) -> InputError:
     return InputError(
         f"{one.parent} holds more than one series of pictures, such as {one.name} and {other.name}. "
         "Give each camera a folder of its own."
     )
-
-
-class Pictures(Footage):
-    def __init__(self, files: Sequence[Path], fps: float | None) -> None:
-        files = one_series(files)
-        self.path, self._folder = files[0].parent, files[0].parent.absolute()
-        self.clock_zero_s: float | None = None
-        if (named_s := stamps_s(files)) is not None:
-            self.clock_zero_s, self._fps = float(named_s.min()), float(1 / np.median(np.diff(np.sort(named_s))))
-            if fps and abs(fps / self._fps - 1) > EVEN:
-                log.warning("%s is timed by its names, at %.3g a second, and not by --fps.", self.path, self._fps)
-        elif fps is None:
-            raise InputError(f"{self.path} holds pictures, which have no timestamps. Give their rate with --fps.")
-        else:  # a gap in the numbering is a gap in time
-            numbers, self.counts_frames = frame_numbers(files), True
-            named_s, self._fps = (np.arange(len(files)) if numbers is None else numbers) / fps, fps
-        self._names, self._named_s = [files[index].name for index in np.argsort(named_s)], np.sort(named_s)
-        self._count_from(self._named_s[0])
-        height, width = _read(self.path / self._names[0]).shape[:2]
-        self.image_size = width, height
-
-    @staticmethod
-    def count_together(cameras: Sequence["Pictures"]) -> None:
-        """Cameras whose numberings overlap count from the same instant."""
-        firsts_s = [camera._named_s[0] for camera in cameras]
-        if cameras and max(firsts_s) < min(camera._named_s[-1] for camera in cameras):
-            for camera in cameras:
-                camera._count_from(min(firsts_s))
-
-    def files(self) -> list[Path]:
-        return [self._folder / name for name in self._names]
-
-    def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
-        faults = []
-        try:
-            for time_s, file in self._picked(sampling):
-                try:
-                    picture = _read(file)
-                except InputError as error:
-                    faults.append(error)
-                else:
-                    yield time_s, fitted(picture, self.image_size, str(file))
-        finally:  # a reader may stop early
-            if faults:
-                log.warning("%s It is left out%s.", faults[0], f", as are {len(faults) - 1} more" if faults[1:] else "")
-
-    def sample_pictures(self, sampling: Sampling, count: int) -> Iterator[Array]:
-        picked = list(self._picked(sampling))
-        for index in sorted({int((part + 0.5) / count * len(picked)) for part in range(count)} if picked else ()):
-            with suppress(InputError):  # it is reported when the frames are read
-                yield _read(picked[index][1])
-
-    def sound(self, sampling: Sampling, rate_hz: int) -> Iterator[tuple[float, Array]]:
-        return iter(())
-
-    def _count_from(self, zero_s: float) -> None:
-        self._times_s = (self._named_s - zero_s).round(6)
-        self.span_s = float(self._times_s[0]), float(self._times_s[-1] + 1 / self._fps)
-        self.clock_zero_s = self.clock_zero_s and float(zero_s)
-
-    def _picked(self, sampling: Sampling) -> Iterator[tuple[float, Path]]:
-        picked = sampling.pick(zip(self._times_s.tolist(), self._names, strict=True), self._fps)
-        return ((time_s, self._folder / name) for time_s, name in picked)
 
 
 def _read(file: Path) -> Array:

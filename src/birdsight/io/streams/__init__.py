@@ -1,4 +1,4 @@
-"""Streams' addresses, and the passwords in them."""
+"""Cameras that are filming now. This file reads their addresses and hides the passwords, and is quick to import."""
 
 import hashlib
 import os

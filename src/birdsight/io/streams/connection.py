@@ -1,7 +1,8 @@
-"""A camera's packets, through any number of connections.
+"""A camera's packets, through any number of reconnections, timed on this machine's clock.
 
-This machine's clock, and frames' times on it.
-An address → FFmpeg's container. FFmpeg's logs and errors quote the address, so none may leave the caller.
+The offset of a stream's clock is the minimum of the recent delays, since a network only ever adds to them. Attempts to
+reconnect are staggered and race each other, as in Happy Eyeballs (RFC 8305). FFmpeg's logs and errors quote the
+address with its password, so none may leave this file.
 """
 
 import errno
@@ -23,18 +24,61 @@ from av.container import InputContainer
 
 from birdsight.core import InputError
 from birdsight.io.files import PathLike
-from birdsight.io.footage.video import open_container
+from birdsight.io.footage.base import CLOCK_RESET_S
+from birdsight.io.footage.video import has_timestamps, open_container, packet_time_s
 from birdsight.io.names import tidy_name
 from birdsight.io.streams import Address, parse_address
-from birdsight.io.streams.security import Fetcher, Untrusted, check_certificate, login_fault, tls_context, tls_options
+from birdsight.io.streams.security import (
+    HlsFetcher,
+    UntrustedCertificate,
+    check_certificate,
+    login_fault,
+    tls_context,
+    tls_options,
+)
 
 log = logging.getLogger(__name__)
 
-Clock: TypeAlias = Callable[[], float]
 
-CATCHING_UP = 0.9  # the pace of a clock that waits for the system's; speeds are then wrong by a tenth
-REMEMBERED_S = 5.0  # longer than a stall that a connection survives, and too short for drift to matter
-NEW_CLOCK_S = 1.0  # a shorter step back is a frame that is sent after one that it precedes
+SLEW_RATE = 0.9  # the pace of a clock that waits for the system's; speeds are then wrong by a tenth
+DELAY_WINDOW_S = 5.0  # longer than a stall that a connection survives, and too short for drift to matter
+
+
+SILENCE_S = 3.0  # with no byte for so long, a camera is lost; a new connection finds it sooner than the old
+OPENING_S = 15.0  # allowed for a camera to answer, and for a playlist's next segment
+ATTEMPT_EVERY_S = 0.75  # between attempts that are still unanswered
+MOST_ATTEMPTS = 4  # at once; cameras serve only a few clients
+NETWORK = {
+    "protocol_whitelist": "http,https,tcp,tls,crypto,httpproxy",  # a playlist must not reach this machine's files
+    "rtsp_transport": "tcp",  # UDP smears pictures when a packet is lost, and opens ports
+    "allowed_media_types": "video",
+    "timeout": str(round(SILENCE_S * 1e6)),
+    "fpsprobesize": "0",
+    "live_start_index": "-1",
+}
+NO_PLAYLISTS = ",".join(sorted(av.formats_available - {"hls", "dash"}))
+UNSHARED = {"http_persistent": "0", "http_multiple": "0"}  # FFmpeg can reuse only connections of its own
+# By default, FFmpeg watches a stream for several frames, or up to 5 s, before it gives the first packet.
+LOW_LATENCY = {"http": {"analyzeduration": "1"}, "rtsp": {"probesize": "32"}}
+
+RETRY_S = 0.5  # after a failed attempt
+LONGER_RETRY_S = 2.0  # for a server that answers, but has no such stream
+EXPECTED_S = 300.0  # for so long after its last packet, a camera is taken to be starting again
+REFUSED_RETRY_S = 600.0  # cameras lock an account after a few wrong passwords in a row
+STILL_EVERY_S = 0.2  # for an address that gives one picture at a time
+LATE_S = 1.0  # a paced stream that is later than this starts its clock again
+NO_FRAME_YET_S = 0.005  # a small part of a webcam's frame period
+CAUSES = {
+    errno.ECONNREFUSED: "nothing answers at that port",
+    errno.ETIMEDOUT: "it is silent",
+    errno.ECONNRESET: "it hung up",
+    errno.ENOENT: "there is no such device",
+    errno.EBUSY: "another program is using it",
+    errno.EIO: "it cannot be reached",
+}
+
+
+Clock: TypeAlias = Callable[[], float]
 
 
 class _WallClock:
@@ -46,7 +90,7 @@ class _WallClock:
     def __call__(self) -> float:
         with self._lock:
             before_s, self._ticks_s = self._ticks_s, time.monotonic()
-            self._time_s = max(time.time(), self._time_s + CATCHING_UP * (self._ticks_s - before_s))
+            self._time_s = max(time.time(), self._time_s + SLEW_RATE * (self._ticks_s - before_s))
             return self._time_s
 
 
@@ -62,36 +106,18 @@ class StreamClock:
 
     def offset_s(self, stamp_s: float, arrived_s: float) -> float:
         recent, offset_s = self._promptest, arrived_s - stamp_s
-        if stamp_s < self._stamp_s - NEW_CLOCK_S:
+        if stamp_s < self._stamp_s - CLOCK_RESET_S:
             recent.clear()
         self._stamp_s = stamp_s
         while recent and recent[-1][1] >= offset_s:
             recent.pop()
         recent.append((arrived_s, offset_s))
-        while recent[0][0] < arrived_s - REMEMBERED_S:
+        while recent[0][0] < arrived_s - DELAY_WINDOW_S:
             recent.popleft()
         return recent[0][1]
 
 
-SILENCE_S = 3.0  # with no byte for so long, a camera is lost; a new connection finds it sooner than the old
-OPENING_S = 15.0
-KNOCK_EVERY_S = 0.75
-MOST_KNOCKS = 4  # at once; cameras serve only a few clients
-NETWORK = {
-    "protocol_whitelist": "http,https,tcp,tls,crypto,httpproxy",  # a playlist must not reach this machine's files
-    "rtsp_transport": "tcp",  # UDP smears pictures when a packet is lost, and opens ports
-    "allowed_media_types": "video",
-    "timeout": str(round(SILENCE_S * 1e6)),
-    "fpsprobesize": "0",
-    "live_start_index": "-1",
-}
-NO_PLAYLISTS = ",".join(sorted(av.formats_available - {"hls", "dash"}))
-UNSHARED = {"http_persistent": "0", "http_multiple": "0"}  # FFmpeg can reuse only connections of its own
-# By default, FFmpeg watches a stream for several frames, or up to 5 s, before it gives the first packet.
-HASTY = {"http": {"analyzeduration": "1"}, "rtsp": {"probesize": "32"}}
-
-
-def open_address(address: Address, thorough: bool) -> InputContainer:
+def _open_address(address: Address, thorough: bool) -> InputContainer:
     if not address.is_webcam:
         return _open_stream(address, thorough)
     device = address.secret
@@ -105,7 +131,7 @@ def open_address(address: Address, thorough: bool) -> InputContainer:
 
 def _open_stream(address: Address, thorough: bool) -> InputContainer:
     patience_s = OPENING_S if ".m3u8" in address.secret else SILENCE_S  # a playlist's pieces are seconds apart
-    options, timeout = NETWORK | ({} if thorough else HASTY[address.shown[:4]]), (OPENING_S, patience_s)
+    options, timeout = NETWORK | ({} if thorough else LOW_LATENCY[address.shown[:4]]), (OPENING_S, patience_s)
     is_https = address.shown.startswith("https")
     try:
         barred = {"format_whitelist": NO_PLAYLISTS} if is_https else {}
@@ -115,28 +141,28 @@ def _open_stream(address: Address, thorough: bool) -> InputContainer:
             check_certificate(address)
         if not (is_https and error.errno == errno.EINVAL):
             raise
-    fetcher = Fetcher(address, OPENING_S)
+    fetcher = HlsFetcher(address, OPENING_S)
     return open_container(fetcher.url, options | UNSHARED, format="hls", timeout=timeout, io_open=fetcher)
 
 
-def open_again(address: Address, thorough: bool, closed: Event) -> InputContainer:
+def _reopen(address: Address, thorough: bool, closed: Event) -> InputContainer:
     """A try that began during an outage may hang after it, so the next does not wait for it. The first to open wins."""
 
-    def knock(answer: Future[InputContainer]) -> None:
+    def attempt(answer: Future[InputContainer]) -> None:
         with av.logging.Capture():
             try:
-                answer.set_result(open_address(address, thorough))
+                answer.set_result(_open_address(address, thorough))
             except Exception as error:
                 answer.set_exception(error)
 
     waiting: set[Future[InputContainer]] = set()
     try:
         while True:
-            if not waiting or (len(waiting) < MOST_KNOCKS and not closed.is_set()):
+            if not waiting or (len(waiting) < MOST_ATTEMPTS and not closed.is_set()):
                 answer: Future[InputContainer] = Future()
                 waiting.add(answer)
-                Thread(target=knock, args=(answer,), daemon=True).start()
-            for answer in wait(waiting, KNOCK_EVERY_S, FIRST_COMPLETED).done:
+                Thread(target=attempt, args=(answer,), daemon=True).start()
+            for answer in wait(waiting, ATTEMPT_EVERY_S, FIRST_COMPLETED).done:
                 waiting.remove(answer)
                 error = answer.exception()
                 if not (waiting and isinstance(error, av.ExitError | av.InvalidDataError | OSError)):
@@ -144,23 +170,6 @@ def open_again(address: Address, thorough: bool, closed: Event) -> InputContaine
     finally:
         for answer in waiting:
             answer.add_done_callback(lambda late: None if late.exception() else late.result().close())
-
-
-RETRY_S = 0.5
-LONGER_RETRY_S = 2.0  # for a server that answers, but has no such stream
-EXPECTED_S = 300.0  # for so long after its last packet, a camera is taken to be starting again
-REFUSED_RETRY_S = 600.0  # cameras lock an account after a few wrong passwords in a row
-STILL_EVERY_S = 0.2  # for an address that gives one picture at a time
-LATE_S = 1.0  # a paced stream that is later than this starts its clock again
-NO_FRAME_YET_S = 0.005
-CAUSES = {
-    errno.ECONNREFUSED: "nothing answers at that port",
-    errno.ETIMEDOUT: "it is silent",
-    errno.ECONNRESET: "it hung up",
-    errno.ENOENT: "there is no such device",
-    errno.EBUSY: "another program is using it",
-    errno.EIO: "it cannot be reached",
-}
 
 
 class Arrival(NamedTuple):
@@ -186,7 +195,7 @@ class Connection:
         self._consume, self._closed, self._thorough = consume, Event(), thorough
         self._ran_s = -math.inf  # when its last packet came
         self._packets = 0  # of this connection
-        self._thread = Thread(target=self._keep_up, name=f"stream {name}", daemon=True)
+        self._thread = Thread(target=self._stay_connected, name=f"stream {name}", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -198,8 +207,7 @@ class Connection:
         if self._thread.is_alive():
             self._thread.join(timeout_s)
 
-    def _keep_up(self) -> None:
-        # FFmpeg's logs and errors quote the address, so none leaves this thread.
+    def _stay_connected(self) -> None:
         with av.logging.Capture() as logs:
             while self.link != "ended" and not self._closed.wait(self._attempt(logs.clear)):
                 logs.clear()
@@ -218,7 +226,7 @@ class Connection:
             return self._lose("it hung up or fell silent", RETRY_S)
         except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
             return self._lose(login_fault(self.address), REFUSED_RETRY_S, is_barred=True)
-        except Untrusted as error:
+        except UntrustedCertificate as error:
             return self._lose(str(error), LONGER_RETRY_S, is_barred=True)
         except av.HTTPNotFoundError:
             return self._lose("it has no stream at that path", LONGER_RETRY_S)
@@ -236,11 +244,11 @@ class Connection:
 
     def _open(self) -> InputContainer:
         if self.link == "lost" and not self.is_barred and not self.address.is_webcam:
-            return open_again(self.address, self._thorough, self._closed)
-        return open_address(self.address, self._thorough)
+            return _reopen(self.address, self._thorough, self._closed)
+        return _open_address(self.address, self._thorough)
 
     def _arrivals(self, container: InputContainer, forget_logs: Callable[[], None]) -> Iterator[Arrival]:
-        is_timed = av.format.Flags.no_timestamps not in av.format.Flags(container.format.flags)
+        is_timed = has_timestamps(container)
         is_paced = is_timed and (container.format.name == "hls" or bool(container.duration))  # these come in lumps
         clock, pace_s, asked_s = StreamClock(), None, now()
         for packet in _packets(container):
@@ -254,8 +262,8 @@ class Connection:
                     pace_s = now() - stamp_s
                 self._closed.wait(stamp_s + pace_s - now())
             arrived_s, offset_s = now(), pace_s
-            if is_timed and pace_s is None and packet.pts is not None:
-                offset_s = clock.offset_s(float(packet.pts * packet.time_base), arrived_s)
+            if is_timed and pace_s is None and (shown_s := packet_time_s(packet)) is not None:
+                offset_s = clock.offset_s(shown_s, arrived_s)
             self._ran_s = arrived_s
             self._packets += packet.size > 0
             if packet.size and self.link != "running":

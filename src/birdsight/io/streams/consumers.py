@@ -1,6 +1,6 @@
-"""A connection's packets → the few frames that are looked at, timed on this machine's clock.
+"""The two consumers of a connection's packets, which both time them on this machine's clock.
 
-A camera's stream written to Matroska files, timed on this machine's clock.
+`Decoder` gives the few frames that a live map looks at. `StreamRecorder` writes them all to Matroska files.
 """
 
 import math
@@ -20,16 +20,22 @@ from av.container import OutputContainer
 from birdsight.core import Array
 from birdsight.io.files import SIGNATURE
 from birdsight.io.footage.base import Sampling, checked_size
-from birdsight.io.footage.video import Display
+from birdsight.io.footage.video import DisplayTransform, packet_time_s
 from birdsight.io.streams.connection import Arrival
+
+BEHIND_S = 0.5  # of decoding still to do; past this, packets are skipped up to a key frame
+ONE_THREAD_PIXELS = 2_100_000  # 1080p. Larger pictures need more threads, each of which holds a frame back
+THREADS = 3
+PERIOD_SMOOTHING = 0.1  # the weight of the latest step in the moving average of the frame period
+
+COPIED = ("h264", "hevc", "mjpeg", "mpeg4", "vp8", "vp9", "av1", "libdav1d")
+SETTLING_S = 2.0  # a connection's first packets come in a lump, which says nothing of their times
+FRAME_S = 0.04  # assumed until the stream shows its own: 25 frames a second
+TICK = Fraction(1, 1000)  # Matroska's
+
 
 Picture: TypeAlias = Callable[[], Array]  # makes the RGB picture, which a dropped frame never needs
 Deliver: TypeAlias = Callable[[float, Picture], None]
-
-BEHIND_S = 0.5  # of decoding still to do; past this, packets are skipped up to a key frame
-ONE_THREAD_PIXELS = 2_100_000  # larger pictures need more threads, each of which holds a frame back
-THREADS = 3
-FADING = 0.1
 
 
 class Decoder:
@@ -42,18 +48,19 @@ class Decoder:
         codec = stream.codec_context
         large = codec.width * codec.height > ONE_THREAD_PIXELS and not codec.codec.intra_only
         codec.thread_type, codec.thread_count = ("AUTO", THREADS) if large else ("SLICE", 1)
-        for arrival, frame in self._single(stream, arrivals) if codec.codec.intra_only else _kept_up(stream, arrivals):
+        for arrival, frame in (
+            self._single(stream, arrivals) if codec.codec.intra_only else _decoded_in_time(stream, arrivals)
+        ):
             time_s = _time_s(arrival, frame.time)
             if codec.codec.intra_only or self._wanted(time_s):
                 checked_size(frame.width, frame.height, Path("it"))
-                self._deliver(time_s, partial(Display.of(stream, frame).picture, frame))
+                self._deliver(time_s, partial(DisplayTransform.of(stream, frame).picture, frame))
 
     def _single(self, stream: av.VideoStream, arrivals: Iterator[Arrival]) -> Iterator[tuple[Arrival, av.VideoFrame]]:
         """Frames that stand alone are decoded only if they are wanted."""
         for arrival in arrivals:
             packet = arrival.packet
-            stamp_s = None if packet.pts is None else float(packet.pts * packet.time_base)
-            if packet.size and self._wanted(_time_s(arrival, stamp_s)):
+            if packet.size and self._wanted(_time_s(arrival, packet_time_s(packet))):
                 with suppress(av.InvalidDataError):
                     yield from ((arrival, frame) for frame in stream.codec_context.decode(packet))
 
@@ -63,8 +70,8 @@ class Decoder:
         if step_s <= 0:
             return False
         if step_s < math.inf:
-            usual_s = min(step_s, 1 / 25) if math.isnan(self._period_s) else self._period_s
-            self._period_s = usual_s + FADING * (min(step_s, 1.0) - usual_s)
+            usual_s = min(step_s, FRAME_S) if math.isnan(self._period_s) else self._period_s
+            self._period_s = usual_s + PERIOD_SMOOTHING * (min(step_s, 1.0) - usual_s)
         self._last_s = time_s
         if math.isnan(self._period_s) or not (rate_hz := self._sampling.rate_for(1 / self._period_s)):
             return True
@@ -72,12 +79,11 @@ class Decoder:
         return self._tick > before
 
 
-def _kept_up(stream: av.VideoStream, arrivals: Iterator[Arrival]) -> Iterator[tuple[Arrival, av.VideoFrame]]:
+def _decoded_in_time(stream: av.VideoStream, arrivals: Iterator[Arrival]) -> Iterator[tuple[Arrival, av.VideoFrame]]:
     behind_s, latest_s, needs_key = 0.0, math.inf, True
     for arrival in arrivals:
         packet = arrival.packet
-        if packet.pts is not None:
-            stamp_s = float(packet.pts * packet.time_base)
+        if (stamp_s := packet_time_s(packet)) is not None:
             behind_s, latest_s = max(behind_s - abs(stamp_s - latest_s), 0.0), stamp_s
         needs_key = behind_s > BEHIND_S or (needs_key and not packet.is_keyframe)
         if not needs_key:
@@ -92,12 +98,6 @@ def _time_s(arrival: Arrival, stamp_s: float | None) -> float:
     if stamp_s is None or arrival.offset_s is None:
         return arrival.arrived_s
     return min(stamp_s + arrival.offset_s, arrival.arrived_s)
-
-
-COPIED = ("h264", "hevc", "mjpeg", "mpeg4", "vp8", "vp9", "av1", "libdav1d")
-SETTLING_S = 2.0  # a connection's first packets come in a lump, which says nothing of their times
-FRAME_S = 0.04
-TICK = Fraction(1, 1000)  # Matroska's
 
 
 class StreamRecorder:

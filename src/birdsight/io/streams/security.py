@@ -1,8 +1,7 @@
-"""A camera's certificate and its login. FFmpeg checks the first and does the second, but never says what was wrong.
+"""TLS and logins for cameras: which certificates are trusted, and why a connection was refused.
 
-HLS over TLS, fetched by Python. FFmpeg would ask for a playlist's segments without the certificates to trust.
-Which TLS certificates are trusted, for cameras and brokers alike.
-A name for each stream's camera.
+FFmpeg checks the certificate and logs in, but never says what was wrong. It would also fetch an HLS playlist's segments
+without the certificates to trust, so over TLS, Python fetches those.
 """
 
 import errno
@@ -24,6 +23,17 @@ from birdsight.core import InputError
 from birdsight.io.files import PathLike, existing_file, read_text
 from birdsight.io.streams import Address
 
+PORTS = {"http": 80, "https": 443, "rtsp": 554, "rtsps": 322}
+ANSWER_S = 3.0  # allowed for a camera that has just refused a connection to say why
+PEM = re.compile(f"(?s){ssl.PEM_HEADER}.+?{ssl.PEM_FOOTER}")
+DIGESTS = ("MD5", "SHA-256") if av.library_versions["libavformat"] >= (63,) else ("MD5",)
+WRONG_PASSWORD = "it refuses the user name or password"
+
+MOST_BYTES = 1 << 28  # of one segment
+LINKS = re.compile(r'(?m)^[^#\s].*|(?<=URI=")[^"]+')
+UNREADABLE = re.compile(r"BYTERANGE[:=]|#EXT-X-KEY:(?!METHOD=NONE)")
+REFUSALS = {401: av.HTTPUnauthorizedError, 403: av.HTTPForbiddenError, 404: av.HTTPNotFoundError}
+
 
 def tls_context(ca: PathLike | None) -> ssl.SSLContext:
     """It trusts the system's authorities, or else the certificates in `ca` and what they have signed."""
@@ -36,14 +46,7 @@ def tls_context(ca: PathLike | None) -> ssl.SSLContext:
     return context
 
 
-PORTS = {"http": 80, "https": 443, "rtsp": 554, "rtsps": 322}
-ANSWER_S = 3.0
-PEM = re.compile(f"(?s){ssl.PEM_HEADER}.+?{ssl.PEM_FOOTER}")
-DIGESTS = ("MD5", "SHA-256") if av.library_versions["libavformat"] >= (63,) else ("MD5",)
-WRONG_PASSWORD = "it refuses the user name or password"
-
-
-class Untrusted(InputError):
+class UntrustedCertificate(InputError):
     """The camera's certificate is not accepted, so nothing was sent to it."""
 
     def __init__(self, error: ssl.SSLCertVerificationError) -> None:
@@ -85,14 +88,14 @@ def address_context(address: Address) -> ssl.SSLContext:
 
 
 def check_certificate(address: Address) -> None:
-    """After a failure to connect: raises `Untrusted` if the certificate is the cause."""
+    """After a failure to connect: raises `UntrustedCertificate` if the certificate is the cause."""
     own_name.cache_clear()
     if address.is_tls:
         try:
             with _connected(address, address_context(address)):
                 pass
         except ssl.SSLCertVerificationError as error:
-            raise Untrusted(error) from None
+            raise UntrustedCertificate(error) from None
         except OSError:
             pass
 
@@ -129,13 +132,7 @@ def _connected(address: Address, context: ssl.SSLContext | None) -> Iterator[soc
         yield link
 
 
-MOST_BYTES = 1 << 28  # of one segment
-LINKS = re.compile(r'(?m)^[^#\s].*|(?<=URI=")[^"]+')
-UNREADABLE = re.compile(r"BYTERANGE[:=]|#EXT-X-KEY:(?!METHOD=NONE)")
-REFUSALS = {401: av.HTTPUnauthorizedError, 403: av.HTTPForbiddenError, 404: av.HTTPNotFoundError}
-
-
-class Fetcher:
+class HlsFetcher:
     """PyAV's `io_open`. The password goes to the address's own host alone."""
 
     def __init__(self, address: Address, timeout_s: float) -> None:
@@ -166,7 +163,7 @@ class Fetcher:
             if isinstance(error, HTTPError) and error.code in REFUSALS:
                 raise REFUSALS[error.code](errno.EACCES, "refused") from None
             if isinstance(error, URLError) and isinstance(error.reason, ssl.SSLCertVerificationError):
-                raise Untrusted(error.reason) from None
+                raise UntrustedCertificate(error.reason) from None
             raise InputError("its playlist or a segment cannot be fetched over TLS") from None
         if not content.startswith(b"#EXTM3U"):
             return BytesIO(content)

@@ -1,7 +1,4 @@
-"""ROS 1 and ROS 2 bags as footage, without ROS.
-
-Which paths are bags. Quick to import.
-"""
+"""ROS 1 and ROS 2 bags as footage, without ROS. This file tells which paths are bags, and is quick to import."""
 
 from pathlib import Path
 

@@ -1,7 +1,4 @@
-"""What one pass through a bag finds: where its pictures are, and all that it says of their cameras.
-
-Which of a bag's picture topics are its cameras.
-"""
+"""An index of a bag from one pass through it, and the choice of those image topics that are its cameras."""
 
 import logging
 import re
@@ -16,15 +13,24 @@ from rosbags.interfaces import Connection
 from birdsight.core import InputError
 from birdsight.io.footage.bags.messages import (
     RECTIFIED,
-    Calibration,
-    Links,
+    CameraInfo,
+    TransformTree,
     encoding_of,
     is_depth,
     is_grey,
     is_readable,
     pose_numbers,
 )
-from birdsight.io.footage.bags.storage import COMPRESSED, IMAGE, LENS, ODOMETRY, TRANSFORMS, Bag, frame_name, stamp_ns
+from birdsight.io.footage.bags.storage import (
+    CAMERA_INFO,
+    COMPRESSED,
+    IMAGE,
+    ODOMETRY,
+    TRANSFORMS,
+    Bag,
+    frame_name,
+    stamp_ns,
+)
 from birdsight.io.names import tidy_name
 
 log = logging.getLogger(__name__)
@@ -33,8 +39,14 @@ ODOMETRY_STEP_NS = 40_000_000  # closer poses say nothing new
 # /tf is sampled, since only what never changes is taken from it. Its slowest publishers repeat once a second.
 SAMPLE_NS, SAMPLE_EVERY_NS = 1_200_000_000, 5_000_000_000
 
+TRANSPORT = re.compile(r"(?<=.)/(compressed|compressedDepth|theora|zstd|ffmpeg)$")
+PROCESSED = re.compile(r"/image(_(raw|mono|color|rect|rect_color|rect_raw))?$")  # image_proc's forms of one picture
+DEPTH_NAME = re.compile(r"(?i)(^|[/_])(depth|disparity|confidence)(?!_?(cam|sensor))($|[/_])(?!.*/(rgb|colou?r)/)")
+PREVIEW_SHARE = 0.8  # a form with less than this share of another's pictures is only a preview
+MOST_PUBLISHERS = 200  # more is a counter in the frame's name
 
-class Sender(NamedTuple):
+
+class Publisher(NamedTuple):
     """Several robots may use one topic."""
 
     topic: str
@@ -43,27 +55,27 @@ class Sender(NamedTuple):
 
 
 @dataclass
-class Stream:
+class ImageStream:
     encoding: str
     compressed: bool
     rows: list[tuple[int, int, int]] = field(default_factory=list)  # the bag's index, recorded_ns and stamp_ns
 
 
-class Contents:
+class BagIndex:
     def __init__(self) -> None:
         self.bags: list[Bag] = []
-        self.pictures: dict[Sender, Stream] = {}
-        self.lenses: dict[tuple[str, str], set[Calibration]] = defaultdict(set)  # by topic and frame
+        self.pictures: dict[Publisher, ImageStream] = {}
+        self.lenses: dict[tuple[str, str], set[CameraInfo]] = defaultdict(set)  # by topic and frame
         self.odometry: dict[tuple[str, str], list[tuple[Any, ...]]] = defaultdict(list)  # recorded, stamp and pose
-        self.links: dict[str, Links] = defaultdict(Links)  # by topic
+        self.links: dict[str, TransformTree] = defaultdict(TransformTree)  # by topic
         self.span_ns = 2**63, 0  # of recording
 
     @classmethod
-    def of(cls, bag: Bag, takes_pictures: Callable[[str], bool]) -> "Contents":
+    def of(cls, bag: Bag, takes_pictures: Callable[[str], bool]) -> "BagIndex":
         def wanted(connection: Connection) -> bool:
             if connection.msgtype in (IMAGE, COMPRESSED):
                 return takes_pictures(connection.topic)
-            return connection.msgtype in (LENS, ODOMETRY, *TRANSFORMS)
+            return connection.msgtype in (CAMERA_INFO, ODOMETRY, *TRANSFORMS)
 
         contents, (first_ns, last_ns) = cls(), (2**63, 0)
         contents.bags.append(bag)
@@ -76,12 +88,12 @@ class Contents:
         return contents
 
     @classmethod
-    def joined(cls, parts: Sequence["Contents"]) -> "Contents":
+    def joined(cls, parts: Sequence["BagIndex"]) -> "BagIndex":
         """The parts of a split bag, in order."""
         whole = cls()
         for part in parts:
-            for sender, stream in part.pictures.items():
-                rows = whole.pictures.setdefault(sender, Stream(stream.encoding, stream.compressed)).rows
+            for publisher, stream in part.pictures.items():
+                rows = whole.pictures.setdefault(publisher, ImageStream(stream.encoding, stream.compressed)).rows
                 rows += [(len(whole.bags) + index, *times_ns) for index, *times_ns in stream.rows]  # type: ignore[misc]
             for key, calibrations in part.lenses.items():
                 whole.lenses[key] |= calibrations
@@ -98,38 +110,31 @@ class Contents:
             for each in message.transforms:
                 pose = pose_numbers(each.transform.translation, each.transform.rotation)
                 self.links[topic].add(frame_name(each.child_frame_id), frame_name(each.header.frame_id), pose)
-        elif connection.msgtype == LENS:
-            self.lenses[topic, frame_name(message.header.frame_id)].add(Calibration.of(message))
+        elif connection.msgtype == CAMERA_INFO:
+            self.lenses[topic, frame_name(message.header.frame_id)].add(CameraInfo.of(message))
         elif connection.msgtype == ODOMETRY:
             poses, pose = self.odometry[topic, frame_name(message.child_frame_id)], message.pose.pose
             if not poses or abs(recorded_ns - poses[-1][0]) >= ODOMETRY_STEP_NS:
                 poses.append((recorded_ns, stamp_ns(message), *pose_numbers(pose.position, pose.orientation)))
         else:
-            stream = Stream(encoding_of(message), connection.msgtype == COMPRESSED)
-            stream = self.pictures.setdefault(sender_of(connection, message), stream)
+            stream = ImageStream(encoding_of(message), connection.msgtype == COMPRESSED)
+            stream = self.pictures.setdefault(publisher_of(connection, message), stream)
             stream.rows.append((0, recorded_ns, stamp_ns(message)))
 
 
-def sender_of(connection: Connection, message: Any) -> Sender:
+def publisher_of(connection: Connection, message: Any) -> Publisher:
     node = getattr(connection.ext, "callerid", None) or ""
-    return Sender(topic_name(connection.topic), frame_name(message.header.frame_id), node.strip("/"))
+    return Publisher(topic_name(connection.topic), frame_name(message.header.frame_id), node.strip("/"))
 
 
 def topic_name(topic: str) -> str:
     return "/" + topic.strip().strip("/")
 
 
-TRANSPORT = re.compile(r"(?<=.)/(compressed|compressedDepth|theora|zstd|ffmpeg)$")
-PROCESSED = re.compile(r"/image(_(raw|mono|color|rect|rect_color|rect_raw))?$")  # image_proc's forms of one picture
-DEPTH_NAME = re.compile(r"(?i)(^|[/_])(depth|disparity|confidence)(?!_?(cam|sensor))($|[/_])(?!.*/(rgb|colou?r)/)")
-FULLER = 0.8  # a form with less than this share of another's pictures is only a preview
-MOST_SENDERS = 200  # more is a counter in the frame's name
-
-
 @dataclass(frozen=True)
-class Choice:
+class SelectedTopic:
     label: str  # tells it from the bag's other cameras
-    senders: tuple[Sender, ...]
+    publishers: tuple[Publisher, ...]
     name: str | None = None  # the user's
 
 
@@ -153,19 +158,20 @@ def camera_topic(topic: str) -> str:
     return PROCESSED.sub("", plain_topic(topic))
 
 
-def chosen_cameras(contents: Contents, asked: dict[str, str | None]) -> list[Choice]:
-    by_topic: dict[str, list[Sender]] = defaultdict(list)
-    for sender in sorted(contents.pictures):
-        by_topic[sender.topic].append(sender)
-    streams = {topic: contents.pictures[senders[0]] for topic, senders in by_topic.items()}
-    counts = {topic: sum(len(contents.pictures[each].rows) for each in senders) for topic, senders in by_topic.items()}
+def chosen_cameras(contents: BagIndex, asked: dict[str, str | None]) -> list[SelectedTopic]:
+    by_topic: dict[str, list[Publisher]] = defaultdict(list)
+    for publisher in sorted(contents.pictures):
+        by_topic[publisher.topic].append(publisher)
+    streams = {topic: contents.pictures[publishers[0]] for topic, publishers in by_topic.items()}
+    counts = {
+        topic: sum(len(contents.pictures[each].rows) for each in publishers) for topic, publishers in by_topic.items()
+    }
     names = {topic: asked[wish] for wish in asked for topic in _meant(wish, streams)}
     usable = []
     for topic in names if asked else [topic for topic, stream in streams.items() if not is_depth(stream.encoding)]:
-        fault = (
-            f"{contents.bags[0].path}: {topic} is {streams[topic].encoding}, which birdsight cannot read as pictures"
-        )
-        if is_readable(streams[topic].encoding, streams[topic].compressed):
+        stream = streams[topic]
+        fault = f"{contents.bags[0].path}: {topic} is {stream.encoding}, which birdsight cannot read as pictures"
+        if is_readable(stream.encoding, stream.compressed):
             usable.append(topic)
         elif asked:
             raise InputError(f"{fault}.")
@@ -173,10 +179,10 @@ def chosen_cameras(contents: Contents, asked: dict[str, str | None]) -> list[Cho
             log.warning("%s. It is left out.", fault)
     chosen = usable if asked else _one_form_each(usable, streams, counts)
     return [
-        Choice("/".join([plain_topic(topic).strip("/"), *tags]), senders, name and "/".join([name, *tags]))
+        SelectedTopic("/".join([plain_topic(topic).strip("/"), *tags]), publishers, name and "/".join([name, *tags]))
         for topic in sorted(chosen)
         for name in [names.get(topic)]
-        for tags, senders in robots(by_topic[topic], contents)
+        for tags, publishers in by_robot(by_topic[topic], contents)
     ]
 
 
@@ -185,7 +191,7 @@ def _meant(wish: str, topics: Collection[str]) -> list[str]:
     return [topic for topic in (wish, f"{wish}/compressed") if topic in topics][:1]
 
 
-def _one_form_each(topics: list[str], streams: dict[str, Stream], counts: dict[str, int]) -> list[str]:
+def _one_form_each(topics: list[str], streams: dict[str, ImageStream], counts: dict[str, int]) -> list[str]:
     """Colour goes before grey, the whole view before the rectified one, and raw before compressed."""
     forms: dict[str, list[str]] = defaultdict(list)
     for topic in topics:
@@ -193,15 +199,19 @@ def _one_form_each(topics: list[str], streams: dict[str, Stream], counts: dict[s
 
     def faults(topic: str, most: int) -> tuple[bool, ...]:
         grey = is_grey(streams[topic].encoding)
-        return counts[topic] < FULLER * most, grey, bool(RECTIFIED.search(topic)), streams[topic].compressed
+        return counts[topic] < PREVIEW_SHARE * most, grey, bool(RECTIFIED.search(topic)), streams[topic].compressed
 
     return [min(own, key=lambda topic: faults(topic, max(counts[each] for each in own))) for own in forms.values()]
 
 
-def robots(senders: list[Sender], contents: Contents) -> list[tuple[list[str], tuple[Sender, ...]]]:
-    """Senders that use a topic at the same time are different cameras. One after another, they are one."""
-    spans = [(rows[0][1], rows[-1][1]) for sender in senders for rows in [contents.pictures[sender].rows]]
-    if len(senders) > MOST_SENDERS or not any(max(a[0], b[0]) < min(a[1], b[1]) for a, b in combinations(spans, 2)):
-        return [([], tuple(senders))]
-    by_frame = len({sender.frame for sender in senders}) == len(senders)
-    return [([sender.frame] if by_frame else list(filter(None, sender[1:])), (sender,)) for sender in senders]
+def by_robot(publishers: list[Publisher], contents: BagIndex) -> list[tuple[list[str], tuple[Publisher, ...]]]:
+    """Publishers that use a topic at the same time are different cameras. One after another, they are one."""
+    spans = [(rows[0][1], rows[-1][1]) for publisher in publishers for rows in [contents.pictures[publisher].rows]]
+    if len(publishers) > MOST_PUBLISHERS or not any(
+        max(a[0], b[0]) < min(a[1], b[1]) for a, b in combinations(spans, 2)
+    ):
+        return [([], tuple(publishers))]
+    by_frame = len({publisher.frame for publisher in publishers}) == len(publishers)
+    return [
+        ([publisher.frame] if by_frame else list(filter(None, publisher[1:])), (publisher,)) for publisher in publishers
+    ]

@@ -1,8 +1,4 @@
-"""`Image` and `CompressedImage` messages → RGB pictures.
-
-`CameraInfo` → the lens of a topic's pictures.
-The tree of a robot's frames, as far as it is rigid.
-"""
+"""ROS's standard messages, decoded: `Image` and `CompressedImage`, `CameraInfo`, and the rigid part of the tf tree."""
 
 import re
 from collections.abc import Collection
@@ -40,6 +36,11 @@ BITS = re.compile(r"^(?:8|16)(?=uc)|(?<=[a-z])(?:8|16)$")
 DEPTH = re.compile(r"compresseddepth|^(16[us]|32[sf]|64f)c1")
 NOT_PICTURES = re.compile(r"compresseddepth|h\.?26[45]|hevc|av1|vp[89]|theora|zstd")
 SENSOR_BITS = (8, 10, 12, 14, 16)
+
+RECTIFIED = re.compile(r"(^|[/_])(rect|rectified|undistorted)($|[/_])")
+SAME_LENS = 0.01  # of the focal length: cameras that correct for their temperature change less
+
+SAME_POSE = 2e-3  # in metres, and in a quaternion's numbers: a quarter of a degree
 
 
 def encoding_of(message: Any) -> str:
@@ -103,11 +104,7 @@ def _unpacked(data: Array, path: Path) -> Array:
         raise ValueError("it is no whole JPEG, PNG, TIFF or WebP picture") from error
 
 
-RECTIFIED = re.compile(r"(^|[/_])(rect|rectified|undistorted)($|[/_])")
-SAME_LENS = 0.01  # of the focal length: cameras that correct for their temperature change less
-
-
-class Calibration(NamedTuple):
+class CameraInfo(NamedTuple):
     size: tuple[int, int]  # of the whole sensor
     model: str
     distortion: tuple[float, ...]
@@ -117,7 +114,7 @@ class Calibration(NamedTuple):
     window: tuple[int, int, int, int]  # left, top, width and height; zeros for the whole sensor
 
     @classmethod
-    def of(cls, info: Any) -> "Calibration":
+    def of(cls, info: Any) -> "CameraInfo":
         d, k, r, p = (
             tuple(np.nan_to_num(getattr(info, n if hasattr(info, n) else n.upper())).tolist()) for n in "dkrp"
         )
@@ -125,7 +122,7 @@ class Calibration(NamedTuple):
         return cls((info.width, info.height), info.distortion_model.strip().lower(), d, k, r, p, window)
 
 
-def lens_of(calibrations: Collection[Calibration], topic: str, size: tuple[int, int]) -> tuple[Lens | None, Array]:
+def lens_of(calibrations: Collection[CameraInfo], topic: str, size: tuple[int, int]) -> tuple[Lens | None, Array]:
     """The lens, or None for a camera that was never calibrated; and (3, 3) `frame_from_pictures`.
 
     ValueError says why a calibration cannot be used.
@@ -155,10 +152,7 @@ def lens_of(calibrations: Collection[Calibration], topic: str, size: tuple[int, 
     return opencv_lens(pictures_from_sensor @ matrix, terms, size, is_fisheye), turn
 
 
-SAME_POSE = 2e-3  # in metres, and in a quaternion's numbers: a quarter of a degree
-
-
-class Links:
+class TransformTree:
     """Each frame's parent, and its pose there. A link that was ever told otherwise is a joint, and has no pose."""
 
     def __init__(self) -> None:
@@ -169,7 +163,7 @@ class Links:
         if known and (parent != known_parent or not pose or not _same(pose, known)):
             self.parents[child] = known_parent, None
 
-    def extend(self, other: "Links") -> None:
+    def extend(self, other: "TransformTree") -> None:
         for child, link in other.parents.items():
             self.add(child, *link)
 

@@ -1,7 +1,4 @@
-"""One bag's messages, whichever of the three formats holds them.
-
-The times of a topic's messages.
-"""
+"""One bag's messages and their times, whichever of ROS 1's format, SQLite and MCAP holds them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,11 +17,13 @@ from rosbags.typesys.store import Typestore
 from birdsight.core import Array, InputError
 from birdsight.io.files import existing_file
 from birdsight.io.footage.bags import METADATA, bag_files
-from birdsight.io.footage.video import CLOCK_RESET_S
+from birdsight.io.footage.base import CLOCK_RESET_S
 
 IMAGE, COMPRESSED = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
-LENS, ODOMETRY = "sensor_msgs/msg/CameraInfo", "nav_msgs/msg/Odometry"
+CAMERA_INFO, ODOMETRY = "sensor_msgs/msg/CameraInfo", "nav_msgs/msg/Odometry"
 TRANSFORMS = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")
+
+SAME_CLOCK_S = 2.0  # a message that is recorded sooner after its stamp was only on its way
 
 
 class Bag:
@@ -106,17 +105,14 @@ def _types(is_ros1: bool) -> Typestore:
     return types
 
 
-SAME_CLOCK_S = 2.0  # a message that is recorded sooner after its stamp was only on its way
-
-
 @dataclass(frozen=True, eq=False)
-class Clock:
+class TopicClock:
     times_s: Array  # (N,)
     lag_s: float  # from a message's time to its recording
     fault: str = ""  # why the times are those of recording
 
     @classmethod
-    def of(cls, recorded_ns: Array, stamps_ns: Array) -> "Clock":
+    def of(cls, recorded_ns: Array, stamps_ns: Array) -> "TopicClock":
         """By the stamps. A message without one is as late as the others are."""
         stamped = stamps_ns > 0
         if not stamped.any() or (len(stamps_ns) > 1 and np.ptp(stamps_ns) == 0):
@@ -139,7 +135,7 @@ class Clock:
         """(N,) which messages are later than all before them."""
         return np.asarray(np.diff(np.maximum.accumulate(self.times_s), prepend=-np.inf) > 0)
 
-    def on(self, other: "Clock") -> Array:
+    def on(self, other: "TopicClock") -> Array:
         """These times on another topic's clock."""
         shift_s = self.lag_s - other.lag_s
         return self.times_s + (shift_s if abs(shift_s) > SAME_CLOCK_S else 0.0)
