@@ -17,10 +17,10 @@ import birdsight
 from birdsight import io
 from birdsight.core.geometry import ahead
 from birdsight.evaluation import path_errors
-from birdsight.methods.graph_paper import training as judging
+from birdsight.methods.graph_paper import training
 from birdsight.methods.graph_paper.model import SHIPPED, PaperModel, load_loconet
 from birdsight.methods.graph_paper.propagation import Thresholds
-from birdsight.methods.graph_paper.training import errors, trials
+from birdsight.methods.graph_paper.training import evaluate, predict
 
 SHELF = Path(__file__).resolve().parents[2] / "shared/data/shelf"
 ORDERS = ("breadth-first", "depth-first", "straight")
@@ -53,9 +53,9 @@ def table2(setup):
     """Breadth-first against depth-first and against every camera straight to the root."""
     model, rows = setup.model(), {"Cameras": [], "People": []}
     for name, instants in setup.tests.items():
-        tried = trials(model, instants)
+        predictions = predict(model, instants)
         for order in ORDERS:
-            found = errors(tried, model.thresholds, order)
+            found = evaluate(predictions, model.thresholds, order)
             for kind, sizes, share in (("Cameras", found.cameras, found.placed), ("People", found.people, found.found)):
                 bands = [(sizes[:, :1] < (0.5, 1, 1.5)).mean(axis=0), (sizes[:, 1:2] < (5, 10, 15)).mean(axis=0)]
                 within = [" / ".join(f"{100 * each:.0f}" for each in shares) for shares in bands]
@@ -71,9 +71,9 @@ def table3(setup, start=PREPARED):
         rows = []
         for label, name, order in (*variants, (start, start, ORDERS[0])):
             model = setup.model(name) if name == start else setup.model(name, start)
-            found = errors(trials(model, setup.tests[test]), model.thresholds, order)
+            found = evaluate(predict(model, setup.tests[test]), model.thresholds, order)
             rows.append((label, model.thresholds.similarity, *summary(found)))
-        table((test, "Sim2", *SUMMARY), rows)
+        table((test, "Similarity", *SUMMARY), rows)
 
 
 def unprepared(setup):
@@ -84,13 +84,13 @@ def unprepared(setup):
 def sweep(setup):
     """Each threshold in turn on the validation scenes, with the other two as chosen."""
     model = setup.model()
-    tried, chosen = trials(model, setup.validation), model.thresholds
+    predictions, chosen = predict(model, setup.validation), model.thresholds
     print(f"Chosen: {chosen}\n")
     rows = [("published", Thresholds())]
-    rows += [(f"similarity {each:g}", replace(chosen, similarity=each)) for each in judging.SIMILARITIES[12::4]]
-    rows += [(f"distance {each:g} m", replace(chosen, distance_m=each)) for each in judging.DISTANCES_M]
-    rows += [(f"angle {each:g}°", replace(chosen, angle_deg=each)) for each in judging.ANGLES_DEG]
-    found = [(label, errors(tried, thresholds)) for label, thresholds in rows]
+    rows += [(f"similarity {each:g}", replace(chosen, similarity=each)) for each in training.SIMILARITIES[12::4]]
+    rows += [(f"distance {each:g} m", replace(chosen, distance_m=each)) for each in training.DISTANCES_M]
+    rows += [(f"angle {each:g}°", replace(chosen, angle_deg=each)) for each in training.ANGLES_DEG]
+    found = [(label, evaluate(predictions, thresholds)) for label, thresholds in rows]
     cells = [(label, *summary(each), percent(each.doubled), f"{each.pairing:.2f}") for label, each in found]
     table(("Threshold", *SUMMARY, "Doubled", "Pairs' F1"), cells)
 
@@ -98,37 +98,43 @@ def sweep(setup):
 def paths(setup):
     """Error by the number of links to the root. Depth-first supplies the long paths."""
     model, rows = setup.model(), []
-    tried = trials(model, setup.tests["csrd-o"])
+    predictions = predict(model, setup.tests["csrd-o"])
     for order in ORDERS[:2]:
-        cameras = errors(tried, model.thresholds, order).cameras
+        cameras = evaluate(predictions, model.thresholds, order).cameras
         for length in np.unique(cameras[:, 2]):
             sizes = cameras[cameras[:, 2] == length]
             rows.append((order, int(length), len(sizes), mean(sizes), median(sizes)))
     table(("Order", "Links", "Cameras", "Mean error", "Median"), rows)
 
 
+def of_first(sample, cameras):
+    rows = sample.true.camera < cameras
+    columns = {name: getattr(sample, name)[rows] for name in ("joints", "appearance", "person", "true")}
+    return replace(sample, world_from=sample.world_from[:cameras], **columns)
+
+
 def views(setup):
     """Error with only the first few cameras."""
     model, rows = setup.model(), []
     for count in range(2, 6):
-        fewer = [example.of_first(count) for example in setup.tests["csrd-o"]]
-        rows.append((count, *summary(errors(trials(model, fewer), model.thresholds))))
+        fewer = [of_first(sample, count) for sample in setup.tests["csrd-o"]]
+        rows.append((count, *summary(evaluate(predict(model, fewer), model.thresholds))))
     table(("Views", *SUMMARY), rows)
 
 
 def causes(setup):
     """What the errors on csrd-o come of, and what a user gets without training or without pictures."""
     model, shipped, instants = setup.model(), PaperModel.load(), setup.tests["csrd-o"]
-    tried = trials(model, instants)
+    predictions = predict(model, instants)
     # Each person's features in columns of their own: strangers are then as unlike as can be, and the rest stay.
-    apart = [np.eye(t.example.present)[t.example.person, :, None] * t.features[:, None] for t in tried]
-    same_only = [replace(t, features=each.reshape(len(each), -1)) for t, each in zip(tried, apart, strict=True)]
-    general = trials(shipped, instants)
+    apart = [np.eye(t.sample.present)[t.sample.person, :, None] * t.features[:, None] for t in predictions]
+    same_only = [replace(t, features=each.reshape(len(each), -1)) for t, each in zip(predictions, apart, strict=True)]
+    general = predict(shipped, instants)
     rows = [
-        ("trained", errors(tried, model.thresholds)),
-        ("trained, with no stranger ever paired", errors(same_only, model.thresholds)),
-        ("shipped", errors(general, shipped.thresholds)),
-        ("shipped, without pictures", errors([replace(t, features=None) for t in general], shipped.thresholds)),
+        ("trained", evaluate(predictions, model.thresholds)),
+        ("trained, with no stranger ever paired", evaluate(same_only, model.thresholds)),
+        ("shipped", evaluate(general, shipped.thresholds)),
+        ("shipped, without pictures", evaluate([replace(t, features=None) for t in general], shipped.thresholds)),
     ]
     table(("Model", *SUMMARY), [(label, *summary(found)) for label, found in rows])
 
@@ -154,7 +160,7 @@ def shelf(setup):
 def ship(setup):
     """Writes the shipped model: the trained appearance layers, beside the general LocoNet that is there."""
     model = replace(setup.model(), loconet=load_loconet())
-    model.thresholds = judging.swept(trials(model, setup.validation))
+    model.thresholds = training.sweep_thresholds(predict(model, setup.validation))
     model.save(SHIPPED)
 
 

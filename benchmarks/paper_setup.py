@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.methods.graph_paper import training
-from birdsight.methods.graph_paper import training as judging
-from birdsight.methods.graph_paper.dataset import examples
-from birdsight.methods.graph_paper.inference import distinct_skeletons
-from birdsight.methods.graph_paper.model import ABOUT, Eyes, PaperModel, load_loconet
-from birdsight.methods.graph_paper.training import Weights
+from birdsight.methods.graph_paper.dataset import distinct_skeletons, labelled_samples
+from birdsight.methods.graph_paper.loss import LossWeights
+from birdsight.methods.graph_paper.model import ABOUT, FrozenBackbone, PaperModel, load_loconet
 from birdsight.perception.observer import crops, pictures_with_boxes
+from birdsight.settings import DEFAULT_EPOCHS
 from birdsight.simulation import pictures, simulate
 from birdsight.simulation.presets import INSTANT_S, INSTANTS
 
@@ -24,18 +23,18 @@ JOINTS_ONLY = ("csrd-o", range(300, 350), INSTANTS)  # for fitting LocoNet; draw
 UNPREPARED, PREPARED, FULL = "untrained", "before end-to-end training", "full"
 RATES = {PREPARED: None, UNPREPARED: 2e-4}  # unprepared, the four-part loss has all the work to do
 ABLATIONS = {
-    FULL: Weights(),
-    "without L_cam": Weights(camera=0),
-    "without M_dis and M_ang": Weights(identity=1),
-    "without M_gt": Weights(identity=0),
-    "without L_consis": Weights(consistency=0),
-    "without L_subject": Weights(subject=0),
+    FULL: LossWeights(),
+    "without L_cam": LossWeights(camera=0),
+    "without M_dis and M_ang": LossWeights(identity=1),
+    "without M_gt": LossWeights(identity=0),
+    "without L_consis": LossWeights(consistency=0),
+    "without L_subject": LossWeights(subject=0),
 }
 
 
 class Setup:
     def __init__(self, folder: Path):
-        self.folder, self.eyes = folder, Eyes()
+        self.folder, self.backbone = folder, FrozenBackbone()
         folder.mkdir(parents=True, exist_ok=True)
 
     def scenes(self, preset, seeds, instants, pictured=True):
@@ -45,11 +44,15 @@ class Setup:
             kept = self.folder / f"{preset}-{seed}-{instants}.npy"
             if pictured and not kept.exists():
                 frames = pictures_with_boxes(seen, partial(pictures, scene))
-                np.save(kept, self.eyes(np.concatenate([crops(*frame, self.eyes.crop_size) for frame in frames])))
-            yield examples(replace(seen, appearance=np.load(kept) if pictured else None), scene.rig, scene.truth)
+                np.save(
+                    kept, self.backbone(np.concatenate([crops(*frame, self.backbone.crop_size) for frame in frames]))
+                )
+            yield labelled_samples(
+                replace(seen, appearance=np.load(kept) if pictured else None), scene.rig, scene.truth
+            )
 
     def instants(self, preset, seeds, instants):
-        return [example for scene in self.scenes(preset, seeds, instants) for example in scene]
+        return [sample for scene in self.scenes(preset, seeds, instants) for sample in scene]
 
     @cached_property
     def tests(self):
@@ -68,16 +71,17 @@ class Setup:
         kept = self.folder / (name if start == PREPARED else f"{start} {name}").replace(" ", "-")
         if not (kept / ABOUT).exists():
             if name == UNPREPARED:
-                model = training.untrained(load_loconet(), self.eyes, self.training, seed=0)
+                model = training.initial_model(load_loconet(), self.backbone, self.training, seed=0)
             elif name == PREPARED:
-                model = training.untrained(load_loconet(), self.eyes, self.training, seed=0)
+                model = training.initial_model(load_loconet(), self.backbone, self.training, seed=0)
                 scenes = [*self.scenes(*TRAINING), *self.scenes(*JOINTS_ONLY, pictured=False)]
-                training.prepare(model, scenes, 0, lambda done: None)
+                training.pretrain(model, scenes, 0, lambda done: None, shipped=False)
             else:
-                model, course = self.model(start), training.Course(rate=RATES[start], weights=ABLATIONS[name])
-                optimiser = training.new_optimiser(model, course)
-                for epoch in range(course.epochs):
-                    training.train_epoch(model, optimiser, self.training, course, epoch)
-            model.thresholds = judging.swept(judging.trials(model, self.validation))
+                model, settings = (
+                    self.model(start),
+                    training.TrainingSettings(rate=RATES[start], weights=ABLATIONS[name]),
+                )
+                list(training.EndToEndTrainer(model, self.training, settings).run(DEFAULT_EPOCHS))
+            model.thresholds = training.sweep_thresholds(training.predict(model, self.validation))
             model.save(kept)
         return PaperModel.load(kept)

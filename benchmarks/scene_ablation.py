@@ -18,11 +18,10 @@ from scene_setups import crowd_scene
 from whole_runs import TERRACE
 
 from birdsight import evaluation, io
-from birdsight.methods.scfusion import dataset as labelled
-from birdsight.methods.scfusion import train as teaching
+from birdsight.methods.scfusion import training
+from birdsight.methods.scfusion.labels import read_labelled
 from birdsight.methods.scfusion.mapper import FAINTEST
-from birdsight.methods.scfusion.peaks import Follower, Views, find_peaks
-from birdsight.methods.scfusion.training import teachable
+from birdsight.methods.scfusion.peaks import Follower, Views
 from birdsight.perception.runtime.running import torch_device
 from birdsight.settings import InputSettings
 
@@ -38,30 +37,29 @@ SEEDS, METRICS = (0, 1, 2), ("MODA", "MODP", "IDF1")
 
 @cache
 def read(scene, split_s, preset, device):
-    """The design, the course, and the material before and after the split."""
-    early, late = (labelled.read_labelled(scene, span) for span in (InputSettings(end=split_s), InputSettings(split_s)))
-    design, course = teaching.Design(early.input_size(), rays=1), teaching.Course()
+    """The design, the settings, and the dataset before and after the split."""
+    early, late = (read_labelled(scene, span) for span in (InputSettings(end=split_s), InputSettings(split_s)))
+    design, settings = training.Design(early.input_size(), rays=1), training.TrainingSettings()
     if preset == "paper":
         size = tuple(side // 16 * 16 for side in early.footage["c0"].image_size)
-        design, course = replace(teaching.PUBLISHED, input_size=size), teaching.PUBLISHED_COURSE
-    trunk = teaching.load_trunk(teaching.DEFAULT_SCENE_BACKBONE, design.last_blocks)
-    parts = (teaching.read_material(each, design, trunk, course.frozen, device, False) for each in (early, late))
-    return design, course, *parts
+        design, settings = replace(training.PUBLISHED, input_size=size), training.PUBLISHED_SETTINGS
+    trunk = training.load_trunk(training.DEFAULT_SCENE_BACKBONE, design.last_blocks)
+    parts = (training.read_dataset(each, design, trunk, settings.frozen, device, False) for each in (early, late))
+    return design, settings, *parts
 
 
 def measured(path, scene, split_s, asked, switches, beta, seed):
     if not path.exists():
         device, true = torch_device(asked.device), io.read_scene(scene)
-        design, course, early, late = read(scene, split_s, asked.preset, device)
-        course = replace(course, steps=asked.steps or course.steps, seed=seed, beta=beta)
-        trainer = teaching.new_trainer(early, replace(design, **switches), course, device)
-        for step in range(course.steps):
-            trainer.step(early.taught, step)
-        follower, steps, has_motion = Follower(design.threshold), [], teachable(early.taught).motion
-        for lesson in sorted(late.taught + late.held_out, key=lambda each: each.labels.time_s):
-            peaks = find_peaks(trainer.outputs(lesson), trainer.grid, FAINTEST * design.threshold)
-            peaks["motion_m"] += 0.0 if has_motion and lesson.before else np.nan
-            steps.append(follower.update(lesson.labels.time_s, peaks, UNSEEN)[1])
+        design, settings, early, late = read(scene, split_s, asked.preset, device)
+        settings = replace(settings, steps=asked.steps or settings.steps, seed=seed, beta=beta)
+        trainer = training.SceneTrainer(early, replace(design, **switches), settings, device)
+        list(trainer.run(settings.steps))
+        follower, steps, has_motion = Follower(design.threshold), [], early.learnt.motion
+        for sample in sorted(late.training + late.held_out, key=lambda each: each.labels.time_s):
+            peaks = trainer.peaks(sample, FAINTEST * design.threshold)
+            peaks["motion_m"] += 0.0 if has_motion and sample.before else np.nan
+            steps.append(follower.update(sample.labels.time_s, peaks, UNSEEN)[1])
         where = {"area_m": true.area_m, "span_s": (split_s, np.inf), "positions": true.positions}
         path.write_text(json.dumps(evaluation.score_tracks(follower.hindsight(steps), true.truth, **where)))
     return [json.loads(path.read_text())[name] for name in METRICS]

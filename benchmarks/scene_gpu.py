@@ -19,9 +19,7 @@ from whole_runs import MULTIVIEWX, TERRACE
 
 import birdsight
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.methods.scfusion import dataset as labelled
-from birdsight.methods.scfusion import network as modules
-from birdsight.methods.scfusion import train as teaching
+from birdsight.methods.scfusion import labels, network, training
 from birdsight.methods.scfusion.mapper import SceneMapper
 from birdsight.methods.scfusion.model import SceneModel
 from birdsight.perception.detector import Detector
@@ -50,10 +48,10 @@ def paper():
     """A check of the code: the ten instants are both learnt and scored."""
     steps = STEPS or 600
     if DEVICE == "cpu":
-        teaching.PUBLISHED = replace(teaching.PUBLISHED, **SHRUNK)
-        teaching.PUBLISHED_COURSE = replace(teaching.PUBLISHED_COURSE, learning_rate=3e-3)  # for so few steps
-    taught = timed(f"{steps} steps", teaching.train_scfusion, MULTIVIEWX, OUT / "paper", preset="paper", steps=steps)
-    print(taught.model.design, f"MODA {taught.agreement.moda:.1f}, MODP {taught.agreement.modp:.1f}")
+        training.PUBLISHED = replace(training.PUBLISHED, **SHRUNK)
+        training.PUBLISHED_SETTINGS = replace(training.PUBLISHED_SETTINGS, learning_rate=3e-3)  # for so few steps
+    result = timed(f"{steps} steps", training.train_scfusion, MULTIVIEWX, OUT / "paper", preset="paper", steps=steps)
+    print(result.model.design, f"MODA {result.agreement.moda:.1f}, MODP {result.agreement.modp:.1f}")
 
 
 def terrace():
@@ -67,17 +65,17 @@ def terrace():
 def precision():
     """From decoded pictures to tracks, one instant at a time."""
     sources = {
-        "paper": labelled.read_labelled(MULTIVIEWX, InputSettings()).footage,
+        "paper": labels.read_labelled(MULTIVIEWX, InputSettings()).footage,
         "adapted": find_footage([(None, TERRACE / "videos")], None),
     }
     for name in filter(lambda name: (OUT / name).exists(), sources):
         sampling = Sampling(None, 150, 180) if name == "adapted" else Sampling()
         footage, found = sources[name], []
         instants = list(zip(*(each.frames(sampling) for each in footage.values()), strict=True))
-        for kind, cast in (("mixed", modules.mixed_precision), ("float32", lambda _: nullcontext())):
+        for kind, cast in (("mixed", network.mixed_precision), ("float32", lambda _: nullcontext())):
             mapper = SceneMapper(SceneModel.load(OUT / name), InputSettings(device=DEVICE))
             seconds, places = [], []
-            with patch.object(modules, "mixed_precision", cast), patch.object(mapper.watchdog, "check"):
+            with patch.object(network, "mixed_precision", cast), patch.object(mapper.monitor, "check_people"):
                 for frames in instants:
                     started = time.perf_counter()
                     people = mapper.update(frames[0][0], dict(zip(footage, (each[1] for each in frames), strict=True)))

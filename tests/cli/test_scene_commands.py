@@ -18,15 +18,11 @@ from birdsight import io, live_map, simulation
 from birdsight.core import Rig
 from birdsight.inputs import watching
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.methods.scfusion import dataset as labelled
-from birdsight.methods.scfusion import mapper
-from birdsight.methods.scfusion import train as teaching
-from birdsight.methods.scfusion import training as checkpoints
-from birdsight.methods.scfusion import watchdog as clocks
-from birdsight.methods.scfusion.design import Design, Projection
-from birdsight.methods.scfusion.model import SceneModel
+from birdsight.methods.scfusion import labels, mapper, monitor, training
+from birdsight.methods.scfusion.model import Design, SceneModel
 from birdsight.methods.scfusion.network import Trunk
-from birdsight.methods.scfusion.running import load_scene_network
+from birdsight.methods.scfusion.projection import Projection
+from birdsight.methods.scfusion.runtime import load_scene_network
 from birdsight.pipeline.scenes import save_scene
 from birdsight.settings import InputSettings
 
@@ -41,11 +37,11 @@ def made(tmp_path_factory):
     torch.manual_seed(0)
     save_file(Trunk(8).state_dict(), folder / "model.safetensors")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(labelled, "INPUT_AREAS_PX", (9000, 9000))
-        patch.setattr(teaching, "CHECKS", 2)
-        patch.setattr(teaching, "Design", partial(Design, neck_width=16, cell_m=0.25))
+        patch.setattr(labels, "INPUT_AREAS_PX", (9000, 9000))
+        patch.setattr(training, "VALIDATIONS", 2)
+        patch.setattr(training, "Design", partial(Design, neck_width=16, cell_m=0.25))
         patch.setenv("BIRDSIGHT_CACHE", str(folder / "cache"))
-        teaching.train_scfusion(folder / "scene", folder / "model", steps=STEPS, backbone=str(folder))
+        training.train_scfusion(folder / "scene", folder / "model", steps=STEPS, backbone=str(folder))
         yield folder
 
 
@@ -71,7 +67,7 @@ def simulated_detector(filmed, monkeypatch):
 
     monkeypatch.setattr(mapper, "general_detector", lambda _: detect)
     monkeypatch.setattr(watching, "watch", lambda *_, **__: seen)
-    monkeypatch.setattr(clocks, "watch", lambda own, reading, *_: seen.of_cameras(list(own)).between(*reading.span_s))
+    monkeypatch.setattr(monitor, "watch", lambda own, reading, *_: seen.of_cameras(list(own)).between(*reading.span_s))
 
 
 def test_a_model_maps_its_scene_and_adapt_learns_from_that_run(birdsight, made, tmp_path):
@@ -105,15 +101,15 @@ def test_openvino_gives_what_pytorch_does(made):
 
 def test_a_resumed_training_equals_an_unbroken_one(made, tmp_path, monkeypatch):
     def train(out, **options):
-        return teaching.train_scfusion(made / "scene", out, end=0.3, steps=4, backbone=str(made), **options)
+        return training.train_scfusion(made / "scene", out, end=0.3, steps=4, backbone=str(made), **options)
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(checkpoints, "plot_losses", interrupt)
+    monkeypatch.setattr(training, "plot_losses", interrupt)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "broken")
-    monkeypatch.setattr(checkpoints, "plot_losses", lambda *_: None)
+    monkeypatch.setattr(training, "plot_losses", lambda *_: None)
     resumed, whole = train(tmp_path / "broken", resume=True).model, train(tmp_path / "whole").model
     assert all(np.allclose(resumed.weights[name], each, atol=1e-6) for name, each in whole.weights.items())
 

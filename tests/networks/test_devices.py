@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from birdsight.methods.graph_paper.networks import STRIPES, FrozenResNet
+from birdsight.methods.graph_paper.model import STRIPES, PooledResNet
 from birdsight.perception.runtime import running as devices
 
 
@@ -34,7 +34,7 @@ def test_a_gpu_that_computes_wrongly_is_passed_over(error, monkeypatch, caplog):
 
 
 def test_stripes_are_what_the_shipped_model_was_trained_on(tiny_resnet):
-    net, crops = FrozenResNet(tiny_resnet), torch.tensor(np.random.default_rng(0).integers(0, 256, (2, 64, 32, 3)))
+    net, crops = PooledResNet(tiny_resnet), torch.tensor(np.random.default_rng(0).integers(0, 256, (2, 64, 32, 3)))
     maps = net.resnet.outputs(crops, output_hidden_states=True).hidden_states
     pooled = [functional.adaptive_avg_pool2d(each, (rows, 4)) for each, rows in zip(maps, STRIPES, strict=True)]
     assert torch.allclose(net(crops), torch.cat([each[..., 1:3].mean(3).flatten(1) for each in pooled], 1), atol=1e-5)

@@ -6,11 +6,10 @@ import pytest
 import birdsight
 from birdsight.core import Lens, Mount
 from birdsight.core.geometry import pose_from_angles
-from birdsight.methods.graph_paper.dataset import examples
-from birdsight.methods.graph_paper.inference import distinct_skeletons, overview, upright_joints
+from birdsight.methods.graph_paper.dataset import distinct_skeletons, labelled_samples, upright_joints
 from birdsight.methods.graph_paper.model import PaperModel
-from birdsight.methods.graph_paper.propagation import Poses, Thresholds, register, similarities
-from birdsight.methods.graph_paper.training import Trial, errors, swept
+from birdsight.methods.graph_paper.propagation import Poses, Thresholds, fuse_instant, register, similarities
+from birdsight.methods.graph_paper.training import Prediction, evaluate, sweep_thresholds
 from birdsight.simulation import simulate
 from birdsight.tracking.points import link_nearest
 
@@ -23,8 +22,8 @@ def scene():
 @pytest.fixture(scope="module")
 def exact(scene):
     """As if both networks were perfect."""
-    found = examples(scene.sightings, scene.rig, scene.truth)
-    return [Trial(e, Poses(e.true.camera, *e.on_own_floors()), np.eye(e.present)[e.person]) for e in found]
+    found = labelled_samples(scene.sightings, scene.rig, scene.truth)
+    return [Prediction(e, Poses(e.true.camera, *e.on_own_floors()), np.eye(e.present)[e.person]) for e in found]
 
 
 def test_similarity_spans_what_unit_features_allow():
@@ -33,7 +32,7 @@ def test_similarity_spans_what_unit_features_allow():
 
 
 def test_perfect_networks_give_the_truth_and_chains_place_more_than_the_root_alone(exact):
-    found = {order: errors(exact, Thresholds(), order) for order in ("breadth-first", "depth-first", "straight")}
+    found = {order: evaluate(exact, Thresholds(), order) for order in ("breadth-first", "depth-first", "straight")}
     for each in found.values():
         assert each.cameras[:, :2].max() < 1e-3
         assert each.people.max() < 1e-3
@@ -61,7 +60,7 @@ def test_each_threshold_can_keep_two_apart_and_the_nearer_of_one_camera_wins(cha
     direction = np.exp(1j * np.radians([0, 0, 170, 170, -170]))
     own = Poses(np.array([0, 1, 0, 0, 1]), direction, np.array([0, 0, 6, 5.5, 5 + 0j]))
     features = np.array([(1, 0, 0), (1, 0, 0), (0, 1, 0), (0, 1, 0), (0, 0.96, 0.28)])
-    seen = overview(own, features, Thresholds(**change))
+    seen = fuse_instant(own, features, Thresholds(**change))
     assert (seen.person[3] == seen.person[4]) == merged
     assert seen.person[2] != seen.person[4]
     if merged:
@@ -70,20 +69,20 @@ def test_each_threshold_can_keep_two_apart_and_the_nearer_of_one_camera_wins(cha
 
 def test_the_sweep_finds_a_similarity_between_strangers_and_the_same_person(exact):
     strangers_alike = [replace(t, features=np.insert(t.features, 0, 2, axis=1) / 5**0.5) for t in exact[:4]]
-    assert 0.347 < swept(strangers_alike).similarity < 0.5
+    assert 0.347 < sweep_thresholds(strangers_alike).similarity < 0.5
 
 
 def test_without_pictures_the_layout_pairs_people_or_leaves_the_camera_out(exact):
-    found = errors([replace(trial, features=None) for trial in exact], Thresholds())
+    found = evaluate([replace(prediction, features=None) for prediction in exact], Thresholds())
     assert found.placed > 0.3
     assert np.mean(found.cameras[:, 0] < 0.01) > 0.9
     alone = Poses(np.array([0, 1]), np.ones(2, complex), np.array([4j, 6j]))
-    assert overview(alone, None, Thresholds()).registration.edges == []
+    assert fuse_instant(alone, None, Thresholds()).registration.edges == []
 
 
 def test_the_shipped_loconet_places_and_turns_people_that_it_never_saw(exact):
     model = PaperModel.load()
-    direction, place_m = model.locate(np.concatenate([trial.example.joints for trial in exact]))
+    direction, place_m = model.locate(np.concatenate([prediction.sample.joints for prediction in exact]))
     assert abs(np.angle(direction / np.concatenate([t.own.direction for t in exact]), deg=True)).mean() < 5
     assert abs(place_m / np.concatenate([t.own.place_m for t in exact]) - 1).mean() < 0.07
 

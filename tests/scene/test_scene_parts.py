@@ -8,15 +8,23 @@ import pytest
 import torch
 
 from birdsight import io
-from birdsight.core import Camera, InputError, Lens, Rig, Sightings
+from birdsight.core import Camera, InputError, Lens, Sightings
 from birdsight.core.geometry import pose_from_angles
-from birdsight.methods.scfusion import dataset as annotations
-from birdsight.methods.scfusion.dataset import read_labelled
-from birdsight.methods.scfusion.design import CENTRE, OFFSET, OUTPUTS, Design, Grid, Projection
-from birdsight.methods.scfusion.labels import Labels, instants, varied, weighed
+from birdsight.methods.scfusion.dataset import Sample, copy_paste
+from birdsight.methods.scfusion.labels import (
+    ANNOTATIONS,
+    Labels,
+    diverse_subset,
+    read_annotations,
+    read_labelled,
+    weighted_by_detections,
+)
+from birdsight.methods.scfusion.loss import Targets, focal_loss, heads_loss
+from birdsight.methods.scfusion.mapper import instants
+from birdsight.methods.scfusion.model import CENTRE, OFFSET, OUTPUTS, Design, Grid
 from birdsight.methods.scfusion.network import Projector
 from birdsight.methods.scfusion.peaks import PEAK, Follower, Views, boxes_in_view, find_peaks
-from birdsight.methods.scfusion.training import Lesson, Targets, crowded, focal_loss, heads_loss
+from birdsight.methods.scfusion.projection import Projection
 from birdsight.settings import InputSettings
 
 LENS = Lens("pinhole", 300, 300, 192, 160, (-0.2, 0.03, 0, 0, 0))
@@ -103,7 +111,7 @@ def test_motion_reaches_the_tracker():
 def test_a_runs_people_weigh_as_much_as_their_boxes():
     boxes = boxes_in_view(CAMERA, np.array([(-1.5, 4.0), (2.0, 3.0)]))[1]
     sightings = Sightings.from_arrays("a", 0.0, boxes, CAMERA.image_size, [0.8, 0.95])
-    (result,) = weighed([labels([(-1.5, 4), (0, 5)])], sightings, Rig((CAMERA,)))
+    (result,) = weighted_by_detections([labels([(-1.5, 4), (0, 5)])], sightings, [CAMERA])
     assert result.weight.tolist() == [0.8, 0]
     assert np.allclose(result.left_out_m, [(0, 5), (2, 3)], atol=0.3)
 
@@ -111,24 +119,24 @@ def test_a_runs_people_weigh_as_much_as_their_boxes():
 def test_a_long_recording_gives_its_rare_instants():
     dull = [labels([(0.5, 0.5)], time_s) for time_s in range(600)]
     dull[400:403] = [labels([(5.5, step)], 400 + step) for step in range(3)]
-    chosen = [each.time_s for each in varied(dull, 24)]
+    chosen = [each.time_s for each in diverse_subset(dull, 24)]
     assert len(chosen) == 24 and {400, 401, 402} <= set(chosen)
 
 
 def test_an_overlaid_instant_shows_whoever_is_nearer_and_keeps_both_apart():
-    def lesson(xy_m, value, before=None):
+    def sample(xy_m, value, before=None):
         stages = tuple(torch.full((1, 1, 40 >> stage, 48 >> stage), value) for stage in range(3))
-        return Lesson(labels(xy_m, ids=[7] * len(xy_m)), (0,), stages, before)
+        return Sample(labels(xy_m, ids=[7] * len(xy_m)), (0,), stages, before)
 
     def shown_at(xy_m):
         column, row = (CAMERA.project(np.array([*xy_m, 0.9])) / 8).astype(int)
-        return both.seen[0][0, 0, row, column]
+        return both.inputs[0][0, 0, row, column]
 
-    under, rng = lesson([(0, 3)], 0.0, lesson([(0, 2.8)], 0.0)), np.random.default_rng(0)
-    both = crowded(under, [lesson([(0, 3.5), (2, 4)], 1.0, lesson([(0, 3.7)], 1.0))], [CAMERA], rng)
+    under, rng = sample([(0, 3)], 0.0, sample([(0, 2.8)], 0.0)), np.random.default_rng(0)
+    both = copy_paste(under, [sample([(0, 3.5), (2, 4)], 1.0, sample([(0, 3.7)], 1.0))], [CAMERA], rng)
     assert [shown_at(place) for place in ((0, 3.5), (2, 4), (-3, 6))] == [0, 1, 0]
     assert both.before.labels.id.tolist() == both.labels.id[:2].tolist() and both.labels.id[0] != both.labels.id[1]
-    assert crowded(under, [lesson([(0.1, 3)], 1.0)], [CAMERA], rng) is under
+    assert copy_paste(under, [sample([(0.1, 3)], 1.0)], [CAMERA], rng) is under
 
 
 def test_instants_follow_the_clocks_and_outlast_the_first_camera():
@@ -149,12 +157,12 @@ def test_the_data_sets_own_folders_give_their_converted_truth(shared):
 
 
 def test_wildtracks_positions_and_a_damaged_file(tmp_path):
-    (folder := tmp_path / annotations.ANNOTATIONS).mkdir()
+    (folder := tmp_path / ANNOTATIONS).mkdir()
     (tmp_path / "calibrations/intrinsic_zero").mkdir(parents=True)
     for number, people in ((0, []), (5, []), (15, [{"personID": 7, "positionID": 480 * 40 + 80}])):
         (folder / f"{number:08}.json").write_text(json.dumps(people))
-    times_s, people = annotations.read_annotations(tmp_path, annotations.layout_of(tmp_path))
+    times_s, people = read_annotations(tmp_path)
     assert times_s.tolist() == [0, 0.5, 1.5] and people.xy_m.tolist() == [[-1, -8]]
     (folder / "00000020.json").write_text('[{"personID": 1}]')
     with pytest.raises(InputError, match=r"00000020\.json"):
-        annotations.read_annotations(tmp_path, annotations.layout_of(tmp_path))
+        read_annotations(tmp_path)

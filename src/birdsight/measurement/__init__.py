@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         JOINT_HEIGHTS,
         SKELETON,
         STATURE_SPREAD_M,
+        SURE_JOINT_SCORE,
         facing,
         sure_joints,
         unit_appearance,

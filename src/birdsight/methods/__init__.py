@@ -1,4 +1,4 @@
-"""Losses and training. Its modules import PyTorch."""
+"""The two papers' methods, each whole in its folder."""
 
 from typing import TYPE_CHECKING
 
@@ -6,10 +6,10 @@ from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
     from birdsight.methods.choice import by_scene_model, has_scene_model, paper_method
-    from birdsight.methods.graph_paper.train import train_loconet, train_registration
+    from birdsight.methods.graph_paper.training import train_loconet, train_registration
     from birdsight.methods.scfusion.mapper import SceneMapper, clocked_rig
     from birdsight.methods.scfusion.model import SceneModel
-    from birdsight.methods.scfusion.train import TrainingResult, adapt, train_scfusion
-    from birdsight.methods.scfusion.watchdog import ModelMismatchError
+    from birdsight.methods.scfusion.monitor import ModelMismatchError
+    from birdsight.methods.scfusion.training import TrainingResult, adapt, train_scfusion
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

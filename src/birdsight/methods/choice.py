@@ -13,7 +13,7 @@ from birdsight.store import Result
 from birdsight.tracking import within
 
 if TYPE_CHECKING:
-    from birdsight.methods.graph_paper.method import PaperMethod
+    from birdsight.methods.graph_paper.inference import PaperMethod
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def paper_method(
         return None
     if known_length or odometry or reading.appearance:
         raise InputError("--method paper goes by its own networks: it takes no known length, odometry or --appearance.")
-    from birdsight.methods.graph_paper.method import NEEDS_JOINTS, PaperMethod
+    from birdsight.methods.graph_paper.inference import NEEDS_JOINTS, PaperMethod
 
     if filmed and not reading.pose:
         raise InputError(NEEDS_JOINTS)
@@ -56,7 +56,7 @@ def by_scene_model(
     """The result, or the reason why the general detector has to do the job."""
     from birdsight.methods.scfusion.mapper import map_with_model
     from birdsight.methods.scfusion.model import SceneModel
-    from birdsight.methods.scfusion.watchdog import ModelMismatchError, reclocked
+    from birdsight.methods.scfusion.monitor import ModelMismatchError, resynchronised
 
     if opened.footage.keys() != opened.image_sizes.keys():
         raise InputError("A scene model looks at pictures. Give footage, not sightings.")
@@ -64,7 +64,9 @@ def by_scene_model(
     try:
         mapped = partial(map_with_model, model, opened.footage, reading=reading, online=online, progress=progress)
         result = mapped(given)
-        if not (online and given) and (rig := reclocked(result.rig, result.tracks, opened.footage, reading, progress)):
+        if not (online and given) and (
+            rig := resynchronised(result.rig, result.tracks, opened.footage, reading, progress)
+        ):
             result = mapped(rig)
         return replace(result, tracks=within(result.tracks, area))
     except ModelMismatchError as unfit:

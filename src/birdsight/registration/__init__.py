@@ -13,10 +13,9 @@ if TYPE_CHECKING:
         SAME_INSTANT_S,
         Edge,
         Order,
-        chain,
+        floor_pose,
         instants,
         path_lengths,
-        through_person,
         traverse,
         with_path,
     )

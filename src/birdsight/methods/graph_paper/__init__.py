@@ -1,4 +1,4 @@
-"""Training of the graph-registration paper's two networks, and the measures that it is judged by.
+"""*UGV Swarm Multi-View Fusion Under Occlusion: A Graph-Based Calibration-Free Framework*, as `--method paper`.
 
-The graph-registration paper's own method, from the networks' outputs on. It needs no PyTorch, but takes tensors.
+`model` has the networks of §3.1, `propagation` Eq. 1 to 8 and §3.3, `loss` Eq. 9 to 14, and `training` §4.2 and §4.3.
 """

@@ -1,9 +1,12 @@
-"""The graph-based pose propagation module: Eq. 1 to 8. Poses and features are NumPy arrays or PyTorch tensors.
+"""Graph-based pose propagation (Eq. 1 to 8) and the merging of duplicates (§3.3), on one instant.
 
-Which registered sightings are one person: union-find under the paper's three thresholds.
+Two cameras are joined by their most similar pair of people, and poses are chained breadth-first from a root. Poses and
+features are NumPy arrays or PyTorch tensors, so the loss goes through the same code. Not from the paper:
+`layout_margins`, which stands in for Eq. 1 where there are no pictures.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -12,7 +15,24 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from birdsight.core import Array, Sim2
-from birdsight.registration import Edge, Order, chain, through_person, traverse
+from birdsight.registration import Edge, Order, traverse
+
+# For `layout_margins`. How far two views of one person differ: by a share of their range, by the heading's error times
+# their distance from the pair, and in heading. Chosen by hand.
+SPREAD_M, SPREAD_OF_RANGE, SPREAD_OF_LEVER, SPREAD_RAD = 0.15, 0.04, 0.1, np.radians(14)
+ROOM_M2 = 50.0  # for each person, in which a stranger could stand by chance
+SAME_TURN_RAD, SAME_SHIFT_M = np.radians(35), 2.5  # two pairs that move the people so much alike are no rivals
+LEAST_MARGIN = 4.0  # the log likelihood ratio of the best pair to its best rival: 55 to 1
+MOST_PEOPLE = 20  # the nearest of each camera: the work grows with the fourth power
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The defaults are the published ones. Training sweeps a model's own."""
+
+    similarity: float = 0.24
+    distance_m: float = 2.0
+    angle_deg: float = 25.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +42,14 @@ class Poses:
     camera: Array  # (N,)
     direction: Any  # (N,) complex, of length 1
     place_m: Any  # (N,) complex
+
+    def __getitem__(self, rows: Any) -> "Poses":
+        return Poses(self.camera[rows], self.direction[rows], self.place_m[rows])
+
+    @property
+    def sim2(self) -> Sim2:
+        """From each person's own frame to the floor that they stand on."""
+        return Sim2(self.direction, self.place_m)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,24 +71,23 @@ def register(
 ) -> Registration:
     """From poses on each camera's own floor. Only the most similar pair of two cameras joins them."""
     best, row = best_pairs(own.camera, similarity, max(root, own.camera.max(initial=0)) + 1)
-
-    def parent_from_child(parent: int, child: int) -> Sim2:  # Eq. 3 to 6
-        ours, theirs = row[parent, child], row[child, parent]
-        return through_person(
-            Sim2(own.direction[ours], own.place_m[ours]), Sim2(own.direction[theirs], own.place_m[theirs])
-        )
-
-    edges = traverse(best * (best > threshold), root, order)
-    root_from = chain(edges, root, parent_from_child)  # Eq. 2
+    edges, root_from = traverse(best * (best > threshold), root, order), {root: Sim2()}
+    for parent, child in edges:
+        root_from[child] = root_from[parent] @ relative_pose(own, row[parent, child], row[child, parent])  # Eq. 2
     direction, place_m = own.direction * 1, own.place_m * 1  # copies, in either library
-    for camera, (turn, shift_m) in root_from.items():
+    for camera, root_from_camera in root_from.items():
         rows = np.flatnonzero(own.camera == camera)
-        place_m[rows], direction[rows] = turn * own.place_m[rows] + shift_m, turn * own.direction[rows]  # Eq. 7 and 8
+        direction[rows], place_m[rows] = root_from_camera @ own[rows].sim2  # Eq. 7 and 8
     return Registration(edges, root_from, np.isin(own.camera, list(root_from)), Poses(own.camera, direction, place_m))
 
 
+def relative_pose(own: Poses, ours: Any, theirs: Any) -> Sim2:
+    """Eq. 3 to 6: our camera's floor from theirs, if these two rows are one person."""
+    return own[ours].sim2 @ own[theirs].sim2.inverse
+
+
 def best_pairs(camera: Array, similarity: Array, cameras: int) -> tuple[Array, Array]:
-    """(C, C) the highest similarity between two cameras' people, and the first camera's row in that pair."""
+    """§3.2: (C, C) the highest similarity between two cameras' people, and the first camera's row in that pair."""
     best, row = np.zeros((cameras, cameras)), np.zeros((cameras, cameras), int)
     rows = {index: np.flatnonzero(camera == index) for index in np.unique(camera).tolist()}
     for a, b in combinations(rows, 2):
@@ -71,17 +98,8 @@ def best_pairs(camera: Array, similarity: Array, cameras: int) -> tuple[Array, A
     return best, row
 
 
-@dataclass(frozen=True)
-class Thresholds:
-    """The defaults are the published ones. Training sweeps a model's own."""
-
-    similarity: float = 0.24
-    distance_m: float = 2.0
-    angle_deg: float = 25.0
-
-
 def merge(found: Registration, alike: Array, thresholds: Thresholds) -> Array:
-    """(N,) people, numbered from 0, and -1 in cameras that are not placed. `alike` is (N, N), by similarity.
+    """§3.3, by union-find: (N,) people, numbered from 0, and -1 in cameras that are not placed. `alike` is (N, N).
 
     The nearest pairs join first, and nobody is given two sightings of one camera.
     """
@@ -100,14 +118,61 @@ def merge(found: Registration, alike: Array, thresholds: Thresholds) -> Array:
     return person
 
 
-def memberships(person: Array) -> Array:
-    """(P, N) weights that average each person's sightings."""
+def mean_poses(poses: Poses, person: Array, convert: Callable[[Array], Any] = np.asarray) -> Sim2:
+    """Each person's. Directions are averaged as vectors, so that they wrap. `convert` makes a tensor if need be."""
     member = person == np.arange(person.max(initial=-1) + 1)[:, None]
-    weights: Array = (member / member.sum(axis=1, keepdims=True)).astype(np.complex64)
-    return weights
+    weights = convert((member / member.sum(axis=1, keepdims=True)).astype(np.complex64))
+    summed = (weights * poses.direction).sum(1)  # Apple's GPUs multiply complex matrices only in recent systems
+    return Sim2(summed / abs(summed).clip(min=1e-6), (weights * poses.place_m).sum(1))
 
 
-def mean_poses(weights: Any, direction: Any, place_m: Any) -> tuple[Any, Any]:
-    """(P,) directions and places, as arrays or tensors. Directions are averaged as vectors, so that they wrap."""
-    summed = (weights * direction).sum(1)  # Apple's GPUs multiply complex matrices only in recent systems
-    return summed / abs(summed).clip(min=1e-6), (weights * place_m).sum(1)
+def layout_margins(own: Poses) -> Array:
+    """(N, N), zero but for the best pair of each two cameras, which has its log likelihood ratio to the best rival.
+
+    Each pair is a hypothesis: laid on each other, the two should bring the other people together too.
+    """
+    margins, by_range = np.zeros((len(own.camera),) * 2), np.argsort(np.abs(own.place_m))
+    nearest = [by_range[own.camera[by_range] == camera][:MOST_PEOPLE] for camera in np.unique(own.camera)]
+    for ours, theirs in combinations(nearest, 2):
+        a, b = np.repeat(ours, len(theirs)), np.tile(theirs, len(ours))
+        turn, shift_m = relative_pose(own, a, b)
+        moved_m = turn[:, None] * own.place_m[theirs] + shift_m[:, None]  # (pairs, theirs)
+        lever_m = np.abs(moved_m - own.place_m[a, None])[..., None]
+        ranges_m = np.hypot(np.abs(own.place_m[theirs, None]), np.abs(own.place_m[ours]))
+        variance_m2 = SPREAD_M**2 + (SPREAD_OF_RANGE * ranges_m) ** 2 + (SPREAD_OF_LEVER * lever_m) ** 2
+        misfit = np.abs(moved_m[..., None] - own.place_m[ours]) ** 2 / variance_m2  # (pairs, theirs, ours)
+        misfit += np.abs((turn[:, None] * own.direction[theirs])[..., None] - own.direction[ours]) ** 2 / SPREAD_RAD**2
+        odds = np.exp(-misfit / 2) * ROOM_M2 / (variance_m2 * SPREAD_RAD * np.sqrt(2 * np.pi))
+        others = (theirs[:, None] != b[:, None, None]) & (ours != a[:, None, None])  # the pair itself always agrees
+        evidence = np.log1p(odds * others)
+        support = np.minimum(evidence.max(axis=1).sum(axis=1), evidence.max(axis=2).sum(axis=1))
+        best = support.argmax()
+        shifted_m = np.abs((moved_m - moved_m[best]).mean(axis=1))
+        rivals = (np.abs(turn - turn[best]) > SAME_TURN_RAD) | (shifted_m > SAME_SHIFT_M)
+        margins[a[best], b[best]] = margins[b[best], a[best]] = support[best] - support[rivals].max(initial=0.0)
+    return margins
+
+
+@dataclass(frozen=True, eq=False)
+class FusedInstant:
+    """The cameras and P people on the root's floor."""
+
+    registration: Registration
+    person: Array  # (N,) for each sighting, or -1
+    direction: Array  # (P,)
+    place_m: Array  # (P,)
+
+
+def fuse_instant(
+    own: Poses, features: Array | None, thresholds: Thresholds, root: int = 0, order: Order = "breadth-first"
+) -> FusedInstant:
+    """`features` is (N, D), or None where there were no pictures."""
+    if features is None:
+        found = register(own, layout_margins(own), LEAST_MARGIN, root, order)
+        alike = np.ones((len(own.camera),) * 2, bool)
+    else:
+        similarity = similarities(features)
+        found = register(own, similarity, thresholds.similarity, root, order)
+        alike = similarity > thresholds.similarity
+    person = merge(found, alike, thresholds)
+    return FusedInstant(found, person, *mean_poses(found.poses, person))

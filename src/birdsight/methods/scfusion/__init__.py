@@ -1,5 +1,5 @@
-"""Scene models: SCFusion, trained on labels or on a run's own tracks. `model` and `labels` need no PyTorch.
+"""SCFusion: *Sparse BEV Fusion with Self-View Consistency for Multi-View Detection and Tracking*, the scene model.
 
-SCFusion's network. Only `modules` imports PyTorch.
-Scene models: teaching them, and mapping with them. Only `teaching` imports PyTorch.
+`network` has Eq. 1 and 6 to 8, `projection` Eq. 2 to 5, and `loss` Eq. 9 to 11. It is trained on labels, or by `adapt`
+on a run's own tracks. `mapper` runs it, under a `monitor`, and needs no PyTorch on a CPU.
 """

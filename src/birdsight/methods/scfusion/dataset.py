@@ -1,175 +1,165 @@
-"""Footage with labels: from a scene's folder, a data set's, or a finished run.
+"""The samples of a training, held in memory as pictures or as the frozen trunk's features, and their augmentation.
 
-Floor labels in the layout that WILDTRACK and MultiviewX share: a JSON file for each instant.
+Copy-paste augmentation lays one instant's people over another's, here in feature space and by depth. A short recording
+has few crowds and close pairs, and those are what is hard.
 """
 
-import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from itertools import compress
 
 import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
-from birdsight import io
-from birdsight.core import Array, InputError, Rig, Sightings, Tracks
-from birdsight.inputs import given_rig
-from birdsight.io import Footage, find_footage, parsing, read_text, visible
-from birdsight.methods.scfusion.labels import SAME_INSTANT_S, Labels, labels_at
-from birdsight.methods.scfusion.peaks import boxes_in_view
-from birdsight.settings import Fps, InputSettings
-from birdsight.store import FinishedRun
-
-ANNOTATIONS, PICTURES = "annotations_positions", "Image_subsets"
-RATE_HZ = 2.0
-STEP_M = 0.025  # of the grid whose points `positionID` counts
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the files leave unsaid."""
-
-    lenses: str  # the folder of those that fit the pictures
-    area_m: tuple[float, float, float, float]
-    left_handed: bool  # then y is counted down from the area's far side
-
-
-LAYOUTS = (
-    Layout("calibrations/intrinsic_zero", (-3, -9, 9, 27), left_handed=False),
-    Layout("calibrations/intrinsic", (0, 0, 25, 16), left_handed=True),
+from birdsight.core import Array, Camera, InputError, Rig
+from birdsight.methods.scfusion.labels import (
+    NEAREST_FRAME_S,
+    LabelledFootage,
+    Labels,
+    diverse_subset,
+    weighted_by_detections,
 )
+from birdsight.methods.scfusion.model import LONGEST_STEP_S, MOST_CELLS, STRIDE_PX, Design, Grid, Learnt, resized
+from birdsight.methods.scfusion.network import Trunk
+from birdsight.methods.scfusion.peaks import boxes_in_view
+from birdsight.progress import progress_bar
+from birdsight.viewer import Playback
 
-
-def layout_of(folder: Path) -> Layout:
-    for layout in LAYOUTS:
-        if (folder / layout.lenses).is_dir():
-            return layout
-    raise InputError(f"{folder} has neither {' nor '.join(layout.lenses for layout in LAYOUTS)}.")
-
-
-def read_annotations(folder: Path, layout: Layout) -> tuple[Array, Tracks]:
-    """The labelled instants, the first at 0 s as the first picture is, and the people at them."""
-    files = [file for file in visible(folder / ANNOTATIONS, "*.json") if file.stem.isdecimal()]
-    if not files:
-        raise InputError(f"{folder / ANNOTATIONS} holds no numbered JSON files.")
-    files.sort(key=lambda file: int(file.stem))
-    numbers = np.array([int(file.stem) for file in files]) - int(files[0].stem)
-    times_s, rows = numbers / max(np.gcd.reduce(numbers), 1) / RATE_HZ, []
-    for index, file in enumerate(files):
-        with parsing(file, "a list of people with personID and positionID"):
-            rows += [(index, int(each["personID"]), int(each["positionID"])) for each in json.loads(read_text(file))]
-    instant, person, position = np.array(rows, np.int64).reshape(-1, 3).T
-    x0, y0, x1, y1 = layout.area_m
-    along_m, across_m = STEP_M * np.array(np.divmod(position, round((x1 - x0) / STEP_M)))
-    xy_m = np.column_stack([x0 + across_m, y1 - along_m if layout.left_handed else y0 + along_m])
-    unknown = np.full(len(person), np.nan)
-    return times_s, Tracks(times_s[instant], person, xy_m, unknown, unknown)
-
-
-MARGIN_M = 1.0  # round the floor on which a run saw people
-STRAY_PERCENT = 0.2  # of a run's places, on each side, which would make the floor large for nothing
-PERSON_PX = 64  # four of the trunk's coarsest pixels
-INPUT_AREAS_PX = (30_000, 130_000)  # below, feet are too coarsely placed; above, a CPU is too slow
-SQUEEZE = 0.8  # of the height: people are tall, and it is across the picture that they must be told apart
-SIDE_STEP_PX = 16
-SIZED_INSTANTS = 20
+FEATURE_BUDGET, PICTURE_BUDGET = 1.2e9, 12e9  # bytes: a laptop's share, and a GPU machine's
+MOST_FROZEN_INSTANTS = 480  # the default steps see each of these about five times, alone or overlaid
+MOST_STILLS = 32  # for each camera's median picture
+SEEK_S = 12.0  # shorter gaps are decoded through: a seek lands on a key frame, which may be as far back
+BLOCKS, HELD_OUT_BLOCKS = 20, (8, 16)  # a tenth, in whole stretches: an instant's neighbours would give it away
+GAIN_SPREAD, TINT_SPREAD = 0.15, 0.03  # of the light, as logarithms
+CLOSEST_M = 0.38  # two people who brush past each other
+BOX_MARGIN = (0.1, 0.08)  # of a box's width and height, for swinging arms and tall people
+TRIES = 20  # to find an instant whose people stand elsewhere
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
+class Sample:
+    labels: Labels
+    cameras: tuple[int, ...]  # those that have a picture
+    inputs: tuple[Tensor, ...]  # their pictures, or the three stages in half precision
+    before: "Sample | None"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """All that is read from the footage. Networks whose design has the same input size can share it."""
+
     rig: Rig
-    footage: dict[str, Footage]  # of every placed camera
-    labels: list[Labels]
-    area_m: tuple[float, ...]
-    sightings: Sightings | None = None  # the boxes behind labels that are a run's own
+    grid: Grid
+    trunk: Trunk
+    training: list[Sample]
+    held_out: list[Sample]  # empty if there are too few
+    backgrounds: Array
 
-    def __post_init__(self) -> None:
-        if moved := [camera.name for camera in self.rig.cameras if camera.moves]:
-            raise InputError(f"Camera {moved[0]} moves or was knocked. A scene model is for cameras that stay still.")
-        if not self.rig.placed:
-            raise InputError("No camera is placed, so there is no floor to learn.")
-        if unfilmed := [camera.name for camera in self.rig.placed if camera.name not in self.footage]:
-            raise InputError(f"There is no footage of camera {unfilmed[0]}. A scene model learns from pictures.")
-        if not any(len(each.id) for each in self.labels):
-            raise InputError("There is nobody to learn from between --start and --end.")
-
-    def input_size(self) -> tuple[int, int]:
-        """As small as the people allow, since area is time."""
-        peopled, shares = [each for each in self.labels if len(each.id)], []
-        for each in peopled[:: math.ceil(len(peopled) / SIZED_INSTANTS)]:
-            for camera in self.rig.placed:
-                boxes = boxes_in_view(camera, each.xy_m)[1]
-                shares += ((boxes[:, 3] - boxes[:, 1]) / math.sqrt(math.prod(camera.image_size))).tolist()
-        if not shares:
-            raise InputError("No camera sees any labelled person: the labels and the rig are not of one scene.")
-        area_px = np.clip((PERSON_PX / np.median(shares)) ** 2, *INPUT_AREAS_PX)
-        aspect = np.median([np.divide(*camera.image_size) for camera in self.rig.placed])
-        width, height = (round((area_px * each) ** 0.5 / SIDE_STEP_PX) for each in (aspect, SQUEEZE**2 / aspect))
-        return max(width, 1) * SIDE_STEP_PX, max(height, 1) * SIDE_STEP_PX
+    @property
+    def learnt(self) -> Learnt:
+        pairs = [(each.labels.id, each.before.labels.id) for each in self.training if each.before]
+        return Learnt(
+            history=bool(pairs),
+            motion=any(np.isin(now[now >= 0], then).any() for now, then in pairs),
+            heading=any(np.isfinite(each.labels.heading_deg).any() for each in self.training),
+        )
 
 
-def read_labelled(folder: Path, reading: InputSettings) -> Labelled:
-    if (folder / ANNOTATIONS).is_dir():
-        return _from_annotations(folder, reading)
-    if not (folder / "scene.json").exists():
-        raise InputError(f"{folder} has neither a scene.json nor a folder {ANNOTATIONS}.")
-    true = io.read_scene(folder)
-    if true.rig is None:
-        raise InputError(f"{folder} needs a rig.json with the cameras' lenses and poses.")
-    footage, people = _footage(folder / "videos", reading.fps), true.truth
-    times_s = np.unique(people.time_s)
-    if true.positions:  # denser, but with no ids
-        dense_s, xy_m = true.positions
-        own = np.abs(times_s[np.searchsorted(times_s, dense_s - SAME_INSTANT_S).clip(max=len(times_s) - 1)] - dense_s)
-        times_s, rows = np.union1d(times_s, dense_s[own > SAME_INSTANT_S]), own > SAME_INSTANT_S
-        rows &= np.isfinite(xy_m[:, 0])
-        unknown = np.full(rows.sum(), np.nan)
-        more = Tracks(dense_s[rows], np.full(len(unknown), -1), xy_m[rows], unknown, unknown)
-        people = Tracks(*map(np.concatenate, zip(vars(people).values(), vars(more).values(), strict=True)))
-    return Labelled(_fitted(true.rig, footage), footage, labels_at(_chosen(times_s, reading), people), true.area_m)
+def read_dataset(
+    source: LabelledFootage, design: Design, trunk: Trunk, frozen: bool, device: str, progress: bool
+) -> Dataset:
+    cameras, grid = source.rig.placed, Grid.over(source.area_m, design.cell_m)
+    if not 0 < grid.rows * grid.columns <= MOST_CELLS:
+        raise InputError(f"The floor has {grid.columns}×{grid.rows} cells. A scene model takes {MOST_CELLS:,}.")
+    pixels = len(cameras) * math.prod(design.feature_size)
+    feature_bytes, picture_bytes = pixels * 2 * (1 + 1 / 2 + 1 / 4) * design.trunk_width, pixels * 3 * STRIDE_PX**2
+    most = min(FEATURE_BUDGET / feature_bytes, MOST_FROZEN_INSTANTS) if frozen else PICTURE_BUDGET / picture_bytes
+    chosen = diverse_subset(source.labels, math.ceil(most))
+    if source.sightings:
+        chosen = weighted_by_detections(chosen, source.sightings, cameras)
+    samples: list[Sample] = []
+    stills, rng = [list[Array]() for _ in cameras], np.random.default_rng(0)
+    for labels, pictures in _pictures(source, chosen, design.input_size, progress):
+        for index, picture in pictures.items():
+            if not stills[index] or len(samples) % (1 + len(chosen) // MOST_STILLS) == 0:
+                stills[index].append(picture)
+        inputs: tuple[Tensor, ...] = (torch.tensor(np.array(list(pictures.values()))),)
+        if frozen:
+            with torch.no_grad():
+                inputs = tuple(stage.half() for stage in trunk.to(device)(colour_jitter(inputs[0].to(device), rng)))
+        last = samples[-1] if samples else None
+        follows = last and last.cameras == tuple(pictures) and labels.time_s - last.labels.time_s <= LONGEST_STEP_S
+        samples.append(Sample(labels, tuple(pictures), inputs, last if follows else None))
+    if not all(stills):
+        blind = cameras[list(map(len, stills)).index(0)]
+        raise InputError(f"The footage of camera {blind.name} has no frame at any labelled instant.")
+    held = np.isin(np.arange(len(samples)) * BLOCKS // len(samples), HELD_OUT_BLOCKS) & (len(samples) >= BLOCKS)
+    backgrounds = np.array([np.median(own, axis=0).astype(np.uint8) for own in stills])
+    return Dataset(source.rig, grid, trunk, list(compress(samples, ~held)), list(compress(samples, held)), backgrounds)
 
 
-def read_run(folder: Path, videos: Iterable[io.PathLike] | None, reading: InputSettings) -> Labelled:
-    run = FinishedRun(folder)
-    if run.live:
-        raise InputError(f"{folder} is a live map, which keeps no pictures. Record with `run ADDRESS --duration S`.")
-    sightings, footage = io.read_sightings(run.folder / "sightings.parquet"), run.footage(videos, reading.fps)
-    if not footage:
-        raise InputError(f"{folder} was not made from footage that is still there. Give its place with --videos.")
-    if not run.rig.placed or not len(run.tracks):
-        raise InputError(f"{folder} has no tracks to learn from.")
-    reference = run.rig.reference
-    times_s = np.union1d(run.tracks.time_s, reference.reference_time(sightings.times_of(reference.name)))
-    times_s = _chosen(times_s[np.diff(times_s, prepend=-np.inf) > SAME_INSTANT_S], reading)
-    low_m, high_m = np.percentile(run.tracks.xy_m, [STRAY_PERCENT, 100 - STRAY_PERCENT], axis=0)
-    area_m = tuple(np.concatenate([low_m - MARGIN_M, high_m + MARGIN_M]).round(2).tolist())
-    sizes = {camera.name: camera.image_size for camera in run.rig.cameras}
-    if other := [name for name in footage if footage[name].image_size != sizes[name]]:
-        raise InputError(f"{footage[other[0]].path} has pictures of another size than the run's camera {other[0]}.")
-    return Labelled(run.rig, footage, labels_at(times_s, run.tracks), area_m, sightings)
+def _pictures(
+    source: LabelledFootage, chosen: Sequence[Labels], size: tuple[int, int], progress: bool
+) -> Iterator[tuple[Labels, dict[int, Array]]]:
+    """Each camera's nearest picture, by its index among the placed ones."""
+    playbacks = [Playback(camera, source.footage[camera.name], math.inf, SEEK_S) for camera in source.rig.placed]
+    with progress_bar("Reading footage", progress, len(chosen)) as advance:
+        for done, labels in enumerate(chosen):
+            advance(done)
+            frames = enumerate(each.at(labels.time_s, NEAREST_FRAME_S) for each in playbacks)
+            if pictures := {index: resized(frame[1], size) for index, frame in frames if frame}:
+                yield labels, pictures
 
 
-def _from_annotations(folder: Path, reading: InputSettings) -> Labelled:
-    layout = layout_of(folder)
-    times_s, people = read_annotations(folder, layout)
-    footage = _footage(folder / PICTURES, RATE_HZ)
-    rig = _fitted(folder / layout.lenses, footage)
-    if layout.left_handed:  # reading the rig negated y
-        rig = replace(rig, cameras=tuple(camera.moved(1, 1j * layout.area_m[3]) for camera in rig.cameras))
-    return Labelled(rig, footage, labels_at(_chosen(times_s, reading), people), layout.area_m)
+def colour_jitter(pictures: Tensor, rng: Generator) -> Tensor:
+    """Each camera's picture in other light."""
+    gain = rng.normal(0, GAIN_SPREAD, (len(pictures), 1, 1, 1)) + rng.normal(0, TINT_SPREAD, (len(pictures), 1, 1, 3))
+    return (pictures * torch.tensor(np.exp(gain), dtype=torch.float32, device=pictures.device)).clamp(0, 255).byte()
 
 
-def _footage(folder: Path, fps: Fps) -> dict[str, Footage]:
-    if not folder.is_dir():
-        raise InputError(f"{folder}: there is no such folder. A scene model learns from pictures.")
-    return find_footage([(None, folder)], fps)
+def copy_paste(sample: Sample, others: Sequence[Sample], cameras: Sequence[Camera], rng: Generator) -> Sample:
+    """With the people of another sample, if one is found whose people stand elsewhere. Both hold the trunk's stages."""
+    for index in rng.integers(len(others), size=TRIES):
+        other = others[index]
+        apart_m = np.linalg.norm(sample.labels.xy_m[:, None] - other.labels.xy_m, axis=2).min(initial=np.inf)
+        if other.cameras == sample.cameras and len(other.labels.id) and apart_m > CLOSEST_M:
+            before = sample.before and other.before and _overlaid(sample.before, other.before, cameras)
+            return replace(_overlaid(sample, other, cameras), before=before)
+    return sample
 
 
-def _fitted(rig: Rig | Path, footage: dict[str, Footage]) -> Rig:
-    fitted = given_rig(rig, {name: each.image_size for name, each in footage.items()})
-    assert fitted is not None
-    return fitted
+def _overlaid(under: Sample, over: Sample, cameras: Sequence[Camera]) -> Sample:
+    """In each picture, a pixel comes from the instant whose person is nearer there."""
+    shape = tuple(under.inputs[0].shape[2:])
+    over_m, under_m = (
+        np.array([_range_m(cameras[at], each.labels.xy_m, shape) for at in each.cameras]) for each in (over, under)
+    )
+    share = torch.tensor((over_m < under_m)[:, None], dtype=torch.float32, device=under.inputs[0].device)
+    stages = enumerate(zip(under.inputs, over.inputs, strict=True))
+    mixed = tuple(torch.lerp(low.float(), top.float(), avg_pool2d(share, 2**stage)) for stage, (low, top) in stages)
+    one, other = under.labels, over.labels
+    labels = Labels(
+        one.time_s,
+        np.vstack([one.xy_m, other.xy_m]),
+        np.append(2 * one.id, np.where(other.id < 0, -1, 2 * other.id + 1)),  # somebody may be there twice
+        np.append(one.heading_deg, other.heading_deg),
+        np.append(one.weight, other.weight),
+        one.doubtful_m,
+    )
+    return Sample(labels, under.cameras, mixed, None)
 
 
-def _chosen(times_s: Array, reading: InputSettings) -> Array:
-    return np.asarray(times_s[(times_s >= reading.span_s[0]) & (times_s < reading.span_s[1])])
+def _range_m(camera: Camera, xy_m: Array, shape: tuple[int, ...]) -> Array:
+    """For each of so many rows and columns of the picture, how far away its person is, or infinity."""
+    assert camera.world_from_camera is not None
+    (who, boxes, _), result = boxes_in_view(camera, xy_m), np.full(shape, np.inf)
+    margin = (boxes[:, 2:] - boxes[:, :2]) * BOX_MARGIN
+    corners = (boxes + np.hstack([-margin, margin])) * np.tile(np.divide(shape[::-1], camera.image_size), 2)
+    ranges_m = np.linalg.norm(xy_m[who] - camera.world_from_camera[:2, 3], axis=1)
+    for (left, top, right, bottom), range_m in zip(np.rint(corners).astype(int).clip(0), ranges_m, strict=True):
+        result[top:bottom, left:right] = np.minimum(result[top:bottom, left:right], range_m)
+    return result

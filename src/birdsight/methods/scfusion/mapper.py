@@ -1,11 +1,9 @@
-"""A map from a scene model, one instant at a time. Recordings and live cameras both go through it.
+"""SCFusion's inference: pictures → tracks, one instant at a time, for `run --model` and `live --model`."""
 
-`run --model`: footage → tracks through a scene model, in place of the detector, registration and fusion.
-"""
-
+import heapq
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -13,15 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from birdsight.core import Array, Camera, InputError, Rig, Sightings, Tracks
+from birdsight.core import Array, Camera, InputError, Rig, Sightings, Tracks, common_instants, nearest
 from birdsight.inputs import given_rig, taken_as_given
 from birdsight.io import Footage, Sampling
-from birdsight.methods.scfusion.design import Projection
-from birdsight.methods.scfusion.labels import Instant, in_step, instants, shrunk
-from birdsight.methods.scfusion.model import LONGEST_STEP_S, SceneModel
+from birdsight.methods.scfusion.labels import NEAREST_FRAME_S
+from birdsight.methods.scfusion.model import LONGEST_STEP_S, SceneModel, resized
+from birdsight.methods.scfusion.monitor import DriftMonitor, ModelMismatchError, general_detector
 from birdsight.methods.scfusion.peaks import Follower, Step, Views, boxes_in_view, find_peaks
-from birdsight.methods.scfusion.running import load_scene_network
-from birdsight.methods.scfusion.watchdog import ModelMismatchError, Watchdog, general_detector
+from birdsight.methods.scfusion.projection import Projection
+from birdsight.methods.scfusion.runtime import load_scene_network
 from birdsight.perception import colours
 from birdsight.progress import progress_bar
 from birdsight.settings import InputSettings
@@ -32,6 +30,9 @@ from birdsight.viewer import Stills
 FAINTEST = 0.5  # of the design's threshold: fainter peaks could not even carry a track on
 LEAST_SHOWN = 0.4  # of a box: with less, its colours would have hardly any weight
 SAME_POSE = 1e-3  # in metres and radians: what rounding in a file explains
+
+Frame = tuple[float, Array]  # the time on the camera's own clock, and the picture
+Instant = tuple[float, dict[str, Frame]]  # the time on the reference clock, and the frames by their camera's name
 
 
 class Encoded(NamedTuple):
@@ -54,7 +55,7 @@ class Drawn(NamedTuple):
 class SceneMapper:
     """It never looks ahead. Once it has raised `ModelMismatchError`, it is of no more use.
 
-    `given` may bring other clocks, but not other poses. `patient` waits for the general detector's checks, as a
+    `given` may bring other clocks, but not other poses. `blocking` waits for the general detector's checks, as a
     recording can, so that the outcome does not depend on the machine's speed.
     """
 
@@ -65,7 +66,7 @@ class SceneMapper:
         given: Rig | None = None,
         *,
         area: Array | None = None,
-        patient: bool = False,
+        blocking: bool = False,
         int8: bool = True,
     ) -> None:
         self.rig, self._model, self._area = clocked_rig(model, given), model, check_area(area)
@@ -74,7 +75,7 @@ class SceneMapper:
         views = [Projection.of(camera, model.grid, model.design) for camera in model.rig.placed]
         self._network = load_scene_network(model.design, model.weights, views, model.backgrounds, reading.device, int8)
         self.workers = self._network.workers
-        self.watchdog = Watchdog(model, general_detector(reading), patient)
+        self.monitor = DriftMonitor(model, general_detector(reading), blocking)
         self.follower = Follower(model.design.threshold)
         self.drawn: list[Drawn] = []
         self._time_s, self._before = -math.inf, Encoded({}, {}, {}, None)
@@ -87,27 +88,27 @@ class SceneMapper:
     @property
     def sightings(self) -> Sightings:
         """The last instant's boxes. They are the model's conclusions, not detections."""
-        return drawn_sightings([(self._time_s, each) for each in self.drawn])
+        return _sightings([(self._time_s, each) for each in self.drawn])
 
     def close(self) -> None:
-        self.watchdog.close()
+        self.monitor.close()
 
     def encode(self, pictures: Mapping[str, Array]) -> Encoded:
         """The slow part of `update`. As many threads as `workers` may do this for coming instants."""
         sized = [self._camera(name, (picture.shape[1], picture.shape[0])) for name, picture in pictures.items()]
         cameras = {self._indices[camera.name]: camera for camera in sized if camera.name in self._indices}
         own = {index: pictures[camera.name] for index, camera in cameras.items()}
-        small = shrunk(own, self._model.design.input_size)
+        small = {index: resized(picture, self._model.design.input_size) for index, picture in own.items()}
         return Encoded(cameras, own, small, self._network.fuse(small) if small else None)
 
     def step(self, time_s: float, now: Encoded) -> tuple[Tracks, Step]:
         """The rest of `update`."""
         if time_s <= self._time_s:
             raise InputError(f"Instants must come in order of time, but {time_s} s follows {self._time_s} s.")
-        self.watchdog.glance(time_s, now.small)
+        self.monitor.check_views(time_s, now.small)
         peaks = self._peaks(time_s, now)
         sure = np.flatnonzero(peaks["score"] >= self._model.design.threshold)
-        self.watchdog.check(time_s, [(now.cameras[index], each) for index, each in now.pictures.items()], peaks[sure])
+        self.monitor.check_people(time_s, [(now.cameras[at], each) for at, each in now.pictures.items()], peaks[sure])
         self.drawn, views = [], []
         for index, camera in now.cameras.items():
             who, boxes, shown = boxes_in_view(camera, peaks["xy_m"][sure])
@@ -157,7 +158,7 @@ def sized_rig(rig: Rig, image_sizes: Mapping[str, tuple[int, int]]) -> Rig:
         raise ModelMismatchError("its cameras' pictures had another shape") from error
 
 
-def drawn_sightings(frames: list[tuple[float, Drawn]]) -> Sightings:
+def _sightings(frames: list[tuple[float, Drawn]]) -> Sightings:
     """Each frame's boxes, then a blank one that marks the frame."""
     counts, drawn = [len(each.boxes) + 1 for _, each in frames], [each for _, each in frames]
     return Sightings.from_rows(
@@ -184,9 +185,10 @@ def map_with_model(
     if len(rig.placed) < min(2, len(model.rig.placed)):
         raise ModelMismatchError("it needs two of its cameras")
     with progress_bar("Getting ready", progress):
-        mapper = SceneMapper(model, reading, given, patient=True, int8=int8)
+        mapper = SceneMapper(model, reading, given, blocking=True, int8=int8)
     sampling, stills = Sampling(reading.rate, *reading.span_s), {camera.name: Stills() for camera in rig.placed}
-    frames = {name: own.passing(footage[name].frames(in_step(sampling, rig[name]))) for name, own in stills.items()}
+    ticks = {camera.name: replace(sampling, tick_s=-camera.time_offset_s) for camera in rig.placed}  # thinned alike
+    frames = {name: own.passing(footage[name].frames(ticks[name])) for name, own in stills.items()}
     start_s, end_s = rig.reference.reference_time(np.array(sampling.within(footage[rig.reference.name].span_s)))
     people, steps, drawn = [], [], []
     with closing(mapper), progress_bar("Finding people", progress, max(end_s - start_s, 0)) as advance:
@@ -198,12 +200,27 @@ def map_with_model(
             advance(time_s - start_s)
         if not steps:
             raise InputError("The footage has no frame between --start and --end.")
-        mapper.watchdog.finish()
+        mapper.monitor.finish()
     with progress_bar("Tracking", progress):
         tracks = join_tracks(people) if online else mapper.follower.hindsight(steps)
-    sightings = drawn_sightings(drawn)
+    sightings = _sightings(drawn)
     backgrounds = {name: stills[name].background(sightings.of_cameras([name])) for name in sightings.cameras}
     return Result(sightings, rig, tracks, backgrounds=backgrounds)
+
+
+def instants(cameras: Sequence[Camera], frames: Mapping[str, Iterator[Frame]]) -> Iterator[Instant]:
+    """`common_instants` in step with decoding: of each camera, only the two frames round the present are held."""
+    held, done_s = [deque[Frame](maxlen=2) for _ in cameras], -math.inf
+    times_s, newest = [np.empty(0) for _ in cameras], [(-math.inf, index) for index in range(len(cameras))]
+    while newest:
+        now_s, behind = heapq.heappop(newest)
+        if now_s > done_s and now_s in common_instants(times_s):
+            done_s, found = now_s, (nearest(own_s, np.array([now_s]), NEAREST_FRAME_S)[0] for own_s in times_s)
+            yield now_s, {c.name: own[at] for c, own, at in zip(cameras, held, found, strict=True) if at >= 0}
+        if frame := next(frames[cameras[behind].name], None):
+            held[behind].append(frame)
+            times_s[behind] = cameras[behind].reference_time(np.array([time_s for time_s, _ in held[behind]]))
+            heapq.heappush(newest, (float(times_s[behind][-1]), behind))
 
 
 def _encoded(mapper: SceneMapper, read: Iterable[Instant]) -> Iterator[tuple[Instant, Encoded]]:

@@ -1,4 +1,7 @@
-"""The encoder, the projection and the decoder. Importing this imports PyTorch."""
+"""SCFusion's network: encoder (Eq. 1), projection (Eq. 2), weighted sum of views (Eq. 6) and decoder (Eq. 7 and 8).
+
+The decoder is four convolutions, two of them dilated, in place of TrackTacular's U-Net. A heading head is added.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,8 +11,10 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, interpolate, max_pool2d, relu
 
-from birdsight.core import Array, InputError
-from birdsight.methods.scfusion.design import CENTRE, OUTPUTS, Design, Projection
+from birdsight.core import Array
+from birdsight.methods.scfusion.model import CENTRE, OUTPUTS, Design
+from birdsight.methods.scfusion.projection import Projection
+from birdsight.methods.training import load_weights
 from birdsight.perception import IMAGENET_MEAN, IMAGENET_SPREAD
 
 DILATIONS = (2, 4, 1)
@@ -116,15 +121,8 @@ class SCFusion(nn.Module):
 
     @classmethod
     def of(cls, design: Design, weights: Mapping[str, Array]) -> "SCFusion":
-        net = cls(design)
-        try:
-            net.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
-        except RuntimeError as error:
-            raise InputError("The scene model's weights are not those of the network in its model.json.") from error
+        load_weights(net := cls(design), weights, "The scene model's weights are not those that model.json describes.")
         return net
-
-    def weights(self) -> dict[str, Array]:
-        return {name: each.cpu().contiguous().numpy().copy() for name, each in self.state_dict().items()}
 
 
 class _Gather(torch.autograd.Function):

@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Tracks, box_intersections
 from birdsight.fusion import LESSON_S, LookModel
-from birdsight.methods.scfusion.design import CENTRE, FACING, MOTION, OFFSET, Grid
+from birdsight.methods.scfusion.model import CENTRE, FACING, MOTION, OFFSET, Grid
 from birdsight.tracking import Hindsight, Tracker, follow_instant, join_tracks, point_fixes
 
 PEAK = np.dtype(

@@ -1,221 +1,51 @@
-"""The steps of training, one instant each.
+"""`train scfusion` and `adapt`: labelled footage → a scene model.
 
-Labelled instants, held in memory as pictures or as the frozen trunk's features.
-Two instants laid over each other. A short recording has few crowds and close pairs, and those are what is hard.
-Eq. 9 to 11, and the losses of the other heads.
-A network against labels that it did not learn from, and its second opinion on those that it did.
-A training's state, to resume from, and the plot of its losses.
+By default the trunk is frozen, and a step sees one window of the floor, so that a CPU trains in minutes. `adapt` is
+self-training: a run's tracks are the pseudo-labels, and a second round weighs them by the network's own opinion.
 """
 
-import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+import math
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from numpy.random import Generator
-from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, logsigmoid
+from scipy.spatial.distance import cdist
+from torch import Tensor
 
-from birdsight.core import Array, Camera, InputError, Rig
+from birdsight import io
+from birdsight.core import Array, InputError
 from birdsight.evaluation import DETECTION_GATE_M, closest_pairs
-from birdsight.io import SIGNATURE, atomic_file
-from birdsight.methods.scfusion.design import CENTRE, FACING, MOTION, OFFSET, Design, Grid, Projection
-from birdsight.methods.scfusion.labels import Labels
-from birdsight.methods.scfusion.model import LONGEST_STEP_S, Learnt, read_arrays, write_arrays
+from birdsight.methods.scfusion.dataset import Dataset, Sample, colour_jitter, copy_paste, read_dataset
+from birdsight.methods.scfusion.labels import read_labelled, read_run
+from birdsight.methods.scfusion.loss import Targets, total_loss
+from birdsight.methods.scfusion.model import MODEL_FILES, PUBLISHED, Design, Grid, SceneModel
 from birdsight.methods.scfusion.network import Projector, SCFusion, Trunk, fused, mixed_precision
-from birdsight.methods.scfusion.peaks import AROUND, boxes_in_view, find_peaks
-from birdsight.settings import DEFAULT_SCENE_STEPS
+from birdsight.methods.scfusion.peaks import find_peaks
+from birdsight.methods.scfusion.projection import Projection
+from birdsight.methods.training import Trainer, check_out, descend, load_weights, read_arrays, weights_of
+from birdsight.perception import find_weights, torch_device
+from birdsight.settings import DEFAULT_SCENE_BACKBONE, DEFAULT_SCENE_STEPS, Fps, InputSettings
+from birdsight.store import check_not_live
 
-GAIN_SPREAD, TINT_SPREAD = 0.15, 0.03  # of the light, as logarithms
-MOST_STILLS = 32
-BLOCKS, HELD_OUT_BLOCKS = 20, (8, 16)  # whole stretches: an instant's neighbours would give it away
-
-
-@dataclass(frozen=True, eq=False)
-class Lesson:
-    labels: Labels
-    cameras: tuple[int, ...]  # those that have a picture
-    seen: tuple[Tensor, ...]  # their pictures, or the three stages in half precision
-    before: "Lesson | None"
-
-
-def bytes_per_picture(design: Design, frozen: bool) -> int:
-    width, height = design.feature_size
-    return round(width * height * (2 * 1.75 * design.trunk_width if frozen else 3 * 16))
-
-
-def relit(pictures: Tensor, rng: Generator) -> Tensor:
-    """Each camera's picture in other light."""
-    gain = rng.normal(0, GAIN_SPREAD, (len(pictures), 1, 1, 1)) + rng.normal(0, TINT_SPREAD, (len(pictures), 1, 1, 3))
-    return (pictures * torch.tensor(np.exp(gain), dtype=torch.float32, device=pictures.device)).clamp(0, 255).byte()
-
-
-def gather_lessons(
-    instants: Iterable[tuple[Labels, Mapping[int, Array]]], count: int, frozen: Trunk | None, device: str
-) -> tuple[list[Lesson], dict[int, Array]]:
-    """From about `count` instants' pictures at the design's size. Also gives each camera's median picture."""
-    lessons: list[Lesson] = []
-    stills: dict[int, list[Array]] = {}
-    rng = np.random.default_rng(0)
-    for labels, pictures in instants:
-        for camera, picture in pictures.items():
-            if camera not in stills or len(lessons) % (1 + count // MOST_STILLS) == 0:
-                stills.setdefault(camera, []).append(picture)
-        seen: tuple[Tensor, ...] = (torch.tensor(np.array(list(pictures.values()))),)
-        if frozen is not None:
-            with torch.no_grad():
-                seen = tuple(stage.half() for stage in frozen(relit(seen[0].to(device), rng)))
-        last = lessons[-1] if lessons else None
-        follows = last and last.cameras == tuple(pictures) and labels.time_s - last.labels.time_s <= LONGEST_STEP_S
-        lessons.append(Lesson(labels, tuple(pictures), seen, last if follows else None))
-    return lessons, {camera: np.median(own, axis=0).astype(np.uint8) for camera, own in stills.items()}
-
-
-def split(lessons: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
-    """Those to learn from, and a tenth to hold out. Too few are all learnt from."""
-    held = np.isin(np.arange(len(lessons)) * BLOCKS // len(lessons), HELD_OUT_BLOCKS) & (len(lessons) >= BLOCKS)
-    return list(compress(lessons, ~held)), list(compress(lessons, held))
-
-
-def teachable(lessons: Sequence[Lesson]) -> Learnt:
-    pairs = [(each.labels.id, each.before.labels.id) for each in lessons if each.before]
-    return Learnt(
-        history=bool(pairs),
-        motion=any(np.isin(now[now >= 0], then).any() for now, then in pairs),
-        heading=any(np.isfinite(each.labels.heading_deg).any() for each in lessons),
-    )
-
-
-CLOSEST_M = 0.38  # two people who brush past each other
-BOX_MARGIN = (0.1, 0.08)  # of a box's width and height, for swinging arms and tall people
-TRIES = 20
-
-
-def crowded(lesson: Lesson, others: Sequence[Lesson], cameras: Sequence[Camera], rng: Generator) -> Lesson:
-    """With the people of another lesson, if one is found whose people stand elsewhere. Both hold the trunk's stages."""
-    for index in rng.integers(len(others), size=TRIES):
-        other = others[index]
-        apart_m = np.linalg.norm(lesson.labels.xy_m[:, None] - other.labels.xy_m, axis=2).min(initial=np.inf)
-        if other.cameras == lesson.cameras and len(other.labels.id) and apart_m > CLOSEST_M:
-            before = lesson.before and other.before and _overlaid(lesson.before, other.before, cameras)
-            return replace(_overlaid(lesson, other, cameras), before=before)
-    return lesson
-
-
-def _overlaid(under: Lesson, over: Lesson, cameras: Sequence[Camera]) -> Lesson:
-    """In each picture, a pixel comes from the instant whose person is nearer there."""
-    shape = tuple(under.seen[0].shape[2:])
-    over_m, under_m = (
-        np.array([_range_m(cameras[at], each.labels.xy_m, shape) for at in each.cameras]) for each in (over, under)
-    )
-    share = torch.tensor((over_m < under_m)[:, None], dtype=torch.float32, device=under.seen[0].device)
-    stages = enumerate(zip(under.seen, over.seen, strict=True))
-    seen = tuple(torch.lerp(low.float(), top.float(), avg_pool2d(share, 2**stage)) for stage, (low, top) in stages)
-    one, other = under.labels, over.labels
-    labels = Labels(
-        one.time_s,
-        np.vstack([one.xy_m, other.xy_m]),
-        np.append(2 * one.id, np.where(other.id < 0, -1, 2 * other.id + 1)),  # somebody may be there twice
-        np.append(one.heading_deg, other.heading_deg),
-        np.append(one.weight, other.weight),
-        one.doubtful_m,
-    )
-    return Lesson(labels, under.cameras, seen, None)
-
-
-def _range_m(camera: Camera, xy_m: Array, shape: tuple[int, ...]) -> Array:
-    """For each of so many rows and columns of the picture, how far away its person is, or infinity."""
-    assert camera.world_from_camera is not None
-    (who, boxes, _), result = boxes_in_view(camera, xy_m), np.full(shape, np.inf)
-    margin = (boxes[:, 2:] - boxes[:, :2]) * BOX_MARGIN
-    corners = (boxes + np.hstack([-margin, margin])) * np.tile(np.divide(shape[::-1], camera.image_size), 2)
-    ranges_m = np.linalg.norm(xy_m[who] - camera.world_from_camera[:2, 3], axis=1)
-    for (left, top, right, bottom), range_m in zip(np.rint(corners).astype(int).clip(0), ranges_m, strict=True):
-        result[top:bottom, left:right] = np.minimum(result[top:bottom, left:right], range_m)
-    return result
-
-
-ALPHA, GAMMA = 2, 4
-SPREAD_M = 0.2  # of the Gaussian round each person: a body's radius
-DOUBT_M = 0.5  # how far off a doubtful place may be
-OFFSET_PER_M, MOTION_PER_M, FACING_WEIGHT = 4.0, 2.0, 0.3
-
-
-@dataclass(frozen=True, eq=False)
-class Targets:
-    found: Tensor  # (rows, columns) the weight of somebody in this cell
-    empty: Tensor  # the weight of nobody, which fades towards each person
-    cells: Tensor  # (M, 2) column and row of the cells round each person, in which the other heads learn
-    weight: Tensor  # (M,)
-    offset: Tensor  # (M, 2) in cells
-    motion_m: Tensor  # (M, 2) NaN where unknown
-    facing: Tensor  # (M, 2) unit vectors; NaN where unknown
-
-    @classmethod
-    def of(cls, labels: Labels, before: Labels | None, grid: Grid, device: str) -> "Targets":
-        exact = grid.cells(labels.xy_m)
-        centres = np.rint(exact).astype(int)
-        near = np.exp(-0.5 * _nearest_m2(centres, grid) / SPREAD_M**2)
-        empty = (1 - near) ** GAMMA * (_nearest_m2(grid.cells(labels.left_out_m), grid) > DOUBT_M**2)
-        found, cells = np.zeros_like(empty), centres[:, None] + AROUND
-        inside = ((cells >= 0) & (cells < (grid.columns, grid.rows))).all(axis=2)
-        own = inside[:, len(AROUND) // 2]
-        found[centres[own, 1], centres[own, 0]] = labels.weight[own]
-        motion_m = np.full_like(exact, np.nan)
-        if before is not None:
-            now, then = np.nonzero((labels.id[:, None] == before.id) & (before.id >= 0))
-            motion_m[now] = before.xy_m[then] - labels.xy_m[now]
-        heading = np.radians(labels.heading_deg)
-        who, cells, facing = np.nonzero(inside)[0], cells[inside], np.column_stack([np.cos(heading), np.sin(heading)])
-
-        def put(values: Array) -> Tensor:
-            return torch.tensor(values, dtype=torch.float32, device=device)
-
-        others = (labels.weight[who] / len(AROUND), exact[who] - cells, motion_m[who], facing[who])
-        return cls(put(found), put(empty), put(cells).long(), *map(put, others))
-
-
-def focal_loss(outputs: Tensor, targets: Targets, valid: Tensor) -> Tensor:
-    """Eq. 10 for the fused map, and one term of Eq. 9 for a view's: summed over the valid cells."""
-    logits = outputs[CENTRE]
-    chance = torch.sigmoid(logits)
-    missed = targets.found * (1 - chance) ** ALPHA * logsigmoid(logits)
-    false = targets.empty * chance**ALPHA * logsigmoid(-logits)
-    return -((missed + false) * valid).sum()
-
-
-def heads_loss(outputs: Tensor, targets: Targets, cell_m: float) -> Tensor:
-    said = outputs[:, targets.cells[:, 1], targets.cells[:, 0]].T
-    offset = (said[:, OFFSET] - targets.offset).abs().sum(dim=1) * cell_m
-    motion = (said[:, MOTION] - targets.motion_m.nan_to_num()).abs().sum(dim=1) * targets.motion_m[:, 0].isfinite()
-    # The von Mises likelihood, so that a long vector means a sure heading.
-    sureness = (said[:, FACING].square().sum(dim=1) + 1e-6).sqrt()
-    facing = torch.special.i0e(sureness).log() + sureness - (said[:, FACING] * targets.facing.nan_to_num()).sum(dim=1)
-    facing = facing * targets.facing[:, 0].isfinite()
-    loss: Tensor = (targets.weight * (OFFSET_PER_M * offset + MOTION_PER_M * motion + FACING_WEIGHT * facing)).sum()
-    return loss
-
-
-def _nearest_m2(cells: Array, grid: Grid) -> Array:
-    """(rows, columns) the squared distance to the nearest of (N, 2) columns and rows."""
-    across, down = (np.arange(grid.columns) - cells[:, :1]) ** 2, (np.arange(grid.rows) - cells[:, 1:]) ** 2
-    return np.asarray((down[:, :, None] + across[:, None]).astype(float).min(axis=0, initial=np.inf) * grid.cell_m**2)
-
-
+CHECKPOINT, PLOT = "checkpoint.safetensors", "loss.png"
+VALIDATIONS, PLOTTED_POINTS = 6, 60  # in one training
+LEAST_MODA = 90.0  # against the run's sure people; the tracker mends about that much
+# The recipe, chosen on the first half of terrace.
 DROPPED_CAMERA = 0.4  # the share of steps that lack one, so that the model can do without
-CROWDED = 0.6  # the share of a frozen trunk's steps that get a second instant's people
+COPY_PASTE = 0.6  # the share of a frozen trunk's steps that get a second instant's people
 NO_HISTORY = 0.1  # the share that lack the instant before, as a recording's first does
-WARM_UP, SETTLING = 0.1, 0.75  # shares of the steps. From the second on, batch norm keeps its statistics
-WEIGHT_DECAY = 0.05
-LONGEST_GRADIENT = 5.0
+WARM_UP, FROZEN_NORM_FROM = 0.1, 0.75  # shares of the steps. From the second on, batch norm keeps its statistics
+WEIGHT_DECAY, CLIP_NORM = 0.05, 5.0
+SECOND_ROUND = 0.15  # its steps and its learning rate, as shares of the first's
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingSettings:
     steps: int = DEFAULT_SCENE_STEPS
     seed: int = 0
     learning_rate: float = 6e-3  # at the top of its one cycle
@@ -225,93 +55,7 @@ class Course:
     window: float = 0.4  # a step sees so many cells for each feature pixel: the decoder then costs what the rest does
 
 
-PUBLISHED_COURSE = Course(18_000, learning_rate=1e-3, frozen=False, every_view=True, window=1e3)
-
-
-class Trainer:
-    def __init__(self, net: SCFusion, design: Design, grid: Grid, rig: Rig, course: Course, device: str) -> None:
-        self.net, self.grid, self.course, self._device = net.to(device), grid, course, device
-        self._cameras = rig.cameras
-        self._views = [Projector(Projection.of(camera, grid, design), device) for camera in rig.cameras]
-        net.encoder.trunk.requires_grad_(not course.frozen)
-        trained = [each for each in net.parameters() if each.requires_grad]
-        self.optimiser = torch.optim.AdamW(trained, weight_decay=WEIGHT_DECAY, fused=True)
-
-    def step(self, lessons: Sequence[Lesson], step: int) -> float:
-        """Depends on the seed and the step's number alone, so that a resumed training equals an unbroken one."""
-        course, done = self.course, (step + 0.5) / self.course.steps
-        epoch, turn = divmod(step, len(lessons))
-        lesson = lessons[np.random.default_rng([course.seed, 0, epoch]).permutation(len(lessons))[turn]]
-        self.optimiser.param_groups[0]["lr"] = course.learning_rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
-        for part in (self.net.encoder.neck, self.net.decoder):
-            part.train(done < SETTLING)
-        self.optimiser.zero_grad()
-        rng = np.random.default_rng([course.seed, 1, step])
-        if course.frozen and rng.random() < CROWDED:
-            lesson = crowded(lesson, lessons, self._cameras, rng)
-        loss = self.loss(lesson, rng)
-        loss.backward()  # type: ignore[no-untyped-call]
-        nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], LONGEST_GRADIENT)
-        self.optimiser.step()
-        return loss.item()
-
-    def loss(self, lesson: Lesson, rng: Generator) -> Tensor:
-        """Eq. 11 and the other heads' losses, for each person, on one augmented instant."""
-        kept = list(range(len(lesson.cameras)))
-        if len(kept) > 2 and rng.random() < DROPPED_CAMERA:
-            kept.pop(rng.integers(len(kept)))
-        before = lesson.before if rng.random() > NO_HISTORY else None
-        grid, window = self._window(rng)
-        views = [self._views[lesson.cameras[index]] for index in kept]
-        alone = list(range(len(kept))) if self.course.every_view else [int(rng.integers(len(kept)))]
-        alone = alone if self.course.beta else []
-
-        def decoder_inputs(instant: Lesson) -> Tensor:
-            maps = [each[window] for each in self._maps(instant, kept, rng)]
-            together = fused(maps, [view.confidence[window] for view in views])
-            return torch.stack([together, *(maps[index].flatten(2) for index in alone)])
-
-        with mixed_precision(self._device):
-            now = decoder_inputs(lesson)
-            with torch.no_grad():
-                then = decoder_inputs(before) if before else now.detach()
-            outputs = self.net.decoder(now, then).float()
-        targets = Targets.of(lesson.labels, before.labels if before else None, grid, self._device)
-        valid = [view.valid[window] for view in views]
-        loss = focal_loss(outputs[0], targets, torch.ones_like(valid[0])) + heads_loss(outputs[0], targets, grid.cell_m)
-        for own, index in zip(outputs[1:], alone, strict=True):
-            loss = loss + self.course.beta * len(kept) / len(alone) * focal_loss(own, targets, valid[index])
-        return loss / (1 + targets.found.sum())
-
-    @torch.no_grad()
-    def outputs(self, lesson: Lesson) -> Array:
-        """The decoder's, over the whole floor."""
-        self.net.eval()
-        kept, confidences = list(range(len(lesson.cameras))), [self._views[each].confidence for each in lesson.cameras]
-        with mixed_precision(self._device):
-            now = fused(self._maps(lesson, kept, None), confidences)
-            then = fused(self._maps(lesson.before, kept, None), confidences) if lesson.before else now
-            return np.asarray(self.net.decoder(now[None], then[None])[0].float().cpu())
-
-    def _maps(self, lesson: Lesson, kept: list[int], rng: Generator | None) -> list[Tensor]:
-        views = [self._views[lesson.cameras[index]] for index in kept]
-        seen = [torch.cat([each[index : index + 1] for index in kept]).to(self._device) for each in lesson.seen]
-        if self.course.frozen:
-            stages = [each.float() for each in seen]
-        else:
-            stages = self.net.encoder.trunk(relit(seen[0], rng) if rng else seen[0])
-        features = self.net.encoder.neck(stages, torch.stack([view.bearings for view in views]))
-        return [view(each) for view, each in zip(views, features, strict=True)]
-
-    def _window(self, rng: Generator) -> tuple[Grid, tuple[slice, slice]]:
-        grid, whole = self.grid, np.array([self.grid.columns, self.grid.rows])
-        cells = self.course.window * sum(view.bearings[..., 0].numel() for view in self._views)
-        size = np.minimum(whole, round(max(cells**0.5, cells / whole.min())))
-        # Drawn past the edges and pushed back, or the floor's rim would seldom be seen.
-        column, row = rng.integers(-size // 4, whole - size + size // 4 + 1).clip(0, whole - size).tolist()
-        corner_m = grid.corner_m[0] + column * grid.cell_m, grid.corner_m[1] + row * grid.cell_m
-        part = replace(grid, corner_m=corner_m, rows=int(size[1]), columns=int(size[0]))
-        return part, (slice(row, row + part.rows), slice(column, column + part.columns))
+PUBLISHED_SETTINGS = TrainingSettings(18_000, learning_rate=1e-3, frozen=False, every_view=True, window=1e3)
 
 
 @dataclass(frozen=True)
@@ -333,83 +77,239 @@ class Agreement:
         return 100 * (1 - self.error_m / DETECTION_GATE_M)
 
 
-def agreement(trainer: Trainer, lessons: Sequence[Lesson], threshold: float) -> Agreement:
-    people = extra = 0
-    errors_m: list[float] = []
-    for lesson in lessons:
-        labels, found_m = lesson.labels, find_peaks(trainer.outputs(lesson), trainer.grid, threshold)["xy_m"]
-        distances_m = _distances_m(labels.xy_m[(labels.weight > 0) & trainer.grid.holds(labels.xy_m)], found_m)
-        rows, columns = closest_pairs(distances_m, DETECTION_GATE_M)
-        errors_m += distances_m[rows, columns].tolist()
-        people += len(distances_m)
-        extra += int((~_near(np.delete(found_m, columns, axis=0), labels.left_out_m)).sum())
-    error_m = float(np.mean(errors_m)) if errors_m else DETECTION_GATE_M
-    return Agreement(len(lessons), people, people - len(errors_m), extra, error_m)
+@dataclass(frozen=True)
+class TrainingResult:
+    model: SceneModel
+    agreement: Agreement
+    held_out: bool  # whether the agreement is on instants that it did not learn from
+    rounds: int = 1
+
+    @property
+    def is_worse(self) -> bool:
+        return self.agreement.moda < LEAST_MODA
 
 
-def reconsidered(trainer: Trainer, lessons: Sequence[Lesson], threshold: float) -> list[Lesson]:
-    """Unsure people whom the network finds too get full weight. Doubtful places where it finds nobody become empty."""
-    result = []
-    for lesson in lessons:
-        labels, found_m = lesson.labels, find_peaks(trainer.outputs(lesson), trainer.grid, threshold)["xy_m"]
-        weight = np.where(_near(labels.xy_m, found_m), 1.0, labels.weight)
-        labels = replace(labels, weight=weight, doubtful_m=labels.doubtful_m[_near(labels.doubtful_m, found_m)])
-        result.append(replace(lesson, labels=labels))
+def train_scfusion(
+    data: Path,
+    out: Path,
+    *,
+    preset: str = "default",
+    start: float | None = None,
+    end: float | None = None,
+    fps: Fps = None,
+    steps: int | None = None,
+    seed: int = 0,
+    dense: bool = False,
+    weighted: bool = True,
+    beta: float = TrainingSettings.beta,
+    resume: bool = False,
+    backbone: str = DEFAULT_SCENE_BACKBONE,
+    device: str = "auto",
+    progress: bool = False,
+) -> TrainingResult:
+    """From a scene's labels. Writes the model's folder, with a checkpoint and a plot of the loss."""
+    if preset not in ("default", "paper"):
+        raise InputError(f"There is no preset {preset!r}. Choose default or paper.")
+    check_out(checkpoint := out / CHECKPOINT, (*MODEL_FILES, PLOT), resume)
+    _check_not_a_map(out)
+    source, device = read_labelled(data, InputSettings(start, end, fps=fps)), torch_device(device)
+    design = PUBLISHED if preset == "paper" else Design(source.input_size())
+    settings = PUBLISHED_SETTINGS if preset == "paper" else TrainingSettings()
+    settings = replace(settings, steps=steps or settings.steps, seed=seed, beta=beta)
+    trunk = load_trunk(backbone, design.last_blocks)
+    design = replace(design, trunk_width=trunk.width, sparse=not dense, weighted=weighted)
+    dataset = read_dataset(source, design, trunk, settings.frozen, device, progress)
+    trainer = SceneTrainer(dataset, design, settings, device)
+    places = zlib.crc32(np.concatenate([each.labels.xy_m for each in dataset.training]).tobytes())
+    fingerprint = repr((places, dataset.grid, design, settings, backbone))
+    if resume:
+        trainer.resume(checkpoint, fingerprint)
+    for _ in trainer.validated_run(progress):
+        trainer.save(checkpoint, fingerprint)
+        plot_losses(out / PLOT, trainer.losses, trainer.validations)
+    result = trainer.result()
+    result.model.save(out)
     return result
 
 
-def _distances_m(places_m: Array, others_m: Array) -> Array:
-    return np.asarray(np.linalg.norm(places_m[:, None] - others_m, axis=2))
+def adapt(
+    run: io.PathLike,
+    out: io.PathLike,
+    *,
+    videos: Iterable[io.PathLike] | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    fps: Fps = None,
+    steps: int | None = None,
+    seed: int = 0,
+    backbone: str = DEFAULT_SCENE_BACKBONE,
+    device: str = "auto",
+    progress: bool = False,
+) -> TrainingResult:
+    """Learns a scene model from a finished run's own rig and tracks, and writes its folder."""
+    out = Path(out)
+    io.check_writable(out / name for name in (*MODEL_FILES, PLOT))
+    _check_not_a_map(out)
+    source, device = read_run(Path(run), videos, InputSettings(start, end, fps=fps)), torch_device(device)
+    design, settings = Design(source.input_size()), TrainingSettings(steps or TrainingSettings.steps, seed)
+    trunk = load_trunk(backbone, design.last_blocks)
+    design = replace(design, trunk_width=trunk.width)
+    dataset = read_dataset(source, design, trunk, settings.frozen, device, progress)
+    trainer = SceneTrainer(dataset, design, settings, device)
+    list(trainer.validated_run(progress))
+    result, losses, validations = trainer.result(), trainer.losses, trainer.validations
+    if result.held_out:  # else nothing could tell whether a second round helps
+        trainer.dataset = replace(dataset, training=list(map(trainer.relabelled, dataset.training)))
+        steps, rate = math.ceil(SECOND_ROUND * settings.steps), SECOND_ROUND * settings.learning_rate
+        trainer.settings, trainer.losses = replace(settings, steps=steps, seed=seed + 1, learning_rate=rate), []
+        list(trainer.run(steps, progress))
+        result = max(result, trainer.result(rounds=2), key=lambda each: (each.agreement.moda, each.agreement.modp))
+    result.model.save(out)
+    plot_losses(out / PLOT, losses, validations)
+    return result
+
+
+def load_trunk(backbone: str, last_blocks: int) -> Trunk:
+    weights = read_arrays(find_weights(backbone))
+    trunk = Trunk(len(weights.get("conv1.weight", [0])), last_blocks)
+    needed = {name: weights[name] for name in weights.keys() & trunk.state_dict().keys()}
+    load_weights(trunk, needed, f"The model {backbone} is not a ResNet-18 with timm's names for its weights.")
+    return trunk.eval()
+
+
+class SceneTrainer(Trainer):
+    """A step is one augmented instant. `validations` holds the step, MODA and MODP."""
+
+    unit, remedy = "step", "Try another --seed."
+    net: SCFusion
+
+    def __init__(self, dataset: Dataset, design: Design, settings: TrainingSettings, device: str) -> None:
+        self.dataset, self.design, self.settings, self._device = dataset, design, settings, device
+        self._views = [Projector(Projection.of(camera, dataset.grid, design), device) for camera in dataset.rig.placed]
+        torch.manual_seed(settings.seed)
+        net = SCFusion(design).to(device)
+        net.encoder.trunk.requires_grad_(not settings.frozen).load_state_dict(dataset.trunk.state_dict())
+        trained = [each for each in net.parameters() if each.requires_grad]
+        super().__init__(net, torch.optim.AdamW(trained, weight_decay=WEIGHT_DECAY, fused=True))
+
+    def step(self, index: int) -> float:
+        settings, samples, done = self.settings, self.dataset.training, (index + 0.5) / self.settings.steps
+        epoch, turn = divmod(index, len(samples))
+        sample = samples[np.random.default_rng([settings.seed, 0, epoch]).permutation(len(samples))[turn]]
+        for part in (self.net.encoder.neck, self.net.decoder):
+            part.train(done < FROZEN_NORM_FROM)
+        rng = np.random.default_rng([settings.seed, 1, index])
+        if settings.frozen and rng.random() < COPY_PASTE:
+            sample = copy_paste(sample, samples, self.dataset.rig.placed, rng)
+        rate = settings.learning_rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+        return descend(self.optimiser, self._loss(sample, rng), rate, CLIP_NORM)
+
+    def validated_run(self, progress: bool) -> Iterator[None]:
+        """Yields after each validation."""
+        for done in self.run(steps := self.settings.steps, progress):
+            if done * VALIDATIONS // steps > (done - 1) * VALIDATIONS // steps:
+                found = self.validate()
+                self.validations.append((done, found.moda, found.modp))
+                yield
+
+    def result(self, rounds: int = 1) -> TrainingResult:
+        data = self.dataset
+        model = SceneModel(self.design, data.grid, data.learnt, data.rig, weights_of(self.net), data.backgrounds)
+        return TrainingResult(model, self.validate(), bool(data.held_out), rounds)
+
+    def validate(self) -> Agreement:
+        samples, people, extra, errors_m = self.dataset.held_out or self.dataset.training, 0, 0, []
+        for sample in samples:
+            labels, found_m = sample.labels, self.peaks(sample, self.design.threshold)["xy_m"]
+            distances_m = cdist(labels.xy_m[(labels.weight > 0) & self.dataset.grid.holds(labels.xy_m)], found_m)
+            rows, columns = closest_pairs(distances_m, DETECTION_GATE_M)
+            errors_m += distances_m[rows, columns].tolist()
+            people += len(distances_m)
+            extra += int((~_near(np.delete(found_m, columns, axis=0), labels.left_out_m)).sum())
+        error_m = float(np.mean(errors_m)) if errors_m else DETECTION_GATE_M
+        return Agreement(len(samples), people, people - len(errors_m), extra, error_m)
+
+    def relabelled(self, sample: Sample) -> Sample:
+        """Unsure people whom the network finds get full weight. Doubtful places where it finds nobody become empty."""
+        labels, found_m = sample.labels, self.peaks(sample, self.design.threshold)["xy_m"]
+        weight = np.where(_near(labels.xy_m, found_m), 1.0, labels.weight)
+        labels = replace(labels, weight=weight, doubtful_m=labels.doubtful_m[_near(labels.doubtful_m, found_m)])
+        return replace(sample, labels=labels)
+
+    @torch.no_grad()
+    def peaks(self, sample: Sample, least_score: float) -> Array:
+        self.net.eval()
+        kept, confidences = list(range(len(sample.cameras))), [self._views[each].confidence for each in sample.cameras]
+        with mixed_precision(self._device):
+            now = fused(self._maps(sample, kept, None), confidences)
+            then = fused(self._maps(sample.before, kept, None), confidences) if sample.before else now
+            outputs = self.net.decoder(now[None], then[None])[0]
+        return find_peaks(outputs.float().cpu().numpy(), self.dataset.grid, least_score)
+
+    def _loss(self, sample: Sample, rng: Generator) -> Tensor:
+        kept = list(range(len(sample.cameras)))
+        if len(kept) > 2 and rng.random() < DROPPED_CAMERA:
+            kept.pop(rng.integers(len(kept)))
+        before = sample.before if rng.random() > NO_HISTORY else None
+        grid, window = self._window(rng)
+        views = [self._views[sample.cameras[index]] for index in kept]
+        alone = list(range(len(kept))) if self.settings.every_view else [int(rng.integers(len(kept)))]
+        alone = alone if self.settings.beta else []
+
+        def decoder_inputs(instant: Sample) -> Tensor:
+            maps = [each[window] for each in self._maps(instant, kept, rng)]
+            together = fused(maps, [view.confidence[window] for view in views])
+            return torch.stack([together, *(maps[index].flatten(2) for index in alone)])
+
+        with mixed_precision(self._device):
+            now = decoder_inputs(sample)
+            with torch.no_grad():
+                then = decoder_inputs(before) if before else now.detach()
+            outputs = self.net.decoder(now, then).float()
+        targets = Targets.of(sample.labels, before.labels if before else None, grid, self._device)
+        beta = self.settings.beta * len(kept) / max(len(alone), 1)
+        return total_loss(outputs, targets, [views[index].valid[window] for index in alone], beta, grid.cell_m)
+
+    def _maps(self, sample: Sample, kept: list[int], rng: Generator | None) -> list[Tensor]:
+        views = [self._views[sample.cameras[index]] for index in kept]
+        stages = [torch.cat([each[index : index + 1] for index in kept]).to(self._device) for each in sample.inputs]
+        if not self.settings.frozen:
+            stages = self.net.encoder.trunk(colour_jitter(stages[0], rng) if rng else stages[0])
+        bearings = torch.stack([view.bearings for view in views])
+        features = self.net.encoder.neck([each.float() for each in stages], bearings)
+        return [view(each) for view, each in zip(views, features, strict=True)]
+
+    def _window(self, rng: Generator) -> tuple[Grid, tuple[slice, slice]]:
+        whole = np.array([(grid := self.dataset.grid).columns, grid.rows])
+        cells = self.settings.window * sum(view.bearings[..., 0].numel() for view in self._views)
+        size = np.minimum(whole, round(max(cells**0.5, cells / whole.min())))
+        # Drawn past the edges and pushed back, or the floor's rim would seldom be seen.
+        column, row = rng.integers(-size // 4, whole - size + size // 4 + 1).clip(0, whole - size).tolist()
+        corner_m = grid.corner_m[0] + column * grid.cell_m, grid.corner_m[1] + row * grid.cell_m
+        part = replace(grid, corner_m=corner_m, rows=int(size[1]), columns=int(size[0]))
+        return part, (slice(row, row + part.rows), slice(column, column + part.columns))
 
 
 def _near(places_m: Array, others_m: Array) -> Array:
-    return np.asarray((_distances_m(places_m, others_m) < DETECTION_GATE_M).any(axis=1))
+    return np.asarray((cdist(places_m, others_m) < DETECTION_GATE_M).any(axis=1))
 
 
-CHECKPOINT, PLOT = "checkpoint.safetensors", "loss.png"
-PLOTTED_POINTS = 60
-
-Validation = tuple[float, float, float]  # the step, MODA and MODP
-
-
-def save_checkpoint(path: Path, trainer: Trainer, losses: list[float], scores: list[Validation], run: str) -> None:
-    """`run` stands for the data and the settings."""
-    arrays = {f"network/{name}": each for name, each in trainer.net.weights().items()}
-    for index, state in trainer.optimiser.state_dict()["state"].items():
-        arrays |= {f"optimiser/{index}/{name}": each.cpu().contiguous().numpy() for name, each in state.items()}
-    write_arrays(arrays | {"losses": np.array(losses), "scores": np.array(scores), "run": np.array(_digest(run))}, path)
-
-
-def load_checkpoint(path: Path, trainer: Trainer, run: str) -> tuple[list[float], list[Validation]]:
-    """Gives the loss of every step done, and the validations."""
-    arrays = read_arrays(path)
-    if not np.array_equal(arrays.get("run", []), _digest(run)):
-        raise InputError(f"{path} comes of other data or settings. Only --device may differ on resuming.")
-    tensors = {tuple(name.split("/")): torch.tensor(each) for name, each in arrays.items()}
-    trainer.net.load_state_dict({key[1]: each for key, each in tensors.items() if key[0] == "network"})
-    state, parameters = trainer.optimiser.state_dict(), trainer.optimiser.param_groups[0]["params"]
-    for key, each in tensors.items():
-        if key[0] == "optimiser":  # the fused Adam takes its moments to lie in memory as their weights do
-            laid_out = torch.empty_like(parameters[int(key[1])]).copy_(each) if each.ndim else each
-            state["state"].setdefault(int(key[1]), {})[key[2]] = laid_out
-    trainer.optimiser.load_state_dict(state)
-    return arrays["losses"].tolist(), [tuple(row) for row in arrays["scores"].tolist()]
-
-
-def plot_losses(path: Path, losses: Sequence[float], scores: Sequence[Validation]) -> None:
+def plot_losses(path: Path, losses: list[float], validations: list[tuple[float, ...]]) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     left, right = figure.add_subplot(121), figure.add_subplot(122)
     parts = np.array_split(np.arange(len(losses)), min(PLOTTED_POINTS, len(losses)))
     left.plot([part[-1] + 1 for part in parts], [np.take(losses, part).mean() for part in parts])
     left.set(xlabel="step", title="Training loss")
-    steps, moda, modp = zip(*scores, strict=True)
+    steps, moda, modp = zip(*validations, strict=True)
     right.plot(steps, moda, "o-", label="MODA")
     right.plot(steps, modp, "o-", label="MODP")
     right.set(xlabel="step", title="Validation", ylim=(0, 100))
     right.legend()
-    with atomic_file(path) as staged:
-        figure.savefig(staged, metadata={"Software": SIGNATURE})
+    with io.atomic_file(path) as staged:
+        figure.savefig(staged, metadata={"Software": io.SIGNATURE})
 
 
-def _digest(run: str) -> list[int]:
-    return list(hashlib.sha256(run.encode()).digest())
+def _check_not_a_map(out: Path) -> None:
+    check_not_live(out)
+    if (out / "scene.json").exists() or (out / "tracks.csv").exists():
+        raise InputError(f"{out} is a scene or a run, whose rig a model would replace. Choose another --out.")

@@ -1,4 +1,4 @@
-"""What the watchdog takes for a fault, and what it lets pass."""
+"""What the monitor takes for a fault, and what it lets pass."""
 
 from contextlib import closing
 from types import SimpleNamespace
@@ -9,10 +9,9 @@ import pytest
 
 from birdsight import simulation
 from birdsight.core import Rig
-from birdsight.methods.scfusion.design import Grid
-from birdsight.methods.scfusion.labels import shrunk
+from birdsight.methods.scfusion.model import Grid, resized
+from birdsight.methods.scfusion.monitor import DriftMonitor, ModelMismatchError, ReferenceView
 from birdsight.methods.scfusion.peaks import PEAK, boxes_in_view
-from birdsight.methods.scfusion.watchdog import KnownView, ModelMismatchError, Watchdog
 
 SIZE = (192, 112)
 
@@ -21,7 +20,7 @@ SIZE = (192, 112)
 def view():
     """A model of one camera, and its pictures."""
     scene = simulation.simulate("demo", 0, duration_s=1.5)
-    small = [shrunk({0: picture}, SIZE)[0] for _, picture in simulation.pictures(scene, "c0")]
+    small = [resized(picture, SIZE) for _, picture in simulation.pictures(scene, "c0")]
     backgrounds, rig = [np.median(small, 0).astype(np.uint8)], Rig((scene.rig["c0"],))
     return SimpleNamespace(grid=Grid.over(scene.area_m, 0.15), rig=rig, backgrounds=backgrounds), small
 
@@ -45,23 +44,23 @@ def warped(roll_deg=0.0, zoom=1.0):
     ],
     ids=["same", "cloud", "somebody close", "dusk", "lamps", "turned", "rolled", "zoomed", "elsewhere"],
 )
-def test_a_glance_sees_other_light_and_a_moved_camera(view, change, fault):
+def test_the_reference_view_shows_other_light_and_a_moved_camera(view, change, fault):
     model, small = view
-    known = KnownView(model.rig["c0"], model.backgrounds[0])
+    known = ReferenceView(model.rig["c0"], model.backgrounds[0])
     for said in map(known.fault, map(change, small)):
         assert fault in said and bool(said) == bool(fault)
 
 
 def test_a_fault_counts_once_it_lasts(view):
     model, small = view
-    watchdog = Watchdog(model, None, patient=True)
+    monitor = DriftMonitor(model, None, blocking=True)
     for time_s in range(35):
-        watchdog.glance(time_s, {0: small[0] // (3 if time_s % 6 or time_s > 30 else 1)})
+        monitor.check_views(time_s, {0: small[0] // (3 if time_s % 6 or time_s > 30 else 1)})
     with pytest.raises(ModelMismatchError, match="at the end, camera c0 is much darker"):
-        watchdog.finish()
+        monitor.finish()
     with pytest.raises(ModelMismatchError, match="at 36 s, camera c0 is much darker"):
         for time_s in range(35, 40):
-            watchdog.glance(time_s, {0: small[0] // 3})
+            monitor.check_views(time_s, {0: small[0] // 3})
 
 
 def test_the_detector_is_asked_seldom_until_it_contradicts_the_model(view):
@@ -73,10 +72,10 @@ def test_the_detector_is_asked_seldom_until_it_contradicts_the_model(view):
         asked.append(True)
         return boxes_in_view(camera, peaks["xy_m"])[1], np.ones(3)
 
-    with closing(Watchdog(model, detect, patient=True)) as watchdog:
+    with closing(DriftMonitor(model, detect, blocking=True)) as monitor:
         for time_s in range(100):
-            watchdog.check(time_s, [(camera, small[0])], peaks)
+            monitor.check_people(time_s, [(camera, small[0])], peaks)
         assert len(asked) == 6  # at 0, 2 and 6 s, and every 30 s from then on
         with pytest.raises(ModelMismatchError, match="it and the general detector agree on only"):
             for time_s in range(100, 135):
-                watchdog.check(time_s, [(camera, small[0])], peaks[:0])
+                monitor.check_people(time_s, [(camera, small[0])], peaks[:0])

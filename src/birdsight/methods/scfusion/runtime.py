@@ -14,7 +14,8 @@ import numpy as np
 from scipy.sparse import diags_array, hstack
 
 from birdsight.core import Array
-from birdsight.methods.scfusion.design import Design, Projection
+from birdsight.methods.scfusion.model import Design
+from birdsight.methods.scfusion.projection import Projection
 from birdsight.perception import DEVICE_LOCK, best_device, cached, cpu_workers, torch_device
 
 log = logging.getLogger(__name__)

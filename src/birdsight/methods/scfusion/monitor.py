@@ -1,7 +1,7 @@
-"""Whether a scene model still fits what the cameras see.
+"""Drift detection: whether a scene model still fits what the cameras see.
 
-Whether a camera still shows what it showed when a scene model was taught.
-A scene model has the clocks of the footage that taught it. The general detector checks them on other footage.
+Each view's light and pose are compared with its median picture, the pose by phase correlation. Now and then the general
+detector audits the people, and at the end of a recording, the clocks.
 """
 
 import logging
@@ -20,7 +20,7 @@ from birdsight import registration
 from birdsight.core import Array, Camera, Rig, Sightings, Tracks, box_iou
 from birdsight.inputs import watch
 from birdsight.io import Footage, Sampling
-from birdsight.methods.scfusion.labels import SAME_PERSON_OVERLAP, SURE_SCORE
+from birdsight.methods.scfusion.labels import SAME_PERSON_IOU, SURE_SCORE
 from birdsight.methods.scfusion.model import SceneModel
 from birdsight.methods.scfusion.peaks import boxes_in_view, feet_of
 from birdsight.perception import Detector
@@ -36,8 +36,21 @@ DETAIL_PX, CONTRAST_PX = 5, 9
 FLAT = 0.01  # in log brightness: less contrast than this is noise
 BLACK = 8  # in levels: keeps the logarithm of dark pixels steady
 
+VIEW_CHECK_S, FAULTS_IN_A_ROW, FAULTS_AT_THE_END = 1.0, 6, 3  # somebody close to the lens spoils a few checks in a row
+CHECK_S, RECHECK_S = 30.0, 1.0  # the general detector costs as much as several instants of the model
+CHECKS_KEPT = 6
+CHECK_AREA_PX, CHECK_STEP_PX = 220_000, 32  # the least at which the general detector does well on one picture
+LEAST_SHARE, ENOUGH_PEOPLE = 0.6, 16  # the two agree on nine in ten people when all is well
+PLAIN_SHARE = 0.7  # of a person: the detector is not asked for those who show less
+RIM_M = 0.5  # a box's foot may be this far from its person
+OFF_THE_FLOOR_SHARE = 0.3
+Detect = Callable[[Array], tuple[Array, Array]]  # a picture → boxes and scores
 
-class KnownView:
+CLOCKS_CHECK_S, CHECK_HZ = 12.0, 2.0  # enough strides to tell, at the slowest rate that still links boxes
+SEARCH_S = 60.0
+
+
+class ReferenceView:
     """From a camera's median picture, at the size of those that it is compared with."""
 
     def __init__(self, camera: Camera, background: Array) -> None:
@@ -73,99 +86,91 @@ def _light(picture: Array) -> Array:
     return np.asarray(np.log(picture[::8, ::8].astype(np.float32) + BLACK))
 
 
-GLANCE_S, STRIKES, LAST_STRIKES = 1.0, 6, 3  # somebody close to the lens spoils a few glances in a row
-CHECK_S, RECHECK_S = 30.0, 1.0  # the general detector costs as much as several instants of the model
-CHECKS_KEPT = 6
-CHECK_AREA_PX, CHECK_STEP_PX = 220_000, 32  # the least at which the general detector does well on one picture
-LEAST_SHARE, ENOUGH_PEOPLE = 0.6, 16  # the two agree on nine in ten people when all is well
-PLAIN_SHARE = 0.7  # of a person: the detector is not asked for those who show less
-RIM_M = 0.5  # a box's foot may be this far from its person
-OFF_THE_FLOOR_SHARE = 0.3
-
-Detect = Callable[[Array], tuple[Array, Array]]  # a picture → boxes and scores
-
-
 class ModelMismatchError(Exception):
     """The model is not to be trusted on this footage. The message says why."""
 
 
-class _Question(NamedTuple):
+class _Request(NamedTuple):
     time_s: float
     camera: Camera
     peaks: Array
     answer: Future[tuple[Array, Array]]
 
 
-class Watchdog:
+class DriftMonitor:
     """Compares each view with the one learnt, which is cheap, and now and then asks the general detector.
 
-    That works in a thread of its own. Its answer is taken when it is ready or, if `patient`, awaited at a fixed time.
+    That works in a thread of its own. Its answer is taken when it is ready or, if `blocking`, awaited at a fixed time.
     """
 
-    def __init__(self, model: SceneModel, detect: Detect, patient: bool) -> None:
-        self._grid, self._detect, self._patient = model.grid, detect, patient
-        self._aside = ThreadPoolExecutor(1)
-        self._asked: _Question | None = None
-        self._views = list(map(KnownView, model.rig.placed, model.backgrounds))
+    def __init__(self, model: SceneModel, detect: Detect, blocking: bool) -> None:
+        self._grid, self._detect, self._blocking = model.grid, detect, blocking
+        self._executor = ThreadPoolExecutor(1)
+        self._request: _Request | None = None
+        self._views = list(map(ReferenceView, model.rig.placed, model.backgrounds))
         self._faults: dict[int, deque[str]] = {}
-        self._tallies: deque[tuple[int, int]] = deque(maxlen=CHECKS_KEPT)
-        self._glance_s = self._check_s = -math.inf
+        self._counts: deque[tuple[int, int]] = deque(maxlen=CHECKS_KEPT)
+        self._views_due_s = self._people_due_s = -math.inf
         self._checks = self._detected = self._off_the_floor = 0
         self._wait_s, self._warned = RECHECK_S, False
 
-    def glance(self, time_s: float, small: Mapping[int, Array]) -> None:
-        if time_s < self._glance_s:
+    def check_views(self, time_s: float, small: Mapping[int, Array]) -> None:
+        if time_s < self._views_due_s:
             return
-        self._glance_s = time_s + GLANCE_S
+        self._views_due_s = time_s + VIEW_CHECK_S
         for index, picture in small.items():
-            faults = self._faults.setdefault(index, deque(maxlen=STRIKES))
+            faults = self._faults.setdefault(index, deque(maxlen=FAULTS_IN_A_ROW))
             faults.append(self._views[index].fault(picture))
-            if len(faults) == STRIKES and all(faults):
+            if len(faults) == FAULTS_IN_A_ROW and all(faults):
                 raise ModelMismatchError(f"at {time_s:.0f} s, {faults[-1]}")
 
-    def check(self, time_s: float, pictures: Sequence[tuple[Camera, Array]], peaks: Array) -> None:
+    def check_people(self, time_s: float, pictures: Sequence[tuple[Camera, Array]], peaks: Array) -> None:
         """One camera's picture, in turn, against the people that the model found."""
-        if (asked := self._asked) and (time_s >= asked.time_s + RECHECK_S if self._patient else asked.answer.done()):
-            self._hear(asked)
-        if not self._asked and time_s >= self._check_s:
+        request = self._request
+        if request and (time_s >= request.time_s + RECHECK_S if self._blocking else request.answer.done()):
+            self._compare(request)
+        if not self._request and time_s >= self._people_due_s:
             camera, picture = pictures[self._checks % len(pictures)]
-            self._asked = _Question(time_s, camera, peaks, self._aside.submit(self._detect, picture.copy()))
+            self._request = _Request(time_s, camera, peaks, self._executor.submit(self._detect, picture.copy()))
 
     def finish(self) -> None:
         """The end of a recording is judged on what there is."""
-        if self._asked:
-            self._hear(self._asked)
+        if self._request:
+            self._compare(self._request)
         for faults in self._faults.values():
-            if all(list(faults)[-LAST_STRIKES:]):
+            if all(list(faults)[-FAULTS_AT_THE_END:]):
                 raise ModelMismatchError(f"at the end, {faults[-1]}")
-        self._judge("at the end", LAST_STRIKES)
+        self._check_agreement("at the end", FAULTS_AT_THE_END)
 
     def close(self) -> None:
-        self._aside.shutdown(wait=False)
+        self._executor.shutdown(wait=False)
 
-    def _hear(self, asked: _Question) -> None:
-        time_s, camera, (boxes, scores), self._asked = asked.time_s, asked.camera, asked.answer.result(), None
-        _, drawn, shown = boxes_in_view(camera, asked.peaks["xy_m"])
-        same, feet_m = box_iou(drawn, boxes) > SAME_PERSON_OVERLAP, camera.lift(feet_of(boxes))
+    def _compare(self, request: _Request) -> None:
+        (time_s, camera, peaks, answer), self._request = request, None
+        boxes, scores = answer.result()
+        _, drawn, shown = boxes_in_view(camera, peaks["xy_m"])
+        same, feet_m = box_iou(drawn, boxes) > SAME_PERSON_IOU, camera.lift(feet_of(boxes))
         sure = (scores >= SURE_SCORE) & (boxes[:, 3] < camera.image_size[1] - 2)
         expected = sure & self._grid.holds(feet_m, RIM_M)
         agreed = np.concatenate([same[:, expected].any(axis=0), same[shown >= PLAIN_SHARE].any(axis=1)])
         if len(agreed):
-            self._tallies.append((int(agreed.sum()), len(agreed)))
+            self._counts.append((int(agreed.sum()), len(agreed)))
         self._checks, self._detected = self._checks + 1, self._detected + int(sure.sum())
         self._off_the_floor += int((sure & ~self._grid.holds(feet_m, -RIM_M)).sum())
-        proven = sum(each[1] for each in self._tallies) >= ENOUGH_PEOPLE
+        proven = sum(each[1] for each in self._counts) >= ENOUGH_PEOPLE
         self._wait_s = CHECK_S if proven else min(2 * self._wait_s, CHECK_S)
-        self._check_s = time_s + (RECHECK_S if agreed.sum() < LEAST_SHARE * len(agreed) else self._wait_s)
-        self._judge(f"up to {time_s:.0f} s", ENOUGH_PEOPLE if len(self._tallies) < CHECKS_KEPT else CHECKS_KEPT)
+        self._people_due_s = time_s + (RECHECK_S if agreed.sum() < LEAST_SHARE * len(agreed) else self._wait_s)
+        self._check_agreement(
+            f"up to {time_s:.0f} s", ENOUGH_PEOPLE if len(self._counts) < CHECKS_KEPT else CHECKS_KEPT
+        )
         if not self._warned and self._off_the_floor > max(OFF_THE_FLOOR_SHARE * self._detected, CHECKS_KEPT):
             self._warned, share = True, 100 * self._off_the_floor / self._detected
             log.warning("About %.0f %% of the people in view are beyond the model's floor, and not on the map.", share)
 
-    def _judge(self, when: str, enough: int) -> None:
-        agreed, asked = sum(each[0] for each in self._tallies), sum(each[1] for each in self._tallies)
-        if asked >= enough and agreed < LEAST_SHARE * asked:
-            raise ModelMismatchError(f"{when}, it and the general detector agree on only {agreed} of {asked} sightings")
+    def _check_agreement(self, when: str, enough: int) -> None:
+        agreed, total = sum(each[0] for each in self._counts), sum(each[1] for each in self._counts)
+        if total >= enough and agreed < LEAST_SHARE * total:
+            raise ModelMismatchError(f"{when}, it and the general detector agree on only {agreed} of {total} sightings")
 
 
 def general_detector(reading: InputSettings) -> Detect:
@@ -179,26 +184,17 @@ def general_detector(reading: InputSettings) -> Detect:
     return detect
 
 
-CLOCKS_CHECK_S, CHECK_HZ = 12.0, 2.0  # enough strides to tell, at the slowest rate that still links boxes
-SEARCH_S = 60.0
-
-
-def reclocked(
+def resynchronised(
     rig: Rig, tracks: Tracks, footage: Mapping[str, Footage], reading: InputSettings, progress: bool
 ) -> Rig | None:
     """The rig with this footage's clocks, or None if its own hold. Raises if no others are found."""
     footage, reading = {camera.name: footage[camera.name] for camera in rig.placed}, replace(reading, rate=CHECK_HZ)
-    if not len(tracks) or is_synchronised(
-        seen := _busiest(tracks, CLOCKS_CHECK_S, rig, footage, reading, progress), rig
-    ):
+    if not len(tracks):
         return None
-    if np.ptp(tracks.time_s) > 2 * CLOCKS_CHECK_S and is_synchronised(
-        seen := _busiest(tracks, SEARCH_S, rig, footage, reading, progress), rig
-    ):
-        return None
-    lenses = Rig(
-        tuple(replace(each, world_from_camera=None, time_offset_s=0, clock_drift_ppm=0) for each in rig.placed)
-    )
+    for length_s in (CLOCKS_CHECK_S, SEARCH_S) if np.ptp(tracks.time_s) > 2 * CLOCKS_CHECK_S else (CLOCKS_CHECK_S,):
+        if is_synchronised(seen := _busiest(tracks, length_s, rig, footage, reading, progress), rig):
+            return None
+    lenses = Rig(tuple(replace(c, world_from_camera=None, time_offset_s=0, clock_drift_ppm=0) for c in rig.placed))
     found = {camera.name: camera.time_offset_s for camera in registration.calibrate(seen, lenses).placed}
     cameras = [replace(each, time_offset_s=found.get(each.name, 0.0), clock_drift_ppm=0.0) for each in rig.cameras]
     if found.keys() != footage.keys() or not is_synchronised(seen, rig := replace(rig, cameras=tuple(cameras))):
@@ -218,9 +214,8 @@ def _busiest(
     for offset_s in sorted({round(camera.clock_offset_s(start_s)) for camera in rig.placed}):
         own = {each.name: footage[each.name] for each in rig.placed if round(each.clock_offset_s(start_s)) == offset_s}
         stretch = replace(reading, model=None, start=start_s - offset_s, end=start_s - offset_s + length_s)
-        if own := {
-            name: each for name, each in own.items() if np.diff(Sampling(None, *stretch.span_s).within(each.span_s)) > 1
-        }:
+        sampling = Sampling(None, *stretch.span_s)
+        if own := {name: each for name, each in own.items() if np.diff(sampling.within(each.span_s)) > 1}:
             parts.append(watch(own, stretch, progress, None, {}))
     if sum(len(part.cameras) for part in parts) < min(2, len(footage)):
         raise ModelMismatchError("by its clocks, its cameras do not record at the same time")
