@@ -1,4 +1,4 @@
-"""Fixed cameras first, and then the moving ones among them."""
+"""Calibration of a recording: the fixed cameras first, and then the moving ones among them."""
 
 import logging
 from collections.abc import Collection
@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from birdsight.core import Camera, InputError, Rig, Sightings
-from birdsight.registration.fixed.calibration import calibrate_fixed, on_reference_clock
+from birdsight.registration.fixed.calibration import calibrate_fixed, cameras_of, on_reference_clock
 from birdsight.registration.fixed.given import KnownLength
 from birdsight.registration.moving.calibration import MOST_MOVING, with_moving
 from birdsight.registration.moving.observations import driven_cameras, shaky_cameras
@@ -16,7 +16,7 @@ from birdsight.registration.verdicts import Refusal
 
 log = logging.getLogger(__name__)
 
-MOSTLY_PLACED = 0.7  # of its frames. A camera that is placed in fewer as a fixed one may be moving
+MOSTLY_PLACED = 0.7  # tuned: a camera that is placed as a fixed one in a smaller share of its frames may be moving
 
 
 def calibrate(
@@ -51,22 +51,14 @@ def _without_moving(
     with_paths: list[Camera],
 ) -> Rig:
     """All cameras. Those whose paths were given keep them, and the other moving ones are not placed yet."""
-    told = {camera.name: camera for camera in (given.cameras if given else ())}
-    fixed = [name for name in sightings.cameras if name not in {*moving, *(camera.name for camera in with_paths)}]
+    cameras = cameras_of(sightings, given)
+    fixed = [camera for camera in cameras if camera.name not in moving and camera not in with_paths]
     # Beside given paths, fixed cameras are in the same frame only if one of them is given too.
-    tied = not with_paths or any(told[name].placed for name in fixed if name in told)
-    rig = calibrate_fixed(sightings.of_cameras(fixed), given, known=known) if fixed and tied else Rig(())
-    done = {camera.name: camera for camera in (*rig.cameras, *with_paths)}
-    cameras = [
-        done.get(name)
-        or replace(
-            told.get(name, Camera(name, (width, height))),
-            world_from_camera=None,
-            moves=(),
-            verdict=Refusal.SHARES_NOBODY.verdict(),
-        )
-        for name, (width, height) in zip(sightings.cameras, sightings.image_sizes.tolist(), strict=True)
-    ]
+    tied, rig = not with_paths or any(camera.placed for camera in fixed), Rig(())
+    if fixed and tied:
+        rig = calibrate_fixed(sightings.of_cameras([camera.name for camera in fixed]), given, known=known)
+    done, verdict = {camera.name: camera for camera in (*rig.cameras, *with_paths)}, Refusal.SHARES_NOBODY.verdict()
+    cameras = [done.get(c.name) or replace(c, world_from_camera=None, moves=(), verdict=verdict) for c in cameras]
     return replace(rig, cameras=tuple(cameras), scale=given.scale if with_paths and given else rig.scale)
 
 

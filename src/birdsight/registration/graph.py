@@ -1,8 +1,7 @@
-"""The co-visibility graph of the cameras, and rigid moves of the floor chained along it.
+"""The co-visibility graph of the cameras: spanning trees, and poses chained along them.
 
-A place is a complex number x + iy, and a direction is one of length 1. The arithmetic takes Python's numbers, NumPy's
-arrays and PyTorch's tensors alike, so a loss goes through the code that places the cameras.
-What all methods share that give a camera a pose at each instant.
+Each camera has a floor frame of its own, with the origin under it. An edge is the `Sim2` between two such frames. It
+may hold PyTorch's tensors, so that a loss goes through the code that places the cameras.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,10 +13,13 @@ import numpy as np
 from birdsight.core import (
     Array,
     Camera,
+    Mount,
     Move,
     Sightings,
     Sim2,
     Verdict,
+    common_instants,
+    nearest,
     pose_angles,
     pose_from_angles,
 )
@@ -25,6 +27,9 @@ from birdsight.measurement import VIEW, make_view
 
 Order: TypeAlias = Literal["breadth-first", "depth-first", "straight", "strongest"]
 Edge: TypeAlias = tuple[int, int]  # parent, child
+
+AHEAD_DEG = 90.0  # a camera's own floor has x to its right and y ahead
+SAME_INSTANT_S = 0.1  # a walker moves by 0.13 m
 
 
 def traverse(weights: Array, root: int, order: Order = "breadth-first") -> list[Edge]:
@@ -88,14 +93,14 @@ def _depth_first(weights: Array, root: int) -> list[Edge]:
     return edges
 
 
-AHEAD_DEG = 90.0  # a camera's own floor has x to its right and y ahead
-SAME_INSTANT_S = 0.1  # a walker moves by 0.13 m
+def mount_pose(mount: Mount) -> Array:
+    return pose_from_angles((0, 0, mount.height_m), AHEAD_DEG, mount.pitch_deg, mount.roll_deg)
 
 
 def own_pose(camera: Camera) -> Array | None:
     """On its own floor, with the height and tilt of its mount, or else of its pose."""
-    if mount := camera.mount:
-        return pose_from_angles((0, 0, mount.height_m), AHEAD_DEG, mount.pitch_deg, mount.roll_deg)
+    if camera.mount:
+        return mount_pose(camera.mount)
     return None if camera.world_from_camera is None else on_own_floor(camera.world_from_camera)
 
 
@@ -116,17 +121,14 @@ def floor_pose(world_from_camera: Array) -> Sim2:
 
 
 def instants(sightings: Sightings, cameras: Sequence[Camera]) -> Iterator[tuple[float, Array]]:
-    """The time of each frame of the first camera, and the rows of every camera's nearest frame."""
+    """The time of each instant, and the rows of every camera's nearest frame."""
     frames = [np.flatnonzero(sightings.frame_camera == index) for index in range(len(cameras))]
     times_s = [camera.reference_time(sightings.frame_time_s[own]) for camera, own in zip(cameras, frames, strict=True)]
-    starts, bounds = sightings.frame_starts, []
-    for own, own_s in zip(frames, times_s, strict=True):
-        if len(own):
-            nearest = np.searchsorted((own_s[1:] + own_s[:-1]) / 2, times_s[0])
-            in_time = np.abs(own_s[nearest] - times_s[0]) <= SAME_INSTANT_S
-            bounds.append(np.column_stack([starts[own[nearest]], starts[own[nearest] + in_time]]))
-    for index, time_s in enumerate(times_s[0].tolist()):
-        yield time_s, np.concatenate([np.arange(*own[index]) for own in bounds])
+    instants_s, starts = common_instants(times_s), sightings.frame_starts
+    chosen = np.column_stack([nearest(own_s, instants_s, SAME_INSTANT_S) for own_s in times_s])
+    for time_s, indices in zip(instants_s.tolist(), chosen, strict=True):
+        present = [own[index] for own, index in zip(frames, indices, strict=True) if index >= 0]
+        yield time_s, np.concatenate([np.arange(starts[frame], starts[frame + 1]) for frame in present])
 
 
 def with_path(camera: Camera, moves: Sequence[Move], placed: Verdict, never_placed: Verdict) -> Camera:

@@ -1,7 +1,4 @@
-"""Why a camera is not placed, and what the user can do about it.
-
-The map's metres: from an assumed stature, or from one length that the user knows.
-"""
+"""Why a camera is not placed, and what the user can do about it."""
 
 from enum import Enum
 
@@ -19,7 +16,7 @@ class Refusal(Enum):
         "aim it at floor that another camera sees, and have somebody walk there for half a minute while both record",
     )
     TOO_LITTLE = "shares too little with the others to be sure", "have somebody walk a winding path across both views"
-    TORN = "fits two places equally well", "have somebody walk across both views, and not along one line"
+    AMBIGUOUS = "fits two places equally well", "have somebody walk across both views, and not along one line"
     DISAGREES = (
         "agrees with the others on too few people",
         "check that it does not move or zoom, and that it sees the same level floor as the others",

@@ -1,6 +1,7 @@
-"""What is believed of one camera while it is being fitted.
+"""A camera's parameters while it is being fitted: pose, lens, clock, and the shape of its detector's boxes.
 
-A fitted lens in whichever of OpenCV's two models holds it better.
+The lens is the unified camera model (Geyer and Daniilidis, 2000), in which one number bends a pinhole into a fisheye.
+It is saved in whichever of OpenCV's two models holds it better.
 """
 
 from dataclasses import dataclass, replace
@@ -8,9 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from birdsight.core import Array, Camera, Lens, moved_pose, pose_from_angles
+from birdsight.core import Array, Camera, Lens, Sim2, moved_pose
 from birdsight.measurement import UNIFIED, View, make_view, rough_rays
 from birdsight.registration.fixed.tracklets import Tracklets
+from birdsight.registration.graph import mount_pose
 
 # A camera's unknowns. It turns about the world's axes, so that a known mount fixes two of the three turns.
 TILT_X, TILT_Y, HEADING, X, Y, Z, LOG_FOCAL, BEND, CENTRE_X, CENTRE_Y, OFFSET, DRIFT, FOOT_RADIUS, BOX_GIRTH = range(14)
@@ -22,7 +24,9 @@ LENS = [LOG_FOCAL, BEND, *CENTRE]
 CLOCK = [OFFSET, DRIFT]
 BOX_SHAPE = [FOOT_RADIUS, BOX_GIRTH]  # the detector's habits, which would otherwise move the camera
 
-BEND_RANGE = (-0.1, 0.8)
+BEND_RANGE = (-0.1, 0.8)  # from a slight pincushion to past an equidistant fisheye, which is about 2/3
+PINHOLE_WIDEST_RAD = np.radians(70)  # off the axis; the tangent soon outgrows a polynomial
+PINHOLE_TOLERANCE = 0.0005  # of the picture's diagonal; a pinhole that is this close is kept, as more programs read it
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,15 @@ class Estimate:
         pose = np.eye(4)
         pose[:3, :3], pose[:3, 3] = self.view["rotation"][0], self.view["position_m"][0]
         return pose
+
+    @property
+    def place(self) -> complex:
+        return complex(*self.view["position_m"][0, :2])
+
+    @property
+    def is_given(self) -> bool:
+        """Whether its place is held."""
+        return not self.free[X]
 
     @property
     def long_side(self) -> int:
@@ -83,8 +96,8 @@ class Estimate:
         view["rotation"], view["position_m"] = world_from_camera[:3, :3], world_from_camera[:3, 3]
         return replace(self, view=view)
 
-    def moved(self, turn: complex, shift_m: complex) -> "Estimate":
-        return self.posed(moved_pose(self.pose, turn, shift_m))
+    def moved(self, move: Sim2) -> "Estimate":
+        return self.posed(moved_pose(self.pose, *move))
 
     def stepped(self, step: Array) -> "Estimate":
         view = self.view.copy()
@@ -101,9 +114,8 @@ class Estimate:
 
 def initial_estimate(tracklets: Tracklets, given: Camera | None) -> Estimate:
     """At the origin, looking along +y, with whatever is given fixed."""
-    lens = given.lens if given else None
-    mount = given.mount if given else None
-    pose = pose_from_angles((0, 0, mount.height_m), 90, mount.pitch_deg, mount.roll_deg) if mount else np.eye(4)
+    lens, mount = (given.lens, given.mount) if given else (None, None)
+    pose = mount_pose(mount) if mount else np.eye(4)
     view = make_view(lens or Lens.ideal(tracklets.image_size, max(tracklets.image_size)), tracklets.image_size, pose)
     fixed = (LENS if lens else []) + (MOUNT if mount else [])
     return Estimate(tracklets, view, np.ones(UNKNOWNS, bool)).fixing(fixed)
@@ -116,10 +128,6 @@ def set_unified_lens(view: Array, focal_px: float, bend: float) -> None:
     # Short of where the lens's depth reaches zero, or its radius stops growing.
     widest = 0.93 * np.arccos(-min(bend / (1 - bend), (1 - bend) / max(bend, 1e-9)))
     view["widest_rad"], view["widest_cot"] = widest, 1 / np.tan(widest)
-
-
-PINHOLE_WIDEST_RAD = np.radians(70)
-CLOSE_ENOUGH = 0.0005  # of the picture's diagonal; a pinhole that is this close is kept, as more programs read it
 
 
 def opencv_lens(view: View) -> Lens:
@@ -137,6 +145,6 @@ def opencv_lens(view: View) -> Lens:
     centre = float(view["fx"]), float(view["fy"]), float(view["cx"]), float(view["cy"])
     if angle[-1] < PINHOLE_WIDEST_RAD:
         (k1, k2, k3), error_px = polynomial(np.tan(angle), 3)
-        if error_px < CLOSE_ENOUGH * 2 * corner:
+        if error_px < PINHOLE_TOLERANCE * 2 * corner:
             return Lens("pinhole", *centre, (k1, k2, 0.0, 0.0, k3))
     return Lens("fisheye", *centre, tuple(polynomial(angle, 4)[0]))

@@ -1,7 +1,4 @@
-"""What the user knows of the cameras: checked against the people, and kept where it holds.
-
-Whether the people bear out a rig as it stands, with nothing fitted.
-"""
+"""Validation of what the user gives: poses, mounts or one known length. It is kept wherever the people bear it out."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,238 +9,30 @@ from typing import Literal
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from birdsight.core import (
-    ASSUMED_STATURE_M,
-    Array,
-    Camera,
-    InputError,
-    Rig,
-    Scale,
-    Sightings,
-    ahead,
-    fit_similarity,
-    pose_from_angles,
-)
-from birdsight.measurement import BORDER
+from birdsight.core import ASSUMED_STATURE_M, Array, Camera, InputError, Rig, Scale, Sightings, Sim2, ahead
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.bundle_adjustment import shared_plans
 from birdsight.registration.fixed.estimate import Estimate, initial_estimate
-from birdsight.registration.fixed.ground_plane import Plan
+from birdsight.registration.fixed.ground_plane import GroundPoints, estimates_of, ground_points
 from birdsight.registration.fixed.incremental import same_answer
-from birdsight.registration.fixed.pose_changes import SLIGHTEST_DEG, gain_from_turning
-from birdsight.registration.fixed.tracklets import Tracklets
-from birdsight.registration.fixed.verification import ENOUGH_SHARE, ENOUGH_WALKING, Agreement, agreements
-from birdsight.registration.fixed.voting import BOXES
+from birdsight.registration.fixed.pose_changes import SLIGHTEST_DEG, gain_from_rotating
+from birdsight.registration.fixed.tracklets import Tracklets, is_uncut
+from birdsight.registration.fixed.verification import ENOUGH_INLIER_RATIO, ENOUGH_STRIDES, Agreement, agreements
+from birdsight.registration.graph import own_pose
 
 log = logging.getLogger(__name__)
 
-UNITS = {"feet": 3.281, "decimetres": 10.0, "inches": 39.37, "centimetres": 100.0, "millimetres": 1000.0}
-WRONG_UNIT = 2.2  # people who come out this many times too tall or too short
-SLIGHTLY_OFF = (0.75, 1.35)  # a scale that is off by no more than this is the user's to choose
-LOWEST_M, TALLEST_MAST_M = 0.01, 60.0
-FEWEST_BOXES = 20
-DOUBTFUL_SHARE = 0.3  # a given camera that agrees on fewer people is placed afresh, to see if that does better
-ENOUGH_CHANCES = 25.0
-BETTER_SHARE = 0.15  # a new place must agree on this much more of the people to replace a given one
-HOPELESS_SHARE = 0.1
-
-
-def stature_scale(cameras: Sequence[Camera], tracklets: Mapping[str, Tracklets]) -> float:
-    """How many times their assumed stature the given heights make people. Refuses other units and a mirrored world."""
-    posed = [camera for camera in map(_with_any_pose, cameras) if camera.world_from_camera is not None]
-    heights = np.array([camera.world_from_camera[2, 3] for camera in posed])  # type: ignore[index]
-    for camera in (camera for camera, height in zip(posed, heights, strict=True) if abs(height) < LOWEST_M):
-        raise InputError(f"The given rig puts camera {camera.name} in the floor. The floor is at z = 0, with z up.")
-    if len(posed) and np.median(heights) < 0:
-        raise InputError(
-            "The given rig puts its cameras under the floor: its world is left-handed, or its z axis points down. "
-            "The world must be right-handed, with z up and the floor at z = 0."
-        )
-    ratios = np.array([_stature_ratio(camera, tracklets[camera.name]) for camera in posed if camera.name in tracklets])
-    ratios = ratios[ratios > 0]
-    ratio = float(np.median(ratios)) if len(ratios) else 1.0
-    unanimous = len(ratios) > 1 and (abs(np.log(ratios / ratio)) < 0.4).mean() > 0.6
-    too_high = len(posed) and np.median(heights) > TALLEST_MAST_M and not (len(ratios) and ratio < WRONG_UNIT)
-    if too_high or (unanimous and not 1 / WRONG_UNIT < ratio < WRONG_UNIT):
-        ratio = ratio if len(ratios) else float(np.median(heights)) / 2.5
-        unit = min(UNITS, key=lambda name: abs(np.log(UNITS[name] / ratio)))
-        seems = f"seems to be in {unit}" if abs(np.log(UNITS[unit] / ratio)) < 0.45 else "is not in metres"
-        raise InputError(
-            f"The given rig {seems}: its cameras are {np.median(heights):.4g} above the floor, "
-            f"which makes people about {ratio * ASSUMED_STATURE_M:.3g} tall. Give its positions in metres."
-        )
-    return float(np.clip(ratio, *SLIGHTLY_OFF))
-
-
-def mount_fits_people(camera: Camera, sightings: Sightings) -> bool:
-    """Of a mount that a robot states. Its base need not be on the floor, and its description may be of another."""
-    assert camera.mount is not None
-    tracklets = Tracklets.of(sightings, sightings.cameras.index(camera.name))
-    if SLIGHTLY_OFF[0] < stature_scale([camera], {camera.name: tracklets}) < SLIGHTLY_OFF[1]:
-        return True
-    log.warning(
-        "Camera %s is said to be %.2f m above the floor, tilted by %.0f°, which does not fit the people that it sees. "
-        "Its mount is found from them instead.",
-        *(camera.name, camera.mount.height_m, camera.mount.pitch_deg),
-    )
-    return False
-
-
-def as_given(camera: Camera, tracklets: Tracklets) -> Estimate:
-    """A placed camera, in the stay that has the most of its boxes."""
-    time_s = camera.reference_time(tracklets.time_s)
-    start_s, end_s, pose = max(
-        camera.stays(), key=lambda stay: np.count_nonzero((time_s >= stay[0]) & (time_s < stay[1]))
-    )
-    drift = camera.clock_drift_ppm * 1e-6
-    stay = tracklets.between(*((np.array([start_s, end_s]) - camera.time_offset_s) / (1 + drift)))
-    estimate = (
-        initial_estimate(stay if len(stay) else tracklets, camera).posed(pose).fixing(unknown.MOUNT + unknown.PLACE)
-    )
-    return replace(estimate, offset_s=camera.time_offset_s + drift * estimate.tracklets.middle_s, drift=drift)
-
-
-def sort_out(given: Sequence[Estimate]) -> tuple[list[Plan], dict[str, Agreement]]:
-    """The given cameras that agree with each other, and those that do not. The worst goes first."""
-    plans = shared_plans(given, BOXES) if given else []
-    doubted: dict[str, Agreement] = {}
-    while True:
-        found = agreements(plans)
-        chances = [each.chances(each.walking) for each in found]
-        bad = [k for k, each in enumerate(found) if chances[k] > ENOUGH_CHANCES and each.walking_share < DOUBTFUL_SHARE]
-        # A camera that has no instant or place in common with the rest may have another clock.
-        bad = bad or [
-            k for k in range(1, len(plans)) if chances[k] <= ENOUGH_CHANCES and plans[k].estimate.tracklets.has_walkers
-        ]
-        if bad:
-            worst = min(bad, key=lambda k: (found[k].walking_share, -_misfit(plans[k])))
-        elif (gains := _gains_from_turning(plans, found)).any():
-            worst = int(gains.argmax())
-        else:
-            return plans, doubted
-        doubted[plans.pop(worst).estimate.name] = found[worst]
-
-
-def restored(group: list[Plan], posed: Mapping[str, Estimate], doubted: Mapping[str, Agreement]) -> list[Plan]:
-    """A doubted camera keeps its given pose, on the clock that was found, unless there is clear evidence against it."""
-    estimates = {plan.estimate.name: plan.estimate for plan in group}
-    for name, agreement in doubted.items():
-        if name not in estimates:
-            untested = agreement.chances(agreement.walking) <= ENOUGH_CHANCES
-            if untested or agreement.walking_share > HOPELESS_SHARE:
-                estimates[name] = posed[name]
-            continue
-        found = estimates[name]
-        kept = replace(posed[name], offset_s=found.during(posed[name].tracklets).offset_s)
-        *others, new, old = shared_plans(
-            [*(each for each in estimates.values() if each is not found), found, kept], BOXES
-        )
-        as_good = Agreement.of(old, others).share > Agreement.of(new, others).share - BETTER_SHARE
-        alike = len(new) > 0 and same_answer(found, kept, complex(new.place.mean()))
-        if as_good and alike and not gain_from_turning(kept, [plan.estimate for plan in others]):
-            estimates[name] = kept
-    return shared_plans(list(estimates.values()), BOXES) if doubted else group
-
-
-def refuse_mirrored(given: Mapping[str, Estimate], found: Sequence[Estimate]) -> None:
-    """A left-handed world whose rotations were patched up shows only in the layout."""
-    pairs = [(given[each.name].pose, each.pose) for each in found if each.name in given]
-    if len(pairs) < 3:
-        return
-    theirs, ours = (np.array([complex(*pair[side][:2, 3]) for pair in pairs]) for side in (0, 1))
-    errors = []
-    for layout in (theirs, theirs.conj()):
-        turn, shift_m = fit_similarity(layout, ours)
-        errors.append(abs(turn * layout + shift_m - ours).mean())
-    headings = np.array([ahead(theirs).conjugate() * turn / ahead(ours) for theirs, ours in pairs])
-    if errors[1] < 0.2 * errors[0] and errors[0] > 1 and abs(np.angle(headings)).max() < 0.3:
-        raise InputError(
-            "The given rig is a mirror image of where the cameras stand: its world is left-handed. "
-            "Negate y in every camera's position and direction."
-        )
-
-
-def _gains_from_turning(plans: Sequence[Plan], found: Sequence[Agreement]) -> Array:
-    """(C,) for the cameras whose matches lie to one side."""
-    gains = np.zeros(len(plans))
-    for index, each in enumerate(found):
-        if abs(each.usual_turn_deg) > SLIGHTEST_DEG / 2:
-            gains[index] = gain_from_turning(
-                plans[index].estimate, [plans[k].estimate for k in np.unique(each.neighbour)]
-            )
-    return gains
-
-
-def _misfit(plan: Plan) -> float:
-    return float(abs(np.median(plan.stature_m) - ASSUMED_STATURE_M)) if len(plan) else np.inf
-
-
-def _with_any_pose(camera: Camera) -> Camera:
-    if camera.world_from_camera is not None or camera.mount is None:
-        return camera
-    mount = camera.mount
-    return replace(
-        camera, world_from_camera=pose_from_angles((0, 0, mount.height_m), 90, mount.pitch_deg, mount.roll_deg)
-    )
-
-
-def _stature_ratio(camera: Camera, tracklets: Tracklets) -> float:
-    boxes, size = tracklets.boxes[:: 1 + len(tracklets) // 500], np.array(tracklets.image_size)
-    boxes = boxes[(boxes[:, :2] > BORDER * size).all(axis=1) & (boxes[:, 2:] < (1 - BORDER) * size).all(axis=1)]
-    if camera.lens is None or camera.world_from_camera is None:
-        return np.nan
-    ends = np.stack([np.column_stack([boxes[:, ::2].mean(axis=1), boxes[:, edge]]) for edge in (1, 3)])
-    rays = camera.lens.rays(ends) @ camera.world_from_camera[:3, :3].T
-    head, feet = rays[..., 2] / (np.hypot(rays[..., 0], rays[..., 1]) + 1e-9)
-    usable = (feet < -0.01) & (head > feet)
-    if usable.sum() < max(FEWEST_BOXES, len(boxes) / 2):
-        return np.nan
-    return float(np.median(1 - head[usable] / feet[usable]) * camera.world_from_camera[2, 3] / ASSUMED_STATURE_M)
-
-
-SHIFTS_S = (-2, -1, -0.5, 0.5, 1, 2)
-BETTER_NATS = 6.0
-
-
-def rig_evidence(sightings: Sightings, rig: Rig) -> float:
-    """The evidence, in nats, that its cameras see the same people at the same places."""
-    return sum(each.overall[1] for each in agreements(_plans(sightings, rig)))
-
-
-def is_synchronised(sightings: Sightings, rig: Rig) -> bool:
-    """Not if a camera agrees better at another offset, or two disagree and no chain of agreeing ones joins them."""
-    plans = _plans(sightings, rig)
-    for plan in plans:
-        others, own = [each for each in plans if each is not plan], plan.estimate
-        shifted = (Plan.of(replace(own, offset_s=own.offset_s + shift_s), plan.instants) for shift_s in SHIFTS_S)
-        if max(_walking_evidence(each, others) for each in shifted) > _walking_evidence(plan, others) + BETTER_NATS:
-            return False
-    agree, disagree = np.zeros((2, len(plans), len(plans)), bool)
-    for one, other in combinations(range(len(plans)), 2):
-        found = Agreement.of(plans[one], [plans[other]])
-        if found.chances(found.walking) > ENOUGH_WALKING:
-            (agree if found.walking_share >= 2 * ENOUGH_SHARE else disagree)[one, other] = True
-    group = connected_components(agree, directed=False)[1]
-    return not (disagree & (group[:, None] != group)).any()
-
-
-def _walking_evidence(plan: Plan, others: list[Plan]) -> float:
-    found = Agreement.of(plan, others)
-    return found.among(found.walking)[1]
-
-
-def _plans(sightings: Sightings, rig: Rig) -> list[Plan]:
-    cameras = [camera for camera in rig.placed if camera.name in sightings.cameras and not camera.travels]
-    seen = [(camera, Tracklets.of(sightings, sightings.cameras.index(camera.name))) for camera in cameras]
-    estimates = [as_given(camera, tracklets) for camera, tracklets in seen if len(tracklets)]
-    return shared_plans(estimates, BOXES) if len(estimates) > 1 else []
-
-
 CAMERAS_NAMED = {"stature": 0, "camera height": 1, "camera distance": 2}
-STATURE_RANGE_M = (0.7, 2.5)
-ADULT, CHILD = (1.0, 0.06), (0.73, 0.1)  # mean and spread, in adult statures; people who sit are like children
-MOST_PEOPLE = 24  # tracklets are the same few people again
-MANY_CHILDREN = 3.0  # nats: one short and one tall adult are no parent and child
+STATURE_RANGE_M = (0.7, 2.5)  # from a toddler to the tallest adult
+UNITS = {"feet": 3.281, "decimetres": 10.0, "inches": 39.37, "centimetres": 100.0, "millimetres": 1000.0}
+WRONG_UNIT = 2.2  # people who come out this many times too tall or too short: about half-way to feet
+LOWEST_M, TALLEST_MAST_M = 0.01, 60.0  # beyond these, a height is a mistake
+# The rest are tuned.
+SLIGHTLY_OFF = (0.75, 1.35)  # a scale that is off by no more than this is the user's to choose
+FEWEST_BOXES, FEWEST_STRIDES = 20, 25.0  # to test a height by, and a pose
+# Inlier ratios. Under the first, a given camera is placed afresh. Under the second, it goes even if that fails.
+DOUBTFUL_RATIO, HOPELESS_RATIO = 0.3, 0.1
+BETTER_RATIO = 0.15  # a new place must agree on this much more of the people to replace a given one
+CLOCK_SHIFTS_S, BETTER_NATS = (-2, -1, -0.5, 0.5, 1, 2), 6.0
 
 
 @dataclass(frozen=True)
@@ -273,18 +62,6 @@ class KnownLength:
         return factor
 
 
-def adult_stature(statures_m: Array, weights: Array) -> float:
-    """The stature of the adults in a fit that has made the middling person an adult, which many children spoil."""
-    adult_m = ASSUMED_STATURE_M * np.linspace(1, 1.35, 36)[:, None]
-    adults, children = (
-        np.exp(-(((statures_m / adult_m - mean) / spread) ** 2) / 2) / (spread * adult_m)
-        for mean, spread in (ADULT, CHILD)
-    )
-    weights = weights * min(MOST_PEOPLE / (weights.sum() + 1e-9), 1)
-    few, many = (np.log(share * children + (1 - share) * adults + 0.01) @ weights for share in (0.1, 0.5))
-    return float(adult_m[many.argmax(), 0]) if many.max() > few.max() + MANY_CHILDREN else ASSUMED_STATURE_M
-
-
 def rescaling(known: KnownLength | None, positions_m: Mapping[str, Array], adult_m: float) -> tuple[float, Scale]:
     """The factor for a map whose adults are `adult_m` tall. A length of a camera that is not placed cannot be used."""
     if known is None or not set(known.cameras) <= set(positions_m):
@@ -292,3 +69,156 @@ def rescaling(known: KnownLength | None, positions_m: Mapping[str, Array], adult
     ends = [positions_m[name] for name in known.cameras]
     length_m = adult_m if not ends else ends[0][2] if len(ends) == 1 else np.linalg.norm(ends[0] - ends[1])
     return known.plausible(known.length_m / float(length_m)), Scale(known.kind, known.length_m)
+
+
+def stature_scale(cameras: Sequence[Camera], tracklets: Mapping[str, Tracklets]) -> float:
+    """How many times their assumed stature the given heights make people. Refuses other units and a mirrored world."""
+    poses = {each: own_pose(each) if each.world_from_camera is None else each.world_from_camera for each in cameras}
+    posed = {camera: pose for camera, pose in poses.items() if pose is not None}
+    if not posed:
+        return 1.0
+    for camera in (camera for camera, pose in posed.items() if abs(pose[2, 3]) < LOWEST_M):
+        raise InputError(f"The given rig puts camera {camera.name} in the floor. The floor is at z = 0, with z up.")
+    if (height := float(np.median([pose[2, 3] for pose in posed.values()]))) < 0:
+        raise InputError(
+            "The given rig puts its cameras under the floor: its world is left-handed, or its z axis points down. "
+            "The world must be right-handed, with z up and the floor at z = 0."
+        )
+    ratios = np.array([_stature_ratio(c, pose, tracklets[c.name]) for c, pose in posed.items() if c.name in tracklets])
+    ratios = ratios[ratios > 0]
+    ratio = float(np.median(ratios)) if len(ratios) else 1.0
+    unanimous = len(ratios) > 1 and (abs(np.log(ratios / ratio)) < 0.4).mean() > 0.6
+    too_high = height > TALLEST_MAST_M and not (len(ratios) and ratio < WRONG_UNIT)
+    if too_high or (unanimous and not 1 / WRONG_UNIT < ratio < WRONG_UNIT):
+        ratio = ratio if len(ratios) else height / 2.5
+        unit = min(UNITS, key=lambda name: abs(np.log(UNITS[name] / ratio)))
+        seems = f"seems to be in {unit}" if abs(np.log(UNITS[unit] / ratio)) < 0.45 else "is not in metres"
+        raise InputError(
+            f"The given rig {seems}: its cameras are {height:.4g} above the floor, "
+            f"which makes people about {ratio * ASSUMED_STATURE_M:.3g} tall. Give its positions in metres."
+        )
+    return float(np.clip(ratio, *SLIGHTLY_OFF))
+
+
+def _stature_ratio(camera: Camera, pose: Array, tracklets: Tracklets) -> float:
+    if camera.lens is None:
+        return np.nan
+    boxes = tracklets.boxes[:: 1 + len(tracklets) // 500]
+    boxes = boxes[is_uncut(boxes, tracklets.image_size)]
+    ends = np.stack([np.column_stack([boxes[:, ::2].mean(axis=1), boxes[:, edge]]) for edge in (1, 3)])
+    rays = camera.lens.rays(ends) @ pose[:3, :3].T
+    head, feet = rays[..., 2] / (np.hypot(rays[..., 0], rays[..., 1]) + 1e-9)
+    usable = (feet < -0.01) & (head > feet)
+    if usable.sum() < max(FEWEST_BOXES, len(boxes) / 2):
+        return np.nan
+    return float(np.median(1 - head[usable] / feet[usable]) * pose[2, 3] / ASSUMED_STATURE_M)
+
+
+def mount_fits_people(camera: Camera, sightings: Sightings) -> bool:
+    """Of a mount that a robot states. Its base need not be on the floor, and its description may be of another."""
+    assert camera.mount is not None
+    tracklets = Tracklets.of(sightings, sightings.cameras.index(camera.name))
+    if SLIGHTLY_OFF[0] < stature_scale([camera], {camera.name: tracklets}) < SLIGHTLY_OFF[1]:
+        return True
+    log.warning(
+        "Camera %s is said to be %.2f m above the floor, tilted by %.0f°, which does not fit the people that it sees. "
+        "Its mount is found from them instead.",
+        *(camera.name, camera.mount.height_m, camera.mount.pitch_deg),
+    )
+    return False
+
+
+def given_estimate(camera: Camera, tracklets: Tracklets) -> Estimate:
+    """A placed camera, in the stay that has the most of its boxes."""
+    time_s, drift = camera.reference_time(tracklets.time_s), camera.clock_drift_ppm * 1e-6
+    start_s, end_s, pose = max(camera.stays(), key=lambda stay: ((time_s >= stay[0]) & (time_s < stay[1])).sum())
+    stay = tracklets.between(*((np.array([start_s, end_s]) - camera.time_offset_s) / (1 + drift)))
+    estimate = initial_estimate(stay or tracklets, camera).posed(pose).fixing(unknown.MOUNT + unknown.PLACE)
+    return replace(estimate, offset_s=camera.time_offset_s + drift * estimate.tracklets.middle_s, drift=drift)
+
+
+def split_by_trust(given: Sequence[Estimate]) -> tuple[list[GroundPoints], dict[str, Agreement]]:
+    """The given cameras that agree with each other, and those that are doubted. The worst goes first."""
+    cameras, doubted = ground_points(given) if given else [], dict[str, Agreement]()
+    while (worst := _most_doubtful(cameras, found := agreements(cameras))) is not None:
+        doubted[cameras.pop(worst).name] = found[worst]
+    return cameras, doubted
+
+
+def _most_doubtful(cameras: Sequence[GroundPoints], found: Sequence[Agreement]) -> int | None:
+    tested = [each.strides > FEWEST_STRIDES for each in found]
+    bad = [k for k, each in enumerate(found) if tested[k] and each.walkers.inlier_ratio < DOUBTFUL_RATIO]
+    # A camera that has no instant or place in common with the rest may have another clock.
+    bad = bad or [k for k in range(1, len(cameras)) if not tested[k] and cameras[k].estimate.tracklets.has_walkers]
+    if bad:
+        misfit = [abs(np.median(each.stature_m) - ASSUMED_STATURE_M) if len(each) else np.inf for each in cameras]
+        return min(bad, key=lambda k: (found[k].walkers.inlier_ratio, -misfit[k]))
+    aside = [k for k, each in enumerate(found) if abs(each.median_bearing_error_deg) > SLIGHTEST_DEG / 2]
+    gains = {k: gain_from_rotating(cameras[k].estimate, found[k].neighbours(cameras)) for k in aside}
+    return max(gains, key=gains.__getitem__) if any(gains.values()) else None
+
+
+def restore_given(
+    group: list[GroundPoints], posed: Mapping[str, Estimate], doubted: Mapping[str, Agreement]
+) -> list[GroundPoints]:
+    """A doubted camera keeps its given pose, on the clock that was found, unless there is clear evidence against it."""
+    estimates = {camera.name: camera.estimate for camera in group}
+    for name, agreement in doubted.items():
+        if name not in estimates:
+            if agreement.strides <= FEWEST_STRIDES or agreement.walkers.inlier_ratio > HOPELESS_RATIO:
+                estimates[name] = posed[name]
+            continue
+        found = estimates[name]
+        kept = replace(posed[name], offset_s=found.during(posed[name].tracklets).offset_s)
+        *others, new, old = ground_points([*(each for each in estimates.values() if each is not found), found, kept])
+        old_ratio, new_ratio = (Agreement.of(each, others).overall.inlier_ratio for each in (old, new))
+        alike = len(new) > 0 and same_answer(found, kept, complex(new.place.mean()))
+        if old_ratio > new_ratio - BETTER_RATIO and alike and not gain_from_rotating(kept, estimates_of(others)):
+            estimates[name] = kept
+    return ground_points(list(estimates.values())) if doubted else group
+
+
+def refuse_mirrored(given: Mapping[str, Estimate], found: Sequence[Estimate]) -> None:
+    """A left-handed world whose rotations were patched up shows only in the layout."""
+    pairs = [(given[each.name], each) for each in found if each.name in given]
+    if len(pairs) < 3:
+        return
+    theirs, ours = np.array([(told.place, own.place) for told, own in pairs]).T
+    straight, mirrored = Sim2.fit(theirs, ours), Sim2.fit(theirs.conj(), ours)
+    straight_m, mirrored_m = abs(straight(theirs) - ours).mean(), abs(mirrored(theirs.conj()) - ours).mean()
+    headings = [ahead(told.pose).conjugate() * mirrored.turn / ahead(own.pose) for told, own in pairs]
+    if mirrored_m < 0.2 * straight_m and straight_m > 1 and abs(np.angle(headings)).max() < 0.3:
+        raise InputError(
+            "The given rig is a mirror image of where the cameras stand: its world is left-handed. "
+            "Negate y in every camera's position and direction."
+        )
+
+
+def rig_evidence(sightings: Sightings, rig: Rig) -> float:
+    """In nats, that its cameras as they stand see the same people at the same places."""
+    return sum(each.overall.evidence for each in agreements(_as_given(sightings, rig)))
+
+
+def is_synchronised(sightings: Sightings, rig: Rig) -> bool:
+    """Not if a camera agrees better at another offset, or two disagree and no chain of agreeing ones joins them."""
+    cameras = _as_given(sightings, rig)
+    for camera in cameras:
+        others, own = [each for each in cameras if each is not camera], camera.estimate
+        shifted = [GroundPoints.of(replace(own, offset_s=own.offset_s + by), camera.instants) for by in CLOCK_SHIFTS_S]
+        evidence, *rivals = (Agreement.of(each, others).walkers.evidence for each in [camera, *shifted])
+        if max(rivals) > evidence + BETTER_NATS:
+            return False
+    agree, disagree = np.zeros((2, len(cameras), len(cameras)), bool)
+    for one, other in combinations(range(len(cameras)), 2):
+        found = Agreement.of(cameras[one], [cameras[other]])
+        if found.strides > ENOUGH_STRIDES:
+            (agree if found.walkers.inlier_ratio >= 2 * ENOUGH_INLIER_RATIO else disagree)[one, other] = True
+    group = connected_components(agree, directed=False)[1]
+    return not (disagree & (group[:, None] != group)).any()
+
+
+def _as_given(sightings: Sightings, rig: Rig) -> list[GroundPoints]:
+    cameras = [camera for camera in rig.placed if camera.name in sightings.cameras and not camera.travels]
+    seen = [(camera, Tracklets.of(sightings, sightings.cameras.index(camera.name))) for camera in cameras]
+    estimates = [given_estimate(camera, tracklets) for camera, tracklets in seen if len(tracklets)]
+    return ground_points(estimates) if len(estimates) > 1 else []

@@ -1,25 +1,38 @@
-"""One camera's people on the floor at chosen instants, as far as its estimate goes."""
+"""Ground-plane observations: each of a camera's boxes as a Gaussian on the floor, with a velocity and a weight.
 
-from collections.abc import Sequence
+Consecutive boxes of one person are far from independent. So a point's weight is the share of a stride that it stands
+for, and all the boxes of somebody who stands weigh 1 together.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from birdsight.core import Array, run_starts
+from birdsight.core import Array, Sim2, common_instants, run_starts
 from birdsight.measurement import facing, lift
 from birdsight.registration.fixed.estimate import Estimate
-from birdsight.registration.fixed.tracklets import Glimpses
+from birdsight.registration.fixed.tracklets import Detections
 
-INSTANT_STEP_S = 0.19
-GOLDEN = 0.6180339887  # its multiples spread any share of a sequence evenly, in step with no rhythm
-HELD_OUT_BLOCK_S, HELD_OUT_EVERY = 1.5, 3  # every third block of time is kept from the fits, to judge them by
-STRIDE_M = 0.7  # somebody who has come this far is fresh evidence
-PLAUSIBLE_MISFIT = 25.0
-VAGUEST_M = 3.0  # a box that cannot be placed better than this is left out
-FASTEST_M_S = 10.0
-DENSITY_CELL_M, DENSITY_BLUR_M, DENSITY_REACH_M = 0.5, 0.7, 80.0
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+BOXES = 1200  # tuned: of each camera in a fit, so that a long recording costs little more than a short one
+INSTANT_STEP_S = 0.19  # at most five instants a second, with room for jitter
+GOLDEN = (5**0.5 - 1) / 2  # its multiples spread any share of a sequence evenly, in step with no rhythm
+HELD_OUT_BLOCK_S, HELD_OUT_EVERY = 1.5, 3  # tuned: every third block of time is kept from the fits, to verify them
+STRIDE_M = 0.7  # an adult's step: somebody who has come this far is a new observation
+MOST_MISFIT = 25.0  # χ² of a box against the body model: five standard deviations
+VAGUEST_M = 3.0  # tuned: a box that cannot be placed better than this is left out
+FASTEST_M_S = 10.0  # a sprinter
+DENSITY_CELL_M, DENSITY_BLUR_M = 0.5, 0.7  # tuned
+DENSITY_REACH_M = 80.0  # bounds the grid's memory when a rough estimate throws points towards the horizon
+MOST_THREADS = 4  # more would only wait for the interpreter
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +44,7 @@ class Instants:
 
     @cached_property
     def held_out(self) -> Array:
-        held_out: Array = (self.time_s - self.time_s[:1]) // HELD_OUT_BLOCK_S % HELD_OUT_EVERY == 1
-        return held_out
+        return np.asarray((self.time_s - self.time_s[:1]) // HELD_OUT_BLOCK_S % HELD_OUT_EVERY == 1)
 
     @cached_property
     def step_s(self) -> Array:
@@ -41,120 +53,111 @@ class Instants:
 
     @classmethod
     def shared_by(cls, estimates: Sequence[Estimate], boxes_each: int) -> "Instants":
-        """Frame times at which two cameras record, thinned evenly until each has about so many boxes."""
-        time_s = np.empty(0)
-        for estimate in estimates:
-            frames = estimate.common_time(estimate.tracklets.frame_time_s)
-            taken = np.searchsorted(time_s, frames + 0.6) > np.searchsorted(time_s, frames - 0.6)
-            time_s = np.union1d(time_s, frames[~taken])
+        """Those at which two cameras record, thinned evenly until each has about so many boxes."""
+        time_s = common_instants(each.common_time(each.tracklets.frame_time_s) for each in estimates)
         time_s = time_s[np.diff((time_s - time_s[:1]) // INSTANT_STEP_S, prepend=-1) > 0]
-        recording = np.array([each.tracklets.recording(each.own_time(time_s)) for each in estimates])
+        recording = np.array([each.tracklets.is_recording(each.own_time(time_s)) for each in estimates])
         shared = recording.sum(axis=0) >= min(2, len(estimates))
-        boxes = [
-            len(each.tracklets) / len(each.tracklets.frame_time_s) * (own & shared).sum()
-            for each, own in zip(estimates, recording, strict=True)
-        ]
-        wanted = boxes_each / np.maximum(boxes, 1)
+        per_frame = np.array([len(each.tracklets) / len(each.tracklets.frame_time_s) for each in estimates])
+        wanted = boxes_each / np.maximum(per_frame * (recording & shared).sum(axis=1), 1)
         share = (recording * np.minimum(wanted, 3 * np.median(wanted))[:, None]).max(axis=0)
         return cls(time_s[shared & (np.arange(len(time_s)) * GOLDEN % 1 < share)])
 
 
-@dataclass(frozen=True, eq=False)
 class Density:
-    """People per square metre at an average instant."""
+    """A kernel density estimate of people per square metre at an average instant."""
 
-    grid: Array
-    corner: complex
-
-    @classmethod
-    def of(cls, place: Array, instants: int) -> "Density":
+    def __init__(self, place: Array, instants: int) -> None:
         middle = complex(np.median(place.real), np.median(place.imag)) if len(place) else 0j
         near = np.append(place[abs(place - middle) < DENSITY_REACH_M], middle)
         margin = 4 * DENSITY_BLUR_M
-        corner = complex(near.real.min() - margin, near.imag.min() - margin)
+        self._corner = corner = complex(near.real.min() - margin, near.imag.min() - margin)
         column, row = (near.real - corner.real) // DENSITY_CELL_M, (near.imag - corner.imag) // DENSITY_CELL_M
         columns, rows = (int(index.max() + margin / DENSITY_CELL_M) + 2 for index in (column, row))
         counts = np.bincount((column * rows + row)[:-1].astype(int), minlength=columns * rows).reshape(columns, rows)
         blurred = gaussian_filter(counts / max(instants, 1), DENSITY_BLUR_M / DENSITY_CELL_M, truncate=2.5)
-        return cls(blurred / DENSITY_CELL_M**2, corner)
+        self._grid = blurred / DENSITY_CELL_M**2
 
     def at(self, place: Array) -> Array:
-        cell = (place - self.corner) / DENSITY_CELL_M
-        column = np.clip(cell.real, 0, self.grid.shape[0] - 1).astype(int)
-        density: Array = self.grid[column, np.clip(cell.imag, 0, self.grid.shape[1] - 1).astype(int)]
-        return density
+        cell, (columns, rows) = (place - self._corner) / DENSITY_CELL_M, self._grid.shape
+        column, row = np.clip(cell.real, 0, columns - 1).astype(int), np.clip(cell.imag, 0, rows - 1).astype(int)
+        return np.asarray(self._grid[column, row])
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class GroundPoints:
+    """One camera's N people at some instants, where its estimate puts them."""
+
     estimate: Estimate
     instants: Instants
     recording: Array  # (I,)
-    glimpses: Glimpses
-    place: Array  # (N,) x + iy
+    detections: Detections
+    place: Array  # (N,)
     stature_m: Array  # (N,)
-    spread: Array  # (N, 3) the place's covariance: xx, xy, yy
-    velocity: Array  # (N,) x + iy
-    speed_noise: Array  # (N,) variance of the velocity for each unit of variance of the place
-    facing: Array  # (N,) x + iy, from joints; as long as it is sure, up to 1
-    walked: Array  # (N,) how much fresh evidence each point is, because its person walks
-    stood: Array  # (N,) or because nobody has stood there before
+    covariance: Array  # (N, 3) of the place: xx, xy, yy
+    velocity: Array  # (N,)
+    facing: Array  # (N,) from joints; as long as it is sure, up to 1
+    walking_weight: Array  # (N,)
+    standing_weight: Array  # (N,)
 
     @classmethod
-    def of(cls, estimate: Estimate, instants: Instants, glimpses: Glimpses | None = None) -> "Plan":
+    def of(cls, estimate: Estimate, instants: Instants, detections: Detections | None = None) -> "GroundPoints":
         own_s = estimate.own_time(instants.time_s)
-        seen = estimate.tracklets.at(own_s) if glimpses is None else glimpses
+        seen = estimate.tracklets.at(own_s) if detections is None else detections
         count = len(seen.instant)
         lifted = lift(estimate.view, np.zeros(3 * count, int), np.concatenate([seen.boxes, seen.before, seen.after]))
         place, before, after = (lifted.mean[:, 0] + 1j * lifted.mean[:, 1]).reshape(3, count)
-        spread = lifted.covariance[:count, [0, 0, 1], [0, 1, 1]]
+        covariance = lifted.covariance[:count, [0, 0, 1], [0, 1, 1]]
         velocity = (after - before) / seen.span_s
         # A box that shrinks to what is visible makes its person leap along the ray. No walker does, so it is noise.
-        ray = place - complex(*estimate.pose[:2, 3])
-        ray /= abs(ray) + 1e-9
+        ray = (place - estimate.place) / (abs(place - estimate.place) + 1e-9)
         leap = ((place - before - seen.lead_s * velocity) * ray.conj()).real * ray
-        spread += np.column_stack([leap.real**2, leap.real * leap.imag, leap.imag**2])
-        keep = (lifted.misfit[:count] < PLAUSIBLE_MISFIT) & (spread[:, 0] + spread[:, 2] < VAGUEST_M**2)
+        covariance += np.column_stack([leap.real**2, leap.real * leap.imag, leap.imag**2])
+        keep = (lifted.misfit[:count] < MOST_MISFIT) & (covariance[:, 0] + covariance[:, 2] < VAGUEST_M**2)
         keep &= abs(velocity) < FASTEST_M_S
-        seen = seen.taking(keep)
-        place, spread, velocity = place[keep], spread[keep], velocity[keep]
+        seen, covariance, velocity = seen.select(keep), covariance[keep], velocity[keep]
 
         # A step counts as far as it stands out from the boxes' noise in its own direction.
-        step = velocity * seen.span_s
-        noise = spread[:, 0] * step.real**2 + 2 * spread[:, 1] * step.real * step.imag + spread[:, 2] * step.imag**2
+        step, (xx, xy, yy) = velocity * seen.span_s, covariance.T
+        noise = xx * step.real**2 + 2 * xy * step.real * step.imag + yy * step.imag**2
         walking = np.clip(abs(step) ** 4 / (2 * noise + 0.04 * abs(step) ** 2 + 1e-12) / 3 - 1 / 3, 0, 1)
-        walked = walking * np.minimum(np.minimum(abs(velocity), 2) * instants.step_s[seen.instant] / STRIDE_M, 1)
+        strides = np.minimum(abs(velocity), 2) * instants.step_s[seen.instant] / STRIDE_M
         return cls(
             estimate=estimate,
             instants=instants,
-            recording=estimate.tracklets.recording(own_s),
-            glimpses=seen,
-            place=place,
+            recording=estimate.tracklets.is_recording(own_s),
+            detections=seen,
+            place=place[keep],
             stature_m=lifted.mean[:count, 2][keep],
-            spread=np.ascontiguousarray(spread),
+            covariance=np.ascontiguousarray(covariance),
             velocity=velocity,
-            speed_noise=1 / seen.span_s**2,
             facing=facing(seen.joints, seen.boxes, ray[keep]),
-            walked=walked,
-            stood=(1 - walking) / _times_seen(seen.boxes),
+            walking_weight=walking * np.minimum(strides, 1),
+            standing_weight=(1 - walking) / _times_seen(seen.boxes),
         )
 
     def __len__(self) -> int:
         return len(self.place)
 
     @property
-    def instant(self) -> Array:
-        return self.glimpses.instant
+    def name(self) -> str:
+        return self.estimate.name
 
     @property
-    def fresh(self) -> Array:
-        fresh: Array = self.walked + self.stood
-        return fresh
+    def instant(self) -> Array:
+        return self.detections.instant
+
+    @property
+    def variance_m2(self) -> Array:
+        return np.asarray(self.covariance[:, 0] + self.covariance[:, 2])
+
+    @property
+    def weight(self) -> Array:
+        return np.asarray(self.walking_weight + self.standing_weight)
 
     @property
     def walking(self) -> Array:
-        walking: Array = self.walked > self.stood
-        return walking
+        return self.walking_weight > self.standing_weight
 
     @property
     def held_out(self) -> Array:
@@ -163,7 +166,7 @@ class Plan:
     @property
     def range_m(self) -> float:
         """How far from the camera people usually are."""
-        return float(np.median(abs(self.place - complex(*self.estimate.pose[:2, 3])))) if len(self) else 0.0
+        return float(np.median(abs(self.place - self.estimate.place))) if len(self) else 0.0
 
     @cached_property
     def starts(self) -> Array:
@@ -171,37 +174,51 @@ class Plan:
 
     @cached_property
     def density(self) -> Density:
-        return Density.of(self.place, int(self.recording.sum()))
+        return Density(self.place, int(self.recording.sum()))
 
-    def warped(self, turn: complex, skew: complex, shift_m: complex, delay_s: float) -> "Plan":
-        """With each place z at `turn * z + skew * conj(z) + shift_m`, as it was `delay_s` earlier."""
+    def warped(self, move: Sim2, skew: complex = 0, delay_s: float = 0) -> "GroundPoints":
+        """With each place z at `move(z) + skew * conj(z)`, which is any affine map, as it was `delay_s` earlier."""
+        turn = move.turn
         velocity = turn * self.velocity + skew * self.velocity.conj()
-        place = turn * self.place + skew * self.place.conj() + shift_m - delay_s * velocity
+        place = turn * self.place + skew * self.place.conj() + move.shift_m - delay_s * velocity
         a, b, c, d = (turn + skew).real, (skew - turn).imag, (turn + skew).imag, (turn - skew).real
         mixing = np.array([[a * a, a * c, c * c], [2 * a * b, a * d + b * c, 2 * c * d], [b * b, b * d, d * d]])
         turned = self.facing * turn / abs(turn)
-        return replace(self, place=place, velocity=velocity, spread=self.spread @ mixing, facing=turned)
+        return replace(self, place=place, velocity=velocity, covariance=self.covariance @ mixing, facing=turned)
 
-    def out_of_step(self, share: float) -> "Plan":
+    def time_shifted(self, share: float) -> "GroundPoints":
         """The same points, each that share of the instants later and wrapped round: all that chance can match."""
         instant = (self.instant + int(share * len(self.instants))) % len(self.instants)
         order = np.argsort(instant, kind="stable")
-        columns = ("place", "stature_m", "spread", "velocity", "speed_noise", "facing", "walked", "stood")
-        glimpses = self.glimpses._replace(instant=instant).taking(order)
-        return replace(self, glimpses=glimpses, **{name: getattr(self, name)[order] for name in columns})
+        columns = ("place", "stature_m", "covariance", "velocity", "facing", "walking_weight", "standing_weight")
+        detections = self.detections._replace(instant=instant).select(order)
+        return replace(self, detections=detections, **{name: getattr(self, name)[order] for name in columns})
+
+
+def ground_points(estimates: Sequence[Estimate], boxes_each: int = BOXES) -> list[GroundPoints]:
+    """Of each camera, at the instants that they share."""
+    instants = Instants.shared_by(estimates, boxes_each)
+    return parallel_map(lambda estimate: GroundPoints.of(estimate, instants), estimates)
+
+
+def estimates_of(cameras: Iterable[GroundPoints]) -> list[Estimate]:
+    return [camera.estimate for camera in cameras]
+
+
+def parallel_map(function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+    """Threads are enough: most of the work is in compiled loops, which let go of the interpreter."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+        return list(pool.map(function, items))
 
 
 def _times_seen(boxes: Array) -> Array:
     """How many of the boxes are about where each one is, in the picture and in size."""
-    level = np.log(np.maximum(boxes[:, 3] - boxes[:, 1], 1)) / 0.4
+    level, middle = np.log(np.maximum(boxes[:, 3] - boxes[:, 1], 1)) / 0.4, (boxes[:, 0] + boxes[:, 2]) / 2
     count = np.ones(len(boxes))
     for phase in (0.0, 1 / 3, 2 / 3):  # several grids, so that a box that sits on a cell's border is not seen as two
         size = np.floor(level + phase)
         cell_px = 0.5 * np.exp(0.4 * (size + 0.5 - phase))
-        column, row = (
-            np.floor((boxes[:, 0] + boxes[:, 2]) / 2 / cell_px + phase),
-            np.floor(boxes[:, 1] / cell_px + phase),
-        )
+        column, row = np.floor(middle / cell_px + phase), np.floor(boxes[:, 1] / cell_px + phase)
         _, cell, counts = np.unique((size * 4096 + column) * 4096 + row, return_inverse=True, return_counts=True)
         count = np.maximum(count, counts[cell])
     return count

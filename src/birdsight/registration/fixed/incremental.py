@@ -1,6 +1,8 @@
-"""Joins cameras into groups, one at a time, the surest first.
+"""Incremental registration: cameras join a group one at a time, the surest first.
 
-Tries one hypothesis: fits the camera to the group round it, and judges it on instants that the fit did not use.
+The scheme is that of incremental structure from motion (Schönberger and Frahm, 2016). Hough voting proposes a
+newcomer's pose and clock, a local bundle adjustment fits it to its neighbours, and held-out instants verify it. What
+differs here: rival hypotheses are verified too, and if two hold, neither is believed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,87 +15,35 @@ import numpy as np
 
 from birdsight.core import Array, ahead
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.bundle_adjustment import adjust, anchored, for_each, observed, refine, shared_plans
+from birdsight.registration.fixed.bundle_adjustment import adjust, associate_and_adjust, gauge_fixed, observations
 from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate
-from birdsight.registration.fixed.ground_plane import Instants, Plan
-from birdsight.registration.fixed.verification import Agreement, people
-from birdsight.registration.fixed.voting import BOXES, Hypothesis, Voters, hypotheses, likely_offsets, peaks, plans_of
+from birdsight.registration.fixed.ground_plane import (
+    BOXES,
+    GroundPoints,
+    Instants,
+    estimates_of,
+    ground_points,
+    parallel_map,
+)
+from birdsight.registration.fixed.verification import Agreement, cluster
+from birdsight.registration.fixed.voting import HoughPoints, Hypothesis, hypotheses, likely_offsets, peaks
 
-SETTLED_GROUP = 3  # a group this large holds still while a newcomer is fitted to it
-MOST_NEIGHBOURS = 4
-BLURS_M = (0.35, 0.2, 0.12)
-OTHER_PLACE_M, OTHER_HEADING_DEG, OTHER_CLOCK_S = 1.0, 10.0, 0.7
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    plans: list[Plan]  # the neighbours, then the newcomer
-    agreement: Agreement
-
-    @property
-    def newcomer(self) -> Estimate:
-        return self.plans[-1].estimate
-
-
-def attempt(hypothesis: Hypothesis, group: Sequence[Plan]) -> Trial:
-    """The hypothesis's first camera is one of the group."""
-    anchor = hypothesis.first
-    moved = replace(hypothesis.placed(), offset_s=hypothesis.second.estimate.offset_s)
-    pair = [anchor, replace(hypothesis.second.warped(hypothesis.turn, 0, hypothesis.shift_m, 0), estimate=moved)]
-    free = anchored([anchor.estimate, moved])
-    free[0] &= len(group) == 1
-    free[:, unknown.DRIFT] = False
-    seen = observed(pair, people(pair, {(0, 1): hypothesis.matches}), free)
-    fit = adjust(seen, [anchor.estimate, moved], free, steps=8, tolerance=10)
-
-    newcomer = fit.estimates[1]
-    neighbours = [fit.estimates[0], *_neighbours(newcomer, anchor, group)]
-    instants = Instants.shared_by([newcomer, neighbours[0]], BOXES)
-    plans = [Plan.of(estimate, instants) for estimate in [*neighbours, newcomer]]
-    free = np.ones((len(plans), UNKNOWNS), bool)
-    free[:-1] = anchored(neighbours) & (len(neighbours) == len(group) < SETTLED_GROUP)
-    free[:, unknown.DRIFT] = False
-    plans, _ = refine(plans, free, BLURS_M)
-    return Trial(plans, Agreement.of(plans[-1], plans[:-1]))
-
-
-def same_clock(first: Estimate, second: Estimate) -> bool:
-    return abs(first.offset_s - second.offset_s) < OTHER_CLOCK_S
-
-
-def same_answer(first: Estimate, second: Estimate, people_at: complex, leeway: float = 1.0) -> bool:
-    """Whether two estimates of a camera see a place on the floor from the same side, at the same time."""
-    views = [(people_at - complex(*each.pose[:2, 3])) / ahead(each.pose) for each in (first, second)]
-    turn_deg = abs(np.angle(ahead(first.pose) / ahead(second.pose), deg=True))
-    # A rough focal length moves a camera along its axis, and leaves the people where they are.
-    apart = abs(first.pose[2, 3] - second.pose[2, 3]), abs((views[0] - views[1]).imag)
-    along = abs(views[0].real / first.view["fx"][0] - views[1].real / second.view["fx"][0]) * first.view["fx"][0]
-    near = max(*apart, along - 0.1 * abs(views[0])) < leeway * OTHER_PLACE_M
-    return bool(near and turn_deg < leeway * OTHER_HEADING_DEG and same_clock(first, second))
-
-
-def _neighbours(newcomer: Estimate, anchor: Plan, group: Sequence[Plan]) -> list[Estimate]:
-    others = [member for member in group if member.estimate.name != anchor.estimate.name]
-    if len(group) < SETTLED_GROUP:
-        return [member.estimate for member in others]
-    place = Plan.of(newcomer, anchor.instants).place
-    overlap = [np.minimum(member.density.at(place), 0.02).sum() for member in others]
-    return [
-        others[index].estimate for index in np.argsort(overlap)[::-1][: MOST_NEIGHBOURS - 1] if overlap[index] > 0.1
-    ]
-
-
-PARTNERS = 3  # of a group, tried for one newcomer at a time
-WORTH_A_TRIAL = 3.0  # nats, before any fit
-MOST_TRIALS = 5
-RIVAL = 0.5  # a hypothesis with this share of the winner's evidence is tried too
-TIE = 0.75  # and with this share after its trial, neither is believed
-NEAR_CLOCK_S = 12.0
-REFINE_AT_GROWTH = 1.5
+# All tuned.
+RIGID_GROUP = 3  # a group this large holds still while a newcomer is fitted to it
+PARTNERS = 3  # of a group: voted with at a time, and added to the one that a newcomer is fitted to
+SLACKS_M = (0.35, 0.2, 0.12)
+OTHER_PLACE_M, OTHER_HEADING_DEG, OTHER_CLOCK_S = 1.0, 10.0, 0.7  # two estimates this far apart are rivals
+LEAST_EVIDENCE, MOST_VERIFIED = 3.0, 5  # the nats that a hypothesis needs to be verified, and how many are
+RIVAL = 0.5  # a hypothesis with this share of the winner's evidence is verified too
+TIE = 0.75  # and with this share after that, neither is believed
+NEAR_CLOCK_S = 12.0  # how far from the winner's clock a rival is sought
+ADJUST_AT_GROWTH = 1.5  # the whole group is adjusted whenever it has grown by this factor
 FOCALS_TRIED = 4
 
 
-class Effort(IntEnum):
+class Search(IntEnum):
+    """From the cheapest to the widest."""
+
     GUESSED_CLOCKS = 0
     ANY_CLOCK = 1
     OTHER_FOCALS = 2
@@ -106,145 +56,168 @@ class Candidate:
     fits: list[Estimate]  # from its own view, likeliest first
     clock_guesses_s: Array  # (H,) adding the same entry of each camera's gives one clock; NaN where there is none
     best_evidence: float = 0.0
-    best_share: float = 0.0
-    torn: bool = False  # between two places
-    tried: set[tuple[str, Effort]] = field(default_factory=set)
+    best_inlier_ratio: float = 0.0
+    ambiguous: bool = False  # between two places
+    tried: set[tuple[str, Search]] = field(default_factory=set)
 
 
-class Growth:
+@dataclass(frozen=True, eq=False)
+class LocalFit:
+    cameras: list[GroundPoints]  # the neighbours, then the newcomer
+    agreement: Agreement
+
+    @classmethod
+    def of(cls, hypothesis: Hypothesis, group: Sequence[GroundPoints]) -> "LocalFit":
+        """Fits the newcomer to the hypothesis's first camera, and then to its other neighbours, which closes loops."""
+        partner, move = hypothesis.first, hypothesis.first_from_second
+        pair = [partner, replace(hypothesis.second.warped(move), estimate=hypothesis.second.estimate.moved(move))]
+        free = gauge_fixed(estimates_of(pair))
+        free[0] &= len(group) == 1
+        free[:, unknown.DRIFT] = False
+        seen = observations(pair, cluster(pair, {(0, 1): hypothesis.matches}), free)
+        fitted_partner, newcomer = adjust(seen, estimates_of(pair), free, steps=8, loss_scale=10).estimates
+
+        neighbours = [fitted_partner, *_other_neighbours(newcomer, partner, group)]
+        instants = Instants.shared_by([newcomer, fitted_partner], BOXES)
+        cameras = [GroundPoints.of(estimate, instants) for estimate in [*neighbours, newcomer]]
+        free = np.ones((len(cameras), UNKNOWNS), bool)
+        free[:-1] = gauge_fixed(neighbours) & (len(group) < RIGID_GROUP)
+        free[:, unknown.DRIFT] = False
+        cameras, _ = associate_and_adjust(cameras, free, SLACKS_M)
+        return cls(cameras, Agreement.of(cameras[-1], cameras[:-1]))
+
+    @property
+    def newcomer(self) -> Estimate:
+        return self.cameras[-1].estimate
+
+
+class IncrementalRegistration:
     def __init__(self, candidates: dict[str, Candidate]) -> None:
         self.candidates = candidates
 
-    def groups(self, given: Sequence[Plan] = ()) -> list[list[Plan]]:
+    def groups(self, given: Sequence[GroundPoints] = ()) -> list[list[GroundPoints]]:
         """Every candidate in one group. The first is the map: the given cameras' group, or else the largest."""
         groups = [self.grown(given, set(self.candidates))] if given else []
-        while waiting := set(self.candidates) - {name for group in groups for name in _names(group)}:
+        while waiting := set(self.candidates) - {camera.name for group in groups for camera in group}:
             seed = max(sorted(waiting), key=lambda name: max(self._affinity.get((name, other), 0) for other in waiting))
-            groups.append(self.grown(shared_plans(self.candidates[seed].fits[:1], BOXES), waiting))
+            groups.append(self.grown(ground_points(self.candidates[seed].fits[:1]), waiting))
         if not given:
-            groups.sort(key=lambda group: (-len(group), min(_names(group))))
+            groups.sort(key=lambda group: (-len(group), min(camera.name for camera in group)))
         # A camera that failed with a rough lens gets another try with the lens that its own group has found.
-        for plan in (plan for group in groups[1:] if len(group) > 1 for plan in group):
-            self.candidates[plan.estimate.name].fits.insert(0, plan.estimate)
-            self.candidates[plan.estimate.name].tried.clear()
+        for camera in (camera for group in groups[1:] if len(group) > 1 for camera in group):
+            self.candidates[camera.name].fits.insert(0, camera.estimate)
+            self.candidates[camera.name].tried.clear()
         main = self.grown(groups[0], set(self.candidates))
-        rest = [[plan for plan in group if plan.estimate.name not in _names(main)] for group in groups[1:]]
-        return [main, *filter(None, rest)]
+        placed = {camera.name for camera in main}
+        return [main, *filter(None, ([each for each in group if each.name not in placed] for group in groups[1:]))]
 
-    def grown(self, group: Sequence[Plan], waiting: set[str]) -> list[Plan]:
-        members, refined_at = {plan.estimate.name: plan for plan in group}, len(group)
-        while trial := self._next_trial(members, waiting - set(members)):
-            members |= {plan.estimate.name: plan for plan in trial.plans}
-            if len(members) >= max(4, REFINE_AT_GROWTH * refined_at) and waiting - set(members):
-                estimates = [plan.estimate for plan in members.values()]
-                plans, _ = refine(shared_plans(estimates, BOXES // 2), anchored(estimates), [0.15])
-                members, refined_at = dict(zip(members, plans, strict=True)), len(members)
+    def grown(self, group: Sequence[GroundPoints], waiting: set[str]) -> list[GroundPoints]:
+        members, adjusted_at = {camera.name: camera for camera in group}, len(group)
+        while fit := self._register_next(members, waiting - set(members)):
+            members |= {camera.name: camera for camera in fit.cameras}
+            if len(members) >= max(RIGID_GROUP + 1, ADJUST_AT_GROWTH * adjusted_at) and waiting - set(members):
+                estimates = estimates_of(members.values())
+                cameras, _ = associate_and_adjust(ground_points(estimates, BOXES // 2), gauge_fixed(estimates), [0.15])
+                members, adjusted_at = dict(zip(members, cameras, strict=True)), len(members)
         return list(members.values())
 
-    def _next_trial(self, members: dict[str, Plan], waiting: set[str]) -> Trial | None:
+    def _register_next(self, members: dict[str, GroundPoints], waiting: set[str]) -> LocalFit | None:
         pairs = sorted(product(sorted(waiting), members), key=lambda pair: -self._affinity.get(pair, 0))
-        for effort, (name, partner) in product(Effort, pairs):
+        for search, (name, partner) in product(Search, pairs):
             candidate = self.candidates[name]
-            if (partner, effort) in candidate.tried:
+            if (partner, search) in candidate.tried:
                 continue
-            untried = [other for own, other in pairs if own == name and (other, effort) not in candidate.tried]
+            untried = [other for own, other in pairs if own == name and (other, search) not in candidate.tried]
             # Partners that showed no sign of sharing people are worth only the search of all clocks.
-            candidate.tried.update(
-                (other, effort) for other in (untried[:PARTNERS] if effort == Effort.ANY_CLOCK else untried)
-            )
-            partners = [members[other].estimate for other in untried[:PARTNERS]]
-            found = [
-                each for partner in partners for each in self._hypotheses(candidate, partner, effort, len(members) == 1)
-            ]
-            if trial := self._decide(candidate, found, list(members.values()), effort):
-                return trial
+            candidate.tried.update(product(untried[:PARTNERS] if search == Search.ANY_CLOCK else untried, [search]))
+            partners, alone = [members[other].estimate for other in untried[:PARTNERS]], len(members) == 1
+            found = [each for partner in partners for each in self._hypotheses(candidate, partner, search, alone)]
+            if fit := self._verify(candidate, found, list(members.values())):
+                return fit
         return None
 
-    def _hypotheses(self, candidate: Candidate, partner: Estimate, effort: Effort, alone: bool) -> Iterator[Hypothesis]:
+    def _hypotheses(self, candidate: Candidate, partner: Estimate, search: Search, alone: bool) -> Iterator[Hypothesis]:
         pairs = [(partner, candidate.fits[0])]
-        if effort == Effort.OTHER_FOCALS:
-            rough = alone and partner.name in self.candidates and partner in self.candidates[partner.name].fits
-            partners = self.candidates[partner.name].fits[: FOCALS_TRIED - 1] if rough else [partner]
+        if search == Search.OTHER_FOCALS:
+            own_fits = self.candidates[partner.name].fits
+            partners = own_fits[: FOCALS_TRIED - 1] if alone and partner in own_fits else [partner]
             pairs = list(product(partners, candidate.fits[:FOCALS_TRIED]))[1:]
         for first, second in pairs:
-            offsets = [] if effort == Effort.ANY_CLOCK else self._guessed_offsets(candidate, first)
-            offsets += (
-                [] if effort == Effort.GUESSED_CLOCKS else likely_offsets(first, second)[: 3 if len(pairs) == 1 else 1]
-            )
+            offsets = [] if search == Search.ANY_CLOCK else self._guessed_offsets(candidate, first)
+            if search != Search.GUESSED_CLOCKS:
+                offsets += likely_offsets(first, second, 3 if len(pairs) == 1 else 1)
             for offset_s in offsets:
-                yield from hypotheses(*plans_of(first, replace(second, offset_s=offset_s)))
+                yield from hypotheses(first, replace(second, offset_s=offset_s))
 
     def _guessed_offsets(self, candidate: Candidate, partner: Estimate) -> list[float]:
-        theirs = self.candidates[partner.name].clock_guesses_s
-        guesses = partner.offset_s + candidate.clock_guesses_s - theirs
-        return [
-            float(guess)
-            for index, guess in enumerate(guesses)
-            if np.isfinite(guess) and not (abs(guesses[:index] - guess) < 0.3).any()
-        ]
+        guesses = partner.offset_s + candidate.clock_guesses_s - self.candidates[partner.name].clock_guesses_s
+        repeated = np.tril(abs(guesses - guesses[:, None]) < 0.3, -1).any(axis=1)
+        return [float(guess) for guess in guesses[np.isfinite(guesses) & ~repeated]]
 
-    def _decide(self, candidate: Candidate, found: list[Hypothesis], group: list[Plan], effort: Effort) -> Trial | None:
-        """The one hypothesis that holds up, if there is just one."""
-        queue = sorted((each for each in found if each.evidence > WORTH_A_TRIAL), key=lambda each: -each.evidence)
-        passed: list[Trial] = []
-        settled: list[Estimate] = []
-        least, trials = 0.0, 0
-        while queue and trials < MOST_TRIALS:
+    def _verify(self, candidate: Candidate, found: list[Hypothesis], group: list[GroundPoints]) -> LocalFit | None:
+        """The one hypothesis that holds, if there is just one."""
+        queue = sorted((each for each in found if each.evidence > LEAST_EVIDENCE), key=lambda each: -each.evidence)
+        merit: dict[LocalFit, float] = {}
+        known: list[Estimate] = []
+        least, tries = 0.0, 0
+        while queue and tries < MOST_VERIFIED and queue[0].evidence >= least:
             hypothesis = queue.pop(0)
-            people_at = hypothesis.people_at
-            if hypothesis.evidence < least or any(
-                same_answer(hypothesis.placed(), other, people_at, 1.5) for other in settled
-            ):
+            if any(same_answer(hypothesis.placed(), other, hypothesis.people_at, 1.5) for other in known):
                 continue
-            trial, trials = attempt(hypothesis, group), trials + 1
-            if trial.agreement.evidence > candidate.best_evidence:
-                candidate.best_evidence, candidate.best_share = trial.agreement.evidence, trial.agreement.share
-            if not self._holds(candidate, trial):
+            fit, tries = LocalFit.of(hypothesis, group), tries + 1
+            evidence = fit.agreement.held_out_evidence
+            if evidence > candidate.best_evidence:
+                candidate.best_evidence, candidate.best_inlier_ratio = evidence, fit.agreement.overall.inlier_ratio
+            guesses_s = self._guessed_offsets(candidate, fit.cameras[0].estimate)
+            was_guessed = any(abs(guess_s - fit.newcomer.offset_s) < OTHER_CLOCK_S for guess_s in guesses_s)
+            if not (fit.agreement.verifies_pose and (was_guessed or fit.agreement.verifies_clock)):
                 continue
-            settled += [hypothesis.placed(), trial.newcomer]
-            if not passed:
+            known += [hypothesis.placed(), fit.newcomer]
+            if not merit:
                 least = RIVAL * hypothesis.evidence
-                queue = sorted([*queue, *_at_nearby_clocks(hypothesis, trial)], key=lambda each: -each.evidence)
-            passed.append(trial)
-        if not passed:
+                queue = sorted([*queue, *_at_nearby_clocks(hypothesis, fit)], key=lambda each: -each.evidence)
+            merit[fit] = evidence * (1 if was_guessed else TIE**2)  # a guessed clock wins a tie against a found one
+        if not merit:
             return None
-        # A clock that was guessed beforehand wins a tie against one that a search came up with.
-        merit = {
-            trial: trial.agreement.evidence * (1 if self._on_guessed_clock(candidate, trial) else TIE**2)
-            for trial in passed
-        }
-        best = max(passed, key=merit.__getitem__)
-        people_at = complex(np.median(best.plans[-1].place.real), np.median(best.plans[-1].place.imag))
-        candidate.torn = any(
-            merit[trial] > TIE * merit[best] and not same_answer(trial.newcomer, best.newcomer, people_at)
-            for trial in passed
-        )
-        return None if candidate.torn else best
-
-    def _holds(self, candidate: Candidate, trial: Trial) -> bool:
-        return trial.agreement.convincing and (trial.agreement.shows_clock or self._on_guessed_clock(candidate, trial))
-
-    def _on_guessed_clock(self, candidate: Candidate, trial: Trial) -> bool:
-        offsets = self._guessed_offsets(candidate, trial.plans[0].estimate)
-        return any(same_clock(replace(trial.newcomer, offset_s=offset_s), trial.newcomer) for offset_s in offsets)
+        best = max(merit, key=merit.__getitem__)
+        people_at = complex(np.median(best.cameras[-1].place.real), np.median(best.cameras[-1].place.imag))
+        close = [fit for fit in merit if merit[fit] > TIE * merit[best]]
+        candidate.ambiguous = not all(same_answer(fit.newcomer, best.newcomer, people_at) for fit in close)
+        return None if candidate.ambiguous else best
 
     @cached_property
     def _affinity(self) -> dict[tuple[str, str], float]:
         """A quick sign of which cameras share people, if their clocks agree. It only sets the order of the search."""
-        plans = shared_plans([candidate.fits[0] for candidate in self.candidates.values()], BOXES)
-        voters = dict(zip(self.candidates, map(Voters.of, plans), strict=True))
-        pairs = list(combinations(voters, 2))
-        heights = for_each(lambda pair: sum(peak.height for peak in peaks(voters[pair[0]], voters[pair[1]], 1)), pairs)
+        cameras = ground_points([candidate.fits[0] for candidate in self.candidates.values()])
+        points = {camera.name: HoughPoints.of(camera) for camera in cameras}
+        pairs = list(combinations(points, 2))
+        heights = parallel_map(lambda ab: sum(peak.height for peak in peaks(points[ab[0]], points[ab[1]], 1)), pairs)
         return dict(zip(pairs + [(b, a) for a, b in pairs], heights * 2, strict=True))
 
 
-def _at_nearby_clocks(hypothesis: Hypothesis, trial: Trial) -> Iterator[Hypothesis]:
+def same_answer(first: Estimate, second: Estimate, people_at: complex, leeway: float = 1.0) -> bool:
+    """Whether two estimates of a camera see a place on the floor from the same side, at the same time."""
+    views = [(people_at - each.place) / ahead(each.pose) for each in (first, second)]
+    turn_deg = abs(np.angle(ahead(first.pose) / ahead(second.pose), deg=True))
+    # A rough focal length moves a camera along its axis, and leaves the people where they are.
+    apart = abs(first.pose[2, 3] - second.pose[2, 3]), abs((views[0] - views[1]).imag)
+    along = abs(views[0].real / first.view["fx"][0] - views[1].real / second.view["fx"][0]) * first.view["fx"][0]
+    near = max(*apart, along - 0.1 * abs(views[0])) < leeway * OTHER_PLACE_M and turn_deg < leeway * OTHER_HEADING_DEG
+    return bool(near and abs(first.offset_s - second.offset_s) < OTHER_CLOCK_S)
+
+
+def _other_neighbours(newcomer: Estimate, partner: GroundPoints, group: Sequence[GroundPoints]) -> list[Estimate]:
+    others = [member for member in group if member.name != partner.name]
+    if len(group) < RIGID_GROUP:
+        return estimates_of(others)
+    place = GroundPoints.of(newcomer, partner.instants).place
+    overlap = [np.minimum(member.density.at(place), 0.02).sum() for member in others]
+    return [others[index].estimate for index in np.argsort(overlap)[::-1][:PARTNERS] if overlap[index] > 0.1]
+
+
+def _at_nearby_clocks(hypothesis: Hypothesis, fit: LocalFit) -> Iterator[Hypothesis]:
     """Where people walk along one line, a wrong clock and a shift along that line half make up for each other."""
-    first, second = hypothesis.first.estimate, replace(hypothesis.second.estimate, offset_s=trial.newcomer.offset_s)
-    for offset_s in likely_offsets(first, second, NEAR_CLOCK_S)[:1]:
-        if not same_clock(rival := replace(second, offset_s=offset_s), second):
-            yield from hypotheses(*plans_of(first, rival))
-
-
-def _names(group: Sequence[Plan]) -> list[str]:
-    return [plan.estimate.name for plan in group]
+    first, second = hypothesis.first.estimate, replace(hypothesis.second.estimate, offset_s=fit.newcomer.offset_s)
+    for offset_s in likely_offsets(first, second, 1, NEAR_CLOCK_S):
+        if abs(offset_s - second.offset_s) >= OTHER_CLOCK_S:
+            yield from hypotheses(first, replace(second, offset_s=offset_s))

@@ -1,89 +1,92 @@
-"""A camera's lens, height, tilt and roll from its own boxes: people are upright, of one stature, on one floor."""
+"""Single-view calibration from pedestrians: a camera's height, tilt, roll and rough focal length from its own boxes.
+
+People are upright, alike in stature and on one floor (Lv, Zhao and Nevatia, 2002). Here a bundle adjustment of the
+boxes takes the place of vanishing points. It runs once for each of several focal lengths, and walking pace ranks them.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import softmax
 
-from birdsight.core import ASSUMED_STATURE_M, Array, pose_from_angles
-from birdsight.measurement import BORDER
+from birdsight.core import ASSUMED_STATURE_M, Array, Mount
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.bundle_adjustment import Fit, Observations, adjust, focal_cost, usual_bend
+from birdsight.registration.fixed.bundle_adjustment import (
+    PRIOR_SPREAD,
+    USUAL_FOCAL,
+    Observations,
+    Solution,
+    adjust,
+    usual_bend,
+)
 from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate, set_unified_lens
-from birdsight.registration.fixed.ground_plane import GOLDEN, Instants, Plan
-from birdsight.registration.fixed.tracklets import Glimpses
+from birdsight.registration.fixed.ground_plane import GOLDEN, GroundPoints, Instants
+from birdsight.registration.fixed.tracklets import Detections, is_uncut
+from birdsight.registration.graph import mount_pose
 
-FOCALS = (0.3, 0.42, 0.6, 0.85, 1.2, 1.7, 2.4, 3.4)  # as shares of the picture's longer side: fisheye to long lens
-BOXES = 300
-WALK_S = 4.0
-WIDEST_TILT_DEG = 12.0
-WALKING_M_S, WALKING_SPREAD = 1.15, 0.3  # the spread is of the speed's logarithm
-BOX_TRUST = 0.25  # boxes alone hint at the focal length mostly through their widths, which detectors draw as they like
+FOCALS = (0.3, 0.42, 0.6, 0.85, 1.2, 1.7, 2.4, 3.4)  # shares of the picture's longer side, half an octave apart
+SAMPLE_BOXES = 300  # tuned
+WALK_S = 4.0  # tuned: a walk of this length is one measurement of pace, however many boxes it has
+PACE_M_S, PACE_SPREAD = 1.15, 0.3  # tuned: a scene's usual pace, and the spread of its logarithm
+BOX_TRUST = 0.25  # tuned: boxes hint at the focal length mostly through their widths, which detectors draw as they like
+WIDEST_TILT_DEG = 12.0  # tuned: two standard deviations, for a camera that makes a map alone
 
 
 def single_view_fits(start: Estimate, focal: float | None = None) -> list[Estimate]:
     """Fits for that focal length, or for several and likeliest first. One view says little about which is right."""
     if not len(start.tracklets):
         return []
-    instants, glimpses = _sample(start)
-    if not len(glimpses.boxes):
+    instants, seen = _sample(start)
+    if not len(seen.boxes):
         return []
-    # One walk across the picture is one measurement of pace, however many boxes it has.
-    moving = _moving(glimpses)
-    walks = (
-        len(set(zip(glimpses.tracklet[moving], instants.time_s[glimpses.instant[moving]] // WALK_S, strict=True))) / 2
-    )
+    moving = _is_moving(seen)
+    walks = len(set(zip(seen.tracklet[moving], instants.time_s[seen.instant[moving]] // WALK_S, strict=True))) / 2
 
     def fitted(estimate: Estimate) -> tuple[float, Estimate]:
         if estimate.free[unknown.Z]:
-            estimate = estimate.posed(_rough_mount(estimate, glimpses.boxes))
-        for tolerance in (6.0, 1.0):
-            fit = _fit_mount(Plan.of(estimate, instants, glimpses), tolerance)
-            estimate = fit.estimates[0]
-        plan = Plan.of(estimate, instants, glimpses)
-        if not len(fit.points) or not len(plan):
+            estimate = estimate.posed(mount_pose(_rough_mount(estimate, seen.boxes)))
+        for loss_scale in (6.0, 1.0):
+            solution = _fit_mount(GroundPoints.of(estimate, instants, seen), loss_scale)
+            estimate = solution.estimates[0]
+        camera = GroundPoints.of(estimate, instants, seen)
+        if not len(solution.points) or not len(camera):
             return np.inf, estimate
-        box_cost = fit.cost / fit.seen.weight.sum() + 3 * (1 - len(fit.points) / len(glimpses.boxes))
+        box_cost = solution.cost / solution.seen.weight.sum() + 3 * (1 - len(solution.points) / len(seen.boxes))
         box_cost *= BOX_TRUST * min(2 * walks + 2, 100)
-        return box_cost + _pace_cost(plan, min(walks, 40)) + focal_cost(estimate), estimate
+        unusual = np.log(estimate.view["fx"][0] / estimate.long_side / USUAL_FOCAL) / PRIOR_SPREAD[unknown.LOG_FOCAL]
+        return box_cost + _pace_cost(camera, min(walks, 40)) + unusual**2 / 2, estimate
 
     if focal or not start.free[unknown.LOG_FOCAL]:
-        cost, estimate = fitted(_with_focal(start, focal) if focal else start)
-        return [estimate] if np.isfinite(cost) else []
-    scored = [fitted(_with_focal(start, each)) for each in FOCALS]
-    costs = np.array([cost for cost, _ in scored])
-    if not np.isfinite(costs).any():
-        return []
-    between = fitted(_with_focal(start, np.exp(softmax(-costs / 2) @ np.log(FOCALS))))
-    return [estimate for cost, estimate in [between, *sorted(scored, key=lambda pair: pair[0])] if np.isfinite(cost)]
+        scored = [fitted(_with_focal(start, focal) if focal else start)]
+    else:
+        scored = [fitted(_with_focal(start, each)) for each in FOCALS]
+        costs = np.array([cost for cost, _ in scored])
+        scored.sort(key=lambda pair: pair[0])
+        if np.isfinite(costs).any():
+            scored.insert(0, fitted(_with_focal(start, np.exp(softmax(-costs / 2) @ np.log(FOCALS)))))
+    return [estimate for cost, estimate in scored if np.isfinite(cost)]
 
 
 def finds_floor(estimate: Estimate) -> bool:
     """Whether people were seen in enough places to tell the camera's tilt with no other camera's help."""
-    instants, glimpses = _sample(estimate)
-    fit = _fit_mount(Plan.of(estimate, instants, glimpses), 1.0)
+    fit = _fit_mount(GroundPoints.of(estimate, *_sample(estimate)), 1.0)
     return bool(len(fit.points)) and 2 * np.sqrt(np.trace(fit.covariance()[:2, :2])) < np.radians(WIDEST_TILT_DEG)
 
 
-def _sample(estimate: Estimate) -> tuple[Instants, Glimpses]:
-    instants = Instants.shared_by([estimate], 10 * BOXES)
-    return instants, _spread_out(estimate.tracklets.at(estimate.own_time(instants.time_s)), estimate.long_side)
-
-
-def _fit_mount(plan: Plan, tolerance: float) -> Fit:
-    free = np.zeros((1, UNKNOWNS), bool)
-    free[0, [*unknown.MOUNT, unknown.BOX_GIRTH]] = True
-    seen = Observations.of([plan], np.arange(len(plan)), np.ones(len(plan), bool), lone_weight=1)
-    return adjust(seen, [plan.estimate], free, steps=4, tolerance=tolerance)
-
-
-def _spread_out(glimpses: Glimpses, long_side: int) -> Glimpses:
+def _sample(estimate: Estimate) -> tuple[Instants, Detections]:
     """Boxes from all over the picture, so that a crowd on some far steps is not taken for the floor."""
-    boxes = glimpses.boxes
-    cell = (boxes[:, 0] + boxes[:, 2]) / 2 // (long_side / 8) * 1000 + boxes[:, 3] // (long_side / 16)
+    instants = Instants.shared_by([estimate], 10 * SAMPLE_BOXES)
+    seen, side = estimate.tracklets.at(estimate.own_time(instants.time_s)), estimate.long_side
+    cell = (seen.boxes[:, 0] + seen.boxes[:, 2]) / 2 // (side / 8) * 1000 + seen.boxes[:, 3] // (side / 16)
     _, index, counts = np.unique(cell, return_inverse=True, return_counts=True)
-    turn = np.arange(len(boxes)) * GOLDEN % 1 * counts[index]
-    return glimpses.taking(np.sort(np.argsort(turn)[:BOXES]))
+    rank = np.arange(len(cell)) * GOLDEN % 1 * counts[index]
+    return instants, seen.select(np.sort(np.argsort(rank)[:SAMPLE_BOXES]))
+
+
+def _fit_mount(camera: GroundPoints, loss_scale: float) -> Solution:
+    free = np.isin([np.arange(UNKNOWNS)], [*unknown.MOUNT, unknown.BOX_GIRTH])
+    seen = Observations.of([camera], np.arange(len(camera)), np.ones(len(camera), bool), lone_weight=1)
+    return adjust(seen, [camera.estimate], free, 4, loss_scale)
 
 
 def _with_focal(start: Estimate, focal: float) -> Estimate:
@@ -92,16 +95,13 @@ def _with_focal(start: Estimate, focal: float) -> Estimate:
     return replace(start, view=view)
 
 
-def _rough_mount(estimate: Estimate, boxes: Array) -> Array:
+def _rough_mount(estimate: Estimate, boxes: Array) -> Mount:
     """A box's size tells its distance. The pitch is the one that then puts everybody's middle at one height."""
-    size = np.array(estimate.tracklets.image_size)
-    whole = (boxes[:, :2] > BORDER * size).all(axis=1) & (boxes[:, 2:] < (1 - BORDER) * size).all(axis=1)
+    whole = is_uncut(boxes, estimate.tracklets.image_size)
     if whole.mean() > 0.15:
         boxes, whole = boxes[whole], whole[whole]
     middle = (boxes[:, :2] + boxes[:, 2:]) / 2
-    pixels = np.stack(
-        [middle, np.column_stack([boxes[:, 0], middle[:, 1]]), np.column_stack([middle[:, 0], boxes[:, 1]])]
-    )
+    pixels = np.stack([middle, np.c_[boxes[:, 0], middle[:, 1]], np.c_[middle[:, 0], boxes[:, 1]]])
     ray, left, top = estimate.posed(np.eye(4)).rays(pixels)
     wide, tall = 2 * np.linalg.norm(left - ray, axis=1), 2 * np.linalg.norm(top - ray, axis=1)
     pitch = np.radians(np.arange(-20.0, 91.0, 1.5))[:, None]
@@ -111,26 +111,21 @@ def _rough_mount(estimate: Estimate, boxes: Array) -> Array:
     height = distance * down
     usual = np.median(height, axis=1)
     scatter = np.median(abs(height - usual[:, None]), axis=1) / np.median(distance, axis=1)
-    implausible = (usual < -0.4 * ASSUMED_STATURE_M) + 0.01 * (pitch[:, 0] - 0.25) ** 2
-    best = np.argmin(np.log(scatter + 0.003) + 10 * implausible)
-    return pose_from_angles((0, 0, max(usual[best] + ASSUMED_STATURE_M / 2, 0.1)), 90, np.degrees(pitch[best, 0]), 0)
+    best = np.argmin(np.where(usual < -0.4 * ASSUMED_STATURE_M, np.inf, scatter))  # the camera is above the floor
+    return Mount(max(usual[best] + ASSUMED_STATURE_M / 2, 0.1), np.degrees(pitch[best, 0]), 0)
 
 
-def _moving(glimpses: Glimpses) -> Array:
+def _is_moving(seen: Detections) -> Array:
     """Told in the picture, so that the choice is the same for every focal length."""
-    step = abs(glimpses.after - glimpses.before)
-    size = glimpses.boxes[:, 3] - glimpses.boxes[:, 1]
-    moving: Array = (np.maximum(step[:, ::2].min(axis=1), step[:, 3]) > 0.15 * size) & (glimpses.span_s > 1)
-    return moving
+    step, size = abs(seen.after - seen.before), seen.boxes[:, 3] - seen.boxes[:, 1]
+    return np.asarray((np.maximum(step[:, ::2].min(axis=1), step[:, 3]) > 0.15 * size) & (seen.span_s > 1))
 
 
-def _pace_cost(plan: Plan, walks: float) -> float:
+def _pace_cost(camera: GroundPoints, walks: float) -> float:
     """People walk as fast towards a camera as across its view, and a wrong focal length stretches only the former."""
-    moving = _moving(plan.glimpses)
+    moving = _is_moving(camera.detections)
     if not moving.any():
         return 0.0
-    log_speed = np.log(abs(plan.velocity[moving]) + 0.01)
-    paces = np.log(WALKING_M_S) + np.linspace(-0.7, 0.7, 15)[:, None]
-    like = 0.75 * np.exp(-(((log_speed - paces) / 0.22) ** 2) / 2) / 0.55 + 0.25 / 3
-    cost = -np.log(like).mean(axis=1) * walks + ((paces[:, 0] - np.log(WALKING_M_S)) / WALKING_SPREAD) ** 2 / 2
-    return float(cost.min())
+    log_speed, log_paces = np.log((abs(camera.velocity[moving]) + 0.01) / PACE_M_S), np.linspace(-0.7, 0.7, 15)
+    likelihood = 0.75 * np.exp(-(((log_speed - log_paces[:, None]) / 0.22) ** 2) / 2) / 0.55 + 0.25 / 3
+    return float((-np.log(likelihood).mean(axis=1) * walks + (log_paces / PACE_SPREAD) ** 2 / 2).min())

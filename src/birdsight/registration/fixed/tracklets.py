@@ -1,22 +1,23 @@
-"""One camera's confident boxes as short tracklets, which can be read at any time between frames."""
+"""2D tracklets: one camera's confident boxes, linked in the picture and interpolated at any time between frames."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from birdsight.core import Array, Sightings, run_starts
-from birdsight.measurement import link_boxes, sure_joints, unit_appearance
+from birdsight.measurement import BORDER, link_boxes, sure_joints, unit_appearance
 
-SHORTEST_STEP_S = 0.11  # frames closer than this say little that is new
-LONGEST_GAP_S = 1.05  # a tracklet survives this long without a box, or two frames if that is longer
-CONFIDENT_SHARE = 0.6  # of the detector's usual top score, since scores mean different things in different detectors
-FEWEST_BOXES = 3
-MOTION_WINDOW_S = 0.7  # motion is measured from this long before to this long after
+SHORTEST_STEP_S = 0.11  # tuned: frames closer than this say little that is new
+LONGEST_GAP_S = 1.05  # a tracklet survives a second without a box, or two frames if that is longer
+CONFIDENT_SHARE = 0.6  # tuned: of the detector's usual top score, since each detector has its own scale
+FEWEST_BOXES = 3  # two would give a velocity, but nothing to check it by
+MOTION_WINDOW_S = 0.7  # tuned: velocity is measured from this long before to this long after
 
 
-class Glimpses(NamedTuple):
-    """The boxes at some instants, sorted by instant."""
+class Detections(NamedTuple):
+    """Interpolated boxes, sorted by instant."""
 
     instant: Array  # (N,) index into the times asked for
     tracklet: Array  # (N,)
@@ -27,8 +28,8 @@ class Glimpses(NamedTuple):
     lead_s: Array  # (N,) from the earlier one to the instant
     joints: Array | None  # (N, 17, 2), NaN where unsure
 
-    def taking(self, rows: Array) -> "Glimpses":
-        return Glimpses._make(None if column is None else column[rows] for column in self)
+    def select(self, rows: Array) -> "Detections":
+        return Detections._make(None if column is None else column[rows] for column in self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Tracklets:
     tracklet: Array  # (N,)
     boxes: Array  # (N, 4)
     joints: Array | None  # (N, 17, 2)
-    looks: Array | None  # (T, D) unit length: how each tracklet's person differs from the camera's average one
+    appearance: Array | None  # (T, D) unit length: how each tracklet's person differs from the camera's average one
 
     @classmethod
     def of(cls, sightings: Sightings, camera: int) -> "Tracklets":
@@ -57,19 +58,17 @@ class Tracklets:
         first_box = link_boxes(frame_time_s, run_starts(frame, len(frame_time_s)), sightings.boxes[rows], longest_gap_s)
         order = np.argsort(first_box, kind="stable")
         order = order[np.bincount(first_box)[first_box[order]] >= FEWEST_BOXES]
-        rows, tracklet = rows[order], np.cumsum(np.diff(first_box[order], prepend=-1) > 0) - 1
-
-        width, height = sightings.image_sizes[camera]
+        rows, tracklet = rows[order], np.unique(first_box[order], return_inverse=True)[1]
         return cls(
             name=sightings.cameras[camera],
-            image_size=(int(width), int(height)),
+            image_size=tuple(sightings.image_sizes[camera].tolist()),
             frame_time_s=frame_time_s,
             longest_gap_s=longest_gap_s,
             time_s=frame_time_s[frame[order]],
             tracklet=tracklet,
             boxes=sightings.boxes[rows].astype(float),
             joints=None if sightings.joints is None else sure_joints(sightings.joints[rows]),
-            looks=None if sightings.appearance is None else _looks(sightings.appearance[rows], tracklet),
+            appearance=None if sightings.appearance is None else _mean_appearance(sightings.appearance[rows], tracklet),
         )
 
     @classmethod
@@ -102,19 +101,16 @@ class Tracklets:
             joints=None if self.joints is None else self.joints[rows],
         )
 
-    def recording(self, times_s: Array) -> Array:
+    def is_recording(self, times_s: Array) -> Array:
         """Whether the camera has frames on both sides of each time."""
         frames = np.concatenate([[-np.inf], self.frame_time_s, [np.inf]])
         after = np.searchsorted(frames, times_s + 1e-6)
-        recording: Array = frames[after] - frames[after - 1] <= self.longest_gap_s
-        return recording
+        return np.asarray(frames[after] - frames[after - 1] <= self.longest_gap_s)
 
-    def at(self, times_s: Array) -> Glimpses:
+    def at(self, times_s: Array) -> Detections:
         """The boxes at sorted times."""
         bound = np.searchsorted(times_s, self.time_s - 1e-6)
-        count = np.where(
-            self.tracklet[1:] == self.tracklet[:-1], np.diff(bound), 0
-        )  # of times from each box to the next
+        count = np.where(np.diff(self.tracklet) == 0, np.diff(bound), 0)  # of times from each box to the next
         row = np.flatnonzero(count)
         row, count = np.repeat(row, count[row]), count[row]
         instant = bound[row] + np.arange(len(row)) - np.repeat(np.cumsum(count) - count, count)
@@ -125,43 +121,36 @@ class Tracklets:
         first, last = np.searchsorted(self.tracklet, tracklet), np.searchsorted(self.tracklet, tracklet, "right") - 1
         early_s = np.maximum(time_s - MOTION_WINDOW_S, self.time_s[first])
         late_s = np.minimum(time_s + MOTION_WINDOW_S, self.time_s[last])
-        return Glimpses(
-            instant=instant,
-            tracklet=tracklet,
-            boxes=self._blend(self.boxes, row, time_s),
-            before=self._blend(self.boxes, self._row_at(early_s, row, first, last), early_s),
-            after=self._blend(self.boxes, self._row_at(late_s, row, first, last), late_s),
-            span_s=late_s - early_s,
-            lead_s=time_s - early_s,
-            joints=None if self.joints is None else self._blend(self.joints, row, time_s),
+        before, after = (
+            self._interpolate(self.boxes, np.maximum(np.searchsorted(self._key, tracklet + 1j * at_s) - 1, first), at_s)
+            for at_s in (early_s, late_s)
         )
+        boxes = self._interpolate(self.boxes, row, time_s)
+        joints = None if self.joints is None else self._interpolate(self.joints, row, time_s)
+        return Detections(instant, tracklet, boxes, before, after, late_s - early_s, time_s - early_s, joints)
 
-    def _row_at(self, time_s: Array, near: Array, first: Array, last: Array) -> Array:
-        """The last box before each time, walking along the tracklet from a row that is near it."""
-        while True:
-            step = ((self.time_s[near + 1] < time_s) & (near + 1 < last)) * 1 - (
-                (self.time_s[near] > time_s) & (near > first)
-            )
-            if not step.any():
-                return near
-            near = near + step
+    @cached_property
+    def _key(self) -> Array:
+        """Sorted, since NumPy orders complex numbers by their real part first."""
+        return self.tracklet + 1j * self.time_s
 
-    def _blend(self, values: Array, row: Array, time_s: Array) -> Array:
+    def _interpolate(self, values: Array, row: Array, time_s: Array) -> Array:
         share = (time_s - self.time_s[row]) / (self.time_s[row + 1] - self.time_s[row])
-        blended: Array = values[row] + share.reshape(-1, *[1] * (values.ndim - 1)) * (values[row + 1] - values[row])
-        return blended
+        return np.asarray(values[row] + share.reshape(-1, *[1] * (values.ndim - 1)) * (values[row + 1] - values[row]))
 
 
 def confident(score: Array, share: float = CONFIDENT_SHARE) -> Array:
     return score >= share * (np.quantile(score, 0.9) if len(score) else 0)
 
 
-def _looks(appearance: Array, tracklet: Array) -> Array | None:
+def is_uncut(boxes: Array, image_size: tuple[int, int]) -> Array:
+    """Whether each box keeps clear of the picture's border."""
+    size = np.array(image_size)
+    return np.asarray(((boxes[:, :2] > BORDER * size) & (boxes[:, 2:] < (1 - BORDER) * size)).all(axis=1))
+
+
+def _mean_appearance(appearance: Array, tracklet: Array) -> Array | None:
     if not len(tracklet) or np.isnan(appearance).all():
         return None
-    return _unit(np.add.reduceat(unit_appearance(appearance), run_starts(tracklet, tracklet[-1]), axis=0))
-
-
-def _unit(vectors: Array) -> Array:
-    unit: Array = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
-    return unit
+    total = np.add.reduceat(unit_appearance(appearance), run_starts(tracklet, tracklet[-1]), axis=0)
+    return np.asarray(total / (np.linalg.norm(total, axis=1, keepdims=True) + 1e-6))

@@ -10,7 +10,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Mount, Move, Rig, Scale, Sightings, Verdict, pose_angles
+from birdsight.core import (
+    ASSUMED_STATURE_M,
+    Array,
+    Camera,
+    Mount,
+    Move,
+    Rig,
+    Scale,
+    Sightings,
+    Sim2,
+    Verdict,
+    pose_angles,
+)
 from birdsight.measurement import make_view
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed.estimate import Estimate, initial_estimate, opencv_lens
@@ -293,7 +305,7 @@ def first_guesses(
     alike = [each.lens.fx for each in fixed if each.lens and each.image_size == camera.image_size]
     if alike and camera.lens is None:
         fits = single_view_fits(start, float(np.median(alike)) / start.long_side) + fits
-    fits = [fit.moved(scale, 0j) for fit in fits]
+    fits = [fit.moved(Sim2(scale)) for fit in fits]
     drift = camera.clock_drift_ppm * 1e-6
     offsets_s = [camera.time_offset_s + drift * tracklets.middle_s]
     if sightings.clock_hints_s is not None:
