@@ -33,9 +33,9 @@ def answers_of(path):
 
 
 def replayed(answers, videos, out):
-    from birdsight.perception import observer
+    from birdsight.perception import people
 
-    passes, real = itertools.count(), observer.find_people
+    passes, real = itertools.count(), people.find_people
 
     def find_people(detector, pictures, input_size):
         if next(passes) % REAL_EVERY == 0:
@@ -46,7 +46,7 @@ def replayed(answers, videos, out):
         status = Path("/proc/self/status").read_text()  # getrusage would count the parent's peak too
         return int(status.split("VmHWM:")[1].split()[0]) / 1000
 
-    observer.find_people = find_people
+    people.find_people = find_people
     result = birdsight.run(videos, out=out, on_detected=lambda _: print(f"{peak_mb():.0f} MB in detection", flush=True))
     print(f"{peak_mb():.0f} MB in all, for {len(result.sightings)} boxes and {len(result.rig.placed)} placed cameras")
 

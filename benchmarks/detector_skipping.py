@@ -29,7 +29,7 @@ from birdsight.io.footage import Sampling, find_footage
 BUSY_S, EMPTY_UNTIL_S, LENGTH_S = (110, 125), 2.0, 150
 CLIP_S, RATE_HZ, NOISE_LEVELS = 10, 25, 3
 COMMAND = "from birdsight.cli import main; main()"
-EVERY_FRAME = "from birdsight.perception.change import Change; Change.__call__ = lambda *_: True; "
+EVERY_FRAME = "from birdsight.perception import MotionGate; MotionGate.has_changed = lambda *_: True; "
 
 
 def cpu_s(code, *arguments):

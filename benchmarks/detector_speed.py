@@ -12,13 +12,12 @@ import numpy as np
 import torch
 
 from birdsight.io.footage import Sampling, find_footage
-from birdsight.perception.appearance import describe
-from birdsight.perception.detector import Detector, choose_input_size, resized
-from birdsight.perception.motion import Change
-from birdsight.perception.observer import noticed, observe
+from birdsight.perception.detector import choose_input_size, resized
+from birdsight.perception.motion import MotionGate
+from birdsight.perception.people import PersonDetector, detect_sequence
 from birdsight.perception.runtime.checkpoint import find_checkpoint
 from birdsight.perception.runtime.modules import load_module
-from birdsight.settings import DEFAULT_DETECTOR
+from birdsight.settings import DEFAULT_DETECTOR, InputSettings
 
 TERRACE = Path(__file__).resolve().parents[2] / "shared/data/terrace/videos/c0.mp4"
 SHORTEST_SIDE_PX = 800  # what transformers' processor resizes to when left alone
@@ -36,11 +35,11 @@ def pytorch_ms(module, inputs, pictures_each=1):
 def main(path=TERRACE):
     (video,) = find_footage([(None, Path(path))], None).values()
     frames = list(islice(video.frames(Sampling(start_s=sum(video.span_s) / 2)), 48))
-    detector = Detector(DEFAULT_DETECTOR, "cpu")
-    chosen = choose_input_size(detector, video.image_size, lambda: video.sample_pictures(Sampling(), 6))
+    people = PersonDetector(InputSettings(device="cpu"))
+    chosen = choose_input_size(people.detector, video.image_size, lambda: video.sample_pictures(Sampling(), 6))
     for some in (frames[:4], frames):
         started, size = time.perf_counter(), video.image_size
-        observe("camera", size, noticed(some, size, Change(chosen.size)), detector, chosen, describe)
+        detect_sequence("camera", size, MotionGate(chosen.size).over(some), people, chosen)
     own_ms = 1e3 * (time.perf_counter() - started) / len(frames)
     print(f"birdsight, {chosen}, with resizing and appearance: {own_ms:.0f} ms a picture")
 

@@ -17,11 +17,12 @@ from unittest.mock import patch
 import numpy as np
 
 import birdsight
+from birdsight.live.cameras import Cameras
 from birdsight.live.engine import Engine
-from birdsight.live.recorder import Framing, Journal, claimed
+from birdsight.live.recorder import FolderFrame, Recorder, locked_folder
 from birdsight.live.server import Publisher
-from birdsight.live.sources import Playlist, SightingsPlayer
 from birdsight.perception.appearance import describe
+from birdsight.settings import InputSettings
 from birdsight.simulation import presets, simulate
 
 HALL_S, LOOP_S, STEP_S = 45, 300, 0.5
@@ -57,7 +58,7 @@ def hall(out):
 
 
 class Looped:
-    """A clock, and a feed that plays one scene again and again."""
+    """A clock, and a source that plays one scene again and again."""
 
     def __init__(self, sightings):
         self._sightings, self.time_s, self._end_s = sightings, 1.8e9, 0.0
@@ -67,28 +68,34 @@ class Looped:
 
     def take(self):
         if self.time_s >= self._end_s:
-            self._player = SightingsPlayer(self._sightings, Playlist({}, [self._sightings], clock=self))
+            self._cameras = Cameras(self._sightings, InputSettings())
+            self._cameras.playlist.clock = self
             self._end_s = self.time_s + LOOP_S
-        return self._player.take()
+        return self._cameras.take()
+
+    def align(self, rig):
+        self._cameras.align(rig)
 
     def states(self):
-        return self._player.states()
+        return self._cameras.states()
 
 
 def day(out, hours="24"):
     sightings = described(simulate("demo", 1000, duration_s=LOOP_S).sightings)
-    feed = Looped(sightings.keep_frames(np.abs((sightings.frame_time_s / STEP_S + 0.5) % 1 - 0.5) < 0.2))
-    with claimed(out) as folder, ThreadPoolExecutor(1) as survey, closing(Publisher(out, port=0)) as publisher:
-        framing = Framing(folder, None)
-        with closing(Journal(folder, folder.manifest(), framing)) as journal:
-            engine = Engine([feed], birdsight.Mapper(survey=survey), [journal, publisher], edit=framing, clock=feed)
+    source = Looped(sightings.keep_frames(np.abs((sightings.frame_time_s / STEP_S + 0.5) % 1 - 0.5) < 0.2))
+    with locked_folder(out) as folder, ThreadPoolExecutor(1) as survey, closing(Publisher(out, port=0)) as publisher:
+        folder_frame = FolderFrame(folder, None)
+        with closing(Recorder(folder, folder.manifest(), folder_frame)) as recorder:
+            engine = Engine(
+                source, birdsight.Mapper(survey=survey), [recorder, publisher], edit=folder_frame, clock=source
+            )
             resident_mb = []
             for hour in range(int(hours)):
                 rows = 0
                 for _ in range(round(3600 / STEP_S)):
                     snapshots = engine.step()
                     rows += sum(len(snapshot.people) for snapshot in snapshots)
-                    feed.time_s += STEP_S
+                    source.time_s += STEP_S
                     if not rows and not hour:
                         time.sleep(STEP_S / 5)  # the first surveys need the time that they would really have
                 pages = int(Path("/proc/self/statm").read_text().split()[1])

@@ -10,7 +10,7 @@ from birdsight.methods.graph_paper import training
 from birdsight.methods.graph_paper.dataset import distinct_skeletons, labelled_samples
 from birdsight.methods.graph_paper.loss import LossWeights
 from birdsight.methods.graph_paper.model import ABOUT, FrozenBackbone, PaperModel, load_loconet
-from birdsight.perception.observer import crops, pictures_with_boxes
+from birdsight.perception import crops, pictures_with_boxes
 from birdsight.settings import DEFAULT_EPOCHS
 from birdsight.simulation import pictures, simulate
 from birdsight.simulation.presets import INSTANT_S, INSTANTS

@@ -22,7 +22,7 @@ from birdsight.methods.scfusion import training
 from birdsight.methods.scfusion.labels import read_labelled
 from birdsight.methods.scfusion.mapper import FAINTEST
 from birdsight.methods.scfusion.peaks import Follower, Views
-from birdsight.perception.runtime.running import torch_device
+from birdsight.perception.runtime.inference import torch_device
 from birdsight.settings import InputSettings
 
 ROWS = {

@@ -21,11 +21,12 @@ from swarm_network import Machines
 import birdsight
 from birdsight import io
 from birdsight.core import Sightings
+from birdsight.live.state import single_frame
 from birdsight.live.swarm.keys import make_keys
 from birdsight.live.swarm.member import Swarm
-from birdsight.live.swarm.messages import FRAMES, Frame, columns_of, unpacked
-from birdsight.live.swarm.node import Sender
-from birdsight.live.swarm.transport import Network, Wire
+from birdsight.live.swarm.messages import FRAMES, FrameMessage, decode_columns, unpacked
+from birdsight.live.swarm.node import FrameEncoder
+from birdsight.live.swarm.transport import Network, Transport
 
 RATE_HZ = 10
 
@@ -68,12 +69,16 @@ def bandwidth(scratch, _):
 
 def _hundred_nodes(network, duration_s):
     frames = crowd("c", 25, 1)
-    senders, wire, start_s = [Sender({}) for _ in range(100)], Wire(network, (), is_mapper=False), time.time()
+    senders, transport, start_s = (
+        [FrameEncoder({}) for _ in range(100)],
+        Transport(network, (), is_mapper=False),
+        time.time(),
+    )
     for turn, due_s in enumerate(start_s + np.arange(0, duration_s, 1 / 100 / RATE_HZ)):
         time.sleep(max(due_s - time.time(), 0))
         seen = replace(frames, cameras=(f"c{turn % 100}",), frame_time_s=np.array([due_s]))
-        wire.put(FRAMES, senders[turn % 100].messages([seen])[0])
-    wire.close()
+        transport.put(FRAMES, senders[turn % 100].messages([seen])[0])
+    transport.close()
 
 
 def feed(scratch, _):
@@ -88,7 +93,7 @@ def feed(scratch, _):
     frames, clocks = 0, (time.monotonic, time.process_time, time.thread_time)
     before = np.array([clock() for clock in clocks])
     while time.monotonic() < before[0] + 12:
-        frames += len(swarm.take())
+        frames += sum(len(instant.frames) for instant in swarm.take())
         time.sleep(0.005)
     wall_s, process_s, decoding_s = [clock() for clock in clocks] - before
     nodes.join()
@@ -101,10 +106,12 @@ def sent_and_received(sightings):
     parts = []
     for name in sightings.cameras:
         own = sightings.of_cameras([name])
-        for time_s, payload in zip(own.frame_time_s, Sender({}, clock=lambda: 0.0).messages([own]), strict=True):
-            columns = columns_of(unpacked(payload, Frame))
-            rows = np.zeros(len(columns["score"]), int)
-            parts.append(Sightings((name,), own.image_sizes, np.zeros(1, int), np.array([time_s]), rows, **columns))
+        encoder = FrameEncoder({}, clock=lambda: 0.0)
+        for time_s in own.frame_time_s:
+            [payload] = encoder.messages([own.keep_frames(own.frame_time_s == time_s)])
+            parts.append(
+                single_frame(name, own.image_sizes[0], time_s, decode_columns(unpacked(payload, FrameMessage)))
+            )
     return Sightings.concatenate(parts)
 
 

@@ -35,9 +35,9 @@ def pytest_collection_finish():
 def _networks_are_loaded_once():
     """Loading the detector for one input size takes as long as ten pictures do."""
     from birdsight.perception.runtime import checkpoint as cache
-    from birdsight.perception.runtime import running
+    from birdsight.perception.runtime import inference
 
-    load, first = running.OpenVinoNetwork._compile, {}
+    load, first = inference.OpenVinoNetwork._compile, {}
 
     @lru_cache(SIZES_KEPT)
     def loaded(model, size):
@@ -49,5 +49,5 @@ def _networks_are_loaded_once():
         return loaded(model, size)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(running.OpenVinoNetwork, "_compile", load_once)
+        patch.setattr(inference.OpenVinoNetwork, "_compile", load_once)
         yield

@@ -55,8 +55,8 @@ def eventually(read, wanted=True):
 
 def hurry(monkeypatch):
     """The publisher's own rhythm is for cameras, and would keep a test waiting."""
-    monkeypatch.setattr("birdsight.live.server.publisher.COUNT_S", 0.01)
-    monkeypatch.setattr("birdsight.live.server.publisher.BEAT_S", 0.05)
-    monkeypatch.setattr("birdsight.live.server.publisher.STALLED_S", 1e3)
+    monkeypatch.setattr("birdsight.live.server.COUNT_S", 0.01)
+    monkeypatch.setattr("birdsight.live.server.HEARTBEAT_S", 0.05)
+    monkeypatch.setattr("birdsight.live.server.STALLED_S", 1e3)
     for name in ("BIRDSIGHT_TOKEN", "BIRDSIGHT_MQTT_PASSWORD"):
         monkeypatch.delenv(name, raising=False)

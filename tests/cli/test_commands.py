@@ -7,7 +7,7 @@ import pytest
 
 from birdsight import io
 from birdsight.cli import scenes
-from birdsight.pipeline import scenes as rehearsal
+from birdsight.pipeline import jit
 from birdsight.simulation import simulate
 
 
@@ -57,7 +57,7 @@ def test_calibrate_takes_a_known_height(birdsight, scene):
 
 def test_the_demo_maps_the_videos_that_it_draws(birdsight, monkeypatch):
     monkeypatch.setattr(scenes, "DEMO_S", 3.0)
-    monkeypatch.setattr(rehearsal, "_rehearse", len)  # it only fills a cache, which is full by now
+    monkeypatch.setattr(jit, "_in_background", len)  # it only fills a cache, which is full by now
     ending = birdsight("demo")
     assert "MODA" in ending.out
     scores = json.loads(birdsight("score", "birdsight-demo/scene", "birdsight-demo", "--json").out)

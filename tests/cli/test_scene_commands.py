@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 
 from birdsight import io, live_map, simulation
 from birdsight.core import Rig
-from birdsight.inputs import watching
+from birdsight.inputs import scheduling
 from birdsight.io.footage import Sampling, find_footage
 from birdsight.methods.scfusion import labels, mapper, monitor, training
 from birdsight.methods.scfusion.model import Design, SceneModel
@@ -66,8 +66,10 @@ def simulated_detector(filmed, monkeypatch):
         return own.boxes[rows], np.ones(rows.sum())
 
     monkeypatch.setattr(mapper, "general_detector", lambda _: detect)
-    monkeypatch.setattr(watching, "watch", lambda *_, **__: seen)
-    monkeypatch.setattr(monitor, "watch", lambda own, reading, *_: seen.of_cameras(list(own)).between(*reading.span_s))
+    monkeypatch.setattr(scheduling, "detect_footage", lambda *_, **__: seen)
+    monkeypatch.setattr(
+        monitor, "detect_footage", lambda own, reading, *_: seen.of_cameras(list(own)).between(*reading.span_s)
+    )
 
 
 def test_a_model_maps_its_scene_and_adapt_learns_from_that_run(birdsight, made, tmp_path):
@@ -179,7 +181,7 @@ def test_live_maps_with_a_model_until_it_is_unfit(made, filmed, tmp_path, monkey
         def __call__(self, picture, _):
             return self._detect(picture)
 
-    monkeypatch.setattr("birdsight.perception.detector.Detector", Simulated)
+    monkeypatch.setattr("birdsight.perception.people.Detector", Simulated)
     for name in ("c0", "c1"):
         io.write_video(tmp_path / f"{name}.mp4", ((step * 0.5, filmed[0][name][2][1]) for step in range(60)))
     ids = []

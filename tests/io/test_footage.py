@@ -7,7 +7,7 @@ from PIL import Image
 
 from birdsight import io
 from birdsight.core import InputError
-from birdsight.inputs.watching import clock_hints
+from birdsight.inputs.scheduling import clock_hints
 from birdsight.io.footage import Sampling, find_footage
 
 

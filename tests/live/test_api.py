@@ -92,7 +92,7 @@ def test_health_says_what_a_supervisor_needs(start, monkeypatch):
     ):
         publisher.publish(made)
         eventually(health, expected)
-    monkeypatch.setattr("birdsight.live.server.publisher.STALLED_S", 0.01)
+    monkeypatch.setattr("birdsight.live.server.STALLED_S", 0.01)
     eventually(health, (503, "stalled"))
 
 
@@ -121,7 +121,7 @@ def test_zones_follow_their_file_and_the_frame_but_not_a_knocked_camera(start, t
 
 
 def test_a_reader_that_never_reads_costs_no_memory_and_delays_nobody(start, monkeypatch):
-    monkeypatch.setattr("birdsight.live.server.publisher.MOST_READERS", 2)
+    monkeypatch.setattr("birdsight.live.api.MOST_READERS", 2)
     publisher, crowd = start(), np.random.default_rng(0).uniform(-9, 9, (20, 2))
     wordy = (replace(RUNNING[0], note="x" * 200_000),)  # a few of these fill every buffer on the way
     with stream(publisher, max_queue=1, close_timeout=0), stream(publisher) as lively:

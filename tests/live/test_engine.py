@@ -1,7 +1,6 @@
 """Frames into instants, and the loop, on a clock that the test winds."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -14,33 +13,38 @@ from birdsight import Mapper
 from birdsight.core import Rig, Sightings
 from birdsight.core.synchronisation import Frame, Synchroniser
 from birdsight.io.streams import connection as clock
-from birdsight.live.cameras import open_cameras
-from birdsight.live.detection import Eye
-from birdsight.live.engine import Engine
-from birdsight.live.locating import read_given
-from birdsight.live.sources import Playlist, SightingsPlayer
-from birdsight.live.synchroniser import frames_of, joined
+from birdsight.live.cameras import open_cameras, read_given
+from birdsight.live.detection import OnlineSetup
+from birdsight.live.engine import Engine, merged
+from birdsight.live.sources import Playlist
+from birdsight.perception import InputSize
 from birdsight.settings import InputSettings
 
 START_S = 1.8e9
 
 
-class Wound:
+class FakeClock:
     time_s = START_S
 
     def __call__(self):
         return self.time_s
 
 
-def gathered(arrivals, rig=None):
+def engine_for(seen, fake):
+    cameras = open_cameras(seen, InputSettings())
+    cameras.playlist.clock = fake
+    return Engine(cameras, Mapper(square()), clock=fake)
+
+
+def synchronised(arrivals, rig=None):
     """From rows of arrival, camera and time. Gives each instant with the time at which it was ready."""
-    gatherer, instants, waiting = Synchroniser(), [], sorted(arrivals, reverse=True)
+    synchroniser, instants, waiting = Synchroniser(), [], sorted(arrivals, reverse=True)
     if rig:
-        gatherer.align(rig)
+        synchroniser.align(rig)
     for now_s in np.arange(0, waiting[0][0] + 3, 0.01):
         while waiting and waiting[-1][0] <= now_s:
-            gatherer.add(Frame(*waiting.pop()[1:], None), now_s)
-        instants += [(now_s, instant) for instant in gatherer.ready(now_s)]
+            synchroniser.add(Frame(*waiting.pop()[1:], None), now_s)
+        instants += [(now_s, instant) for instant in synchroniser.ready(now_s)]
     return instants
 
 
@@ -48,7 +52,7 @@ def test_a_slow_camera_is_awaited_and_a_dead_one_is_not():
     ticks_s = np.arange(40) / 4
     arrivals = [(time_s, name, time_s) for name in "ab" for time_s in ticks_s]
     arrivals += [(time_s + 0.6, "c", time_s + 0.01) for time_s in ticks_s[ticks_s < 5]]
-    instants = gathered(arrivals)
+    instants = synchronised(arrivals)
     assert all(len(instant.frames) == 3 for _, instant in instants if 2 < instant.time_s < 5)
     assert len([instant for _, instant in instants if instant.time_s >= 5]) == 20
     assert max(now_s - instant.time_s for now_s, instant in instants if instant.time_s > 6) < 0.02
@@ -61,7 +65,7 @@ def test_frames_belong_together_by_the_rigs_clocks():
     arrivals = [
         (time_s + late_s, name, time_s + late_s) for name, late_s in (("a", 0), ("b", 0.7)) for time_s in ticks_s
     ]
-    pairs = [instant.frames for _, instant in gathered(arrivals, rig) if instant.time_s > 2]
+    pairs = [instant.frames for _, instant in synchronised(arrivals, rig) if instant.time_s > 2]
     assert len(pairs) > 15 and all(b.time_s - a.time_s == pytest.approx(0.7) for a, b in pairs)
 
 
@@ -72,7 +76,7 @@ def test_free_running_cameras_lose_no_frames(seed, rate_hz, loss):
     times_s = np.arange(6 * rate_hz) / rate_hz + rng.uniform(0, 1 / rate_hz, (5, 1))
     arrivals = [(t + rng.uniform(0, 0.05), n, t) for n, own in zip("abcde", times_s, strict=True) for t in own]
     arrivals = [each for each in arrivals if rng.random() >= loss]
-    instants = gathered(arrivals)
+    instants = synchronised(arrivals)
     assert (np.diff([instant.time_s for _, instant in instants]) > 0.001).all()
     assert all(len({frame.camera for frame in each.frames}) == len(each.frames) for _, each in instants)
     assert sum(len(each.frames) for _, each in instants) >= 0.97 * len(arrivals)
@@ -81,13 +85,12 @@ def test_free_running_cameras_lose_no_frames(seed, rate_hz, loss):
 
 
 def test_the_map_drops_instants_when_it_is_behind_and_empties_when_frames_stop():
-    wound, times_s = Wound(), np.arange(80) / 8
+    fake, times_s = FakeClock(), np.arange(80) / 8
     seen = film(square(), times_s, [circle(times_s)])
-    feed = SightingsPlayer(seen, Playlist({}, [seen], clock=wound))
-    engine, snapshots = Engine([feed], Mapper(square()), clock=wound), []
+    engine, snapshots = engine_for(seen, fake), []
     for step_s in [0.05] * 100 + [3] + [0.05] * 60:
         snapshots += engine.step()
-        wound.time_s += step_s
+        fake.time_s += step_s
     peopled = [each for each in snapshots if len(each.people)]
     own_s = np.array([each.time_s for each in peopled]) - START_S
     assert engine.dropped == pytest.approx(20, abs=1) and not ((own_s > 5.1) & (own_s < 7.5)).any()
@@ -98,12 +101,12 @@ def test_the_map_drops_instants_when_it_is_behind_and_empties_when_frames_stop()
 
 
 def test_a_slow_detector_does_not_empty_the_map():
-    wound, times_s = Wound(), np.append(np.arange(16) / 8, 100)
+    fake, times_s = FakeClock(), np.append(np.arange(16) / 8, 100)
     seen = film(square(), times_s, [circle(times_s)])
-    engine = Engine([SightingsPlayer(seen, Playlist({}, [seen], clock=wound))], Mapper(square()), clock=wound)
+    engine = engine_for(seen, fake)
     snapshots = {}
     for step in range(8 * 40):
-        wound.time_s = START_S + step / 8
+        fake.time_s = START_S + step / 8
         snapshots |= dict(zip([step // 8], engine.step(), strict=False))
     assert all(len(snapshots[second].people) == 1 for second in range(2, 30))
     assert snapshots[29].time_s == snapshots[2].time_s
@@ -113,10 +116,10 @@ def test_a_slow_detector_does_not_empty_the_map():
 def test_an_instant_joins_other_sizes_and_other_models():
     def frame(name, size, width):
         seen = Sightings.from_arrays(name, 0.0, [[10, 20, 30, 80]], size)
-        return next(frames_of(replace(seen, appearance=np.ones((1, width)))))
+        return replace(seen, appearance=np.ones((1, width)))
 
     frames = [frame("a", (640, 360), 3), frame("b", (640, 480), 3), frame("c", SIZE, 5)]
-    instant = joined(frames, dict.fromkeys("abc", SIZE))
+    instant = merged(frames, dict.fromkeys("abc", SIZE))
     assert instant.image_sizes.tolist() == [list(SIZE), [640, 480], list(SIZE)]
     assert instant.boxes[:, 3].tolist() == [160, 80, 80]
     assert np.isnan(instant.appearance).all(axis=1).tolist() == [False, False, True]
@@ -154,16 +157,16 @@ def test_played_frames_keep_their_odometry_and_the_rigs_clocks(tmp_path):
     rig = read_given(Rig((first, replace(second, time_offset_s=7, clock_drift_ppm=5))), cameras, has_others=False)
     assert (rig["b"].time_offset_s, rig["b"].clock_drift_ppm) == (0, 0)
     cameras.playlist.start_s = start_s = clock.now() - 60
-    (seen,) = cameras.take()
+    seen = Sightings.concatenate(cameras.frames())
     assert seen.times_of("b") - start_s == pytest.approx(times_s - 43, abs=1e-3)
     assert np.isnan(seen.odometry[:8]).all() and seen.odometry[8:, 0] == pytest.approx(times_s, abs=1e-3)
 
 
 def test_a_burnt_in_clock_is_soon_no_reason_to_look():
-    eye, looks_s = Eye((640, 360), SimpleNamespace(fixed_size=(640, 360)), None, None), []
+    setup, changes_s = OnlineSetup((640, 360), InputSize((640, 360))), []
     for time_s in np.arange(0, 30, 0.25):
         picture = np.full((360, 640, 3), 90, np.uint8)
         cv2.putText(picture, f"12:00:{int(time_s):02}", (20, 30), cv2.FONT_HERSHEY_SIMPLEX, 0.8, (255, 255, 255), 2)
         picture[100:200, 300:340] = 0 if time_s > 27 else 90
-        looks_s += [] if eye.notice(time_s, picture) is None else [time_s]
-    assert [time_s for time_s in looks_s if time_s > 10] == [15, 20, 25, 27.25]
+        changes_s += [time_s] if setup.gate(time_s, picture).changed else []
+    assert [time_s for time_s in changes_s if time_s > 10] == [15, 20, 25, 27.25]

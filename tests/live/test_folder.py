@@ -18,7 +18,7 @@ from birdsight import io
 from birdsight.cli import main
 from birdsight.core import InputError, Rig, Tracks
 from birdsight.core.frames import Sim2
-from birdsight.live.recorder import Framing, Journal, claimed
+from birdsight.live.recorder import FolderFrame, Recorder, locked_folder
 from birdsight.live.state import Snapshot
 from birdsight.store import live_folder
 from birdsight.store.finished import FinishedRun
@@ -31,18 +31,18 @@ ELSEWHERE = Sim2(1.25j, 100 + 50j)
 @contextmanager
 def writing(path, area=None, keep_days=None, share_pin=None):
     """Gives a function that publishes somebody at (1, 2) of `square`'s floor, as a mapper in the frame `move` would."""
-    with claimed(path) as folder:
-        framing, rigs = Framing(folder, area), {}
-        framing.share_pin = share_pin
-        with closing(Journal(folder, folder.manifest(), framing, keep_days)) as journal:
+    with locked_folder(path) as folder:
+        folder_frame, rigs = FolderFrame(folder, area), {}
+        folder_frame.share_pin = share_pin
+        with closing(Recorder(folder, folder.manifest(), folder_frame, keep_days)) as recorder:
 
             def publish(after_s, move=Sim2(), rig=None, moving=(), changes=()):  # noqa: B008
                 for change in changes:
-                    framing.give_way(change)
+                    folder_frame.note_change(change)
                 one = Tracks(np.array([START_S + after_s]), np.array([1]), np.array([[1.0, 2]]), *np.ones((2, 1)))
                 rig = rig or rigs.setdefault(move, move.rig(square()))
-                journal.publish(
-                    snapshot := framing(Snapshot(START_S + after_s, move.tracks(one), rig, (), moving=moving))
+                recorder.publish(
+                    snapshot := folder_frame(Snapshot(START_S + after_s, move.tracks(one), rig, (), moving=moving))
                 )
                 return snapshot
 
@@ -202,7 +202,7 @@ def test_the_command_is_read_pinned_killed_and_started_again(tmp_path):
 
 def test_a_runs_folder_is_not_taken(tmp_path):
     io.write_rig(square(), tmp_path / "rig.json")
-    with pytest.raises(InputError, match="--rig"), claimed(tmp_path):
+    with pytest.raises(InputError, match="--rig"), locked_folder(tmp_path):
         pass
 
 

@@ -17,7 +17,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from publishing import RUNNING, SHAPES, ask, draw, eventually, hurry, snapshot, walk_in
 
 from birdsight import InputError
-from birdsight.live.mqtt.sender import parse_broker
+from birdsight.live.mqtt import parse_broker
 from birdsight.live.server import Publisher
 
 PASSWORD = "s3cret/#@?:"
@@ -81,7 +81,7 @@ def broker(tmp_path):
 @pytest.fixture
 def start(tmp_path, monkeypatch, caplog):
     hurry(monkeypatch)
-    monkeypatch.setattr("birdsight.live.mqtt.sender.RETRY_S", (0.05, 0.05))
+    monkeypatch.setattr("birdsight.live.mqtt.RETRY_S", (0.05, 0.05))
     caplog.set_level(logging.DEBUG)
     with ExitStack() as stack:
         yield lambda mqtt, **more: stack.enter_context(closing(Publisher(tmp_path, port=0, mqtt=mqtt, **more)))
@@ -134,7 +134,7 @@ def test_counts_events_and_discovery_over_tls(broker, start, tmp_path, monkeypat
 
 def test_a_broker_that_is_late_cut_off_or_frozen(broker, start, tmp_path, monkeypatch):
     draw(tmp_path)
-    monkeypatch.setattr("birdsight.live.mqtt.sender.CLOSING_S", 0.05)
+    monkeypatch.setattr("birdsight.live.mqtt.CLOSING_S", 0.05)
     publisher = start(f"me:{PASSWORD}@127.0.0.1:{broker.port}", mqtt_discovery="off")
     walk_in(publisher)
     eventually(lambda: "cannot be reached" in link(publisher))
@@ -151,7 +151,7 @@ def test_a_broker_that_is_late_cut_off_or_frozen(broker, start, tmp_path, monkey
             if time_s == 25:
                 tracemalloc.start()
             publisher.publish(made := snapshot(time_s, [(9.125, 9.125)] * 500))
-            eventually(lambda made=made: publisher._site._news.snapshot is made)
+            eventually(lambda made=made: publisher._web._state.snapshot is made)
         grown = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/paho/*")]).statistics("filename")
         tracemalloc.stop()
         assert sum(each.size for each in grown) < 100_000  # of 900 kB

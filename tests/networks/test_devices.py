@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from birdsight.methods.graph_paper.model import STRIPES, PooledResNet
-from birdsight.perception.runtime import running as devices
+from birdsight.perception.runtime import inference as devices
 
 
 def chosen(gpu, monkeypatch):

@@ -10,8 +10,8 @@ from scipy.optimize import linear_sum_assignment
 from birdsight import simulation
 from birdsight.core import InputError
 from birdsight.io.footage import Sampling, find_footage
+from birdsight.perception.appearance import Embedder, _projection
 from birdsight.perception.detector import LOWEST_SCORE, Detector, InputSize, choose_input_size, find_people, resized
-from birdsight.perception.embedding import Embedder, _projection
 from birdsight.perception.runtime.conversion import calibration_pictures
 from birdsight.settings import DEFAULT_DETECTOR
 

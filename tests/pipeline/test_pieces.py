@@ -19,11 +19,13 @@ from clustering import cluster, tls_settings, wait_for
 import birdsight
 from birdsight import io, simulation
 from birdsight.cli import main
-from birdsight.inputs import detection as detecting
+from birdsight.inputs import detection
 from birdsight.inputs.resuming import Unfinished
+from birdsight.inputs.scheduling import Coverage
 from birdsight.inputs.sources import Inputs
+from birdsight.perception import people
 from birdsight.perception.detector import Detector, InputSize, resized
-from birdsight.pipeline import run as stages
+from birdsight.pipeline.calibrate import Calibration
 from birdsight.settings import InputSettings
 
 TIMES_S = 58.5 + np.arange(9) / 4  # across the end of a stretch
@@ -34,7 +36,7 @@ SHOWN = [0, 1, 1, 2, 3, 4, 4, 4, 5]  # some pictures are the same as the one bef
 def one_detector():
     """Compiling it takes longer than all that it does here."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(detecting, "Detector", cache(Detector))
+        patch.setattr(people, "Detector", cache(Detector))
         yield
 
 
@@ -66,16 +68,16 @@ def assert_same(sightings, expected):
 
 def stopping_after(monkeypatch, count, error):
     """Every piece is as short as it can be, and so many are kept. Gives all that were offered."""
-    offered, keep = [], Unfinished.keep_piece
+    offered, keep = [], Coverage.add
 
-    def keep_some(self, key, piece):
+    def keep_some(self, piece):
         offered.append(piece)
         if len(offered) == count + 1:
             raise error
-        keep(self, key, piece)
+        keep(self, piece)
 
-    monkeypatch.setattr(detecting, "PIECE_WORK_S", 0)
-    monkeypatch.setattr(Unfinished, "keep_piece", keep_some)
+    monkeypatch.setattr(detection, "PIECE_WORK_S", 0)
+    monkeypatch.setattr(Coverage, "add", keep_some)
     return offered
 
 
@@ -96,12 +98,12 @@ def test_a_stopped_run_goes_on_and_redoes_only_what_is_damaged(footage, whole, t
     damaged.write_bytes(damaged.read_bytes().replace(b"\0\0\0", b"\0\0\1", 1))
     (out / "unfinished/notes.txt").write_text("mine")
     with monkeypatch.context() as later:
-        later.setattr(stages.registration, "calibrate", lambda *_, **__: sys.exit("stopped after detection"))
+        later.setattr(Calibration, "place", lambda *_, **__: sys.exit("stopped after detection"))
         with pytest.raises(SystemExit):
             birdsight.run(footage, out=out)
     assert [piece.start_s for piece in offered[4:6]] == [offered[1].start_s, offered[3].start_s]
     assert "is damaged" in caplog.text and "detected already" in caplog.text
-    monkeypatch.setattr(detecting, "Detector", None)  # nothing is left to detect
+    monkeypatch.setattr(people, "Detector", None)  # nothing is left to detect
     inputs = Inputs(footage, InputSettings(), Unfinished(out / "unfinished"))
     assert_same(inputs.sightings(False), whole[0])
     np.testing.assert_array_equal(inputs.backgrounds["door"], whole[1]["door"])
@@ -115,8 +117,8 @@ def test_a_changed_input_or_setting_is_detected_afresh(footage, tmp_path, monkey
     def first_piece(**settings):
         with monkeypatch.context() as patch:
             offered = stopping_after(patch, 1, KeyboardInterrupt)
-            patch.setattr(detecting, "observe", lambda *arguments: list(arguments[2]) and None)
-            patch.setattr(detecting, "choose_input_size", lambda *_: InputSize((64, 64)))
+            patch.setattr(detection, "detect_sequence", lambda *arguments: list(arguments[2]) and None)
+            patch.setattr(detection, "choose_input_size", lambda *_: InputSize((64, 64)))
             with pytest.raises(KeyboardInterrupt):
                 birdsight.detect(video, out=out, **settings)
         return offered[0].start_s
@@ -134,7 +136,7 @@ def test_a_full_disk_is_met_before_the_slow_work(footage, tmp_path, monkeypatch,
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", full)
-    monkeypatch.setattr(detecting, "observe", None)
+    monkeypatch.setattr(detection, "detect_sequence", None)
     with pytest.raises(SystemExit, match="1"):
         main(["detect", str(footage / "robot.bag"), "--out", str(tmp_path / "a.parquet")])
     assert "a.parquet.unfinished: No space left" in capsys.readouterr().err
@@ -146,18 +148,18 @@ def test_a_cluster_over_tls_gives_the_same_though_a_worker_is_killed(footage, wh
     # Pieces are as short as they can be, and whoever first looks at the second stretch dies in the middle of it.
     (tmp_path / "preload.py").write_text(f"""
 import os
-from birdsight.perception.observer import observe
-from birdsight.pipeline import detecting
+from birdsight.inputs import detection
+from birdsight.perception import detect_sequence
 def dying(*arguments):
-    seen = observe(*arguments)
+    seen = detect_sequence(*arguments)
     if seen is not None and seen.frame_time_s[0] == 60 and not os.path.exists({str(kills)!r}):
         open({str(kills)!r}, "w").close()
         os.kill(os.getpid(), {int(signal.SIGKILL)})
     return seen
-detecting.PIECE_WORK_S, detecting.observe = 0, dying
+detection.PIECE_WORK_S, detection.detect_sequence = 0, dying
 """)
     monkeypatch.chdir(footage.parent)  # the workers stand elsewhere
-    monkeypatch.setattr(detecting, "Detector", None)
+    monkeypatch.setattr(people, "Detector", None)
     preload = "--preload", tmp_path / "preload.py"
     with dask.config.set(settings), cluster(tmp_path, settings, preload) as (address, workers):
         assert address.startswith("tls://127.0.0.1:")

@@ -9,7 +9,7 @@ from birdsight.core import InputError, Mount, Sightings
 from birdsight.core.geometry import moved_pose, pose_angles
 from birdsight.evaluation import path_errors, score_paths
 from birdsight.io.tracks import write_odometry
-from birdsight.perception.motion import Flow
+from birdsight.perception.motion import BackgroundFlow
 from birdsight.registration import calibrate, place_each_instant
 from birdsight.registration.moving.observations import shaky_cameras
 from birdsight.simulation import pictures, simulate
@@ -95,7 +95,7 @@ def test_the_background_s_motion_is_measured_and_gives_a_moving_camera_away():
     )
     warps = {}
     for name, shifts_px in {"panning": 40 * np.sin(0.6 * times_s), "still": 0 * times_s}.items():
-        flow = Flow((640, 360))
+        flow = BackgroundFlow()
         warps[name] = np.array(
             [flow(cv2.warpAffine(picture, np.array([(1, 0, x), (0, 1, 0.0)]), (640, 360))) for x in shifts_px]
         )

@@ -13,7 +13,7 @@ from birdsight.cli import main
 from birdsight.core import InputError
 from birdsight.live.swarm import transport as network
 from birdsight.live.swarm.keys import make_keys, read_member
-from birdsight.live.swarm.transport import Address, Network, Wire, session_config
+from birdsight.live.swarm.transport import Address, Network, Transport, session_config
 
 
 def test_keys_are_private_can_be_added_to_and_are_never_replaced(tmp_path, capsys):
@@ -75,11 +75,16 @@ def test_a_mapper_leaves_itself_out_of_the_list_and_names_a_taken_port():
 def test_with_no_options_members_meet_on_loopback_and_scout_for_nobody(monkeypatch):
     monkeypatch.setattr(network, "DEFAULT_PORTS", (free_port(), free_port()))
     with ExitStack() as stack:
-        wires = [stack.enter_context(closing(Wire(Network(), ["t"], is_mapper=kind))) for kind in (False, True, True)]
-        assert [wire.listen for wire in wires] == [[], *([Address("127.0.0.1", p)] for p in network.DEFAULT_PORTS)]
-        wait_until(lambda: all(len(wire.peers()) == 2 for wire in wires))
+        wires = [
+            stack.enter_context(closing(Transport(Network(), ["t"], is_mapper=kind))) for kind in (False, True, True)
+        ]
+        assert [transport.listen for transport in wires] == [
+            [],
+            *([Address("127.0.0.1", p)] for p in network.DEFAULT_PORTS),
+        ]
+        wait_until(lambda: all(len(transport.peers()) == 2 for transport in wires))
         with pytest.raises(InputError, match="are taken"):
-            Wire(Network(), [], is_mapper=True)
+            Transport(Network(), [], is_mapper=True)
     scouting = json.loads(str(session_config("1", None)))["scouting"]
     assert scouting["multicast"]["enabled"] is False and scouting["gossip"]["enabled"] is False
 
@@ -90,13 +95,13 @@ def test_a_mapper_links_only_with_members_even_if_others_trust_it(tmp_path):
     others = session_config("1", replace(theirs, authority=ours.authority), connect=[address])
     bare = session_config("2", ours, connect=[address])
     bare.insert_json5("transport/link/tls/enable_mtls", "false")  # it shows no certificate
-    with closing(Wire(Network(mapper, listen=str(address)), ["t"], is_mapper=True)) as wire:
+    with closing(Transport(Network(mapper, listen=str(address)), ["t"], is_mapper=True)) as transport:
         for config in (others, bare):
             with pytest.raises(zenoh.ZError, match="QUIC"):
                 zenoh.open(config).close()
         with zenoh.open(session_config("3", ours, connect=[address])) as member:
-            assert wait_until(lambda: member.put("t", b"hello") or wire.take())[0].payload == b"hello"
-            assert wait_until(wire.peers) == {"3"}
+            assert wait_until(lambda: member.put("t", b"hello") or transport.take())[0].payload == b"hello"
+            assert wait_until(transport.peers) == {"3"}
 
 
 def test_nothing_passes_to_a_server_whose_certificate_is_trusted_but_not_the_swarms(tmp_path):
@@ -117,7 +122,7 @@ def test_nothing_passes_to_a_server_whose_certificate_is_trusted_but_not_the_swa
 
 def test_a_link_comes_back_with_its_mapper(tmp_path):
     (mapper, robot), address = make_keys(tmp_path, ["mapper", "robot"]), f":{free_port()}"
-    with closing(Wire(Network(robot, connect=address), ["to"], is_mapper=False)) as node:
+    with closing(Transport(Network(robot, connect=address), ["to"], is_mapper=False)) as node:
         for _ in range(2):
-            with closing(Wire(Network(mapper, listen=address), ["t"], is_mapper=True)) as wire:
-                wait_until(lambda wire=wire: node.put("t", b"hello") or wire.take())
+            with closing(Transport(Network(mapper, listen=address), ["t"], is_mapper=True)) as transport:
+                wait_until(lambda transport=transport: node.put("t", b"hello") or transport.take())

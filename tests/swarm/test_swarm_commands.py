@@ -17,7 +17,7 @@ from birdsight import io
 from birdsight.cli import main
 from birdsight.live.swarm.keys import make_keys
 from birdsight.live.swarm.messages import BEATS, FRAMES, LARGEST_BYTES, RIGS
-from birdsight.live.swarm.transport import Network, Wire
+from birdsight.live.swarm.transport import Network, Transport
 from birdsight.store.live_folder import LiveFolder
 
 PLACES_M = np.array([(-2.0, 0.0), (1.0, 2.0), (2.0, -2.0)])
@@ -91,7 +91,7 @@ def test_malformed_messages_are_counted_and_the_map_goes_on(tmp_path):
     address = f":{free_port()}"
     with (
         birdsight.live_map([], tmp_path, swarm=Network(listen=address)) as live,
-        closing(Wire(Network(connect=address), [BEATS], is_mapper=False)) as robot,
+        closing(Transport(Network(connect=address), [BEATS], is_mapper=False)) as robot,
     ):
         snapshots = iter(live)
         until(snapshots, lambda _: robot.take())
@@ -103,7 +103,7 @@ def test_malformed_messages_are_counted_and_the_map_goes_on(tmp_path):
 @pytest.mark.parametrize(("has_keys", "cause"), [(True, "it is of another swarm"), (False, "Give --keys")])
 def test_a_node_that_is_refused_says_why(scene, tmp_path, caplog, has_keys, cause):
     [ours], [theirs], address = make_keys(tmp_path / "a", ["a"]), make_keys(tmp_path / "b", ["b"]), f":{free_port()}"
-    with closing(Wire(Network(ours, listen=address), [], is_mapper=True)), pytest.raises(SystemExit, match="2"):
+    with closing(Transport(Network(ours, listen=address), [], is_mapper=True)), pytest.raises(SystemExit, match="2"):
         main(["node", str(scene / "ab.parquet"), "--connect", address, *["--keys", str(theirs)] * has_keys])
     assert cause in caplog.text
 

@@ -12,9 +12,9 @@ from staging import circle, film, square
 from birdsight.core import Rig, Scale
 from birdsight.core.frames import Sim2
 from birdsight.io.rigs import rig_from
-from birdsight.live.swarm.frame_consensus import Riders, recall, remember
+from birdsight.live.swarm.frame_consensus import MovingPoses, read_swarm_file, write_swarm_file
 from birdsight.live.swarm.ids import PERSON
-from birdsight.live.swarm.member import Agreement
+from birdsight.live.swarm.member import Gossip
 from birdsight.live.swarm.messages import BEATS
 from birdsight.mapper import Mapper
 
@@ -37,11 +37,10 @@ def in_frame(turn_deg, names="abcd", scale=FOUND):
 class Member:
     def __init__(self, number, rig=None, age_s=0.0, *, given=False, claim=None, kept=Rig(())):  # noqa: B008
         self.mapper, self.changes = Mapper(rig, survey=Idle()), []
-        self.agreement = Agreement(self.mapper, number, number, 0)
-        self.agreement.on_new_frame = self.changes.append
-        self.ground = self.agreement.ground
-        self.ground.resume(claim, kept, given=given)
-        self.ground.grow_older(age_s)
+        self.gossip = Gossip(self.mapper, number, number, 0, self.changes.append)
+        self.frame = self.gossip.frame
+        self.frame.resume(claim, kept, given=given)
+        self.frame.grow_older(age_s)
 
     @property
     def poses(self):
@@ -50,15 +49,15 @@ class Member:
 
 def talk(members, start_s, end_s, rng=None, loss=0.0):
     for time_s in np.arange(start_s, end_s - 1e-6, 0.1).tolist():
-        said = {member: member.agreement.speak(time_s, time_s, list) for member in members}
+        said = {member: member.gossip.due_messages(time_s, time_s, list) for member in members}
         for speaker, listener in permutations(members, 2):
             for topic, payload in said[speaker]:
                 if loss and rng.random() < loss:
                     continue
                 if topic == BEATS:
-                    listener.agreement.hear_beat(payload, time_s)
+                    listener.gossip.receive_heartbeat(payload, time_s)
                 else:
-                    listener.agreement.hear_rig(payload)
+                    listener.gossip.receive_rig(payload)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -69,9 +68,9 @@ def test_any_mappers_end_with_one_rig_of_all_their_cameras(seed):
     for start_s in range(3):
         talk(rng.permutation(members)[:2], start_s, start_s + 1, rng, 0.3)
     talk(members, 3, 12, rng, 0.2)
-    settled = [(member.ground.claim.frame, member.ground.claim.revision, member.poses) for member in members]
+    settled = [(member.frame.claim.frame, member.frame.claim.revision, member.poses) for member in members]
     talk(members, 12, 20, rng, 0.2)
-    assert all((each.ground.claim.frame, each.ground.claim.revision, each.poses) == settled[0] for each in members)
+    assert all((each.frame.claim.frame, each.frame.claim.revision, each.poses) == settled[0] for each in members)
     assert settled[0][2].keys() == {name for rig in rigs for name in rig.names}
     a, last = (np.array(settled[0][2][name])[:3, 3] for name in ("a", max(settled[0][2])))
     true_m = np.linalg.norm((TRUE["a"].world_from_camera - TRUE[max(settled[0][2])].world_from_camera)[:3, 3])
@@ -91,7 +90,7 @@ def test_a_given_frame_beats_an_older_one_and_a_pin_beats_that():
     talk([old, given], 0, 3)
     assert old.poses == given.poses and old.poses["a"] == in_frame(90)["a"].world_from_camera.tolist()
     assert old.poses.keys() == {*"abcd"}
-    old.ground.pin(replace(in_frame(45), scale=Scale(), origin_deg=(46.5, 6.6)))
+    old.frame.pin(replace(in_frame(45), scale=Scale(), origin_deg=(46.5, 6.6)))
     talk([old, given], 3, 6)
     assert given.poses["d"] == in_frame(45)["d"].world_from_camera.tolist()
     assert given.mapper.rig.origin_deg == (46.5, 6.6)
@@ -100,7 +99,7 @@ def test_a_given_frame_beats_an_older_one_and_a_pin_beats_that():
 def test_mappers_that_were_given_one_rig_need_change_nothing():
     members = [Member(number, in_frame(10), given=True) for number in (1, 2)]
     talk(members, 0, 2)
-    assert members[0].ground.claim.frame == members[1].ground.claim.frame
+    assert members[0].frame.claim.frame == members[1].frame.claim.frame
     assert not members[0].changes and not members[1].changes
 
 
@@ -125,12 +124,12 @@ def test_a_camera_that_one_mapper_doubts_is_not_pressed_on_it_or_on_a_newcomer()
 
 def test_a_folder_keeps_its_frames_standing_and_a_pin_while_stopped_is_noticed(tmp_path):
     before = Member(1, in_frame(0), 3600)
-    remember(tmp_path, 17, before.ground.claim, before.ground.rig)
-    memory = recall(tmp_path)
+    write_swarm_file(tmp_path, 17, before.frame.claim, before.frame.rig)
+    memory = read_swarm_file(tmp_path)
     kept = {"claim": memory.claim, "kept": rig_from(memory.rig)}
-    assert memory.tag == 17 and Member(2, in_frame(0), **kept).ground.claim == before.ground.claim
-    pinned = Member(2, in_frame(20, scale=Scale()), **kept).ground.claim
-    assert pinned.pins == 1 and pinned.frame != before.ground.claim.frame
+    assert memory.tag == 17 and Member(2, in_frame(0), **kept).frame.claim == before.frame.claim
+    pinned = Member(2, in_frame(20, scale=Scale()), **kept).frame.claim
+    assert pinned.pins == 1 and pinned.frame != before.frame.claim.frame
 
 
 def test_people_keep_their_ids_through_a_change_of_frame():
@@ -138,7 +137,7 @@ def test_people_keep_their_ids_through_a_change_of_frame():
     seen = film(TRUE, times_s, [circle(times_s, phase=phase) for phase in (0, 2, 4)])
     members = [Member(1, in_frame(0), 60), Member(2, in_frame(120))]
     for time_s in times_s.tolist():
-        ours, theirs = (member.agreement.update(seen.between(time_s - 0.01, time_s + 0.01)) for member in members)
+        ours, theirs = (member.gossip.update(seen.between(time_s - 0.01, time_s + 0.01)) for member in members)
         if time_s < 2:
             before = ours
         else:
@@ -148,7 +147,7 @@ def test_people_keep_their_ids_through_a_change_of_frame():
 
 
 def test_moving_cameras_tell_the_way_into_a_peers_frame_at_the_same_instant():
-    ours, theirs = Riders(), Riders()
+    ours, theirs = MovingPoses(), MovingPoses()
     ours.note(in_frame(0, "abc").cameras, 10.0)
     ours.note(in_frame(5, "abc").cameras, 10.2)
     theirs.note(in_frame(90, "cd").cameras, 0.0)
@@ -159,8 +158,10 @@ def test_moving_cameras_tell_the_way_into_a_peers_frame_at_the_same_instant():
 
 @pytest.mark.parametrize("people", [[(5, 1, np.nan, 0, 0, 1)], [(5, 1, 0, 0, 0, 1)] * 2, [(-5, 1, 0, 0, 0, 1)]])
 def test_a_malformed_beat_is_refused(people):
-    [(_, sound)] = Member(1, in_frame(0)).agreement.speak(0.0, 0.0, list)
-    listener = Member(2).agreement
+    [(_, sound)] = Member(1, in_frame(0)).gossip.due_messages(0.0, 0.0, list)
+    listener = Member(2).gossip
     with pytest.raises(ValueError):
-        listener.hear_beat(msgpack.packb(msgpack.unpackb(sound) | {"people": np.array(people, PERSON).tobytes()}), 0.0)
+        listener.receive_heartbeat(
+            msgpack.packb(msgpack.unpackb(sound) | {"people": np.array(people, PERSON).tobytes()}), 0.0
+        )
     assert not listener.peers(0.0)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from birdsight.core import Tracks
-from birdsight.live.swarm.ids import Ids, Opinion
+from birdsight.live.swarm.ids import IdConsensus, PeerTracks
 
 
 class Site:
@@ -15,7 +15,7 @@ class Site:
 
     def __init__(self, mappers, seed=0, loss=0.2, tags=None):
         self.rng, self.loss, self.turn, self._numbers = np.random.default_rng(seed), loss, 0, count(1)
-        self.mappers = [Ids(int(n), tags[n] if tags else n) for n in self.rng.permutation(mappers).tolist()]
+        self.mappers = [IdConsensus(int(n), tags[n] if tags else n) for n in self.rng.permutation(mappers).tolist()]
         self.tracks = [self.new_tracks(8) for _ in self.mappers]
         self.links, self.shown, self._post = set(permutations(range(mappers), 2)), [], defaultdict(list)
 
@@ -32,18 +32,18 @@ class Site:
 
     def _step(self, index):
         ids, time_s, there = self.mappers[index], self.turn / 10, np.flatnonzero(self.tracks[index])
-        for tag, issued, opinion in self._post.pop((index, self.turn), ()):
-            ids.meet(opinion.mapper, tag, issued)
-            ids.hear(opinion)
+        for tag, issued, peer in self._post.pop((index, self.turn), ()):
+            ids.note_peer(peer.mapper, tag, issued)
+            ids.receive(peer)
         places_m = (3 + 0.8 * there) * np.exp(0.15j * time_s) + self.rng.normal(0, 0.05, (len(there), 2)) @ (1, 1j)
         xy_m, person = np.column_stack([places_m.real, places_m.imag]), there.astype(float)
-        named = ids.name(Tracks(np.full(len(there), time_s), self.tracks[index][there], xy_m, person, person), time_s)
+        named = ids.assign(Tracks(np.full(len(there), time_s), self.tracks[index][there], xy_m, person, person), time_s)
         assert len(set(named.id.tolist())) == len(named)
         self.errors_m = np.abs(named.xy_m @ (1, 1j) - (3 + 0.8 * named.heading_deg) * np.exp(0.15j * time_s))
         for source, other in self.links:
             if source == index and self.rng.random() > self.loss:
-                letter = ids.tag, ids.issued, Opinion(ids.mapper, time_s, ids.people)
-                self._post[other, self.turn + int(self.rng.integers(1, 3))].append(letter)
+                message = ids.tag, ids.issued, PeerTracks(ids.mapper, time_s, ids.people)
+                self._post[other, self.turn + int(self.rng.integers(1, 3))].append(message)
         shown = np.zeros(8, int)
         shown[named.heading_deg.astype(int)] = named.id
         return shown
@@ -143,5 +143,5 @@ def test_mappers_that_never_met_and_gave_one_id_to_two_people_put_it_right():
 
 def test_alone_a_mapper_shows_everybody_at_once_and_goes_on_from_its_folders_ids():
     site = Site(1)
-    site.mappers[0] = Ids(0, 42, first_id=17_999)
+    site.mappers[0] = IdConsensus(0, 42, first_id=17_999)
     assert site.run(0.1)[0, 0].tolist() == [1000 * number + 42 for number in range(18, 26)]

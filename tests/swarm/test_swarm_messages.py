@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from birdsight.core import Camera, InputError, Lens, Mount, Sightings
 from birdsight.live.state import CameraState
-from birdsight.live.swarm.messages import LARGEST_BYTES, Frame, unpacked
-from birdsight.live.swarm.node import Sender
-from birdsight.live.swarm.roster import Roster
+from birdsight.live.swarm.messages import LARGEST_BYTES, FrameMessage, unpacked
+from birdsight.live.swarm.node import FrameEncoder
+from birdsight.live.swarm.registry import NodeRegistry
 
 SIZE = (1920, 1080)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=30)
@@ -44,22 +44,22 @@ class Node:
 
     def __init__(self, started_s=0.0, ahead_s=0.0, known=None, **options):
         self.time_s, self.ahead_s = started_s, ahead_s
-        self.sender = Sender(
+        self.encoder = FrameEncoder(
             known or {}, clock=lambda: self.time_s, steady=lambda: self.time_s + self.ahead_s, **options
         )
 
     def message(self, time_s, took_s=0.0, **content):
         self.time_s = time_s + took_s
-        return self.sender.messages([seen(time_s, **content)])[0]
+        return self.encoder.messages([seen(time_s, **content)])[0]
 
 
 class Listener:
     def __init__(self):
         self.introduced = []
-        self.roster = Roster(lambda *facts: self.introduced.append(facts))
+        self.registry = NodeRegistry(lambda *facts: self.introduced.append(facts))
 
     def hear(self, payload, arrived_s):
-        return self.roster.take(unpacked(payload, Frame), arrived_s)
+        return self.registry.take(unpacked(payload, FrameMessage), arrived_s)
 
 
 @seeded
@@ -82,7 +82,7 @@ def test_what_is_unknown_stays_unknown_and_nobody_is_still_a_frame():
     assert len(mapper.hear(node.message(0.0, people=0), 0.0)) == 0
     mapper.hear(node.message(0.5), 0.5)
     frame.appearance[1, 7], frame.boxes[2], node.time_s = np.nan, np.nan, 2.0
-    got = mapper.hear(node.sender.messages([replace(frame, odometry=np.full((1, 3), np.nan))])[0], 2.0)
+    got = mapper.hear(node.encoder.messages([replace(frame, odometry=np.full((1, 3), np.nan))])[0], 2.0)
     assert np.isnan(got.appearance).all(axis=1).tolist() == [False, True] and got.odometry is None
 
 
@@ -98,7 +98,7 @@ def test_a_node_tells_its_lens_at_its_pictures_size_and_no_place():
 @pytest.mark.parametrize("rate_hz", [10, 30])
 def test_descriptors_keep_to_their_allowance(rate_hz):
     node = Node()
-    frames = [unpacked(node.message(turn / rate_hz), Frame) for turn in range(5 * rate_hz)]
+    frames = [unpacked(node.message(turn / rate_hz), FrameMessage) for turn in range(5 * rate_hz)]
     assert 50 <= sum(frame.appearance is not None for frame in frames) <= 62
 
 
@@ -141,7 +141,7 @@ def test_a_malformed_frame_is_refused_and_leaves_no_trace(changes):
     mapper = Listener()
     with pytest.raises(ValueError):
         mapper.hear(msgpack.packb(SOUND | changes), 0.0)
-    assert not mapper.roster.states(0.0) and not mapper.introduced
+    assert not mapper.registry.states(0.0) and not mapper.introduced
     assert len(mapper.hear(msgpack.packb(SOUND | {"later": 1}), 0.0)) == 3
 
 
@@ -193,39 +193,39 @@ def test_of_two_nodes_with_one_name_the_later_never_gets_on_the_map(order):
     both = dict(list({1: first, 2: second}.items())[::order])
     played(mapper, both, 0, 0.25)
     assert played(mapper, both, 0.25, 3) == {1}
-    [(node, text)] = mapper.roster.complaints(3.0)
-    assert node == second.sender.node and "Two nodes" in text and mapper.roster.states(3.0)[0].note == text
-    assert played(mapper, {2: second}, 3, 10) == set() and mapper.roster.states(10.0)[0].link == "lost"
+    [(node, text)] = mapper.registry.complaints(3.0)
+    assert node == second.encoder.node and "Two nodes" in text and mapper.registry.states(3.0)[0].note == text
+    assert played(mapper, {2: second}, 3, 10) == set() and mapper.registry.states(10.0)[0].link == "lost"
     assert played(mapper, {3: Node(10.0)}, 10, 11) == {3}
 
 
 def test_a_node_that_starts_again_at_once_takes_over():
     mapper = Listener()
     played(mapper, {1: Node()}, 0, 3)
-    assert played(mapper, {2: Node(3.0)}, 3, 5) == {2} and not mapper.roster.complaints(5.0)
+    assert played(mapper, {2: Node(3.0)}, 3, 5) == {2} and not mapper.registry.complaints(5.0)
 
 
 def test_appearance_from_another_model_is_left_out_and_the_node_is_told():
     nodes, mapper = {"odd": Node(appearance="models/reid"), "a": Node(), "b": Node()}, Listener()
     taken = [mapper.hear(node.message(t / 4, name=name), t / 4) for t in range(8) for name, node in nodes.items()]
     assert {each.cameras[0] for each in taken if each.appearance is not None} == {"a", "b"}
-    [(node, text)] = mapper.roster.complaints(2.0)
-    assert node == nodes["odd"].sender.node and "from reid (56 numbers)" in text
+    [(node, text)] = mapper.registry.complaints(2.0)
+    assert node == nodes["odd"].encoder.node and "from reid (56 numbers)" in text
 
 
 def test_a_camera_that_the_map_has_no_room_for_is_shown_with_the_reason():
     def refuse(camera, moves):
         raise InputError("One too many.")
 
-    roster = Roster(refuse)
-    assert roster.take(unpacked(Node().message(0.0), Frame), 0.0) is None
-    assert roster.states(0.0) == [CameraState("door", "lost", note="One too many.")]
+    registry = NodeRegistry(refuse)
+    assert registry.take(unpacked(Node().message(0.0), FrameMessage), 0.0) is None
+    assert registry.states(0.0) == [CameraState("door", "lost", note="One too many.")]
 
 
 def test_a_node_with_no_pictures_says_why():
     node, mapper = Node(), Listener()
     mapper.hear(node.message(0.0), 0.0)
     node.time_s = 5.0
-    [message] = node.sender.messages([], [CameraState("door", "lost", note="no\nanswer")])
+    [message] = node.encoder.messages([], [CameraState("door", "lost", note="no\nanswer")])
     assert mapper.hear(message, 5.0) is None
-    assert mapper.roster.states(5.0) == [CameraState("door", "lost", note="no answer")]
+    assert mapper.registry.states(5.0) == [CameraState("door", "lost", note="no answer")]

@@ -42,11 +42,11 @@ def test_from_the_token_and_no_rig_to_a_lost_link_and_back(visit, tmp_path, monk
         page.keyboard.press("n")
         expect(page.locator("#picked")).to_have_text("Person 7 · (0.00, 0.00) m · 0.5 m/s")
         assert [page.locator("b, i").count(), page.evaluate("document.documentElement.scrollWidth")] == [0, 360]
-        monkeypatch.setattr("birdsight.live.server.publisher.STALLED_S", 0)
+        monkeypatch.setattr("birdsight.live.server.STALLED_S", 0)
         expect(page.locator(".stale #notice")).to_contain_text("The map has stalledThis is the map as it was at")
     expect(page.locator(".stale #notice")).to_contain_text("No connection")
 
-    monkeypatch.setattr("birdsight.live.server.publisher.STALLED_S", 1e3)
+    monkeypatch.setattr("birdsight.live.server.STALLED_S", 1e3)
     with closing(Publisher(tmp_path, port=urlsplit(publisher.address).port)) as publisher:
         publisher.publish(snapshot(9, [(1, 1), (2, 2)]))
         expect(page.locator("body:not(.stale) #summary")).to_have_text("2 people · 2 cameras")

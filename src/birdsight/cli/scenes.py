@@ -73,12 +73,12 @@ def demo(out: OutFolder = Path("birdsight-demo"), seed: Seed = 0, **options: Any
     """Simulate videos, map them and show the errors."""
     from birdsight import simulation
     from birdsight.cli import printing
-    from birdsight.pipeline import rehearsing, save_scene, score_run
+    from birdsight.pipeline import save_scene, score_run, warming_up
     from birdsight.store import check_run_folder
 
     scene = simulation.simulate("demo", seed, duration_s=DEMO_S)
     check_run_folder(out)
-    with rehearsing(scene.sightings) as wait:
+    with warming_up(scene.sightings) as wait:
         save_scene(scene, out / "scene", videos=True, progress=True)
         result = birdsight.run(out / "scene" / "videos", out=out, progress=True, on_detected=wait, **options)
     printing.show_rig(result.rig, result.start_s)

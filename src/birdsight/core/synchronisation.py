@@ -20,15 +20,17 @@ from birdsight.core.rig import Rig
 SIMULTANEOUS_S = 0.002  # timestamps are often rounded to milliseconds
 LONGEST_LAG_S = 0.5  # past this, a walker's place cannot be carried from a frame to an instant
 OWN_INSTANT = 0.75  # a frame this many frame intervals from every instant makes one of its own
-Content = TypeVar("Content")
 
+# Set by hand. On simulated streams, 30 % more or less of the next five moves the frames lost by half a point at most.
 WINDOW = 0.8  # of the usual time between a camera's frames: an instant spans less, so that it holds one of each
-FIRST_INTERVAL_S = 0.1
+FIRST_INTERVAL_S = 0.1  # assumed until a camera's second frame
 GRACE_S = 0.1  # a frame is awaited this much longer than its camera's usually take
 LONGEST_DELAY_S = 2.0  # nobody waits for a camera that is slower than this
 FADING = 0.2  # how much of a camera's worst delay each prompter frame makes good
-MOST_HELD = 1024  # frames of one camera, whose clock is far ahead of the others'
-FORGOTTEN_S = 600.0
+MOST_HELD = 1024  # bounds the memory for one camera, whose clock is far ahead of the others'
+FORGOTTEN_S = 600.0  # bounds the memory for cameras that come and go
+
+Content = TypeVar("Content")
 
 
 def common_instants(frame_times_s: Iterable[Array]) -> Array:
@@ -61,7 +63,7 @@ class Instant(NamedTuple, Generic[Content]):
 
 
 @dataclass
-class _Lane(Generic[Content]):
+class _Queue(Generic[Content]):
     held: deque[Frame[Content]] = field(default_factory=lambda: deque(maxlen=MOST_HELD))
     last_s: float = -math.inf
     steps_s: deque[float] = field(default_factory=lambda: deque(maxlen=5))
@@ -73,7 +75,7 @@ class Synchroniser(Generic[Content]):
     """An instant is ready as soon as no other frame of it is to be expected."""
 
     def __init__(self) -> None:
-        self._lanes: dict[str, _Lane[Content]] = {}
+        self._queues: dict[str, _Queue[Content]] = {}
         self._offsets_s: dict[str, float] = {}
         self._given_s = -math.inf
 
@@ -82,15 +84,15 @@ class Synchroniser(Generic[Content]):
         self._offsets_s = {camera.name: camera.time_offset_s for camera in rig.cameras}
 
     def add(self, frame: Frame[Content], now_s: float) -> None:
-        lane = self._lanes.get(frame.camera) or self._lanes.setdefault(frame.camera, _Lane())
-        if frame.time_s <= lane.last_s:
+        queue = self._queues.get(frame.camera) or self._queues.setdefault(frame.camera, _Queue())
+        if frame.time_s <= queue.last_s:
             return
-        if lane.last_s > -math.inf:
-            lane.steps_s.append(frame.time_s - lane.last_s)
-            lane.interval_s = median_low(lane.steps_s)
+        if queue.last_s > -math.inf:
+            queue.steps_s.append(frame.time_s - queue.last_s)
+            queue.interval_s = median_low(queue.steps_s)
         delay_s = min(now_s - frame.time_s, LONGEST_DELAY_S)
-        lane.last_s, lane.delay_s = frame.time_s, max(delay_s, lane.delay_s + FADING * (delay_s - lane.delay_s))
-        lane.held.append(frame)
+        queue.last_s, queue.delay_s = frame.time_s, max(delay_s, queue.delay_s + FADING * (delay_s - queue.delay_s))
+        queue.held.append(frame)
 
     def ready(self, now_s: float) -> list[Instant[Content]]:
         instants = []
@@ -100,26 +102,30 @@ class Synchroniser(Generic[Content]):
 
     def _next(self, now_s: float) -> Instant[Content] | None:
         fresh_s = self._given_s + SIMULTANEOUS_S  # an earlier frame starts no instant, but may join the next
-        lanes = [(lane, self._offsets_s.get(name, 0.0)) for name, lane in self._lanes.items()]
+        queues = [(queue, self._offsets_s.get(name, 0.0)) for name, queue in self._queues.items()]
         start_s = math.inf
-        for lane, offset_s in lanes:
-            while len(lane.held) > 1 and lane.held[0].time_s + offset_s < fresh_s:
-                lane.held.popleft()
-            if lane.held and fresh_s <= (first_s := lane.held[0].time_s + offset_s) < start_s:
+        for queue, offset_s in queues:
+            while len(queue.held) > 1 and queue.held[0].time_s + offset_s < fresh_s:
+                queue.held.popleft()
+            if queue.held and fresh_s <= (first_s := queue.held[0].time_s + offset_s) < start_s:
                 start_s = first_s
         if start_s == math.inf:
             return None
-        usual_s = median([lane.interval_s or FIRST_INTERVAL_S for lane, _ in lanes if lane.held])
+        usual_s = median([queue.interval_s or FIRST_INTERVAL_S for queue, _ in queues if queue.held])
         end_s = start_s + min(WINDOW * usual_s, LONGEST_LAG_S)
-        for lane, offset_s in lanes:
-            due_s = lane.last_s + (lane.interval_s or usual_s)
-            if lane.last_s + offset_s < fresh_s and due_s + offset_s < end_s and now_s < due_s + lane.delay_s + GRACE_S:
+        for queue, offset_s in queues:
+            due_s = queue.last_s + (queue.interval_s or usual_s)
+            if (
+                queue.last_s + offset_s < fresh_s
+                and due_s + offset_s < end_s
+                and now_s < due_s + queue.delay_s + GRACE_S
+            ):
                 return None
-        taken = [(lane, lane.held[0].time_s + offset_s) for lane, offset_s in lanes if lane.held]
-        frames = [(time_s, lane.held.popleft()) for lane, time_s in taken if time_s < end_s or time_s == start_s]
+        taken = [(queue, queue.held[0].time_s + offset_s) for queue, offset_s in queues if queue.held]
+        frames = [(time_s, queue.held.popleft()) for queue, time_s in taken if time_s < end_s or time_s == start_s]
         self._given_s = max(time_s for time_s, _ in frames)
-        self._lanes = {
-            name: lane for name, lane in self._lanes.items() if lane.held or lane.last_s > now_s - FORGOTTEN_S
+        self._queues = {
+            name: queue for name, queue in self._queues.items() if queue.held or queue.last_s > now_s - FORGOTTEN_S
         }
         kept = [frame for time_s, frame in frames if time_s >= self._given_s - LONGEST_LAG_S]
         return Instant(self._given_s, sorted(kept, key=lambda frame: frame.camera))

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.inputs.detection import GLIMPSE_EVERY_S, MOST_GLIMPSES, describer
     from birdsight.inputs.recording import record
     from birdsight.inputs.resuming import Unfinished
     from birdsight.inputs.rigs import (
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
         whole_rig,
         with_described,
     )
+    from birdsight.inputs.scheduling import detect_footage
     from birdsight.inputs.sources import (
         Inputs,
         InputsLike,
@@ -29,6 +29,5 @@ if TYPE_CHECKING:
         named_texts,
         read_any_sightings,
     )
-    from birdsight.inputs.watching import watch
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -19,8 +19,8 @@ from typing import Any
 import distributed
 
 from birdsight.core import InputError
-from birdsight.inputs.detection import STRETCH_S, Detection, Gaze, Piece, Source, Task
-from birdsight.inputs.resuming import footage_identity, method_identity
+from birdsight.inputs.detection import STRETCH_S, AppearanceLoader, DetectorSetup, LocalExecutor, Piece, Source, Task
+from birdsight.inputs.resuming import footage_fingerprint, method_fingerprint
 from birdsight.settings import InputSettings
 
 log = logging.getLogger(__name__)
@@ -32,25 +32,26 @@ _loading = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Order:
-    """What a worker must agree with."""
+class Job:
+    """What a worker loads, and the fingerprints that it must agree with."""
 
-    reading: InputSettings
+    settings: InputSettings
+    load_appearance: AppearanceLoader | None
     method: str
     footage: str
 
 
-class Cluster:
-    def __init__(self, client: Any, reading: InputSettings) -> None:
-        self._client, self._method = client, method_identity(reading)
-        models = {name: getattr(reading, name) for name in ("detector", "appearance", "pose", "model")}
+class ClusterExecutor:
+    def __init__(self, client: Any, settings: InputSettings, load_appearance: AppearanceLoader | None) -> None:
+        self._client, self._load_appearance, self._method = client, load_appearance, method_fingerprint(settings)
+        models = {name: getattr(settings, name) for name in ("detector", "appearance", "pose", "model")}
         here = {name: str(Path(path).absolute()) for name, path in models.items() if path and Path(path).exists()}
-        self._reading = replace(reading, topics=(), fps=None, **here)  # type: ignore[arg-type]
-        self._orders: dict[Source, Order] = {}
+        self._settings = replace(settings, topics=(), fps=None, **here)  # type: ignore[arg-type]
+        self._jobs: dict[Source, Job] = {}
         self._warned: set[str] = set()
 
-    def gazes(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Gaze]]:
-        sent = {self._send(_gaze, source, source): source for source in sources}
+    def setups(self, sources: Sequence[Source]) -> Iterator[tuple[Source, DetectorSetup]]:
+        sent = {self._send(_setup, source, source): source for source in sources}
         for future in distributed.as_completed(sent, loop=self._client.loop):
             yield sent[future], self._received(future)
 
@@ -70,12 +71,12 @@ class Cluster:
                 waiting.append(replace(task, start_s=piece.end_s))
             yield task.source, piece
 
-    def _send(self, work: Callable[[Order, Any], Any], source: Source, argument: Source | Task) -> Any:
-        if source not in self._orders:
-            self._orders[source] = Order(self._reading, self._method, footage_identity(source))
+    def _send(self, work: Callable[[Job, Any], Any], source: Source, argument: Source | Task) -> Any:
+        if source not in self._jobs:
+            self._jobs[source] = Job(self._settings, self._load_appearance, self._method, footage_fingerprint(source))
         # Bound, since Dask would look inside the arguments and take them apart.
         return self._client.submit(
-            partial(_reported, work, self._orders[source], argument), key=f"birdsight-{uuid.uuid4().hex}"
+            partial(_reported, work, self._jobs[source], argument), key=f"birdsight-{uuid.uuid4().hex}"
         )
 
     def _received(self, future: Any) -> Any:
@@ -90,21 +91,21 @@ class Cluster:
 
 
 @contextmanager
-def joined(reading: InputSettings) -> Iterator[Cluster]:
+def connected(settings: InputSettings, load_appearance: AppearanceLoader | None) -> Iterator[ClusterExecutor]:
     """Starts no server. Time-outs, and the certificates for tls://, are those of Dask's own configuration."""
     try:
-        client = distributed.Client(reading.cluster, set_as_default=False, name="birdsight")
+        client = distributed.Client(settings.cluster, set_as_default=False, name="birdsight")
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         cause = (str(error.__cause__ or "").strip() or str(error)).partition("\n")[0][:200]
-        tls = " tls:// needs distributed.comm.tls in Dask's configuration." * str(reading.cluster).startswith("tls")
-        raise InputError(f"No Dask scheduler could be joined at {reading.cluster}: {cause}.{tls}") from error
+        tls = " tls:// needs distributed.comm.tls in Dask's configuration." * str(settings.cluster).startswith("tls")
+        raise InputError(f"No Dask scheduler could be joined at {settings.cluster}: {cause}.{tls}") from error
     with client:
         if not client.nthreads():
-            log.warning("%s has no workers yet. Detection starts when one joins.", reading.cluster)
+            log.warning("%s has no workers yet. Detection starts when one joins.", settings.cluster)
         try:
-            yield Cluster(client, reading)
+            yield ClusterExecutor(client, settings, load_appearance)
         except (distributed.KilledWorker, CancelledError) as error:
-            raise OSError(f"The cluster at {reading.cluster} could not finish the work: {error}") from error
+            raise OSError(f"The cluster at {settings.cluster} could not finish the work: {error}") from error
 
 
 def _stretches(task: Task) -> list[Task]:
@@ -114,53 +115,51 @@ def _stretches(task: Task) -> list[Task]:
     return [replace(task, start_s=one, end_s=other) for one, other in pairwise([task.start_s, *cuts_s, task.end_s])]
 
 
-def _reported(work: Callable[[Order, Any], Any], order: Order, argument: Any) -> tuple[Any, list[str]]:
+def _reported(work: Callable[[Job, Any], Any], job: Job, argument: Any) -> tuple[Any, list[str]]:
     """The result or the error, and the warnings.
 
     Dask's own forwarding sends one user's warnings to all who share the cluster, and it never reports an error whose
     cause or traceback cannot be pickled.
     """
-    heard, thread, logger = BufferingHandler(sys.maxsize), threading.get_ident(), logging.getLogger("birdsight.io")
-    heard.addFilter(lambda record: record.thread == thread and record.levelno >= logging.WARNING)
-    logger.addHandler(heard)
+    handler, thread, logger = BufferingHandler(sys.maxsize), threading.get_ident(), logging.getLogger("birdsight.io")
+    handler.addFilter(lambda record: record.thread == thread and record.levelno >= logging.WARNING)
+    logger.addHandler(handler)
     try:
-        result = work(order, argument)
+        result = work(job, argument)
     except InputError as error:
         result = InputError(str(error))
     except Exception:
         result = RuntimeError(f"The worker {distributed.get_worker().address} failed:\n{traceback.format_exc()}")
     finally:
-        logger.removeHandler(heard)
-    return result, [record.getMessage() for record in heard.buffer]
+        logger.removeHandler(handler)
+    return result, [record.getMessage() for record in handler.buffer]
 
 
-def _gaze(order: Order, source: Source) -> Gaze:
-    return _ready(order, source).gaze(source)
+def _setup(job: Job, source: Source) -> DetectorSetup:
+    return _ready(job, source).setup(source)
 
 
-def _first_piece(order: Order, task: Task) -> Piece:
-    return next(_ready(order, task.source).pieces([task]))[1]
+def _first_piece(job: Job, task: Task) -> Piece:
+    return next(_ready(job, task.source).pieces([task]))[1]
 
 
-def _ready(order: Order, source: Source) -> Detection:
+def _ready(job: Job, source: Source) -> LocalExecutor:
     worker, path = f"The worker {distributed.get_worker().address}", source.footage.path
     try:
-        if footage_identity(source) != order.footage:
+        if footage_fingerprint(source) != job.footage:
             raise InputError(f"{worker} has other footage than {path} under the same path.")
     except OSError as error:
         advice = "Every worker needs the footage under the same path, as on a shared disk."
         raise InputError(f"{worker} cannot read {error.filename}: {error.strerror}.\n{advice}") from None
     try:
         with _loading:
-            return _loaded(order.reading, order.method)
+            return _loaded(job.settings, job.load_appearance, job.method)
     except InputError as error:
         raise InputError(f"{worker} cannot do the work. {error}") from None
 
 
 @lru_cache(1)
-def _loaded(reading: InputSettings, method: str) -> Detection:
-    if method_identity(reading) != method:
+def _loaded(settings: InputSettings, load_appearance: AppearanceLoader | None, method: str) -> LocalExecutor:
+    if method_fingerprint(settings) != method:
         raise InputError("It has another version of birdsight, or of a model, than this machine.")
-    detection = Detection(reading)
-    detection.models()
-    return detection
+    return LocalExecutor(settings, load_appearance)

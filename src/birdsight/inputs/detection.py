@@ -1,46 +1,44 @@
-"""The work of detection, in pieces that give the same sightings wherever they are cut and whoever does them.
-
-What detection is asked for and gives back, on this machine or on a cluster.
-"""
+"""Detection in recorded footage, in pieces that give the same sightings wherever they are cut and whoever does them."""
 
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Protocol
-
-import numpy as np
+from typing import TypeAlias
 
 from birdsight.core import Array, Sightings
 from birdsight.io import Footage, Sampling
 from birdsight.perception import (
+    CLOCK_SEARCH_RATE_HZ,
+    CLOCK_SEARCH_S,
     FLOW_GAP_S,
-    TICKING_RATE_HZ,
-    TICKING_S,
-    Change,
-    Describe,
-    Detector,
-    Embedder,
+    MOST_SAMPLES,
+    SAMPLE_EVERY_S,
+    Appearance,
+    GatedFrame,
     InputSize,
-    Noticed,
+    MotionGate,
     Patch,
-    PoseModel,
+    PersonDetector,
     choose_input_size,
-    noticed,
-    observe,
-    ticking_patches,
+    clock_patches,
+    detect_sequence,
 )
-from birdsight.perception import describe as describe_boxes
 from birdsight.settings import InputSettings
 from birdsight.viewer import MOST_STILLS, STILL_PX, shrunk
 
 log = logging.getLogger(__name__)
 
 STRETCH_S = 60.0  # of footage. Detection starts afresh at each multiple of this, so stretches can be done in any order
+UNSEEN_S = STRETCH_S / 2  # looking at an unchanged picture this often adds a tenth to the cost of decoding 1080p
+PIECE_WORK_S = 10.0  # on the clock. About so much is lost when a process is killed
+
+# Loads the chosen method's own appearance model, if it has one. Workers import this function by its name.
+AppearanceLoader: TypeAlias = Callable[[InputSettings], Appearance | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +60,11 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Gaze:
-    """How one camera's pictures are looked at, chosen once for its whole recording."""
+class DetectorSetup:
+    """Chosen once for a camera's whole recording."""
 
     input_size: InputSize
-    ticking: tuple[Patch, ...]
+    clocks: tuple[Patch, ...]  # burnt into the picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +72,7 @@ class Task:
     """Each end is that of the sampling, of a stretch or of a piece."""
 
     source: Source
-    gaze: Gaze
+    setup: DetectorSetup
     start_s: float
     end_s: float
 
@@ -89,116 +87,66 @@ class Piece:
     stills: dict[float, Array]  # small pictures by their times
 
 
-class Workforce(Protocol):
-    """Each result is given as soon as it is there."""
+class LocalExecutor:
+    """Detects on this machine. Like a cluster, it gives each result as soon as it is there."""
 
-    def gazes(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Gaze]]: ...
+    def __init__(self, settings: InputSettings, load_appearance: AppearanceLoader | None) -> None:
+        self._people = PersonDetector(settings, load_appearance(settings) if load_appearance else None)
 
-    def pieces(self, tasks: Sequence[Task]) -> Iterator[tuple[Source, Piece]]: ...
+    def setups(self, sources: Sequence[Source]) -> Iterator[tuple[Source, DetectorSetup]]:
+        with ThreadPoolExecutor(self._people.detector.workers) as pool:
+            yield from zip(sources, pool.map(self.setup, sources), strict=True)
 
-
-MOST_GLIMPSES = 6
-GLIMPSE_EVERY_S = 8.0  # sooner, much the same people stand in much the same places
-UNSEEN_S = STRETCH_S / 2  # looking at an unchanged picture this often adds a tenth to the cost of decoding 1080p
-PIECE_WORK_S = 10.0  # on the clock. About so much is lost when a process is killed
-
-
-class Detection:
-    """On this machine."""
-
-    def __init__(self, reading: InputSettings) -> None:
-        self._reading = reading
-        self._models: tuple[Detector, Describe] | None = None
-
-    def models(self) -> tuple[Detector, Describe]:
-        """Loaded when first needed: a run that is started again may have nothing left to detect."""
-        self._models = self._models or (
-            Detector(self._reading.detector, self._reading.device),
-            describer(self._reading),
-        )
-        return self._models
-
-    def gazes(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Gaze]]:
-        if sources:
-            with ThreadPoolExecutor(self.models()[0].workers) as pool:
-                yield from zip(sources, pool.map(self.gaze, sources), strict=True)
-
-    def gaze(self, source: Source) -> Gaze:
+    def setup(self, source: Source) -> DetectorSetup:
         footage, (start_s, end_s) = source.footage, source.span_s
-        count = math.ceil(min((end_s - start_s) / GLIMPSE_EVERY_S, MOST_GLIMPSES))
-        size = choose_input_size(
-            self.models()[0], footage.image_size, partial(footage.sample_pictures, source.sampling, count)
-        )
+        count = math.ceil(min((end_s - start_s) / SAMPLE_EVERY_S, MOST_SAMPLES))
+        samples = partial(footage.sample_pictures, source.sampling, count)
+        size = choose_input_size(self._people.detector, footage.image_size, samples)
         log.info("%s goes into the detector as %s.", footage.path, size)
-        opening = Sampling(TICKING_RATE_HZ, start_s, start_s + TICKING_S)
-        return Gaze(size, ticking_patches(footage.frames(opening), size.size) if opening.end_s < end_s else ())
+        opening = Sampling(CLOCK_SEARCH_RATE_HZ, start_s, start_s + CLOCK_SEARCH_S)
+        return DetectorSetup(size, clock_patches(footage.frames(opening), size.size) if opening.end_s < end_s else ())
 
     def pieces(self, tasks: Sequence[Task]) -> Iterator[tuple[Source, Piece]]:
+        """They follow each other from each task's start to its end."""
         for task in tasks:
-            yield from ((task.source, piece) for piece in self._pieces(task))
-
-    def _pieces(self, task: Task) -> Iterator[Piece]:
-        """They follow each other from the task's start to its end."""
-        (detector, describe), source, size = self.models(), task.source, task.gaze.input_size
-        run_up = replace(source.sampling, start_s=max(task.start_s - FLOW_GAP_S, source.sampling.start_s))
-        has_changed = Change(size.size, task.gaze.ticking, UNSEEN_S)
-        cutter = _Cutter(
-            task, noticed(source.footage.frames(run_up), source.footage.image_size, has_changed, task.start_s)
-        )
-        start_s = task.start_s
-        while start_s < task.end_s:
-            stills: dict[float, Array] = {}
-            frames = _keeping_stills(cutter.piece(), source, stills)
-            seen = observe(source.name, source.footage.image_size, frames, detector, size, describe)
-            if seen is not None:
-                _blank_people(stills, seen)
-            yield Piece(start_s, cutter.next_s, seen, stills)
-            start_s = cutter.next_s
+            source, size = task.source, task.setup.input_size
+            run_up = replace(source.sampling, start_s=max(task.start_s - FLOW_GAP_S, source.sampling.start_s))
+            gate = MotionGate(size.size, task.setup.clocks, UNSEEN_S)
+            cutter = _Cutter(task, gate.over(source.footage.frames(run_up), task.start_s))
+            while (start_s := cutter.next_s) < task.end_s:
+                stills: dict[float, Array] = {}
+                frames = _keeping_stills(cutter.piece(), source, stills)
+                seen = detect_sequence(source.name, source.footage.image_size, frames, self._people, size)
+                if seen is not None:
+                    _blank_people(stills, seen)
+                yield source, Piece(start_s, cutter.next_s, seen, stills)
 
 
 class _Cutter:
     """Ends a piece with its stretch, or when its time is up at a frame that owes nothing to the earlier ones."""
 
-    def __init__(self, task: Task, frames: Iterator[Noticed]) -> None:
-        self._frames, self._end_s, self._stacked = frames, task.end_s, task.gaze.input_size.stacked
-        self._held: list[Noticed] = []
+    def __init__(self, task: Task, frames: Iterator[GatedFrame]) -> None:
+        self._frames, self._end_s, self._stacked = frames, task.end_s, task.setup.input_size.stacked
+        self._held: list[GatedFrame] = []
         self.next_s = task.start_s
 
-    def piece(self) -> Iterator[Noticed]:
+    def piece(self) -> Iterator[GatedFrame]:
         held, self._held, self.next_s = self._held, [], self._end_s
-        looks, stretch, due_s = 0, math.inf, math.inf
+        detected, stretch, due_s = 0, math.inf, math.inf
         for frame in chain(held, self._frames):
             if frame.time_s >= self._end_s:
                 return
-            opens_batch = frame.changed and looks % self._stacked == 0
+            opens_batch = frame.changed and detected % self._stacked == 0
             if frame.time_s // STRETCH_S > stretch or (opens_batch and time.monotonic() >= due_s):
                 self._held, self.next_s = [frame], frame.time_s
                 return
-            if not looks:
+            if not detected:
                 stretch, due_s = frame.time_s // STRETCH_S, time.monotonic() + PIECE_WORK_S
-            looks += frame.changed
+            detected += frame.changed
             yield frame
 
 
-def describer(reading: InputSettings) -> Describe:
-    embed = Embedder(reading.appearance, reading.device) if reading.appearance else None
-    pose = PoseModel(reading.pose, reading.device) if reading.pose else None
-    from birdsight.methods import paper_method
-
-    paper = paper_method(reading, filmed=True)
-
-    def describe(picture: Array, boxes: Array) -> tuple[Array, ...]:
-        looks, pose_features = describe_boxes(picture, boxes)
-        if embed:
-            looks = np.hstack([looks, embed(picture, boxes)])
-        if paper:
-            looks = paper.describe(picture, boxes)
-        return (looks, pose_features, pose(picture, boxes)) if pose else (looks, pose_features)
-
-    return describe
-
-
-def _keeping_stills(frames: Iterator[Noticed], source: Source, stills: dict[float, Array]) -> Iterator[Noticed]:
+def _keeping_stills(frames: Iterator[GatedFrame], source: Source, stills: dict[float, Array]) -> Iterator[GatedFrame]:
     for frame in frames:
         if frame.before_s == -math.inf or source.still_slot(frame.before_s) != source.still_slot(frame.time_s):
             stills[frame.time_s] = shrunk(frame.picture, STILL_PX)

@@ -30,6 +30,7 @@ from birdsight.io import (
 from birdsight.settings import InputSettings
 
 if TYPE_CHECKING:
+    from birdsight.inputs.detection import AppearanceLoader
     from birdsight.io import Footage
 
 InputsLike: TypeAlias = Sightings | io.PathLike | Iterable[io.PathLike] | Mapping[str, io.PathLike]
@@ -49,7 +50,7 @@ class Inputs:
         seen = [(name, path) for name, path in self.named if holds_sightings(path)]
         self.tables += [read_any_sightings(name, path, reading) for name, path in seen]
         _check_apart(self.tables, [path for _, path in seen])
-        self.backgrounds: dict[str, Array | None] = {}  # each filmed camera's view without its people, once watched
+        self.backgrounds: dict[str, Array | None] = {}  # each filmed camera's view without its people, once detected
         self.footage: dict[str, Footage] = {}
         if filmed := [(name, path) for name, path in self.named if (name, path) not in seen]:
             from birdsight.io import find_footage  # slow to import, and work on sightings needs none
@@ -74,15 +75,24 @@ class Inputs:
         paths = [str(path) for _, path in self.named] or ["the sightings"]
         return ", ".join(paths[:4]) + (f" and {len(paths) - 4} more" if len(paths) > 4 else "")
 
-    def sightings(self, progress: bool, odometry: Odometry | None = None, *, watches: bool = True) -> Sightings:
-        """`odometry` goes before what the inputs have for the same cameras. `watches` takes in the footage too."""
+    def sightings(
+        self,
+        progress: bool,
+        odometry: Odometry | None = None,
+        *,
+        detects: bool = True,
+        appearance: "AppearanceLoader | None" = None,
+    ) -> Sightings:
+        """`odometry` goes before what the inputs have for the same cameras. `detects` takes in the footage too."""
         start_s, end_s = self.settings.span_s
         whole = np.isinf([start_s, end_s]).all()
         parts = [table if whole else table.between(start_s, end_s) for table in self.tables]
-        if self.footage and watches:
-            from birdsight.inputs.watching import watch
+        if self.footage and detects:
+            from birdsight.inputs.scheduling import detect_footage
 
-            parts.append(watch(self.footage, self.settings, progress, self._unfinished, self.backgrounds))
+            parts.append(
+                detect_footage(self.footage, self.settings, progress, self._unfinished, self.backgrounds, appearance)
+            )
         sightings = _joined(parts).in_order()
         stretch = "" if whole else " between --start and --end"
         if not len(sightings.frame_time_s):

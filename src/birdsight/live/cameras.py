@@ -1,5 +1,7 @@
-"""The user's inputs, opened and checked, as one feed."""
+"""The user's inputs, opened and checked, as one source; and the rig that is given for them."""
 
+import hashlib
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,105 +9,146 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from birdsight import io
-from birdsight.core import MOST_CAMERAS, InputError, Rig, Sightings
-from birdsight.inputs import Inputs, InputsLike, named_paths, named_texts
-from birdsight.io import is_address, named_streams, poses_at
-from birdsight.live.sources import Playlist, SightingsPlayer
-from birdsight.live.state import CameraState, Feed
+from birdsight.core import MOST_CAMERAS, InputError, Instant, Rig, Sightings, Synchroniser
+from birdsight.inputs import Inputs, InputsLike, given_rig, named_paths, named_texts, read_any_rig
+from birdsight.io import described, is_address, named_streams, poses_at
+from birdsight.live.sources import FrameGrabber, Playlist, SightingsPlayer
+from birdsight.live.state import CameraState, add_frames
 from birdsight.settings import InputSettings
 
 if TYPE_CHECKING:
-    from birdsight.live.sources import Pictures
+    from birdsight.live.detection import DetectionWorker
+
+LONGEST_LATENCY_S = 1.0  # a larger offset in a given rig is of its recordings' clocks, and says nothing of streams
 
 
 class Cameras:
-    """A feed. Nothing is loaded before `prepare`, and no camera is opened or played before the first `take`."""
+    """Nothing is loaded before `prepare`, and no camera is opened or played before the first `take`."""
 
-    def __init__(self, inputs: InputsLike, reading: InputSettings, odometry: io.PathLike | None = None) -> None:
+    def __init__(self, inputs: InputsLike, settings: InputSettings, odometry: io.PathLike | None = None) -> None:
         named = [] if isinstance(inputs, list | tuple) and not inputs else named_texts(inputs)
         paths = [(name, Path(text)) for name, text in named if not is_address(text)]
         files = named_paths(paths) if paths else []
         stored = inputs if isinstance(inputs, Sightings) else files
-        opened = Inputs(stored, reading) if stored else None
-        tables = [opened.sightings(False, watches=False)] if opened and opened.tables else []
-        self.playlist = Playlist(opened.footage if opened else {}, tables, reading.span_s)
+        opened = Inputs(stored, settings) if stored else None
+        tables = [opened.sightings(False, detects=False)] if opened and opened.tables else []
+        self.playlist = Playlist(opened.footage if opened else {}, tables, settings.span_s)
         addresses = [each for each in named if is_address(each[1])]
-        self.streams = named_streams(addresses, self.playlist.image_sizes, reading.camera_ca)
+        self.streams = named_streams(addresses, self.playlist.image_sizes, settings.camera_ca)
         self.names = tuple(sorted((*self.streams, *self.playlist.image_sizes)))
         if len(self.names) > MOST_CAMERAS:
             raise InputError(f"There are {len(self.names)} cameras. birdsight takes {MOST_CAMERAS}.")
-        if self.streams and (reading.start, reading.end, odometry) != (None, None, None):
+        if self.streams and (settings.start, settings.end, odometry) != (None, None, None):
             raise InputError("--start, --end and --odometry go by files' timestamps, which streams do not have.")
         self.described = [str(path.absolute()) for _, path in files]
         self.described += [f"{name}={address}" for name, address in self.streams.items()]
         self.known = {camera.name: camera for table in tables for camera in table.described}
-        if self.playlist.footage:
-            from birdsight.io import described
-
-            self.known |= {camera.name: camera for camera in described(self.playlist.footage)}
-        self._wheels = {
+        self.known |= {camera.name: camera for camera in described(self.playlist.footage)}
+        self._odometry = {
             name: each.odometry for name, each in self.playlist.footage.items() if each.odometry is not None
         }
         if odometry:
             given = io.read_odometry(odometry)
             if strangers := set(given.camera.tolist()) - set(self.names):
                 raise InputError(f"{odometry} has odometry for {min(strangers)}, which the inputs do not have.")
-            self._wheels |= {name: given.rows[given.camera == name] for name in set(given.camera.tolist())}
-        self._reading = reading
-        self._feeds: list[Feed] | None = None
-        self.pictures: Pictures | None = None
-        if self.streams or self.playlist.footage:
-            from birdsight.live import sources as pictures  # slow to import, and sightings need none
+            self._odometry |= {name: given.rows[given.camera == name] for name in set(given.camera.tolist())}
+        self._settings, self._synchroniser = settings, Synchroniser[Sightings]()
+        is_filmed = self.streams or self.playlist.footage
+        self.pictures = FrameGrabber(self.streams, self.playlist, settings.rate) if is_filmed else None
+        self._worker: DetectionWorker | None = None
+        self._players: list[SightingsPlayer] = []
 
-            self.pictures = pictures.Pictures(self.streams, self.playlist, reading.rate)
-
-    def prepare(self) -> list[Feed]:
+    def prepare(self) -> None:
         """Loads the detector, if there are pictures."""
-        if self._feeds is None:
-            self._feeds = [SightingsPlayer(table, self.playlist) for table in self.playlist.tables]
-            if self.pictures:
-                from birdsight.inputs import describer
-                from birdsight.live.detection import Looker
-                from birdsight.perception import Detector
+        self._players = self._players or [SightingsPlayer(table, self.playlist) for table in self.playlist.tables]
+        if self.pictures and not self._worker:
+            from birdsight.live.detection import DetectionWorker  # slow to import, and sightings need none
+            from birdsight.perception import PersonDetector
 
-                reading = self._reading
-                looker = Looker(self.pictures, Detector(reading.detector, reading.device), describer(reading))
-                self._feeds.append(looker)
-                looker.warm_up({each.image_size for each in self.playlist.footage.values()})
-        return self._feeds
+            sizes = {each.image_size for each in self.playlist.footage.values()}
+            self._worker = DetectionWorker(self.pictures, PersonDetector(self._settings), sizes)
 
     def align(self, rig: Rig) -> None:
+        self._synchroniser.align(rig)
         if self.pictures:
             self.pictures.align(rig)
 
-    def take(self) -> list[Sightings]:
-        taken = [sightings for feed in self.prepare() for sightings in feed.take()]
-        return [self._with_odometry(sightings) for sightings in taken] if self._wheels else taken
+    def take(self) -> list[Instant[Sightings]]:
+        """Pictures were made into instants before their detection. Only sightings files call for doing so here."""
+        if not self.playlist.tables:
+            return self._detected()
+        add_frames(self._synchroniser, self.frames(), now_s := self.playlist.clock())
+        has_ended = all(each.has_ended for each in (*self._players, self._worker) if each)
+        return self._synchroniser.ready(math.inf if has_ended else now_s)
+
+    def frames(self) -> list[Sightings]:
+        """In place of `take`, for a node: it sends each frame by itself."""
+        detected = [frame.content for instant in self._detected() for frame in instant.frames]
+        return detected + [self._with_odometry(frame) for player in self._players for frame in player.take()]
 
     def states(self) -> list[CameraState]:
-        if self._feeds is None:
-            return self.pictures.states() if self.pictures else []
-        return [state for feed in self._feeds for state in feed.states()]
+        return [state for each in (*self._players, self._worker or self.pictures) if each for state in each.states()]
 
     def close(self) -> None:
-        for feed in self._feeds or ():
-            feed.close()
-        if self.pictures:
-            self.pictures.close()
+        for each in (self._worker, self.pictures):
+            if each:
+                each.close()
 
-    def _with_odometry(self, sightings: Sightings) -> Sightings:
-        poses = np.full((len(sightings.frame_time_s), 3), np.nan) if sightings.odometry is None else sightings.odometry
-        for index, name in enumerate(sightings.cameras):
-            if name in self._wheels and (frames := sightings.frame_camera == index).any():
-                rows = self._wheels[name]
-                own_s = sightings.frame_time_s[frames] - self.playlist.start_s - self.playlist.delay_s(name)
-                first, last = np.searchsorted(rows[:, 0], own_s[[0, -1]])
-                poses[frames] = poses_at(rows[max(first - 1, 0) : last + 1], own_s)
-        return replace(sightings, odometry=poses)
+    def _detected(self) -> list[Instant[Sightings]]:
+        self.prepare()
+        instants = self._worker.take() if self._worker else []
+        for _, frames in instants:
+            frames[:] = [frame._replace(content=self._with_odometry(frame.content)) for frame in frames]
+        return instants
+
+    def _with_odometry(self, frame: Sightings) -> Sightings:
+        if (rows := self._odometry.get(name := frame.cameras[0])) is None:
+            return frame
+        own_s = frame.frame_time_s - self.playlist.start_s - self.playlist.delay_s(name)
+        after = int(np.searchsorted(rows[:, 0], own_s[0]))
+        return replace(frame, odometry=poses_at(rows[max(after - 1, 0) : after + 1], own_s))
 
 
-def open_cameras(inputs: InputsLike, reading: InputSettings, odometry: io.PathLike | None = None) -> Cameras:
-    cameras = Cameras(inputs, reading, odometry)
+def open_cameras(inputs: InputsLike, settings: InputSettings, odometry: io.PathLike | None = None) -> Cameras:
+    cameras = Cameras(inputs, settings, odometry)
     if not cameras.names:
         raise InputError("An input is missing. Give a stream's address, a webcam, footage or a sightings file.")
     return cameras
+
+
+def read_given(rig: Rig | io.PathLike | None, cameras: Cameras, has_others: bool) -> Rig | None:
+    """Checked against the inputs, and with its clocks made fit for them. `has_others` keeps the other cameras."""
+    if rig is None:
+        return None
+    sizes = cameras.playlist.image_sizes
+    whole = rig if isinstance(rig, Rig) else read_any_rig(Path(rig), dict.fromkeys(cameras.streams, (0, 0)) | sizes)
+    if not has_others:
+        stated = {camera.name: camera.image_size for camera in whole.cameras}
+        sizes = {name: stated.get(name, (1, 1)) for name in cameras.streams} | sizes
+        whole = given_rig(whole, sizes) or whole
+    return on_live_clock(whole, cameras)
+
+
+def on_live_clock(rig: Rig, cameras: Cameras) -> Rig:
+    """Files are played in step by the rig's clocks. Streams are timed by this machine's, and only differ in latency."""
+    cameras.playlist.follow(rig)
+    streamed = [camera for camera in rig.cameras if camera.name not in cameras.playlist.image_sizes]
+    are_latencies = all(abs(camera.time_offset_s) <= LONGEST_LATENCY_S for camera in streamed)
+    kept = {camera.name: camera.time_offset_s for camera in streamed if are_latencies}
+    timed = (replace(each, time_offset_s=kept.get(each.name, 0.0), clock_drift_ppm=0.0) for each in rig.cameras)
+    return replace(rig, cameras=tuple(timed))
+
+
+def rig_digest(rig: Rig) -> str:
+    poses = [None if each.world_from_camera is None else each.world_from_camera.tolist() for each in rig.cameras]
+    facts = [(each.name, each.lens, each.mount) for each in rig.cameras], poses
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def check_kept(kept: Rig | None, cameras: Cameras, folder: Path) -> None:
+    placed = [camera.name for camera in kept.placed] if kept else []
+    if placed and not set(placed) & set(cameras.names):
+        raise InputError(
+            f"{folder} is the map of other cameras: {', '.join(placed[:8])}. "
+            "Choose another --out, or give the same names, as in NAME=INPUT."
+        )

@@ -1,43 +1,44 @@
-"""The live map's loop: feeds → instants → people → outlets."""
+"""The live map's loop: source → instants → mapper → sinks."""
 
 import math
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from birdsight.core import FORGOTTEN_S, Instant, Rig, Synchroniser, Tracks
+from birdsight.core import FORGOTTEN_S, Instant, Rig, Sightings, Tracks
+from birdsight.inputs import SAME_SHAPE
 from birdsight.io import Clock, now
-from birdsight.live.state import CameraState, Feed, Locator, Outlet, Snapshot
-from birdsight.live.synchroniser import Part, frames_of, joined
+from birdsight.live.state import CameraState, MapperLike, Sink, Snapshot, Source
 from birdsight.tracking import join_tracks
 
-POLL_S = 0.005
+POLL_S = 0.005  # adds little to a frame's delay
 BEHIND_S = 0.5  # an instant is dropped if one that is this much later is ready too
-BEAT_S = 1.0  # between snapshots while there are no instants
+HEARTBEAT_S = 1.0  # so often at least, readers hear something, and can tell an empty floor from a dead link
 STARVED_S = 30.0  # a camera is of no use if none of its frames has reached the map for so long
 RATED_S = 5.0  # a camera's rate is over this long
 NOBODY = join_tracks([])
 
 
 class Engine:
-    """It closes neither feeds nor outlets. `edit` has the last word on each snapshot."""
+    """It closes neither source nor sinks. Ids go on from `last_id`, and `edit` has the last word on each snapshot."""
 
     def __init__(
         self,
-        feeds: Sequence[Feed],
-        mapper: Locator,
-        outlets: Sequence[Outlet] = (),
+        source: Source,
+        mapper: MapperLike,
+        sinks: Sequence[Sink] = (),
         *,
+        last_id: int = 0,
         edit: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
-        on_rig: Callable[[Rig], None] = lambda rig: None,
         clock: Clock = now,
     ) -> None:
         self.dropped = 0  # instants that the mapper had no time for
-        self._feeds, self._mapper, self._outlets, self._edit, self._clock = feeds, mapper, outlets, edit, clock
-        self._on_rig = on_rig
-        self._gatherer: Synchroniser[Part] = Synchroniser()
+        self._source, self._mapper, self._sinks = source, mapper, sinks
+        self._last_id, self._edit, self._clock = last_id, edit, clock
         self._rig: Rig | None = None
         self._sizes: dict[str, tuple[int, int]] = {}
         self._mapped: dict[str, deque[tuple[float, float]]] = {}  # lately: when a frame was published, and its delay
@@ -52,7 +53,7 @@ class Engine:
             yield from snapshots
             cameras = snapshots[-1].cameras if snapshots else ()
             if cameras and all(camera.link == "ended" for camera in cameras):
-                yield from self.step(last=True)
+                yield from self.step()  # what came while that snapshot was made
                 return
             if not snapshots:
                 time.sleep(POLL_S)
@@ -61,30 +62,26 @@ class Engine:
         """Safe to call from another thread, or from a signal's handler."""
         self._stopped = True
 
-    def step(self, last: bool = False) -> list[Snapshot]:
+    def step(self) -> list[Snapshot]:
         """Maps and publishes what has come. It does not wait."""
         self._follow_rig()
-        now_s = self._clock()
-        for feed in self._feeds:
-            for sightings in feed.take():
-                for frame in frames_of(sightings):
-                    self._gatherer.add(frame, now_s)
-        ready = self._gatherer.ready(math.inf if last else now_s)
+        now_s, ready = self._clock(), self._source.take()
         timely = [instant for instant in ready if instant.time_s > ready[-1].time_s - BEHIND_S]
         self.dropped += len(ready) - len(timely)
         snapshots = [snapshot for instant in timely for snapshot in self._map(instant)]
         if not snapshots and now_s >= self._next_beat_s:
-            self._next_beat_s = now_s + BEAT_S
+            self._next_beat_s = now_s + HEARTBEAT_S
             return [self._publish(now_s, None)]
         return snapshots
 
-    def _map(self, instant: Instant[Part]) -> list[Snapshot]:
-        sightings = joined(instant.frames, self._sizes)
+    def _map(self, instant: Instant[Sightings]) -> list[Snapshot]:
+        sightings = merged([frame.content for frame in instant.frames], self._sizes)
         self._sizes |= {name: tuple(size) for name, size in zip(sightings.cameras, sightings.image_sizes, strict=True)}
         people = self._mapper.update(sightings)
+        people = replace(people, id=people.id + self._last_id)
         self._follow_rig()
         now_s = self._clock()
-        self._next_beat_s = now_s + BEAT_S
+        self._next_beat_s = now_s + HEARTBEAT_S
         for frame in instant.frames:
             lately = self._mapped.setdefault(frame.camera, deque())
             lately.append((now_s, max(now_s - frame.time_s, 0.0)))
@@ -100,25 +97,24 @@ class Engine:
     def _follow_rig(self) -> None:
         if (rig := self._mapper.rig) is not self._rig and rig:
             self._rig = rig
-            self._gatherer.align(rig)
-            self._on_rig(rig)
+            self._source.align(rig)
             self._sizes |= {camera.name: camera.image_size for camera in rig.cameras if camera.lens}
 
     def _publish(self, time_s: float, people: Tracks | None) -> Snapshot:
         """Between instants, the last is repeated while a camera runs: a slow machine must not empty the map."""
         now_s = self._clock()
-        states = sorted((state for feed in self._feeds for state in feed.states()), key=lambda state: state.name)
+        states = sorted(self._source.states(), key=lambda state: state.name)
         cameras = tuple(self._rated(state, now_s) for state in states)
         if people is not None or not any(camera.link == "running" for camera in cameras):
             self._time_s, self._people = max(self._time_s, time_s), NOBODY if people is None else people
-        malformed = sum(getattr(feed, "malformed_messages", 0) for feed in self._feeds)
+        malformed = getattr(self._source, "malformed_messages", 0)
         waiting_for = self._mapper.waiting_for
         if not any(camera.link in ("running", "ended") for camera in cameras):
             waiting_for = "Waiting for a camera."
         rig, moving = self._mapper.rig, self._mapper.moving
         snapshot = self._edit(Snapshot(self._time_s, self._people, rig, cameras, waiting_for, malformed, moving))
-        for outlet in self._outlets:
-            outlet.publish(snapshot)
+        for sink in self._sinks:
+            sink.publish(snapshot)
         return snapshot
 
     def _rated(self, state: CameraState, now_s: float) -> CameraState:
@@ -131,3 +127,28 @@ class Engine:
             return CameraState(state.name, state.link, note=state.note)
         rate_hz = (len(lately) - 1) / max(now_s - lately[0][0], POLL_S)
         return CameraState(state.name, state.link, rate_hz, lately[-1][1], state.note)
+
+
+def merged(frames: Sequence[Sightings], known_sizes: Mapping[str, tuple[int, int]]) -> Sightings:
+    """One frame of each camera together. Descriptors from another model than most cameras' are left out."""
+    parts = [_resized(frame, known_sizes.get(frame.cameras[0])) for frame in frames]
+    for name in ("appearance", "pose_features"):
+        lengths = [getattr(getattr(part, name), "shape", (0, 0))[1] for part in parts]
+        if len(counts := Counter(filter(None, lengths))) > 1:
+            blank: dict[str, Any] = {name: None}
+            usual = counts.most_common(1)[0][0]
+            parts = [part if own == usual else replace(part, **blank) for part, own in zip(parts, lengths, strict=True)]
+    return Sightings.concatenate(parts)
+
+
+def _resized(frame: Sightings, size: tuple[int, int] | None) -> Sightings:
+    """A camera may come back with smaller pictures of the same view."""
+    if size is None or list(size) == frame.image_sizes[0].tolist():
+        return frame
+    scale = np.append(size / frame.image_sizes[0], 1)
+    if abs(scale[0] / scale[1] - 1) > SAME_SHAPE:
+        return frame
+    joints = None if frame.joints is None else frame.joints * scale
+    motion = None if frame.picture_motion is None else frame.picture_motion * np.outer(scale, 1 / scale).ravel()
+    boxes = frame.boxes * np.tile(scale[:2], 2)
+    return replace(frame, image_sizes=np.array([size]), boxes=boxes, joints=joints, picture_motion=motion)

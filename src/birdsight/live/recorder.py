@@ -1,7 +1,4 @@
-"""The outlet that writes a live map's folder.
-
-One frame for all that a folder holds, whatever frame the mapper works in, and whenever the folder is pinned.
-"""
+"""The sink that writes a live map's folder, and the one frame of all that the folder holds."""
 
 import logging
 import math
@@ -36,9 +33,14 @@ from birdsight.tracking import within
 
 log = logging.getLogger(__name__)
 
+RESERVED_IDS = 10_000  # noted as used before they are, so that a kill cannot make one come twice
+DAY_S = 86400
+PRUNE_EVERY_S = 600.0  # well within the hour that a file holds
+HANDOVER_S = 1.0  # for a map that is just ending, or a pin that is looking whether one runs
 
-class Framing:
-    """A pinned folder keeps its frame. Any other takes the mapper's, and its old tracks move along.
+
+class FolderFrame:
+    """Brings snapshots into the folder's frame. A pinned folder keeps its own; any other takes the mapper's.
 
     With `share_pin`, a pin is handed to the mapper, which then has the last word. `area` moves with a pin.
     """
@@ -58,13 +60,13 @@ class Framing:
     def frame(self) -> int:
         return len(self._moves)
 
-    def give_way(self, change: Sim2 | None) -> None:
+    def note_change(self, change: Sim2 | None) -> None:
         """The mapper has gone into another frame. Without a `change`, nothing ties that to the last."""
         self._changes += [change] if self._is_joined else []
 
     def __call__(self, snapshot: Snapshot) -> Snapshot:
-        is_news = snapshot.rig is not self._own or self._changes or (len(snapshot.people) and not self._is_joined)
-        if is_news or _stamp(self._folder) != self._stamp:
+        is_new = snapshot.rig is not self._own or self._changes or (len(snapshot.people) and not self._is_joined)
+        if is_new or _stamp(self._folder) != self._stamp:
             try:
                 with self._folder.moving:
                     self._follow(snapshot)
@@ -87,7 +89,7 @@ class Framing:
         self._moves, self._own = moves, snapshot.rig
         while self._changes:
             change = self._changes.pop(0)
-            self._take_along(change and chained(self._move.inverse, change), snapshot)
+            self._move_folder(change and chained(self._move.inverse, change), snapshot)
         is_placed = bool(snapshot.rig and landmarks(snapshot.rig))
         if not self._is_joined and (is_placed or len(snapshot.people)):
             self._join(landmarks(kept) if kept else {}, snapshot)
@@ -109,15 +111,19 @@ class Framing:
         """This start's map to the folder's, by the cameras that both place."""
         rig = self._move.rig(snapshot.rig or Rig(()))
         if not (move := tie(earlier, landmarks(rig), is_same_site=True)):
-            if earlier or self._moves or any(page.whole_lines() for page in partitions(self._folder.path / TRACKS)):
-                self._take_along(None, snapshot)
+            if (
+                earlier
+                or self._moves
+                or any(partition.whole_lines() for partition in partitions(self._folder.path / TRACKS))
+            ):
+                self._move_folder(None, snapshot)
         elif move.reach_m(rig) > SAME_FRAME_M:
             if self._pin and not self.share_pin:
                 self._move = move.inverse
             else:
-                self._take_along(move, snapshot)
+                self._move_folder(move, snapshot)
 
-    def _take_along(self, move: Sim2 | None, snapshot: Snapshot) -> None:
+    def _move_folder(self, move: Sim2 | None, snapshot: Snapshot) -> None:
         """The folder goes into the mapper's frame."""
         if move:
             self._folder.add_move(move, is_pin=False, origin_deg=snapshot.rig.origin_deg if snapshot.rig else None)
@@ -148,14 +154,8 @@ def _stamp(folder: LiveFolder) -> int | None:
         return None
 
 
-RESERVED_IDS = 10_000  # noted as used before they are, so that a kill cannot make one come twice
-DAY_S = 86400
-PRUNE_EVERY_S = 600.0
-HANDOVER_S = 1.0  # for a map that is just ending, or a pin that is looking whether one runs
-
-
 @contextmanager
-def claimed(path: Path) -> Iterator[LiveFolder]:
+def locked_folder(path: Path) -> Iterator[LiveFolder]:
     """A folder that is this process's alone until the block ends, or the process does."""
     io.check_writable(path / name for name in (MANIFEST, FRAMES, RIG))
     if not is_live(path) and (
@@ -175,27 +175,27 @@ def claimed(path: Path) -> Iterator[LiveFolder]:
         folder.running.release()
 
 
-class Journal:
+class Recorder:
     def __init__(
-        self, folder: LiveFolder, manifest: Manifest, framing: Framing, keep_days: float | None = None
+        self, folder: LiveFolder, manifest: Manifest, folder_frame: FolderFrame, keep_days: float | None = None
     ) -> None:
-        self._folder, self._manifest, self._framing = folder, manifest, framing
+        self._folder, self._manifest, self._folder_frame = folder, manifest, folder_frame
         self._tracks = PartitionWriter(folder.path / TRACKS, TRACKS_HEADER)
         self._paths = PartitionWriter(folder.path / CAMERAS, CAMERAS_HEADER)
         self._kept_s, self._pruned_s = DAY_S * (keep_days or math.inf), -math.inf
-        self._last_id, self._time_s, self._frame = manifest.last_id, -math.inf, framing.frame
+        self._last_id, self._time_s, self._frame = manifest.last_id, -math.inf, folder_frame.frame
         self._written_s = -math.inf
-        framing.before_setting_aside = self._close_pages
+        folder_frame.before_setting_aside = self._close_partitions
         folder.write_manifest(manifest)
 
     def publish(self, snapshot: Snapshot) -> None:
         people, time_s = snapshot.people, snapshot.time_s
         self._last_id = max(self._last_id, int(people.id.max(initial=0)))
-        if self._frame != self._framing.frame:
-            self._frame = self._framing.frame
-            self._close_pages()  # before the next page of tracks tells a pin that all others are finished
+        if self._frame != self._folder_frame.frame:
+            self._frame = self._folder_frame.frame
+            self._close_partitions()  # before the next partition of tracks tells a pin that all others are finished
         if self._last_id > self._manifest.last_id:
-            self._note(self._last_id + RESERVED_IDS)
+            self._reserve_ids(self._last_id + RESERVED_IDS)
         is_repeat = len(people) > 0 and people.time_s[0] <= self._written_s
         self._written_s = people.time_s.max(initial=self._written_s)
         self._tracks.append("" if is_repeat else track_lines(people), time_s, self._frame)
@@ -207,14 +207,14 @@ class Journal:
             self._prune(time_s)
 
     def close(self) -> None:
-        self._close_pages()
-        self._note(self._last_id)
+        self._close_partitions()
+        self._reserve_ids(self._last_id)
 
-    def _close_pages(self) -> None:
+    def _close_partitions(self) -> None:
         self._paths.close()
         self._tracks.close()
 
-    def _note(self, last_id: int) -> None:
+    def _reserve_ids(self, last_id: int) -> None:
         noted = self._manifest.model_copy(update={"last_id": last_id})
         with suppress(OSError):  # the tables say so, and it is tried again
             self._folder.write_manifest(noted)
@@ -223,7 +223,7 @@ class Journal:
     def _prune(self, time_s: float) -> None:
         self._pruned_s = time_s
         for folder in (self._folder.path, *self._folder.path.glob("earlier/*")):
-            for page in partitions(folder / TRACKS) + partitions(folder / CAMERAS):
-                if page.end_s < time_s - self._kept_s:
+            for partition in partitions(folder / TRACKS) + partitions(folder / CAMERAS):
+                if partition.end_s < time_s - self._kept_s:
                     with suppress(OSError):
-                        page.path.unlink()
+                        partition.path.unlink()

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from birdsight import io
 from birdsight.core import InputError, Rig
 from birdsight.inputs import InputsLike, moving_cameras
-from birdsight.live.cameras import Cameras, open_cameras
+from birdsight.live.cameras import Cameras, check_kept, open_cameras, read_given, rig_digest
 from birdsight.live.engine import Engine
-from birdsight.live.locating import Renumbered, check_kept, digest, read_given, rehearse
-from birdsight.live.recorder import Framing, Journal, claimed
-from birdsight.live.state import Feed, Locator, Outlet, Snapshot
+from birdsight.live.recorder import FolderFrame, Recorder, locked_folder
+from birdsight.live.state import MapperLike, Sink, Snapshot, Source
 from birdsight.mapper import Mapper
 from birdsight.methods import has_scene_model
+from birdsight.pipeline import warm_up
 from birdsight.progress import progress_bar
 from birdsight.settings import InputSettings, LiveSettings, Moving, Settings, among
 from birdsight.store import Manifest
@@ -33,32 +33,31 @@ class Start:
     reading: InputSettings
     moving: Moving
     given: Rig | None
-    framing: Framing
+    folder_frame: FolderFrame
     earlier: Manifest
 
-    def mapping(self, network: "Network | None", folder: Path) -> tuple[Feed, Locator]:
-        rehearse()
-        kept, last_id = self.framing.kept, self.earlier.last_id
+    def mapping(self, network: "Network | None", folder: Path) -> tuple[Source, MapperLike]:
+        warm_up()
+        kept, last_id = self.folder_frame.kept, self.earlier.last_id
         if self.reading.model:
-            from birdsight.live.locating import Modelled
+            from birdsight.live.scene_model import SceneModelMapper
 
-            modelled = Modelled(self.cameras, self.reading, self.given, lambda rig: self._mapper(rig or kept))
-            return self.stack.enter_context(closing(modelled)), Renumbered(modelled, last_id)
+            by_model = SceneModelMapper(self.cameras, self.reading, self.given, lambda rig: self._mapper(rig or kept))
+            return self.stack.enter_context(closing(by_model)), by_model
         self.cameras.prepare()
         # The kept rig goes before the one that it stems from: it knows of the knocks since.
-        is_new = self.given is not None and (kept is None or digest(self.given) != self.earlier.given_rig)
+        is_new = self.given is not None and (kept is None or rig_digest(self.given) != self.earlier.given_rig)
         mapper = self._mapper(self.given if is_new else kept)
         if not network:
-            return self.cameras, Renumbered(mapper, last_id)
+            return self.cameras, mapper
         from birdsight.live.swarm.member import Swarm
-        from birdsight.live.swarm.node import Share
+        from birdsight.live.swarm.node import Node
 
-        own = Share(self.cameras, self.given, self.moving, self.reading.appearance) if self.cameras.names else None
-        swarm = self.stack.enter_context(
-            closing(Swarm(network, mapper, folder, given=is_new, first_id=last_id, own=own))
-        )
-        swarm.on_new_frame(self.framing.give_way)
-        self.framing.share_pin = swarm.pin
+        own = Node(self.cameras, self.given, self.moving, self.reading.appearance) if self.cameras.names else None
+        changed = self.folder_frame.note_change
+        swarm = Swarm(network, mapper, folder, given=is_new, first_id=last_id, own=own, on_new_frame=changed)
+        self.stack.callback(swarm.close)
+        self.folder_frame.share_pin = swarm.pin
         return swarm, swarm
 
     def _mapper(self, rig: Rig | None) -> Mapper:
@@ -93,7 +92,7 @@ def live_map(
     out: io.PathLike,
     *,
     swarm: "Network | None" = None,
-    outlets: Iterable[Outlet] = (),
+    outlets: Iterable[Sink] = (),
     progress: bool = False,
     **options: Any,
 ) -> Iterator[LiveMap]:
@@ -114,10 +113,10 @@ def live_map(
         stack.callback(cameras.close)
         moving = known.moving if swarm or known.moving == "all" else moving_cameras(known.moving, cameras.names)
         given = read_given(known.rig, cameras, has_others=bool(swarm))
-        folder = stack.enter_context(claimed(Path(out)))
-        framing, earlier = Framing(folder, settings.tracking.polygon), folder.manifest()
+        folder = stack.enter_context(locked_folder(Path(out)))
+        folder_frame, earlier = FolderFrame(folder, settings.tracking.polygon), folder.manifest()
         if not (swarm or given or reading.model):
-            check_kept(framing.kept, cameras, folder.path)
+            check_kept(folder_frame.kept, cameras, folder.path)
         outlets, address = list(outlets), None
         if publishing:
             from birdsight.live.server import Publisher  # slow to import
@@ -125,13 +124,17 @@ def live_map(
             outlets.append(publisher := stack.enter_context(closing(Publisher(folder.path, **publishing))))
             address = publisher.address
         with progress_bar("Getting ready", progress):
-            feed, mapper = Start(stack, cameras, reading, moving, given, framing, earlier).mapping(swarm, folder.path)
+            source, mapper = Start(stack, cameras, reading, moving, given, folder_frame, earlier).mapping(
+                swarm, folder.path
+            )
         manifest = Manifest(
             last_id=earlier.last_id,
-            given_rig=digest(given) if given else earlier.given_rig,
+            given_rig=rig_digest(given) if given else earlier.given_rig,
             inputs=cameras.described,
             settings=json.loads(json.dumps(settings.stored() | {"keep_days": keep_days}, default=str)),
         )
-        journal = stack.enter_context(closing(Journal(folder, manifest, framing, keep_days)))
-        engine = Engine([feed], mapper, [journal, *outlets], edit=framing, on_rig=cameras.align)
+        recorder = stack.enter_context(closing(Recorder(folder, manifest, folder_frame, keep_days)))
+        engine = Engine(
+            source, mapper, [recorder, *outlets], last_id=0 if swarm else earlier.last_id, edit=folder_frame
+        )
         yield LiveMap(engine, reading.duration, address)

@@ -1,21 +1,17 @@
-"""Files, played at their own pace as if their cameras were filming now.
-
-Streams and played footage → the pictures of the latest instant.
-"""
+"""Where live frames come from: streams, and files that are played as if their cameras were filming now."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from threading import Condition, Event, Thread
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from birdsight.core import (
     FRAME_COLUMNS,
     OPTIONAL_COLUMNS,
-    Array,
     Frame,
     InputError,
     Instant,
@@ -23,14 +19,14 @@ from birdsight.core import (
     Sightings,
     Synchroniser,
 )
-from birdsight.io import Address, Clock, Connection, Decoder, Picture, check_connections, now
-from birdsight.live.state import CameraState
-
-if TYPE_CHECKING:
-    from birdsight.io import Footage
+from birdsight.io import Address, Connection, Decoder, Footage, Picture, Sampling, check_connections, now
+from birdsight.live.state import CameraState, single_frame
 
 BEHIND_S = 2.0  # footage that takes longer to decode than to play leaps ahead when it is this late
 SAME_RECORDING_S = 600.0  # a camera that begins this long after all others have ended has a clock of its own
+POLL_S = 0.02  # how soon it is seen that a frame will not come
+CLOSING_S = 1.0  # for all threads to end; one that waits for a silent camera is left behind
+FULLER_S = 0.5  # an instant with more cameras is preferred to one that is at most this much newer
 
 
 class Playlist:
@@ -38,13 +34,11 @@ class Playlist:
 
     def __init__(
         self,
-        footage: Mapping[str, "Footage"],
+        footage: Mapping[str, Footage],
         tables: Sequence[Sightings],
         span_s: tuple[float, float] = (-math.inf, math.inf),
-        clock: Clock = now,
     ) -> None:
-        self.footage, self.span_s, self.clock = footage, span_s, clock
-        self.tables = tables
+        self.footage, self.tables, self.span_s, self.clock = footage, tables, span_s, now
         self.image_sizes = {name: each.image_size for name, each in footage.items()}
         self._spans_s = {name: np.clip(each.span_s, *span_s) for name, each in footage.items()}
         if footage and not any(first_s < last_s for first_s, last_s in self._spans_s.values()):
@@ -82,11 +76,7 @@ class Playlist:
 
 class FootagePlayer:
     def __init__(
-        self,
-        name: str,
-        playlist: Playlist,
-        rate_hz: float | None,
-        deliver: Callable[[float, Callable[[], Array]], None],
+        self, name: str, playlist: Playlist, rate_hz: float | None, deliver: Callable[[float, Picture], None]
     ) -> None:
         self.name, self.note = name, ""
         self.link: Literal["connecting", "running", "ended"] = "connecting"
@@ -116,8 +106,6 @@ class FootagePlayer:
 
     def _play_from(self, start_s: float) -> float | None:
         """Gives the time to leap to, if any."""
-        from birdsight.io import Sampling
-
         playlist = self._playlist
         sampling = Sampling(self._rate_hz, start_s, playlist.span_s[1], -playlist.delay_s(self.name))
         for time_s, picture in playlist.footage[self.name].frames(sampling):
@@ -132,65 +120,62 @@ class FootagePlayer:
 
 
 class SightingsPlayer:
-    """A feed."""
-
     def __init__(self, table: Sightings, playlist: Playlist) -> None:
-        self._table, self._playlist, self._starts, self._played = table, playlist, table.frame_starts, 0
+        self._table, self._playlist, self._starts = table, playlist, table.frame_starts
         delays_s = np.array([playlist.delay_s(name) for name in table.cameras])
         self._due_s = table.frame_time_s + delays_s[table.frame_camera]
-        self._order = np.argsort(self._due_s, kind="stable")
+        self._order, self._played = np.argsort(self._due_s, kind="stable"), 0
         self._sorted_s = self._due_s[self._order]
-        self._left = np.bincount(table.frame_camera, minlength=len(table.cameras))
-        self._has_begun = np.zeros(len(table.cameras), bool)
+        self._left = Counter(table.cameras[camera] for camera in table.frame_camera.tolist())
+        self._begun: set[str] = set()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._played == len(self._order)
 
     def take(self) -> list[Sightings]:
-        table, start_s = self._table, self._playlist.start_s
-        due = int(np.searchsorted(self._sorted_s, self._playlist.clock() - start_s, "right"))
-        frames, self._played = np.sort(self._order[self._played : due]), due
-        if not len(frames):
-            return []
-        cameras, counts = table.frame_camera[frames], self._starts[frames + 1] - self._starts[frames]
-        self._left -= np.bincount(cameras, minlength=len(self._left))
-        self._has_begun[cameras] = True
-        rows = np.arange(counts.sum()) + np.repeat(self._starts[frames] - (counts.cumsum() - counts), counts)
-        chosen = dict.fromkeys(("boxes", "score", *OPTIONAL_COLUMNS), rows) | dict.fromkeys(FRAME_COLUMNS, frames)
-        columns: dict[str, Any] = {
-            name: column[own] for name, own in chosen.items() if (column := getattr(table, name)) is not None
-        }
-        columns |= {"frame_camera": cameras, "frame_time_s": self._due_s[frames] + start_s, "clock_hints_s": None}
-        return [replace(table, frame=np.arange(len(frames)).repeat(counts), **columns)]
+        """The frames that have become due, each by itself."""
+        due = int(np.searchsorted(self._sorted_s, self._playlist.clock() - self._playlist.start_s, "right"))
+        frames, self._played = self._order[self._played : due], due
+        return [self._play(frame) for frame in frames.tolist()]
 
     def states(self) -> list[CameraState]:
-        cameras = zip(self._table.cameras, self._left.tolist(), self._has_begun.tolist(), strict=True)
         return [
-            CameraState(name, "ended" if not left else "running" if has_begun else "connecting")
-            for name, left, has_begun in cameras
+            CameraState(name, "ended" if not self._left[name] else "running" if name in self._begun else "connecting")
+            for name in self._table.cameras
         ]
 
-    def close(self) -> None:
-        pass
+    def _play(self, frame: int) -> Sightings:
+        table, camera, rows = self._table, self._table.frame_camera[frame], slice(*self._starts[frame : frame + 2])
+        self._left[name := table.cameras[camera]] -= 1
+        self._begun.add(name)
+        chosen = dict.fromkeys(("boxes", "score", *OPTIONAL_COLUMNS), rows) | dict.fromkeys(
+            FRAME_COLUMNS, slice(frame, frame + 1)
+        )
+        columns = {key: column[own] for key, own in chosen.items() if (column := getattr(table, key)) is not None}
+        return single_frame(name, table.image_sizes[camera], self._due_s[frame] + self._playlist.start_s, columns)
 
 
-POLL_S = 0.02  # how soon it is seen that a frame will not come
-PARTING_S = 1.0  # for all threads to end; one that waits for a silent camera is left behind
-FULLER_S = 0.5  # an instant with more cameras is preferred to one that is at most this much newer
-
-
-class Pictures:
-    """Whole instants are dropped, never single frames, so that the cameras' frames stay simultaneous."""
+class FrameGrabber:
+    """The latest instant's pictures. Whole instants are dropped, never single frames, so that frames stay in step."""
 
     def __init__(self, streams: Mapping[str, Address], playlist: Playlist, rate_hz: float | None) -> None:
         self._changed = Condition()
-        self._gatherer: Synchroniser[Picture] = Synchroniser()
+        self._synchroniser: Synchroniser[Picture] = Synchroniser()
         self._latest: Instant[Picture] | None = None
         self._decoders = {name: Decoder(rate_hz, partial(self._add, name)) for name in streams}
         self._connections = [Connection(name, streams[name], decoder) for name, decoder in self._decoders.items()]
         self._players = [FootagePlayer(name, playlist, rate_hz, partial(self._add, name)) for name in playlist.footage]
+        self._sources: list[Connection | FootagePlayer] = [*self._connections, *self._players]
         self._has_files, self._is_started = bool(playlist.image_sizes), False
+
+    @property
+    def has_ended(self) -> bool:
+        return all(source.link == "ended" for source in self._sources)
 
     def align(self, rig: Rig) -> None:
         with self._changed:
-            self._gatherer.align(rig)
+            self._synchroniser.align(rig)
         for camera in rig.cameras:
             if camera.name in self._decoders:
                 self._decoders[camera.name].tick_s = -camera.time_offset_s
@@ -206,7 +191,7 @@ class Pictures:
             if player.failure:
                 raise player.failure
         with self._changed:
-            self._gather(math.inf if all(source.link == "ended" for source in self._sources) else now())
+            self._gather(math.inf if self.has_ended else now())
             if not self._latest and wait_s:
                 self._changed.wait(min(wait_s, POLL_S))
             instant, self._latest = self._latest, None
@@ -218,23 +203,19 @@ class Pictures:
     def close(self) -> None:
         for source in self._sources:
             source.stop()
-        end_s = now() + PARTING_S
+        end_s = now() + CLOSING_S
         for source in self._sources:
             source.join(max(end_s - now(), 0.0))
 
-    @property
-    def _sources(self) -> list[Connection | FootagePlayer]:
-        return [*self._connections, *self._players]
-
     def _add(self, name: str, time_s: float, picture: Picture) -> None:
         with self._changed:
-            self._gatherer.add(Frame(name, time_s, picture), now())
+            self._synchroniser.add(Frame(name, time_s, picture), now())
             self._gather(now())
             if self._latest:
                 self._changed.notify()
 
     def _gather(self, now_s: float) -> None:
-        for instant in self._gatherer.ready(now_s):
+        for instant in self._synchroniser.ready(now_s):
             held = self._latest
             if not held or len(instant.frames) >= len(held.frames) or instant.time_s > held.time_s + FULLER_S:
                 self._latest = instant

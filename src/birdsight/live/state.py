@@ -1,9 +1,15 @@
 """What a live map takes in and gives out."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from birdsight.core import Camera, Rig, Sightings, Tracks
+import numpy as np
+from numpy.typing import ArrayLike
+
+from birdsight.core import Camera, Frame, Instant, Rig, Sightings, Synchroniser, Tracks
+
+NO_RIG = Rig(())
 
 
 @dataclass(frozen=True)
@@ -29,25 +35,26 @@ class Snapshot:
     frame: int | None = None  # changes when the frame moves, and not when the rig is only refined. None: not known
 
 
-class Feed(Protocol):
-    """Sightings as they come, on this machine's clock."""
+class Source(Protocol):
+    """Cameras' frames as they come, on this machine's clock. Each is a `Sightings` of its own."""
 
-    def take(self) -> list[Sightings]:
-        """What has come since the last call. It does not wait."""
+    def take(self) -> list[Instant[Sightings]]:
+        """The instants that have become ready since the last call. It does not wait."""
+
+    def align(self, rig: Rig) -> None:
+        """From now on, frames belong together by the rig's clocks."""
 
     def states(self) -> list[CameraState]: ...
 
-    def close(self) -> None: ...
 
-
-class Outlet(Protocol):
+class Sink(Protocol):
     def publish(self, snapshot: Snapshot) -> None:
         """It neither waits for a reader nor fails for the lack of one."""
 
     def close(self) -> None: ...
 
 
-class Locator(Protocol):
+class MapperLike(Protocol):
     """What the live loop asks of a `Mapper`, and of whatever wraps or replaces one."""
 
     @property
@@ -63,19 +70,11 @@ class Locator(Protocol):
         """From one frame of each of some cameras."""
 
 
-class Wrapper:
-    """Of a Locator whose people it changes, and nothing else."""
+def single_frame(camera: str, image_size: ArrayLike, time_s: float, columns: Mapping[str, Any]) -> Sightings:
+    rows = np.zeros(len(columns["score"]), np.int64)
+    return Sightings((camera,), np.array([image_size]), np.zeros(1, np.int64), np.array([time_s]), rows, **columns)
 
-    _mapper: Locator
 
-    @property
-    def rig(self) -> Rig | None:
-        return self._mapper.rig
-
-    @property
-    def moving(self) -> tuple[Camera, ...]:
-        return self._mapper.moving
-
-    @property
-    def waiting_for(self) -> str:
-        return self._mapper.waiting_for
+def add_frames(synchroniser: Synchroniser[Sightings], frames: Iterable[Sightings], now_s: float) -> None:
+    for frame in frames:
+        synchroniser.add(Frame(frame.cameras[0], float(frame.frame_time_s[0]), frame), now_s)

@@ -1,6 +1,7 @@
 """The choice of method, checked before any work is done and without importing PyTorch for the default one."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +36,11 @@ def paper_method(
     if filmed and not reading.pose:
         raise InputError(NEEDS_JOINTS)
     return PaperMethod(reading)
+
+
+def method_appearance(settings: InputSettings) -> Callable[[Array, Array], Array] | None:
+    """The chosen method's own appearance model, if it has one. Detection loads it by this, also on Dask's workers."""
+    return paper.describe if (paper := paper_method(settings, filmed=True)) else None
 
 
 def has_scene_model(reading: InputSettings) -> bool:

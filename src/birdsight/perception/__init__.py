@@ -5,29 +5,33 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.perception.appearance import colour_distance, colours, describe
-    from birdsight.perception.detector import Detector, InputSize, choose_input_size, find_people, resized
-    from birdsight.perception.embedding import Embedder
-    from birdsight.perception.motion import (
-        STILL,
-        TICKING_RATE_HZ,
-        TICKING_S,
-        UNKNOWN,
-        Change,
-        Flow,
-        Patch,
-        ticking_patches,
+    from birdsight.perception.appearance import colour_distance, colours, crops, describe
+    from birdsight.perception.audio_sync import SAMPLE_RATE_HZ, audio_offsets, onsets
+    from birdsight.perception.detector import (
+        MOST_SAMPLES,
+        SAMPLE_EVERY_S,
+        Detector,
+        InputSize,
+        choose_input_size,
+        resized,
     )
-    from birdsight.perception.observer import (
+    from birdsight.perception.motion import (
+        CLOCK_SEARCH_RATE_HZ,
+        CLOCK_SEARCH_S,
         FLOW_GAP_S,
+        GatedFrame,
+        MotionGate,
+        Patch,
+        clock_patches,
+    )
+    from birdsight.perception.people import (
         SAME_FRAME_S,
-        Describe,
-        Noticed,
-        Seen,
-        crops,
-        noticed,
-        observe,
+        Appearance,
+        Detections,
+        PersonDetector,
+        detect_sequence,
         pictures_with_boxes,
+        sightings_of,
     )
     from birdsight.perception.pose import PoseModel
     from birdsight.perception.runtime.checkpoint import (
@@ -38,8 +42,7 @@ if TYPE_CHECKING:
         find_weights,
     )
     from birdsight.perception.runtime.conversion import CALIBRATION_PICTURES, calibration_pictures, quantised, traced
+    from birdsight.perception.runtime.inference import DEVICE_LOCK, best_device, cpu_workers, torch_device
     from birdsight.perception.runtime.modules import load_module
-    from birdsight.perception.runtime.running import DEVICE_LOCK, best_device, cpu_workers, torch_device
-    from birdsight.perception.sound import SAMPLE_RATE_HZ, onsets, sound_clocks
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

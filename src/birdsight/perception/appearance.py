@@ -1,18 +1,26 @@
-"""What a box's picture says about who is in it and which way they face. The scene later teaches what matters.
+"""Appearance descriptors, for re-identification, and pose features, for the way that a person faces.
 
-Colours and edges, measured directly: a hundredth of the cost of a network, and no download.
+Appearance is colour moments (Stricker and Orengo, 1995) of horizontal stripes, in Lab. Pose features are a histogram of
+oriented gradients (Dalal and Triggs, 2005) with no blocks, and the head's colours. They cost a hundredth of a network
+and need no download; fusion learns from the scene which of their numbers matter. `Embedder` adds a network's features.
 """
+
+from functools import cache
 
 import cv2
 import numpy as np
 
 from birdsight.core import Array
+from birdsight.perception.detector import resized
+from birdsight.perception.runtime.checkpoint import find_checkpoint
+from birdsight.perception.runtime.inference import load_network
 
-WIDTH, HEIGHT = 32, 64  # every box is resampled to this
-STRIPES = 8
-CELL = 8
-ORIENTATIONS = 6
-HEAD_ROWS, HEAD_CELL = 16, 4
+# These fix the length and the meaning of the descriptors that sightings files hold and nodes send.
+WIDTH, HEIGHT = 32, 64  # pixels, to which every box is resampled
+STRIPES, ORIENTATIONS = 8, 6
+CELL, HEAD_CELL, HEAD_ROWS = 8, 4, 16  # pixels
+EMBEDDING_LENGTH = 64
+USUAL_SIDE_PX = 224  # ImageNet's, for a model that states no size
 
 # People are in the middle of their boxes, and narrowest at the head.
 _ACROSS = (np.arange(WIDTH) + 0.5) / WIDTH - 0.5
@@ -24,7 +32,7 @@ BODY /= BODY.sum(axis=1, keepdims=True)
 def describe(picture: Array, boxes: Array) -> tuple[Array, Array]:
     """An RGB picture and (N, 4) boxes → (N, D) appearance and (N, P) pose features, as float16."""
     lab, count = _lab_crops(picture, boxes), len(boxes)
-    return _colours(lab)[:count].astype(np.float16), _shapes(lab)[:count].astype(np.float16)
+    return _colours(lab)[:count].astype(np.float16), _pose_features(lab)[:count].astype(np.float16)
 
 
 def colours(picture: Array, boxes: Array) -> Array:
@@ -69,7 +77,7 @@ def _pool(image: Array, cell: int) -> Array:
     return pooled.reshape(len(image) // HEIGHT, HEIGHT // cell, WIDTH // cell, -1)
 
 
-def _shapes(lab: Array) -> Array:
+def _pose_features(lab: Array) -> Array:
     """Histograms of edge directions over the body, and the layout of light and colour round the head."""
     light: Array = np.sqrt(lab[..., 0]).reshape(-1, HEIGHT, WIDTH)
     down, across = np.gradient(light, axis=(1, 2))
@@ -88,3 +96,36 @@ def _shapes(lab: Array) -> Array:
     head = _pool(lab, HEAD_CELL)[:, : HEAD_ROWS // HEAD_CELL, 1:-1, :2]
     head = head - head.mean(axis=(1, 2), keepdims=True)
     return np.concatenate([edges.reshape(len(light), -1), 0.4 * head.reshape(len(light), -1)], axis=1)
+
+
+def crops(picture: Array, boxes: Array, size: tuple[int, int]) -> Array:
+    """(N, height, width, 3): each box's part of the picture, stretched to one size."""
+    limits = np.array(picture.shape[1::-1])
+    first = np.clip(np.floor(boxes[:, :2]), 0, limits - 1).astype(int)
+    end = np.clip(np.ceil(boxes[:, 2:]), first + 1, limits).astype(int)
+    parts = [resized(picture[y1:y2, x1:x2], size) for (x1, y1), (x2, y2) in zip(first, end, strict=True)]
+    return np.array(parts, np.uint8).reshape(len(boxes), size[1], size[0], 3)
+
+
+class Embedder:
+    """Appearance by a network of the user's choice, such as one trained for re-identification."""
+
+    def __init__(self, name: str, device: str = "auto") -> None:
+        checkpoint = find_checkpoint(name)
+        self._size = checkpoint.crop_size or (USUAL_SIDE_PX, USUAL_SIDE_PX)
+        self._network = load_network(checkpoint, "embedding", device)
+        self(np.zeros((8, 8, 3), np.uint8), np.array([[0, 0, 8, 8]]))  # a model that cannot do this fails at once
+
+    def __call__(self, picture: Array, boxes: Array) -> Array:
+        """(N, EMBEDDING_LENGTH) for (N, 4) boxes."""
+        if not len(boxes):
+            return np.zeros((0, EMBEDDING_LENGTH), np.float32)
+        features = self._network(crops(picture, boxes, self._size))[0]
+        directions = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-9)
+        return np.asarray(directions @ _projection(features.shape[1]), np.float32)
+
+
+@cache
+def _projection(length: int) -> Array:
+    """A fixed random projection keeps distances roughly (Johnson and Lindenstrauss, 1984), and needs no fitting."""
+    return np.random.default_rng(0).normal(0, EMBEDDING_LENGTH**-0.5, (length, EMBEDDING_LENGTH))

@@ -9,12 +9,12 @@ from scipy.special import expit
 
 from birdsight.core import JOINT_NAMES, Array, InputError
 from birdsight.perception.runtime.checkpoint import find_checkpoint
-from birdsight.perception.runtime.running import LANDMARK_SIDE_PX, LandmarkNetwork, load_network
+from birdsight.perception.runtime.inference import LANDMARK_SIDE_PX, LandmarkNetwork, load_network
 
 MARGIN = 1.25  # both kinds of model were trained on crops this much larger than the person
-UNSEEN_SCORE = 0.05
+UNSEEN_SCORE = 0.05  # under this, a joint is stored as not seen
 COCO_LANDMARKS = [0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28]  # among MediaPipe's 33
-SOMEBODY = 0.5  # MediaPipe's own threshold on whether a crop holds a person
+PRESENCE = 0.5  # MediaPipe's own threshold on whether a crop holds a person
 HEAT_BLUR, FAINTEST_HEAT = 0.8, 1e-3  # in cells, and as a score: as transformers decodes heat maps
 
 
@@ -56,7 +56,7 @@ class PoseModel:
         """(N, 17, 3) with places as shares of the crop, as from `_by_heat_maps`."""
         landmarks, presence = self._landmarks(crops)
         x, y, _, unhidden, in_frame = np.moveaxis(landmarks[:, COCO_LANDMARKS].astype(float), 2, 0)
-        score = expit(np.minimum(unhidden, in_frame)) * (presence[:, None] >= SOMEBODY)
+        score = expit(np.minimum(unhidden, in_frame)) * (presence[:, None] >= PRESENCE)
         return np.dstack([x / LANDMARK_SIDE_PX, y / LANDMARK_SIDE_PX, score])
 
     def _by_heat_maps(self, crops: Array) -> Array:
@@ -65,7 +65,10 @@ class PoseModel:
 
 
 def peaks(heat: Array) -> Array:
-    """(M, 3) places, as shares of the (M, H, W) maps, and heights. A Newton step on the log refines them."""
+    """(M, 3) places, as shares of the (M, H, W) maps, and heights. A Newton step on the log refines them.
+
+    This is DARK (Zhang et al., 2020).
+    """
     each, (row, column) = np.arange(len(heat)), np.divmod(heat.reshape(len(heat), -1).argmax(axis=1), heat.shape[2])
     smooth = np.log(gaussian_filter(heat, HEAT_BLUR, axes=(1, 2)).clip(FAINTEST_HEAT))
     smooth = np.pad(smooth, ((0, 0), (1, 1), (1, 1)), mode="edge")
@@ -74,9 +77,9 @@ def peaks(heat: Array) -> Array:
         difference: Array = smooth[each, row + 1 + down, column + 1 + right] - smooth[each, row + 1, column + 1]
         return difference
 
-    slope = np.stack([rise(1, 0) - rise(-1, 0), rise(0, 1) - rise(0, -1)], axis=1) / 2
+    gradient = np.stack([rise(1, 0) - rise(-1, 0), rise(0, 1) - rise(0, -1)], axis=1) / 2
     xx, yy = rise(1, 0) + rise(-1, 0), rise(0, 1) + rise(0, -1)
     xy = (rise(1, 1) + rise(-1, -1) - xx - yy) / 2
-    step = -(np.linalg.pinv(np.moveaxis(np.array([[xx, xy], [xy, yy]]), 2, 0)) @ slope[..., None])[..., 0]
+    step = -(np.linalg.pinv(np.moveaxis(np.array([[xx, xy], [xy, yy]]), 2, 0)) @ gradient[..., None])[..., 0]
     places = np.column_stack([column, row]) + step.clip(-1, 1)  # a longer step comes of a flat map
     return np.column_stack([places / np.subtract(heat.shape[:0:-1], 1), heat[each, row, column]])

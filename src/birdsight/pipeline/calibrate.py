@@ -18,7 +18,7 @@ from birdsight.inputs import (
     whole_rig,
     with_described,
 )
-from birdsight.methods import paper_method
+from birdsight.methods import method_appearance, paper_method
 from birdsight.progress import progress_bar
 from birdsight.settings import CalibrationSettings, PathLike, Settings
 from birdsight.store import RIG, check_output, start_s, store_rig
@@ -39,7 +39,7 @@ class Calibration:
         self.paper = paper_method(inputs.settings, bool(inputs.footage), self._known, settings.odometry)
 
     def detect(self, on_detected: Callable[[Sightings], None] | None = None) -> Sightings:
-        sightings = self._inputs.sightings(self._progress, self._odometry)
+        sightings = self._inputs.sightings(self._progress, self._odometry, appearance=method_appearance)
         if on_detected:
             on_detected(sightings)
         check_numbering(self._whole, sightings, self._file)

@@ -6,6 +6,7 @@ from typing import Any
 from birdsight import io
 from birdsight.core import InputError, Sightings
 from birdsight.inputs import Inputs, InputsLike, Unfinished, named_paths, named_texts
+from birdsight.methods import method_appearance
 from birdsight.settings import InputSettings, PathLike
 from birdsight.store import check_output
 
@@ -19,7 +20,7 @@ def detect(inputs: InputsLike, *, out: PathLike | None = None, progress: bool = 
     if file:
         check_output(file, (".parquet", ".csv"), [text for _, text in named_texts(inputs) if not io.is_address(text)])
     opened = open_inputs(inputs, settings, file, file and file.with_name(f"{file.name}.unfinished"), progress)
-    sightings = opened.sightings(progress)
+    sightings = opened.sightings(progress, appearance=method_appearance)
     if file:
         io.write_sightings(sightings, file)
         opened.finish()

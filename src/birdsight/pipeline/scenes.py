@@ -1,15 +1,8 @@
-"""Scenes with truth: saving simulated ones, and scoring runs against any.
+"""Scenes with truth: saving simulated ones, and scoring runs against any."""
 
-On a first run, Numba's compiling takes as long as preparing the detector. Another process can do it meanwhile.
-"""
-
-import logging
 import math
-import multiprocessing
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from birdsight import evaluation, io
-from birdsight.core import Array, InputError, Rig, Sightings
+from birdsight.core import Array, InputError, Rig
 from birdsight.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -91,26 +84,3 @@ def _share_a_frame(found: Rig, true: Rig) -> bool:
     poses = {camera.name: camera.world_from_camera for camera in true.cameras}
     pairs = [(camera.world_from_camera, poses.get(camera.name)) for camera in found.cameras]
     return any(own is not None and other is not None and np.allclose(own, other, atol=1e-4) for own, other in pairs)
-
-
-@contextmanager
-def rehearsing(sightings: Sightings) -> Iterator[Callable[[Sightings], None]]:
-    """Maps these sightings only to fill Numba's cache. Gives an `on_detected` that waits for that."""
-    process = multiprocessing.get_context("spawn").Process(target=_rehearse, args=(sightings,), daemon=True)
-    process.start()
-    try:
-        yield lambda _: process.join()
-    finally:
-        process.terminate()
-        process.join()
-
-
-def _rehearse(sightings: Sightings) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
-    logging.disable()
-    from birdsight.perception import describe
-    from birdsight.pipeline.run import run
-
-    noise = np.random.default_rng(0).integers(0, 256, (*sightings.image_sizes.max(axis=0)[::-1], 3), np.uint8)
-    appearance, pose_features = describe(noise, sightings.boxes)
-    run(replace(sightings, appearance=appearance, pose_features=pose_features))

@@ -1,7 +1,7 @@
-"""One frame and one rig on all mappers. It reads no clock and sends nothing.
+"""Frame consensus: one frame and one rig on all mappers. It reads no clock and sends nothing.
 
-Where no camera is fixed, only the moving ones tell how two mappers' frames differ.
-swarm.json: what a mapper's folder keeps of the swarm, so that a restart is in the same frame.
+Each mapper announces a claim, and the highest wins, as in the bully election (Garcia-Molina, 1982). Within one frame,
+the rig's latest revision wins. The cameras that two mappers both place tell how their frames differ.
 """
 
 import hashlib
@@ -20,6 +20,7 @@ from pydantic import Field
 from birdsight import io
 from birdsight.core import SAME_FRAME_M, SAME_PLACES_M, Camera, Rig, Sim2, ahead, frame_change
 from birdsight.io import SIGNATURE, Document, RigFile, read_document, rig_document, write_document
+from birdsight.live.state import NO_RIG
 from birdsight.live.swarm.ids import TAGS
 from birdsight.live.swarm.messages import Claim
 from birdsight.mapper import Mapper
@@ -28,7 +29,13 @@ from birdsight.registration import same_pose
 log = logging.getLogger(__name__)
 
 AGE_STEP_S = 5.0  # frames' ages are compared in such steps: far longer than a message takes, so both sides judge alike
-NO_RIG = Rig(())
+SWARM_FILE = "swarm.json"
+AHEAD_M = 3.0  # of a camera, about where its people are
+HISTORY_S = 2.0  # of moving cameras' poses, for peers' that come late
+SAME_INSTANT_S = 0.15  # over half the step between frames at the default rate
+
+OnNewFrame = Callable[[Sim2 | None], None]
+Poses = Mapping[str, tuple[float, float, float]]  # x_m, y_m and heading_deg, by camera
 
 
 def rank(claim: Claim | None) -> tuple[int, ...]:
@@ -42,17 +49,17 @@ def is_ahead(claim: Claim | None, other: Claim | None) -> bool:
     return rank(claim) > rank(other)
 
 
-class Ground:
+class FrameConsensus:
     """`rig` has every fixed camera that any mapper has placed in the frame of `claim`."""
 
-    def __init__(self, mapper: Mapper, author: int, on_new_frame: Callable[[Sim2 | None], None]) -> None:
+    def __init__(self, mapper: Mapper, author: int, on_new_frame: OnNewFrame) -> None:
         self.claim: Claim | None = None
         self.rig = self._earlier = NO_RIG
         self._mapper, self._author, self._on_new_frame = mapper, author, on_new_frame
-        self._noticed: Rig | None = None
+        self._last_own: Rig | None = None
 
     @property
-    def vouched(self) -> Rig:
+    def trusted_rig(self) -> Rig:
         """For the peers: without the cameras that have been knocked, or have set off, since they were placed."""
         return replace(self.rig, cameras=_fixed(self._mapper.rig).cameras)
 
@@ -67,38 +74,38 @@ class Ground:
         if claim and is_same and (claim.pins or not is_users):
             self.claim, self.rig = claim, rig
         else:
-            self._found(own, (claim.pins if claim else 0) + 1 if is_users else 0)
+            self._start_frame(own, (claim.pins if claim else 0) + 1 if is_users else 0)
 
     def pin(self, rig: Rig, change: Sim2 | None = None) -> None:
         self._mapper.change_frame(_fixed(rig), change)
-        self._found(_fixed(rig), (self.claim.pins if self.claim else 0) + 1)
+        self._start_frame(_fixed(rig), (self.claim.pins if self.claim else 0) + 1)
 
     def grow_older(self, by_s: float) -> None:
         if self.claim:
             self._amend(age_s=self.claim.age_s + by_s)
 
-    def notice(self) -> None:
+    def update(self) -> None:
         """What the mapper has placed or refined becomes the next revision."""
         if self.claim is None and any(camera.placed for camera in self._mapper.moving):
-            self._found(_fixed(self._mapper.rig), 0)
-        if self._mapper.rig is self._noticed:
+            self._start_frame(_fixed(self._mapper.rig), 0)
+        if self._mapper.rig is self._last_own:
             return
-        self._noticed, own = self._mapper.rig, _fixed(self._mapper.rig)
+        self._last_own, own = self._mapper.rig, _fixed(self._mapper.rig)
         if self.claim is None and own.cameras:
-            self._found(own, 0)
+            self._start_frame(own, 0)
         elif self.claim and _changed(self.rig, own):
             self.rig = _merged(self.rig, own)
             self._amend(revision=self.claim.revision + 1, author=self._author, is_fixed=True)
 
-    def hear(self, claim: Claim | None) -> None:
+    def merge_claim(self, claim: Claim | None) -> None:
         """Mappers in one frame speak for it alike."""
         if claim and self.claim and claim.frame == self.claim.frame:
             self._amend(age_s=max(claim.age_s, self.claim.age_s), pins=max(claim.pins, self.claim.pins))
 
     def offer(self, claim: Claim, rig: Rig, change: Sim2 | None = None) -> None:
         """Takes a peer's rig if it is ahead. `change` leads into its frame, for when no fixed camera tells."""
-        self.notice()
-        self.hear(claim)
+        self.update()
+        self.merge_claim(claim)
         if not is_ahead(claim, self.claim):
             return
         rig, own = _fixed(rig), _fixed(self._mapper.rig)
@@ -118,9 +125,9 @@ class Ground:
             if self.claim:
                 self._on_new_frame(change)
             self.claim, self._earlier = claim, NO_RIG
-        self.rig, self._noticed = rig, None
+        self.rig, self._last_own = rig, None
 
-    def _found(self, rig: Rig, pins: int) -> None:
+    def _start_frame(self, rig: Rig, pins: int) -> None:
         """Mappers that were given one rig are in one frame from the start."""
         poses = [(each.name, each.stays()[0][2].round(3).tolist()) for each in rig.cameras]
         seed = repr((sorted(poses), rig.origin_deg)).encode() if pins and poses else secrets.token_bytes()
@@ -167,14 +174,9 @@ def _why(winner: Claim, loser: Claim) -> str:
     return "is older" if winner.is_fixed == loser.is_fixed else "fixed cameras hold"
 
 
-AHEAD_M = 3.0  # of a camera, about where its people are
-RECALLED_S = 2.0
-SAME_INSTANT_S = 0.15
+class MovingPoses:
+    """Where no camera is fixed, only the moving ones tell how two mappers' frames differ."""
 
-Poses = Mapping[str, tuple[float, float, float]]  # x_m, y_m and heading_deg, by camera
-
-
-class Riders:
     def __init__(self) -> None:
         self._instants: deque[tuple[float, Poses]] = deque()
 
@@ -189,7 +191,7 @@ class Riders:
             if (pose := camera.world_from_camera) is not None
         }
         self._instants.append((time_s, poses))
-        while self._instants[0][0] < time_s - RECALLED_S:
+        while self._instants[0][0] < time_s - HISTORY_S:
             self._instants.popleft()
 
     def change_to(self, theirs: Poses, time_s: float) -> tuple[Sim2, float] | None:
@@ -204,10 +206,9 @@ class Riders:
         return change, float(np.abs(change(old_m) - old_m).mean())
 
 
-MEMORY = "swarm.json"
+class SwarmFile(Document):
+    """What a mapper's folder keeps of the swarm, so that a restart is in the same frame."""
 
-
-class Memory(Document):
     format: Literal["birdsight.swarm"] = "birdsight.swarm"
     version: Literal[1] = 1
     origin: str = ""
@@ -216,12 +217,12 @@ class Memory(Document):
     rig: RigFile | None = None
 
 
-def recall(folder: Path) -> Memory:
-    io.check_writable([path := folder / MEMORY])
-    return read_document(path, Memory, "a swarm's state") if path.exists() else Memory()
+def read_swarm_file(folder: Path) -> SwarmFile:
+    io.check_writable([path := folder / SWARM_FILE])
+    return read_document(path, SwarmFile, "a swarm's state") if path.exists() else SwarmFile()
 
 
-def remember(folder: Path, tag: int, claim: Claim | None, rig: Rig) -> None:
+def write_swarm_file(folder: Path, tag: int, claim: Claim | None, rig: Rig) -> None:
     kept = rig_document(rig) if rig.cameras else None
-    memory = Memory(format="birdsight.swarm", version=1, origin=SIGNATURE, tag=tag, claim=claim, rig=kept)
-    write_document(memory, folder / MEMORY)
+    document = SwarmFile(format="birdsight.swarm", version=1, origin=SIGNATURE, tag=tag, claim=claim, rig=kept)
+    write_document(document, folder / SWARM_FILE)

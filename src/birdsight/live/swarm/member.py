@@ -1,7 +1,4 @@
-"""A live map's part in a swarm: the feed of all nodes' sightings, and the mapper that agrees with its peers.
-
-A mapper among its peers: what it tells them, and what it makes of their answers. It has no network of its own.
-"""
+"""A mapper in a swarm: the source of all nodes' sightings, and the gossip by which it agrees with its peers."""
 
 import logging
 import math
@@ -14,28 +11,35 @@ from pathlib import Path
 
 import numpy as np
 
-from birdsight.core import Camera, InputError, Rig, Sightings, Sim2, Tracks
+from birdsight.core import Camera, InputError, Instant, Rig, Sightings, Sim2, Synchroniser, Tracks
 from birdsight.inputs import SAME_SHAPE
 from birdsight.io import RigFile, now, rig_document, rig_from
-from birdsight.live.state import CameraState, Wrapper
-from birdsight.live.swarm.frame_consensus import NO_RIG, Ground, Riders, is_ahead, recall, remember
-from birdsight.live.swarm.ids import MOST_PEOPLE, Ids, Opinion, people_of
+from birdsight.live.state import NO_RIG, CameraState, add_frames
+from birdsight.live.swarm.frame_consensus import (
+    FrameConsensus,
+    MovingPoses,
+    OnNewFrame,
+    is_ahead,
+    read_swarm_file,
+    write_swarm_file,
+)
+from birdsight.live.swarm.ids import MOST_PEOPLE, IdConsensus, PeerTracks, decode_people
 from birdsight.live.swarm.messages import (
     BEATS,
     FRAMES,
     LARGEST_NUMBER,
     RIGS,
-    Beat,
-    Frame,
-    RigLetter,
+    FrameMessage,
+    Heartbeat,
+    RigMessage,
     addressed,
     one_line,
     packed,
     unpacked,
 )
-from birdsight.live.swarm.node import Share
-from birdsight.live.swarm.roster import Roster, Timing
-from birdsight.live.swarm.transport import Letter, Network, Wire
+from birdsight.live.swarm.node import Node
+from birdsight.live.swarm.registry import NodeRegistry, Timing
+from birdsight.live.swarm.transport import Network, Received, Transport
 from birdsight.mapper import Mapper
 from birdsight.tracking import join_tracks
 
@@ -43,79 +47,84 @@ log = logging.getLogger(__name__)
 
 BEAT_S = 0.09, 0.25  # the least and the most time between beats; within that, each instant gets one
 GONE_S = 2.0  # a peer that is silent for so long is not answered
-FORGOTTEN_S = 60.0
+FORGOTTEN_S = 60.0  # bounds the memory for peers that come and go
 RIG_EVERY_S = 1.0  # while any peer is behind
 DRIFT_M, DRIFT_EVERY_S = 0.08, 1.0  # a frame that moving cameras hold is pulled back to the senior's
+UNHEARD_S = 0.7  # after this with no message straight from a node, the peers pass its frames on
+CHORES_S = 1.0  # between telling nodes what is refused, and saving
+SAVE_EVERY_S = 60.0  # for the frame's age alone
 
 
 @dataclass
 class Peer:
-    beat: Beat
+    beat: Heartbeat
     instant_s: float = -math.inf
     timing: Timing = field(default_factory=Timing)
 
 
-class Agreement:
-    def __init__(self, mapper: Mapper, number: int, tag: int, first_id: int) -> None:
-        self.on_new_frame: Callable[[Sim2 | None], None] = lambda change: None
-        self.ids, self.ground = Ids(number, tag, first_id), Ground(mapper, number, self._enter_frame)
-        self._mapper, self._number, self._riders = mapper, number, Riders()
-        self._peers: dict[int, Peer] = {}
-        self._beats, self._is_told = 0, True
-        self._instant_s = self._beat_s = self._rig_s = self._pulled_s = -math.inf
+class Gossip:
+    """What a mapper tells its peers, and what it makes of their messages. It has no network of its own."""
 
-    def peers(self, now_s: float) -> list[Beat]:
+    def __init__(self, mapper: Mapper, number: int, tag: int, first_id: int, on_new_frame: OnNewFrame) -> None:
+        self._on_new_frame = on_new_frame
+        self.ids, self.frame = IdConsensus(number, tag, first_id), FrameConsensus(mapper, number, self._enter_frame)
+        self._mapper, self._number, self._moving = mapper, number, MovingPoses()
+        self._peers: dict[int, Peer] = {}
+        self._beats, self._is_sent = 0, True
+        self._instant_s = self._beat_s = self._rig_s = self._corrected_s = -math.inf
+
+    def peers(self, now_s: float) -> list[Heartbeat]:
         return [peer.beat for peer in self._peers.values() if peer.timing.heard_s > now_s - GONE_S]
 
     def update(self, sightings: Sightings) -> Tracks:
         people = self._mapper.update(sightings)
-        self.ground.notice()
+        self.frame.update()
         named = []
         for time_s in np.unique(people.time_s).tolist() or [float(sightings.frame_time_s.max())]:
             # When everybody has gone at once, the mapper may only be holding frames back.
             if len(people) or not len(self.ids.people) or time_s > self._instant_s + BEAT_S[1]:
-                named.append(self.ids.name(people[people.time_s == time_s], time_s))
-                self._riders.note(self._mapper.moving, time_s)
-                self._instant_s, self._is_told = time_s, False
+                named.append(self.ids.assign(people[people.time_s == time_s], time_s))
+                self._moving.note(self._mapper.moving, time_s)
+                self._instant_s, self._is_sent = time_s, False
         return join_tracks(named)
 
     def forget_places(self) -> None:
         self.ids.forget_places()
-        self._riders = Riders()
+        self._moving = MovingPoses()
 
-    def hear_beat(self, payload: bytes, arrived_s: float) -> None:
+    def receive_heartbeat(self, payload: bytes, arrived_s: float) -> None:
         """A malformed one raises ValueError, and changes nothing."""
-        beat = unpacked(payload, Beat)
-        people = people_of(beat.people)
+        beat = unpacked(payload, Heartbeat)
+        people = decode_people(beat.people)
         if beat.mapper == self._number:
             return
         peer = self._peers.setdefault(beat.mapper, Peer(beat))
         if (sent_s := peer.timing.sent_s(beat.number, beat.clock_s, arrived_s)) is None:
             return
         peer.beat, peer.instant_s = beat, sent_s - beat.age_s
-        self.ids.meet(beat.mapper, beat.tag, beat.issued)
-        self.ground.hear(beat.claim)
+        self.ids.note_peer(beat.mapper, beat.tag, beat.issued)
+        self.frame.merge_claim(beat.claim)
         if self._shares_frame(beat):
-            self.ids.hear(Opinion(beat.mapper, peer.instant_s, people))
-            self._pull(peer, arrived_s)
+            self.ids.receive(PeerTracks(beat.mapper, peer.instant_s, people))
+            self._correct_drift(peer, arrived_s)
 
-    def hear_rig(self, payload: bytes) -> None:
-        letter = unpacked(payload, RigLetter)
-        rig = rig_from(RigFile.model_validate_json(letter.rig)) if letter.rig else NO_RIG
+    def receive_rig(self, payload: bytes) -> None:
+        message = unpacked(payload, RigMessage)
+        rig = rig_from(RigFile.model_validate_json(message.rig)) if message.rig else NO_RIG
         inside = (
-            each for each in self._peers.values() if each.beat.claim and each.beat.claim.frame == letter.claim.frame
+            each for each in self._peers.values() if each.beat.claim and each.beat.claim.frame == message.claim.frame
         )
-        fits = (fit for each in inside if (fit := self._riders.change_to(each.beat.riders, each.instant_s)))
-        self.ground.offer(letter.claim, rig, next(fits, (None,))[0])
+        fits = (fit for each in inside if (fit := self._moving.change_to(each.beat.riders, each.instant_s)))
+        self.frame.offer(message.claim, rig, next(fits, (None,))[0])
 
-    def speak(self, now_s: float, steady_s: float, hears: Callable[[], list[int]]) -> list[tuple[str, bytes]]:
+    def due_messages(self, now_s: float, steady_s: float, hears: Callable[[], list[int]]) -> list[tuple[str, bytes]]:
         """The messages that are due, with their keys."""
-        if steady_s < self._beat_s + BEAT_S[self._is_told]:
+        if steady_s < self._beat_s + BEAT_S[self._is_sent]:
             return []
-        self.ground.notice()
-        self.ground.grow_older(min(steady_s - self._beat_s, GONE_S))
+        self.frame.update()
+        self.frame.grow_older(min(steady_s - self._beat_s, GONE_S))
         self._peers = {key: peer for key, peer in self._peers.items() if peer.timing.heard_s > now_s - FORGOTTEN_S}
-        self._beats, self._beat_s, self._is_told, claim = self._beats + 1, steady_s, True, self.ground.claim
+        self._beats, self._beat_s, self._is_sent, claim = self._beats + 1, steady_s, True, self.frame.claim
         beat = packed(
             mapper=self._number,
             number=self._beats,
@@ -126,40 +135,38 @@ class Agreement:
             claim=claim and claim.model_dump(),
             hears=hears(),
             people=self.ids.people[:MOST_PEOPLE].tobytes(),
-            riders=self._riders.latest,
+            riders=self._moving.latest,
         )
         if not (
             claim and steady_s > self._rig_s + RIG_EVERY_S and any(is_ahead(claim, b.claim) for b in self.peers(now_s))
         ):
             return [(BEATS, beat)]
-        self._rig_s, rig = steady_s, self.ground.vouched
+        self._rig_s, rig = steady_s, self.frame.trusted_rig
         text = rig_document(rig).model_dump_json(exclude_unset=True) if rig.cameras else None
         return [(BEATS, beat), (RIGS, packed(claim=claim.model_dump(), rig=text))]
 
-    def _shares_frame(self, beat: Beat) -> bool:
-        return bool(beat.claim and self.ground.claim and beat.claim.frame == self.ground.claim.frame)
+    def _shares_frame(self, beat: Heartbeat) -> bool:
+        return bool(beat.claim and self.frame.claim and beat.claim.frame == self.frame.claim.frame)
 
-    def _pull(self, peer: Peer, now_s: float) -> None:
-        if now_s < self._pulled_s + DRIFT_EVERY_S or (self._mapper.rig and self._mapper.rig.placed):
+    def _correct_drift(self, peer: Peer, now_s: float) -> None:
+        if now_s < self._corrected_s + DRIFT_EVERY_S or (self._mapper.rig and self._mapper.rig.placed):
             return
         senior = min(self._number, *(beat.mapper for beat in self.peers(now_s) if self._shares_frame(beat)))
-        fit = self._riders.change_to(peer.beat.riders, peer.instant_s) if peer.beat.mapper == senior else None
+        fit = self._moving.change_to(peer.beat.riders, peer.instant_s) if peer.beat.mapper == senior else None
         if fit and fit[1] > DRIFT_M:
-            self._mapper.change_frame(self.ground.vouched, fit[0])
-            self._riders, self._pulled_s = Riders(), now_s
+            self._mapper.change_frame(self.frame.trusted_rig, fit[0])
+            self._moving, self._corrected_s = MovingPoses(), now_s
 
     def _enter_frame(self, change: Sim2 | None) -> None:
         self.forget_places()
-        self.on_new_frame(change)
+        self._on_new_frame(change)
 
 
-UNHEARD_S = 0.7  # after this with no message straight from a node, the peers pass its frames on
-CHORES_S = 1.0
-SAVE_EVERY_S = 60.0  # for the frame's age alone
+class Swarm:
+    """Both a source and a mapper. `given` says that the user has just given the mapper's rig; `own` is shared.
 
-
-class Swarm(Wrapper):
-    """Both a feed and a locator. `given` says that the user has just given the mapper's rig; `own` is shared."""
+    `on_new_frame` learns when this mapper's frame gives way to another, and how places move, if that is known.
+    """
 
     def __init__(
         self,
@@ -169,14 +176,15 @@ class Swarm(Wrapper):
         *,
         given: bool = False,
         first_id: int = 0,
-        own: Share | None = None,
+        own: Node | None = None,
+        on_new_frame: OnNewFrame = lambda change: None,
     ) -> None:
         self.malformed_messages = 0
-        memory, number = recall(folder), secrets.randbits(48)
-        self._mapper: Mapper = mapper
-        self._folder, self._own, self._roster = folder, own, Roster(self._introduce)
-        self._agreement = Agreement(mapper, number, memory.tag, first_id)
-        self._agreement.ground.resume(memory.claim, rig_from(memory.rig) if memory.rig else NO_RIG, given=given)
+        saved, number = read_swarm_file(folder), secrets.randbits(48)
+        self._mapper, self._synchroniser = mapper, Synchroniser[Sightings]()
+        self._folder, self._own, self._registry = folder, own, NodeRegistry(self._introduce)
+        self._gossip = Gossip(mapper, number, saved.tag, first_id, on_new_frame)
+        self._gossip.frame.resume(saved.claim, rig_from(saved.rig) if saved.rig else NO_RIG, given=given)
         self._introduced: dict[str, object] = {}
         self._heard_s: dict[int, float] = {}  # when each node's last message came straight from it
         self._peers_hear: dict[int, set[int]] = {}  # the nodes that each peer hears
@@ -184,11 +192,23 @@ class Swarm(Wrapper):
         self._saved: object = None
         self._is_full = False
         self._chores_s, self._saved_s = time.monotonic() + CHORES_S, -math.inf
-        self._wire = Wire(network, (FRAMES, BEATS, RIGS, addressed(number)), is_mapper=True)
+        self._transport = Transport(network, (FRAMES, BEATS, RIGS, addressed(number)), is_mapper=True)
+
+    @property
+    def rig(self) -> Rig | None:
+        return self._mapper.rig
+
+    @property
+    def moving(self) -> tuple[Camera, ...]:
+        return self._mapper.moving
+
+    @property
+    def waiting_for(self) -> str:
+        return self._mapper.waiting_for
 
     def update(self, sightings: Sightings) -> Tracks:
         try:
-            return self._agreement.update(sightings)
+            return self._gossip.update(sightings)
         except InputError as error:  # one robot too many has set off, which must not end the map
             log.warning("%s", error)
             self._is_full = True
@@ -196,60 +216,62 @@ class Swarm(Wrapper):
 
     def pin(self, rig: Rig, change: Sim2 | None = None) -> None:
         """The user has moved the map into this rig's frame. The other mappers follow."""
-        self._agreement.ground.pin(rig, change)
-        self._agreement.forget_places()
+        self._gossip.frame.pin(rig, change)
+        self._gossip.forget_places()
 
-    def on_new_frame(self, tell: Callable[[Sim2 | None], None]) -> None:
-        """`tell` learns when this mapper's frame gives way to another, and how places move, if that is known."""
-        self._agreement.on_new_frame = tell
+    def align(self, rig: Rig) -> None:
+        self._synchroniser.align(rig)
+        if self._own:
+            self._own.cameras.align(rig)
 
-    def take(self) -> list[Sightings]:
-        letters = self._wire.take()
+    def take(self) -> list[Instant[Sightings]]:
+        inbox = self._transport.take()
         for payload in self._own.messages() if self._own else ():
-            self._wire.put(FRAMES, payload)
-            letters.append(Letter(FRAMES, payload, now()))
+            self._transport.put(FRAMES, payload)
+            inbox.append(Received(FRAMES, payload, now()))
         taken = []
-        for letter in letters:
+        for message in inbox:
             try:
-                if (sightings := self._read(letter)) is not None:
+                if (sightings := self._read(message)) is not None:
                     taken.append(sightings)
             except ValueError as error:
                 self.malformed_messages += 1
                 if self.malformed_messages == 1:
                     log.warning("A malformed message is dropped; more are only counted. %s", one_line(str(error)))
         now_s, steady_s = now(), time.monotonic()
-        for topic, payload in self._agreement.speak(now_s, steady_s, self._hears):
-            self._wire.put(topic, payload)
-        self._peers_hear = {beat.mapper: set(beat.hears) for beat in self._agreement.peers(now_s)}
+        for topic, payload in self._gossip.due_messages(now_s, steady_s, self._hears):
+            self._transport.put(topic, payload)
+        self._peers_hear = {beat.mapper: set(beat.hears) for beat in self._gossip.peers(now_s)}
         if steady_s > self._chores_s:
             self._chores_s = steady_s + CHORES_S
             self._tidy(now_s)
             self._save(steady_s)
-        return taken
+        add_frames(self._synchroniser, taken, now_s)
+        return self._synchroniser.ready(now_s)
 
     def states(self) -> list[CameraState]:
-        return self._roster.states(now())
+        return self._registry.states(now())
 
     def close(self) -> None:
-        self._wire.close()
+        self._transport.close()
         self._save(math.inf)
 
-    def _read(self, letter: Letter) -> Sightings | None:
-        topic, payload, arrived_s = letter
+    def _read(self, message: Received) -> Sightings | None:
+        topic, payload, arrived_s = message
         if topic == BEATS:
-            self._agreement.hear_beat(payload, arrived_s)
+            self._gossip.receive_heartbeat(payload, arrived_s)
         elif topic == RIGS:
-            self._agreement.hear_rig(payload)
+            self._gossip.receive_rig(payload)
         else:
-            frame = unpacked(payload, Frame)
+            frame = unpacked(payload, FrameMessage)
             if self._is_full and all(camera.name != frame.camera for camera in self.moving):
                 frame = frame.model_copy(update={"odometry": None})
-            is_news = self._roster.is_news(frame)
-            sightings = self._roster.take(frame, arrived_s) if is_news else None
+            is_new = self._registry.is_new(frame)
+            sightings = self._registry.take(frame, arrived_s) if is_new else None
             if topic == FRAMES:
                 self._heard_s[frame.node] = arrived_s
-                for peer in (peer for peer, hears in self._peers_hear.items() if is_news and frame.node not in hears):
-                    self._wire.put(addressed(peer), payload)
+                for peer in (peer for peer, hears in self._peers_hear.items() if is_new and frame.node not in hears):
+                    self._transport.put(addressed(peer), payload)
             return sightings
         return None
 
@@ -268,19 +290,19 @@ class Swarm(Wrapper):
         self._introduced[camera.name] = facts
 
     def _tidy(self, now_s: float) -> None:
-        self._roster.forget(now_s)
-        complaints = self._roster.complaints(now_s)
+        self._registry.forget(now_s)
+        complaints = self._registry.complaints(now_s)
         for node, text in complaints:
-            self._wire.put(addressed(node), packed(text=one_line(text)))
+            self._transport.put(addressed(node), packed(text=one_line(text)))
             if (node, text) not in self._complaints:
                 log.warning("%s", text)
         self._complaints = complaints
 
     def _save(self, steady_s: float) -> None:
         """Always after rig.json: a crash between the two then leaves a frame that is new, not one that comes back."""
-        ground, tag = self._agreement.ground, self._agreement.ids.tag
-        state = tag, ground.claim and ground.claim.model_copy(update={"age_s": 0.0})
+        frame, tag = self._gossip.frame, self._gossip.ids.tag
+        state = tag, frame.claim and frame.claim.model_copy(update={"age_s": 0.0})
         if state != self._saved or steady_s > self._saved_s + SAVE_EVERY_S:
             with suppress(OSError):  # the tracks' own files say so, and it is tried again
-                remember(self._folder, tag, ground.claim, ground.rig)
+                write_swarm_file(self._folder, tag, frame.claim, frame.rig)
                 self._saved, self._saved_s = state, steady_s

@@ -1,8 +1,4 @@
-"""What members say to each other, as MessagePack maps. docs/swarm.md describes them.
-
-A frame's arrays as few bytes.
-A frame's bytes as arrays again. A mapper does this a thousand times a second.
-"""
+"""The swarm's wire format: MessagePack maps, with a frame's arrays quantised. docs/swarm.md describes it."""
 
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -19,7 +15,13 @@ FRAMES, BEATS, RIGS = (f"birdsight/{VERSION}/{kind}" for kind in ("frames", "bea
 LARGEST_BYTES = 1 << 20  # a thousand people with all that can be said of them, or a rig of 200 cameras
 LARGEST_NUMBER = 1e8  # no length, focal length or descriptor is larger, and squares of it still add up safely
 MOST_DESCRIPTOR_NUMBERS = 1024  # a mapper's work on them grows with their square
-LONGEST_NAME, LONGEST_NOTE = 200, 500
+LONGEST_NAME, LONGEST_NOTE = 200, 500  # letters
+WHOLE = 2**14  # a picture's side, or a score of 1: an eighth of a pixel at 1080p, with room for a picture each way
+MOST_BOXES = 1000  # as registration takes
+BITS = {"appearance": 8, "pose_features": 4}
+BLANK = (0.0, -1.0)  # the range of a descriptor that is not known
+# Without its sign, a float's bits sort as it does, with infinity and NaN last. Compiled loops must not meet those.
+UNSIGNED, LARGEST_BITS = 2**31 - 1, int(np.float32(LARGEST_NUMBER).view(np.uint32))
 
 Number = Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]
 Focal = Annotated[float, Field(ge=1, le=LARGEST_NUMBER)]
@@ -51,7 +53,7 @@ class LensFields(Fields):
     distortion: tuple[Number, ...] = Field((), max_length=5)
 
 
-class Frame(Fields):
+class FrameMessage(Fields):
     """One picture's sightings. With no `boxes`, it only says that the node is there."""
 
     version: Literal[1]
@@ -85,7 +87,7 @@ class Claim(Fields):
     author: Count = 0
 
 
-class Beat(Fields):
+class Heartbeat(Fields):
     """A mapper's state, and its latest instant."""
 
     version: Literal[1]
@@ -98,10 +100,10 @@ class Beat(Fields):
     claim: Claim | None = None
     hears: tuple[Count, ...] = ()
     people: bytes = b""
-    riders: dict[Name, tuple[Number, Number, Number]] = {}
+    riders: dict[Name, tuple[Number, Number, Number]] = {}  # the moving cameras: x_m, y_m and heading_deg
 
 
-class RigLetter(Fields):
+class RigMessage(Fields):
     version: Literal[1]
     claim: Claim
     rig: str | None = None  # rig.json's text; none if no camera is fixed
@@ -145,12 +147,6 @@ def one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text[:LONGEST_NOTE])
 
 
-WHOLE = 2**14  # a picture's side, or a score of 1: an eighth of a pixel at 1080p, with room for a picture each way
-MOST_BOXES = 1000  # as registration takes
-BITS = {"appearance": 8, "pose_features": 4}
-BLANK = (0.0, -1.0)  # the range of a descriptor that is not known
-
-
 def camera_fields(camera: Camera) -> dict[str, Any]:
     fields: dict[str, Any] = {"size": [int(side) for side in camera.image_size]}
     if lens := camera.lens:
@@ -161,17 +157,17 @@ def camera_fields(camera: Camera) -> dict[str, Any]:
     return fields
 
 
-def frame_fields(seen: Sightings, frame: slice, rows: slice | Array, size: tuple[int, int]) -> dict[str, Any]:
-    """All but the descriptors. The boxes of `rows` are finite."""
+def frame_fields(seen: Sightings, rows: Array, size: tuple[int, int]) -> dict[str, Any]:
+    """All of one frame but the descriptors. The boxes of `rows` are finite."""
     boxes = np.column_stack([seen.boxes[rows] / (*size, *size), np.nan_to_num(seen.score[rows], nan=1.0).clip(0, 1)])
     fields: dict[str, Any] = {"boxes": _fractions(boxes)}
     if seen.joints is not None and len(boxes):
         joints = seen.joints[rows] / (*size, 1)
         joints[~(np.isfinite(joints).all(axis=2) & (joints[..., 2] > 0))] = 0
         fields["joints"] = _fractions(joints)
-    if seen.picture_motion is not None and _is_sound(warp := seen.picture_motion[frame]):
+    if seen.picture_motion is not None and _is_sound(warp := seen.picture_motion):
         fields["picture_motion"] = warp.astype("<f4").tobytes()
-    if seen.odometry is not None and _is_sound(pose := seen.odometry[frame]):
+    if seen.odometry is not None and _is_sound(pose := seen.odometry):
         fields["odometry"] = pose.ravel().tolist()
     return fields
 
@@ -198,11 +194,7 @@ def _is_sound(values: Array) -> bool:
     return bool(np.abs(values).max(initial=0) <= LARGEST_NUMBER)
 
 
-# Without its sign, a float's bits sort as it does, with infinity and NaN last. Compiled loops must not meet those.
-UNSIGNED, LARGEST_BITS = 2**31 - 1, int(np.float32(LARGEST_NUMBER).view(np.uint32))
-
-
-def camera_of(frame: Frame, name: str) -> Camera:
+def decode_camera(frame: FrameMessage, name: str) -> Camera:
     assert frame.size
     lens = None
     if given := frame.lens:
@@ -211,8 +203,11 @@ def camera_of(frame: Frame, name: str) -> Camera:
     return Camera(name, frame.size, lens, mount=Mount(*frame.mount) if frame.mount else None)
 
 
-def columns_of(frame: Frame) -> dict[str, Array]:
-    """The arrays of a frame with boxes, as `Sightings` names them. Whatever is wrong raises ValueError."""
+def decode_columns(frame: FrameMessage) -> dict[str, Array]:
+    """The arrays of a frame with boxes, as `Sightings` names them. Whatever is wrong raises ValueError.
+
+    A mapper does this a thousand times a second, and NumPy in place of the kernels takes over twice as long.
+    """
     if frame.boxes is None or frame.size is None:
         raise ValueError("boxes need a size")
     width, height = frame.size[0] / WHOLE, frame.size[1] / WHOLE
@@ -233,12 +228,6 @@ def columns_of(frame: Frame) -> dict[str, Array]:
     if frame.odometry:
         columns["odometry"] = np.array([frame.odometry])
     return columns
-
-
-def rehearse() -> None:
-    """The loops are compiled, or read from the cache, before any frame waits for them."""
-    _read_boxes(np.frombuffer(b"", "<i2").reshape(0, 5), 1.0, 1.0, np.empty((0, 4)), np.empty(0))
-    _descriptors(Descriptors(length=1, bits=8, ranges=b"", levels=b""), 0)
 
 
 def _descriptors(fields: Descriptors, count: int) -> Array:

@@ -1,7 +1,4 @@
-"""`birdsight node`: cameras' sightings go out to the swarm. Pictures stay here.
-
-A node's sightings as messages.
-"""
+"""`birdsight node`: cameras' sightings go out to the swarm as messages. Pictures stay here."""
 
 import logging
 import math
@@ -19,9 +16,8 @@ from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Sightings
 from birdsight.inputs import InputsLike, given_rig, moving_cameras
 from birdsight.io import Clock, now
-from birdsight.live.cameras import Cameras, open_cameras
+from birdsight.live.cameras import Cameras, open_cameras, read_given
 from birdsight.live.engine import POLL_S
-from birdsight.live.locating import read_given
 from birdsight.live.state import CameraState
 from birdsight.live.swarm.messages import (
     BITS,
@@ -38,22 +34,22 @@ from birdsight.live.swarm.messages import (
     packed,
     unpacked,
 )
-from birdsight.live.swarm.transport import Network, Wire
-from birdsight.live.synchroniser import Part, frames_of
+from birdsight.live.swarm.transport import REVIEW_S, Network, Transport
 from birdsight.registration import without_place
 from birdsight.settings import InputSettings, Moving
 
 log = logging.getLogger(__name__)
 
-HERE_S = 0.5  # a camera with no frame for so long says that it is still there
-# For each person. Descriptors change slowly, so frames beyond this go without: the built-in appearance still goes with
-# ten frames a second, and pose features with three.
+KEEPALIVE_S = 0.5  # a camera with no frame for so long says that it is still there
+# A token bucket for each person. Descriptors change slowly, so frames beyond this go without: the built-in appearance
+# still goes with ten frames a second, and pose features with three.
 DESCRIPTOR_BYTES_S = {"appearance": 700.0, "pose_features": 400.0}
-SAVED_S = 0.5  # of that allowance, for frames that come unevenly
+BURST_S = 0.5  # of that allowance, for frames that come unevenly
+FLUSH_S = 0.2  # for the last messages to leave
 
 
 @dataclass
-class _Lane:
+class _Stream:
     number: int = 0
     sent_s: float = -math.inf
     size: tuple[int, int] | None = None
@@ -61,7 +57,7 @@ class _Lane:
     paid_s: dict[str, float] = field(default_factory=dict)  # until when each descriptor's allowance is spent
 
 
-class Sender:
+class FrameEncoder:
     """`known` has lenses and mounts. `appearance` is the user's own model, if any."""
 
     def __init__(
@@ -75,34 +71,31 @@ class Sender:
         self.node = secrets.randbits(48)
         self._known, self._moving, self._clock, self._steady, self._start_s = known, moving, clock, steady, steady()
         self._models = {"appearance": one_line(Path(appearance or "").name)}  # a folder may lie anywhere
-        self._lanes: dict[str, _Lane] = {}
+        self._streams: dict[str, _Stream] = {}
 
-    def messages(self, taken: Iterable[Sightings], states: Iterable[CameraState] = ()) -> list[bytes]:
-        frames = [frame for sightings in taken for frame in frames_of(sightings)]
-        messages = [self._frame(*frame) for frame in sorted(frames, key=lambda frame: frame.time_s)]
+    def messages(self, frames: Iterable[Sightings], states: Iterable[CameraState] = ()) -> list[bytes]:
+        messages = [self._frame(frame) for frame in frames]
         for state in states:
-            if self._steady() > self._lane(state.name).sent_s + HERE_S:
+            if self._steady() > self._stream(state.name).sent_s + KEEPALIVE_S:
                 note = {"ended": "its input has ended", "running": ""}.get(state.link, state.note)
                 messages.append(self._message(state.name, note=one_line(note) or None))
         return messages
 
     def farewell(self) -> list[bytes]:
-        return [self._message(name, note="its node has stopped") for name in self._lanes]
+        return [self._message(name, note="its node has stopped") for name in self._streams]
 
-    def _frame(self, name: str, time_s: float, part: Part) -> bytes:
-        lane, seen = self._lane(name), part.sightings
-        if lane.size != part.image_size:
-            rig = given_rig(Rig((self._known.get(name, Camera(name, part.image_size)),)), {name: part.image_size})
+    def _frame(self, seen: Sightings) -> bytes:
+        name, time_s, size = seen.cameras[0], float(seen.frame_time_s[0]), tuple(seen.image_sizes[0].tolist())
+        if (stream := self._stream(name)).size != size:
+            rig = given_rig(Rig((self._known.get(name, Camera(name, size)),)), {name: size})
             assert rig
-            lane.size, lane.described = part.image_size, camera_fields(without_place(rig[name]))
-        boxes = seen.boxes[part.boxes]
-        rows = np.flatnonzero(np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1))
-        rows += part.boxes.start
+            stream.size, stream.described = size, camera_fields(without_place(rig[name]))
+        rows = np.flatnonzero(np.isfinite(seen.boxes).all(axis=1) & (seen.boxes[:, 2:] > seen.boxes[:, :2]).all(axis=1))
         if len(rows) > MOST_BOXES:
             raise InputError(f"Camera {name} has {len(rows)} boxes in one frame. A swarm takes {MOST_BOXES}.")
-        fields = frame_fields(seen, part.frame, rows, part.image_size)
+        fields = frame_fields(seen, rows, size)
         for column, bits in BITS.items():
-            values, paid_s = getattr(seen, column), lane.paid_s.get(column, -math.inf)
+            values, paid_s = getattr(seen, column), stream.paid_s.get(column, -math.inf)
             if values is None or not len(rows) or time_s < paid_s:
                 continue
             if values.shape[1] > MOST_DESCRIPTOR_NUMBERS:
@@ -110,49 +103,45 @@ class Sender:
                 raise InputError(f"Camera {name}'s {column} has {length}.")
             fields[column] = packed_rows = descriptor_fields(values[rows], bits, self._models.get(column, ""))
             cost_s = (len(packed_rows["ranges"]) + len(packed_rows["levels"])) / len(rows) / DESCRIPTOR_BYTES_S[column]
-            lane.paid_s[column] = max(paid_s, time_s - SAVED_S) + cost_s
+            stream.paid_s[column] = max(paid_s, time_s - BURST_S) + cost_s
         age_s, moves = max(self._clock() - time_s, 0.0), name in self._moving or None
-        return self._message(name, age_s=age_s, moves=moves, **lane.described, **fields)
+        return self._message(name, age_s=age_s, moves=moves, **stream.described, **fields)
 
     def _message(self, name: str, **fields: Any) -> bytes:
-        lane = self._lane(name)
-        lane.number, lane.sent_s = lane.number + 1, self._steady()
-        times = {"clock_s": lane.sent_s, "up_s": max(lane.sent_s - self._start_s, 0.0)}
-        return packed(node=self.node, camera=name, number=lane.number, **times, **fields)
+        stream = self._stream(name)
+        stream.number, stream.sent_s = stream.number + 1, self._steady()
+        times = {"clock_s": stream.sent_s, "up_s": max(stream.sent_s - self._start_s, 0.0)}
+        return packed(node=self.node, camera=name, number=stream.number, **times, **fields)
 
-    def _lane(self, name: str) -> _Lane:
-        if name not in self._lanes:
+    def _stream(self, name: str) -> _Stream:
+        if name not in self._streams:
             if len(name) > LONGEST_NAME or not name.isprintable():
                 raise InputError(f"In a swarm, a camera's name is up to {LONGEST_NAME} letters on one line: {name!r}.")
-            self._lanes[name] = _Lane()
-        return self._lanes[name]
+            self._streams[name] = _Stream()
+        return self._streams[name]
 
 
-REVIEW_S = 0.1
-FLUSH_S = 0.2  # for the last messages to leave
-
-
-class Share:
+class Node:
     """A machine's own cameras, as messages."""
 
     def __init__(self, cameras: Cameras, rig: Rig | None, moving: Moving, appearance: str | None) -> None:
         described = {camera.name: camera for camera in rig.cameras if camera.lens or camera.mount} if rig else {}
         names = {*(moving.split(",") if isinstance(moving, str) else moving)}
         names = {name.strip() for name in names} | {name for name, each in described.items() if each.travels}
-        self._cameras, self._review_s = cameras, 0.0
-        self.sender = Sender(cameras.known | described, cameras.names if moving == "all" else names, appearance)
+        self.cameras, self._review_s = cameras, 0.0
+        self.encoder = FrameEncoder(cameras.known | described, cameras.names if moving == "all" else names, appearance)
 
     def messages(self) -> list[bytes]:
-        taken, states = self._cameras.take(), []
+        taken, states = self.cameras.frames(), []
         if time.monotonic() > self._review_s:
-            self._review_s, states = time.monotonic() + REVIEW_S, self._cameras.states()
-        return self.sender.messages(taken, states)
+            self._review_s, states = time.monotonic() + REVIEW_S, self.cameras.states()
+        return self.encoder.messages(taken, states)
 
 
 def publish(
     inputs: InputsLike,
     network: Network,
-    reading: InputSettings,
+    settings: InputSettings,
     *,
     rig: Rig | io.PathLike | None = None,
     moving: Moving = (),
@@ -168,45 +157,45 @@ def publish(
         raise InputError(f"--duration must be a number above 0, not {duration:g}.")
     if play_at is not None and not abs(play_at - time.time()) < 86400:
         raise InputError(f"--play-at is a Unix time within a day of now, such as {time.time() + 10:.0f}.")
-    with closing(open_cameras(inputs, reading, odometry)) as cameras:
+    with closing(open_cameras(inputs, settings, odometry)) as cameras:
         given = read_given(rig, cameras, has_others=False)
-        share = Share(cameras, given, moving_cameras(moving, cameras.names), reading.appearance)
-        with closing(Wire(network, [addressed(share.sender.node)], is_mapper=False)) as wire:
+        node = Node(cameras, given, moving_cameras(moving, cameras.names), settings.appearance)
+        with closing(Transport(network, [addressed(node.encoder.node)], is_mapper=False)) as transport:
             cameras.prepare()
             if play_at is not None:
                 cameras.playlist.start_s = play_at
             try:
-                yield from _run(cameras, share, wire, duration or math.inf, has_begun=play_at is not None)
+                yield from _run(node, transport, duration or math.inf, has_begun=play_at is not None)
             finally:
-                for payload in share.sender.farewell():
-                    wire.put(FRAMES, payload)
+                for payload in node.encoder.farewell():
+                    transport.put(FRAMES, payload)
                 time.sleep(FLUSH_S)
 
 
-def _run(cameras: Cameras, share: Share, wire: Wire, duration_s: float, has_begun: bool) -> Iterator[str]:
+def _run(node: Node, transport: Transport, duration_s: float, has_begun: bool) -> Iterator[str]:
     end_s, review_s, status, was_linked = time.monotonic() + duration_s, 0.0, "", False
     notices: set[str] = set()
     while time.monotonic() < end_s:
-        for payload in share.messages() if has_begun else ():
-            wire.put(FRAMES, payload)
+        for payload in node.messages() if has_begun else ():
+            transport.put(FRAMES, payload)
         if time.monotonic() > review_s:
-            review_s, peers = time.monotonic() + REVIEW_S, len(wire.peers())
+            review_s, peers = time.monotonic() + REVIEW_S, len(transport.peers())
             has_begun, was_linked = has_begun or was_linked, was_linked or peers > 0
-            if not was_linked and wire.is_refused_by_all:
+            if not was_linked and transport.is_refused_by_all:
                 raise InputError("No mapper takes this node.")
-            if status != (status := _status(cameras, wire, peers)):
+            if status != (status := _status(node.cameras, transport, peers)):
                 yield status
-            for letter in wire.take():
+            for message in transport.take():
                 with suppress(ValueError):
-                    if (text := unpacked(letter.payload, Notice).text) not in notices:
+                    if (text := unpacked(message.payload, Notice).text) not in notices:
                         notices.add(text)
                         log.warning("A mapper says: %s", text)
-            if has_begun and all(state.link == "ended" for state in cameras.states()):
+            if has_begun and all(state.link == "ended" for state in node.cameras.states()):
                 break
         time.sleep(POLL_S)
 
 
-def _status(cameras: Cameras, wire: Wire, peers: int) -> str:
+def _status(cameras: Cameras, transport: Transport, peers: int) -> str:
     if peers:
         return f"Sending {', '.join(cameras.names)} to {peers} mapper{'s' * (peers > 1)}."
-    return f"Waiting for a mapper at {', '.join(map(str, wire.connect or wire.listen))}."
+    return f"Waiting for a mapper at {', '.join(map(str, transport.connect or transport.listen))}."

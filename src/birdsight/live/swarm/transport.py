@@ -1,12 +1,7 @@
-"""A member's links: one Zenoh session that listens, and one for each address that it connects to.
+"""A member's links, by Zenoh: one session that listens, and one for each address that it connects to.
 
-Where a member of a swarm listens and connects, and with which keys.
-Zenoh's settings. With keys the links are QUIC, whose handshake is TLS 1.3; without, plain TCP on loopback.
-Zenoh's TLS over TCP will not do: it stalls under loss, and closing a link that was cut holds up all others for 10 s.
-Keeping a link to one address.
-Zenoh's own retries do not say why they fail, and back off for seconds. Hurried, they leave handshakes half done, and a
-QUIC listener waits 30 s on each. So a link is only opened once the other side has answered a question that binds it to
-nothing.
+With keys the links are QUIC, whose handshake is TLS 1.3; without, plain TCP on loopback. Zenoh's TLS over TCP will not
+do: it stalls under loss, and closing a link that was cut holds up all others for 10 s.
 """
 
 import errno
@@ -45,6 +40,31 @@ DEFAULT_PORTS = (7471, 7472, 7473, 7474)
 # With keys, mappers reach each other this much higher, so that their handshakes do not queue behind the nodes'.
 MAPPERS_PORTS = 10
 ADDRESS = re.compile(r"(?:\[(?P<bracketed>[0-9a-f:.]+)\]|(?P<host>[a-z0-9_.-]*))(?::(?P<port>[0-9]{1,5}))?")
+
+# Zenoh's defaults are in brackets.
+SETTINGS = {
+    "mode": "peer",
+    "scouting/multicast/enabled": False,
+    "scouting/gossip/enabled": False,  # it would connect to any address that a peer names
+    "scouting/delay": 0,
+    "connect/timeout_ms": 0,  # one try, whose failure is told: see Dialler
+    "connect/exit_on_failure": True,
+    # [10 s] Longer than a listener can be held up by one handshake, or each that is given up would hold it up again.
+    "transport/unicast/open_timeout": 35_000,
+    "transport/shared_memory/enabled": False,
+    "transport/link/rx/max_message_size": 2 * LARGEST_BYTES,  # [1 GiB]
+    "transport/link/tx/lease": 3000,  # [10 s] a link that was cut is quicker to open again than to wait for
+    "transport/link/tx/keep_alive": 6,  # [4] in a lease
+}
+ALLOWED = ("put", "declare_subscriber")
+
+PROBE_EVERY_S, SELDOM_S, EAGER_S = 0.2, 1.0, 60.0  # the first for so long after a link is lost, then the second
+TRIES, AFTER_REFUSAL_S = 20, 2.0  # the other side refuses a link until its lease of the last one has run out
+# RFC 9000, 6 and 15: a server answers a full-sized packet of a reserved version with the versions that it speaks.
+QUIC_PROBE, QUIC_PROBE_BYTES = b"\xc0\x1a\x2a\x3a\x4a\x08", 1200
+MOST_WAITING = 4096  # messages: two seconds of 200 cameras
+RELEASE_S = 1.0  # QUIC keeps its port for a moment after it is closed
+REVIEW_S = 0.1  # between looks at who is linked
 
 
 class Address(NamedTuple):
@@ -134,24 +154,6 @@ def _is_served(address: Address, own: Address) -> bool:
     return address == own or (own.host in ("0.0.0.0", "::") and not Address(address.host, 0).obstacle())
 
 
-# Zenoh's defaults are in brackets.
-SETTINGS = {
-    "mode": "peer",
-    "scouting/multicast/enabled": False,
-    "scouting/gossip/enabled": False,  # it would connect to any address that a peer names
-    "scouting/delay": 0,
-    "connect/timeout_ms": 0,  # one try, whose failure is told: see dialling.py
-    "connect/exit_on_failure": True,
-    # [10 s] Longer than a listener can be held up by one handshake, or each that is given up would hold it up again.
-    "transport/unicast/open_timeout": 35_000,
-    "transport/shared_memory/enabled": False,
-    "transport/link/rx/max_message_size": 2 * LARGEST_BYTES,  # [1 GiB]
-    "transport/link/tx/lease": 3000,  # [10 s] a link that was cut is quicker to open again than to wait for
-    "transport/link/tx/keep_alive": 6,  # [4] in a lease
-}
-ALLOWED = ("put", "declare_subscriber")
-
-
 def session_config(
     name: str, member: Member | None, listen: Sequence[Address] = (), connect: Sequence[Address] = ()
 ) -> zenoh.Config:
@@ -208,20 +210,21 @@ def cause_of(error: zenoh.ZError) -> str:
     return str(error).partition(" at /")[0]
 
 
-ASK_EVERY_S, SELDOM_S, EAGER_S = 0.2, 1.0, 60.0  # the first for so long after a link is lost, then the second
-WATCH_EVERY_S = 0.1
-TRIES, AFTER_REFUSAL_S = 20, 2.0  # the other side refuses a link until its lease of the last one has run out
-# RFC 9000, 6 and 15: a server answers a full-sized packet of a reserved version with the versions that it speaks.
-QUIC_QUESTION, QUIC_QUESTION_BYTES = b"\xc0\x1a\x2a\x3a\x4a\x08", 1200
-
-
 class Dialler:
-    """`rather` is tried first. Once it has answered, it is the only one."""
+    """Keeps a link to one address. `preferred` is tried first; once it has answered, it is the only one.
+
+    Zenoh's own retries do not say why they fail, and back off for seconds. Hurried, they leave handshakes half done,
+    and a QUIC listener waits 30 s on each. So a link is only opened once the other side has answered a probe.
+    """
 
     def __init__(
-        self, address: Address, rather: Address | None, has_keys: bool, open_session: Callable[[Address], zenoh.Session]
+        self,
+        address: Address,
+        preferred: Address | None,
+        has_keys: bool,
+        open_session: Callable[[Address], zenoh.Session],
     ) -> None:
-        self._rather = rather
+        self._preferred = preferred
         self.session: zenoh.Session | None = None
         self.refusal = ""  # what trying again will not mend
         self._address, self._has_keys, self._open, self._closed = address, has_keys, open_session, Event()
@@ -239,7 +242,7 @@ class Dialler:
         pause_s = 0.0
         while not self._closed.wait(pause_s):
             asked_s = time.monotonic()
-            interval_s = ASK_EVERY_S if asked_s < self._linked_s + EAGER_S else SELDOM_S
+            interval_s = PROBE_EVERY_S if asked_s < self._linked_s + EAGER_S else SELDOM_S
             self._try(interval_s)
             is_hopeless = self.refusal or self._failures >= TRIES
             pause_s = AFTER_REFUSAL_S if is_hopeless else asked_s + interval_s - time.monotonic()
@@ -247,14 +250,14 @@ class Dialler:
     def _hold_link(self) -> None:
         with self._open(self._address) as session:
             self.session, self.refusal, self._said, self._failures = session, "", "", 0
-            while peers_of(session) and not self._closed.wait(WATCH_EVERY_S):
+            while peers_of(session) and not self._closed.wait(REVIEW_S):
                 self._linked_s = time.monotonic()
             self.session = None
 
     def _try(self, within_s: float) -> None:
         try:
-            if self._rather and self._answers(self._rather, True, within_s):
-                self._address, self._rather = self._rather, None
+            if self._preferred and self._answers(self._preferred, True, within_s):
+                self._address, self._preferred = self._preferred, None
                 self._hold_link()
             elif self._answers(self._address, self._has_keys, within_s):
                 self._hold_link()
@@ -276,12 +279,12 @@ class Dialler:
         kind = socket.SOCK_DGRAM if by_quic else socket.SOCK_STREAM
         family, _, _, _, place = socket.getaddrinfo(*address, type=kind)[0]
         try:
-            with socket.socket(family, kind) as asking:
-                asking.settimeout(within_s)
-                asking.connect(place)
+            with socket.socket(family, kind) as probe:
+                probe.settimeout(within_s)
+                probe.connect(place)
                 if by_quic:
-                    asking.send((QUIC_QUESTION + secrets.token_bytes(8)).ljust(QUIC_QUESTION_BYTES, b"\0"))
-                    asking.recv(QUIC_QUESTION_BYTES)
+                    probe.send((QUIC_PROBE + secrets.token_bytes(8)).ljust(QUIC_PROBE_BYTES, b"\0"))
+                    probe.recv(QUIC_PROBE_BYTES)
         except OSError:
             return False
         return True
@@ -301,22 +304,17 @@ class Dialler:
             log.warning("%s", text)
 
 
-MOST_WAITING = 4096  # messages: two seconds of 200 cameras
-RELEASE_S = 1.0  # QUIC keeps its port for a moment after it is closed
-REVIEW_S = 0.1  # between looks at who is linked
-
-
-class Letter(NamedTuple):
+class Received(NamedTuple):
     topic: str  # as it was subscribed to
     payload: bytes  # empty if it is too large
     arrived_s: float
 
 
-class Wire:
+class Transport:
     def __init__(self, network: Network, topics: Sequence[str], *, is_mapper: bool) -> None:
         self._member = None if network.keys is None else read_member(network.keys)
         self.listen, self.connect = network.addresses(is_mapper)
-        self._topics, self._letters = topics, deque[Letter](maxlen=MOST_WAITING)
+        self._topics, self._inbox = topics, deque[Received](maxlen=MOST_WAITING)
         self._name = f"1{secrets.token_hex(15)}"  # the same in all sessions, so that peers see one member
         self._used: list[zenoh.Session] = []
         self._peers, self._review_s = set[str](), 0.0
@@ -347,8 +345,8 @@ class Wire:
             with suppress(zenoh.ZError):  # its link has just been lost
                 session.put(topic, payload, congestion_control=zenoh.CongestionControl.DROP, express=True)
 
-    def take(self) -> list[Letter]:
-        return [self._letters.popleft() for _ in range(len(self._letters))]
+    def take(self) -> list[Received]:
+        return [self._inbox.popleft() for _ in range(len(self._inbox))]
 
     def close(self) -> None:
         for dialler in self._diallers:
@@ -381,4 +379,4 @@ class Wire:
 
     def _receive(self, topic: str, sample: zenoh.Sample) -> None:
         payload = sample.payload
-        self._letters.append(Letter(topic, payload.to_bytes() if len(payload) <= LARGEST_BYTES else b"", now()))
+        self._inbox.append(Received(topic, payload.to_bytes() if len(payload) <= LARGEST_BYTES else b"", now()))

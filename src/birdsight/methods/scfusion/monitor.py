@@ -18,7 +18,7 @@ import numpy as np
 
 from birdsight import registration
 from birdsight.core import Array, Camera, Rig, Sightings, Tracks, box_iou
-from birdsight.inputs import watch
+from birdsight.inputs import detect_footage
 from birdsight.io import Footage, Sampling
 from birdsight.methods.scfusion.labels import SAME_PERSON_IOU, SURE_SCORE
 from birdsight.methods.scfusion.model import SceneModel
@@ -216,7 +216,7 @@ def _busiest(
         stretch = replace(reading, model=None, start=start_s - offset_s, end=start_s - offset_s + length_s)
         sampling = Sampling(None, *stretch.span_s)
         if own := {name: each for name, each in own.items() if np.diff(sampling.within(each.span_s)) > 1}:
-            parts.append(watch(own, stretch, progress, None, {}))
+            parts.append(detect_footage(own, stretch, progress, None, {}))
     if sum(len(part.cameras) for part in parts) < min(2, len(footage)):
         raise ModelMismatchError("by its clocks, its cameras do not record at the same time")
     return Sightings.concatenate(parts)

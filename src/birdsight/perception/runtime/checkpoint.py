@@ -1,7 +1,4 @@
-"""A model's files, from a folder or from the model hub.
-
-Converted models on disk, safe against two runs at once and against damage.
-"""
+"""Models on disk: checkpoints from a folder or the hub, and the cache of converted ones."""
 
 import hashlib
 import json
@@ -21,6 +18,7 @@ from birdsight.core import InputError
 log = logging.getLogger(__name__)
 
 HUB_FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
+CHECKSUM = "checksum"
 IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -105,9 +103,6 @@ def _from_hub(name: str, settings: Sequence[str] = HUB_FILES[:2]) -> Path:
             f"The model {name} is not on this machine and could not be downloaded: {cause[0][:200]}\n"
             "Connect to the internet for the first run, or give the folder of a copy of the model."
         ) from error
-
-
-CHECKSUM = "checksum"
 
 
 def cache_folder() -> Path:

@@ -1,6 +1,6 @@
-"""PyTorch modules → OpenVINO models, with int8 convolutions.
+"""PyTorch modules → OpenVINO models, with post-training quantisation of the convolutions to int8.
 
-Made-up pictures for choosing int8 ranges, so that no run depends on the footage that came before it.
+The ranges are calibrated on synthetic pictures, so that no run depends on the footage that came before it.
 """
 
 import contextlib
@@ -19,11 +19,17 @@ import torch
 
 from birdsight.core import Array
 
-SHAPES = 1500
+SHAPES = 1500  # in a calibration picture, at most
+CALIBRATION_PICTURES = 12
+SAMPLE_SIZE = (320, 256)
+_CONVERTING = Lock()
+
+# NNCF imports this, and in PyPI's PyTorch it warns wherever there is no CUDA card.
+logging.getLogger("torch.utils.cpp_extension").addFilter(lambda record: record.levelno > logging.WARNING)
 
 
 def calibration_pictures(count: int, size: tuple[int, int]) -> Iterator[Array]:
-    """Overlapping shapes of all sizes, which have the edges and the spectrum of photographs."""
+    """The dead leaves model: overlapping shapes of all sizes, which have the edges and the spectrum of photographs."""
     random = np.random.default_rng(0)
     width, height = size
     for _ in range(count):
@@ -42,14 +48,6 @@ def calibration_pictures(count: int, size: tuple[int, int]) -> Iterator[Array]:
                 cv2.fillConvexPoly(picture, cv2.boxPoints(outline).astype(np.int32), colour, cv2.LINE_AA)
         blurred = cv2.GaussianBlur(picture, (0, 0), random.uniform(0.3, 1.2))
         yield (blurred + random.normal(0, random.uniform(0, 6), blurred.shape)).clip(0, 255).astype(np.uint8)
-
-
-CALIBRATION_PICTURES = 12
-SAMPLE_SIZE = (320, 256)
-_CONVERTING = Lock()
-
-# NNCF imports this, and in PyPI's PyTorch it warns wherever there is no CUDA card.
-logging.getLogger("torch.utils.cpp_extension").addFilter(lambda record: record.levelno > logging.WARNING)
 
 
 def converted(module: torch.nn.Module, size: tuple[int, int] | None) -> Any:

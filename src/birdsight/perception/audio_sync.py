@@ -1,4 +1,4 @@
-"""Guesses at the cameras' clocks from what they heard."""
+"""Audio synchronisation: the cameras' clock offsets, by cross-correlating the onset envelopes of their sound."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ import numpy as np
 
 from birdsight.core import Array
 
-SAMPLE_RATE_HZ = 8000
-STEP_S = 0.01
+SAMPLE_RATE_HZ = 8000  # a telephone's, which holds speech and steps
+STEP_S = 0.01  # a quarter of a frame of ordinary video
 LONGEST_S = 1200.0  # only so much is listened to, which bounds time and memory
-SHORTEST_S = 3.0
+SHORTEST_S = 3.0  # of sound, to be of any use
 ECHO_S = 0.25  # lags closer than this are one peak
 # A lag counts when its peak is this many times the next best, which noise and steady rhythms never are.
-CLEAR_PEAK = 1.6
+PEAK_RATIO = 1.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ def onsets(sound: Iterable[tuple[float, Array]]) -> Onsets | None:
     return Onsets(start_s, strength)
 
 
-def sound_clocks(heard: Sequence[Onsets | None]) -> Array:
+def audio_offsets(heard: Sequence[Onsets | None]) -> Array:
     """(C, G) what to add to each camera's clock, with one column for each group that heard the same things."""
     links = [
         (*_lag(first, second), i, j)
@@ -58,8 +58,8 @@ def sound_clocks(heard: Sequence[Onsets | None]) -> Array:
         if first is not None and second is not None
     ]
     group, offset_s = np.arange(len(heard)), np.zeros(len(heard))
-    for clarity, lag_s, i, j in sorted(links, reverse=True):
-        if clarity >= CLEAR_PEAK and group[i] != group[j]:
+    for ratio, lag_s, i, j in sorted(links, reverse=True):
+        if ratio >= PEAK_RATIO and group[i] != group[j]:
             joining = group == group[j]
             offset_s[joining] += offset_s[i] + lag_s - offset_s[j]
             group[joining] = group[i]
@@ -68,12 +68,12 @@ def sound_clocks(heard: Sequence[Onsets | None]) -> Array:
 
 
 def _lag(first: Onsets, second: Onsets) -> tuple[float, float]:
-    """How clear the best lag is, and what it adds to the second's clock to give the first's."""
+    """The best peak over the next, and what it adds to the second's clock to give the first's."""
     length = 1 << (len(first.strength) + len(second.strength)).bit_length()
-    agreement = np.fft.irfft(np.fft.rfft(first.strength, length) * np.fft.rfft(second.strength, length).conj())
-    agreement = np.roll(agreement, len(second.strength))
-    best, echo = int(agreement.argmax()), round(ECHO_S / STEP_S)
-    peak = agreement[best]
-    agreement[max(best - echo, 0) : best + echo] = 0
+    correlation = np.fft.irfft(np.fft.rfft(first.strength, length) * np.fft.rfft(second.strength, length).conj())
+    correlation = np.roll(correlation, len(second.strength))
+    best, echo = int(correlation.argmax()), round(ECHO_S / STEP_S)
+    peak = correlation[best]
+    correlation[max(best - echo, 0) : best + echo] = 0
     lag_s = (best - len(second.strength)) * STEP_S + first.start_s - second.start_s
-    return float(peak / max(agreement.max(), 1e-9)), lag_s
+    return float(peak / max(correlation.max(), 1e-9)), lag_s

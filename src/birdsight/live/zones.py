@@ -1,13 +1,10 @@
-"""The zones' file of a live map, followed as it and the rig change.
-
-Who is in each zone, and how many have crossed each line, while shapes come and go.
-"""
+"""A live map's zones: their file, followed as it and the rig change, and the counts of occupancy and footfall."""
 
 import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -17,12 +14,21 @@ import numpy as np
 from birdsight.analytics import Event, Watcher, is_line
 from birdsight.core import InputError, Rig, Tracks, landmarks
 from birdsight.io import Drawing, drawing_content, existing_file, is_own, write_drawing
-from birdsight.live.messages import NO_RIG, Counts
-from birdsight.live.state import Snapshot
+from birdsight.live.state import NO_RIG, Snapshot
 from birdsight.store import ZONES, Shapes, read_shapes, save_shapes
 from birdsight.tracking import join_tracks
 
 log = logging.getLogger(__name__)
+
+SAME_M = 0.02  # a shape that was saved and read again has moved by less
+CLOCK_SET_S = 2.0  # time that goes back further than this is the machine's clock being set
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    zones: dict[str, int] = field(default_factory=dict)
+    lines: dict[str, dict[str, int]] = field(default_factory=dict)  # by direction, since the start
+    fault: str = ""  # why the zones' file cannot be used
 
 
 class ZonesFile:
@@ -94,11 +100,7 @@ class ZonesFile:
         return about and (about.st_mtime_ns, about.st_size, about.st_ino)
 
 
-SAME_M = 0.02  # a shape that was saved and read again has moved by less
-CLOCK_SET_S = 2.0  # time that goes back further than this is the machine's clock being set
-
-
-class Tally:
+class ZoneCounter:
     def __init__(self) -> None:
         self._shapes: Shapes = {}
         self._watchers: dict[str, Watcher] = {}  # shapes that came together share one

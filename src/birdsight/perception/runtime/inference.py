@@ -1,7 +1,6 @@
-"""A network ready to run: in OpenVINO on a CPU, in PyTorch on a GPU.
+"""Inference: in OpenVINO on a CPU, and in PyTorch on a GPU.
 
-The choice of a device for PyTorch. A GPU is taken unasked only if it computes what the CPU does.
-MediaPipe's pose landmark file, which OpenVINO reads as it is. It runs on the CPU.
+A GPU is taken unasked only if it computes what the CPU does.
 """
 
 import hashlib
@@ -13,7 +12,7 @@ from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from threading import RLock
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -25,6 +24,12 @@ log = logging.getLogger(__name__)
 # Held by every network while it uses its device: PyTorch's Apple backend has one command queue for all threads.
 DEVICE_LOCK = RLock()
 TRIAL_TOLERANCE = 0.02  # of a result's length. TF32 convolutions keep ten bits, and a broken kernel is far further off
+CONVERSION = 3  # raise this when a change here makes converted models stale
+MOST_WORKERS = 8  # each holds its own pictures and activations
+LANDMARK_SIDE_PX = 256  # of MediaPipe's input
+LANDMARKS_SHAPE = (39, 5)  # x, y, depth, and the logits of being unhidden and of being in the crop
+
+Task: TypeAlias = Literal["detection", "embedding", "pose"]
 
 
 def torch_device(device: str) -> str:
@@ -93,20 +98,11 @@ def _cause(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:120] or type(error).__name__
 
 
-Task: TypeAlias = Literal["detection", "embedding", "pose"]
-CONVERSION = 3  # raise this when a change here makes converted models stale
-MOST_WORKERS = 8  # each holds its own pictures and activations
+def load_network(checkpoint: Checkpoint, task: Task, device: str) -> "OpenVinoNetwork | TorchNetwork":
+    """`device` is "auto", "cpu", a PyTorch device such as "cuda:1" or "mps", or "torch-cpu".
 
-
-class Network(Protocol):
-    workers: int  # how many threads can use it at once to good effect
-
-    def __call__(self, pictures: Array) -> list[Array]:
-        """(B, H, W, 3) RGB bytes → the outputs, each with B first. Safe to call from several threads."""
-
-
-def load_network(checkpoint: Checkpoint, task: Task, device: str) -> Network:
-    """`device` is "auto", "cpu", a PyTorch device such as "cuda:1" or "mps", or "torch-cpu"."""
+    A network takes (B, H, W, 3) RGB bytes and gives outputs with B first. Its `workers` threads can call it at once.
+    """
     device = best_device() if device == "auto" else device
     if device == "cpu":
         return OpenVinoNetwork(checkpoint, task)
@@ -184,11 +180,9 @@ class TorchNetwork:
             return [output.cpu().numpy() for output in self._module(torch.tensor(pictures, device=self._device))]
 
 
-LANDMARK_SIDE_PX = 256
-LANDMARKS_SHAPE = (39, 5)  # x, y, depth, and the logits of being unhidden and of being in the crop
-
-
 class LandmarkNetwork:
+    """MediaPipe's pose landmark file, which OpenVINO reads as it is. It runs on the CPU."""
+
     def __init__(self, path: Path) -> None:
         import openvino as ov
 

@@ -1,8 +1,4 @@
-"""Keeps a broker up to date, whenever it can be reached.
-
-A broker's address. No message repeats it, as it may hold a password.
-The topics that are kept on the broker, and how Home Assistant finds them.
-"""
+"""MQTT: people, counts and events for a broker, whenever it can be reached, with Home Assistant's discovery."""
 
 import hashlib
 import logging
@@ -26,7 +22,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from birdsight._version import __version__
 from birdsight.core import InputError
 from birdsight.io import tls_context
-from birdsight.live.messages import MOST_EVENTS, EventLog, Json, News, json_text
+from birdsight.live.api import MOST_EVENTS, EventLog, Json, StateMessage, json_text
 from birdsight.live.state import Snapshot
 from birdsight.settings import PathLike
 
@@ -40,6 +36,18 @@ ADDRESS = re.compile(
     r"(?P<host>\[[0-9a-fA-F:.]+\]|[\w-]{1,63}(?:\.[\w-]{1,63})*\.?)(?::(?P<port>\d{1,5}))?(?:/(?P<prefix>[^@]*))?",
     re.ASCII,
 )
+KEEPALIVE_S = 10  # the broker sends the last will after one and a half of these in silence
+RETRY_S = (1, 5)  # the first wait, and the longest
+OLDEST_EVENT_S = 30.0  # after an outage, an older one would switch on a light for somebody who has long gone
+CLOSING_S = 1.0  # the longest wait for a broker that hangs
+CONNECTING, CONNECTED = "connecting", "connected"
+
+LONGEST_LEVEL = 200  # letters of one level of a topic
+WAYS = {"left_to_right": "left to right", "right_to_left": "right to left"}
+PEOPLE = {"state_class": "measurement", "unit_of_measurement": "people", "icon": "mdi:account-multiple"}
+OCCUPIED = {"device_class": "occupancy", "value_template": "{{ 'ON' if value | int(0) > 0 else 'OFF' }}"}
+CROSSINGS = {"state_class": "total_increasing", "unit_of_measurement": "people", "icon": "mdi:walk"}
+CAMERAS = {"state_class": "measurement", "entity_category": "diagnostic", "icon": "mdi:cctv"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class Broker:
 
 
 def parse_broker(address: str, ca: PathLike | None) -> Broker:
+    """No message repeats the address, as it may hold a password."""
     parts = ADDRESS.fullmatch(address.strip())
     scheme = ((parts and parts["scheme"]) or "mqtt").lower()
     if not parts or scheme not in PORTS or not 0 < (port := int(parts["port"] or PORTS[scheme])) < 1 << 16:
@@ -66,14 +75,6 @@ def parse_broker(address: str, ca: PathLike | None) -> Broker:
     prefix = (parts["prefix"] or "").strip("/") or "birdsight"
     tls = tls_context(ca) if scheme == "mqtts" else None
     return Broker(parts["host"].strip("[]"), port, prefix, tls, user or None, password or None)
-
-
-LONGEST_LEVEL = 200
-WAYS = {"left_to_right": "left to right", "right_to_left": "right to left"}
-PEOPLE = {"state_class": "measurement", "unit_of_measurement": "people", "icon": "mdi:account-multiple"}
-OCCUPIED = {"device_class": "occupancy", "value_template": "{{ 'ON' if value | int(0) > 0 else 'OFF' }}"}
-CROSSINGS = {"state_class": "total_increasing", "unit_of_measurement": "people", "icon": "mdi:walk"}
-CAMERAS = {"state_class": "measurement", "entity_category": "diagnostic", "icon": "mdi:cctv"}
 
 
 class Topics:
@@ -90,13 +91,13 @@ class Topics:
         configs = [f"{self._discovery}/+/{self._device}/+/config"] if self._discovery else []
         return [f"{self.prefix}/zones/+/count", *(f"{self.prefix}/lines/+/{way}" for way in WAYS), *configs]
 
-    def retained(self, news: News) -> dict[str, str]:
+    def retained(self, state: StateMessage) -> dict[str, str]:
         """The status comes last, so that no old count is taken for new. A map that sees nothing counts nothing."""
-        zones, lines = news.counts.zones, news.counts.lines
-        topics = self._configs(tuple(zones), tuple(lines)) | {f"{self.prefix}/cameras": str(news.running)}
-        if news.snapshot is None or news.status != "mapping":
+        zones, lines = state.counts.zones, state.counts.lines
+        topics = self._configs(tuple(zones), tuple(lines)) | {f"{self.prefix}/cameras": str(state.running)}
+        if state.snapshot is None or state.status != "mapping":
             return topics | {self.status: "offline"}
-        topics[f"{self.prefix}/count"] = str(len(news.snapshot.people))
+        topics[f"{self.prefix}/count"] = str(len(state.snapshot.people))
         topics |= {self._zone(name): str(count) for name, count in zones.items()}
         topics |= {self._line(name, way): str(count) for name, ways in lines.items() for way, count in ways.items()}
         return topics | {self.status: "online"}
@@ -149,17 +150,11 @@ def _checked(prefix: str, what: str) -> str:
     return prefix
 
 
-KEEPALIVE_S = 10  # the broker sends the last will after one and a half of these in silence
-RETRY_S = (1, 5)  # the first wait, and the longest
-OLDEST_EVENT_S = 30.0  # after an outage, an older one would switch on a light for somebody who has long gone
-CLOSING_S = 1.0
-CONNECTING, CONNECTED = "connecting", "connected"
-
-
-class Sender:
+class MqttClient:
     """Nothing is queued while the broker is away or behind: it gets the newest state once it is back."""
 
-    def __init__(self, broker: Broker, topics: Topics, events: EventLog) -> None:
+    def __init__(self, broker: Broker, discovery: str, events: EventLog) -> None:
+        topics = Topics(broker.prefix, discovery)
         self.link = CONNECTING  # or why it is not connected
         self._place, self._topics, self._events = f"{broker.host}:{broker.port}", topics, events
         self._held: dict[str, str | None] = {}  # what the broker retains; None where that is not known
@@ -173,19 +168,23 @@ class Sender:
         client.will_set(topics.status, "offline", qos=1, retain=True)
         client.max_queued_messages_set(MOST_EVENTS)
         client.reconnect_delay_set(*RETRY_S)
-        client.on_connect, client.on_message, client.on_disconnect = self._answered, self._heard, self._cut
+        client.on_connect, client.on_message, client.on_disconnect = (
+            self._on_connect,
+            self._on_message,
+            self._on_disconnect,
+        )
         client.on_connect_fail = lambda *_: self._note(f"cannot be reached: {sys.exception()}")
         client.connect_async(broker.host, broker.port, KEEPALIVE_S)
         client.loop_start()
 
-    def tell(self, news: News) -> None:
+    def send(self, state: StateMessage) -> None:
         if self.link != CONNECTED or self._client.want_write():
             return
-        snapshot = news.snapshot
-        if snapshot and snapshot is not self._shown and news.status == "mapping":
-            self._client.publish(self._topics.people, json_text({"time_s": snapshot.time_s, "people": news.people}))
+        snapshot = state.snapshot
+        if snapshot and snapshot is not self._shown and state.status == "mapping":
+            self._client.publish(self._topics.people, json_text({"time_s": snapshot.time_s, "people": state.people}))
             self._shown = snapshot
-        self._retain(news)
+        self._retain(state)
         for event in self._events.after(self._number, OLDEST_EVENT_S):
             self._number = event["number"]
             self._client.publish(self._topics.events, json_text(event), qos=1)
@@ -200,15 +199,15 @@ class Sender:
         (stopping := Thread(target=self._client.loop_stop, daemon=True)).start()
         stopping.join(CLOSING_S)
 
-    def _retain(self, news: News) -> None:
+    def _retain(self, state: StateMessage) -> None:
         """At QoS 0: what a broken link loses is sent again on connecting, and nothing old is."""
         while not self._found.empty():
             if (topic := self._found.get()) is None:
                 self._held = dict.fromkeys(self._held)
             else:
                 self._held.setdefault(topic, None)
-        wanted = self._topics.retained(news)
-        if news.status == "mapping" and not news.counts.fault:  # only then is it known which shapes have gone
+        wanted = self._topics.retained(state)
+        if state.status == "mapping" and not state.counts.fault:  # only then is it known which shapes have gone
             wanted = dict.fromkeys(self._held.keys() - wanted.keys(), "") | wanted
         for topic, payload in wanted.items():
             if self._held.get(topic) != payload:
@@ -217,18 +216,18 @@ class Sender:
             if not payload:
                 del self._held[topic]
 
-    def _answered(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
+    def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
         if reason.is_failure:
             return self._note(f"refuses birdsight: {reason}")
         self._found.put(None)
         client.subscribe([(topics, 0) for topics in self._topics.leftovers])
         self._note(CONNECTED)
 
-    def _heard(self, _: Client, __: Any, message: MQTTMessage) -> None:
+    def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
         if message.retain:
             self._found.put(message.topic)
 
-    def _cut(self, *_: Any) -> None:
+    def _on_disconnect(self, *_: Any) -> None:
         if self.link == CONNECTED:
             self._note("has gone")
         elif self.link == CONNECTING:

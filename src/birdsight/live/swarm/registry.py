@@ -1,7 +1,4 @@
-"""The nodes that a mapper hears: whose frames it takes, and on what terms.
-
-One sender's messages in order, and on this machine's clock.
-"""
+"""The nodes that a mapper hears: whose frames it takes, in which order, and at what time on this machine's clock."""
 
 import math
 from collections import Counter
@@ -9,15 +6,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from birdsight.core import MOST_CAMERAS, Array, Camera, InputError, Sightings
+from birdsight.core import FORGOTTEN_S, MOST_CAMERAS, Camera, InputError, Sightings
 from birdsight.io import StreamClock, tidy_name
-from birdsight.live.state import CameraState
-from birdsight.live.swarm.messages import BITS, Frame, camera_of, columns_of, rehearse
+from birdsight.live.state import CameraState, single_frame
+from birdsight.live.swarm.messages import BITS, FrameMessage, decode_camera, decode_columns
+
+SILENT_S = 1.5  # three times as long as a node may say nothing
+NO_FRAME_S = 3.0  # a camera is lost without one, even if its node is there
+STALE_S = 1.0  # a frame that was held up for so long is of no use to a live map
+OVERLAP_S = 1.0  # a node's last messages may come this long after its successor's first
+POLL_S = 1.0  # a model is chosen among those that the nodes show in this time
+MOST_SOURCES = 5 * MOST_CAMERAS  # bounds the memory for nodes that start again and again
+
+Model = tuple[str, int]  # name, and length
 
 
 class Timing:
+    """One sender's sequence numbers, and the offset of its clock."""
+
     def __init__(self) -> None:
         self.number, self.heard_s = -1, -math.inf
         self._clock, self._clock_s = StreamClock(), -math.inf
@@ -32,20 +38,8 @@ class Timing:
         return clock_s + self._clock.offset_s(clock_s, arrived_s)
 
 
-SILENT_S = 1.5  # three times as long as a node may say nothing
-NO_FRAME_S = 3.0  # a camera is lost without one, even if its node is there
-STALE_S = 1.0  # a frame that was held up for so long is of no use to a live map
-OVERLAP_S = 1.0  # a node's last messages may come this long after its successor's first
-POLL_S = 1.0  # a model is chosen among those that the nodes show in this time
-FORGOTTEN_S = 600.0
-MOST_SOURCES = 5 * MOST_CAMERAS
-ONLY = np.zeros(1, np.int64)
-
-Model = tuple[str, int]  # name, and length
-
-
 @dataclass(eq=False)
-class Source:
+class RemoteCamera:
     """One camera of one node."""
 
     node: int
@@ -61,25 +55,24 @@ class Source:
     models: dict[str, Model] = field(default_factory=dict)
 
 
-class Roster:
+class NodeRegistry:
     """`introduce` gets each camera before its first frame, and may refuse it by an InputError."""
 
     def __init__(self, introduce: Callable[[Camera, bool], None]) -> None:
-        rehearse()
         self._introduce = introduce
-        self._sources: dict[tuple[int, str], Source] = {}
-        self._holders: dict[str, Source] = {}
+        self._sources: dict[tuple[int, str], RemoteCamera] = {}
+        self._holders: dict[str, RemoteCamera] = {}
         self._models: dict[str, Model] = {}
         self._polled_s: dict[str, float] = {}
 
-    def is_news(self, frame: Frame) -> bool:
+    def is_new(self, frame: FrameMessage) -> bool:
         source = self._sources.get((frame.node, frame.camera))
         return source is None or frame.number > source.timing.number
 
-    def take(self, frame: Frame, arrived_s: float) -> Sightings | None:
+    def take(self, frame: FrameMessage, arrived_s: float) -> Sightings | None:
         """A malformed frame raises ValueError, and changes nothing."""
-        columns: dict[str, Any] = {} if frame.boxes is None else columns_of(frame)
-        source = self._sources.get((frame.node, frame.camera)) or self._meet(frame, arrived_s)
+        columns: dict[str, Any] = {} if frame.boxes is None else decode_columns(frame)
+        source = self._sources.get((frame.node, frame.camera)) or self._register(frame, arrived_s)
         follows = frame.number == source.timing.number + 1
         if (sent_s := source.timing.sent_s(frame.number, frame.clock_s, arrived_s)) is None:
             return None
@@ -97,10 +90,8 @@ class Roster:
             source.models[column] = model = getattr(frame, column).model, getattr(frame, column).length
             if model != self._chosen(column, arrived_s):
                 del columns[column]
-        rows: Array = np.zeros(len(columns["score"]), np.int64)
-        return Sightings(
-            (source.name,), np.array([frame.size]), ONLY, np.array([sent_s - frame.age_s]), rows, **columns
-        )
+        assert frame.size
+        return single_frame(source.name, frame.size, sent_s - frame.age_s, columns)
 
     def states(self, now_s: float) -> list[CameraState]:
         doubled = {source.name for source in self._heard(now_s) if source.is_double}
@@ -126,17 +117,19 @@ class Roster:
         kept = set(self._sources.values())  # a camera that the map knows stays, to be shown as lost
         self._holders = {name: s for name, s in self._holders.items() if s in kept or s.framed_s > -math.inf}
 
-    def _meet(self, frame: Frame, arrived_s: float) -> Source:
+    def _register(self, frame: FrameMessage, arrived_s: float) -> RemoteCamera:
         if not (name := tidy_name(frame.camera)):
             raise ValueError("its camera has no name")
         if len(self._sources) >= MOST_SOURCES:
             oldest = self._sources.pop(min(self._sources, key=lambda key: self._sources[key].timing.heard_s))
             if self._holders.get(oldest.name) is oldest and oldest.framed_s == -math.inf:
                 del self._holders[oldest.name]
-        source = self._sources[frame.node, frame.camera] = Source(frame.node, name, arrived_s, arrived_s - frame.up_s)
+        source = self._sources[frame.node, frame.camera] = RemoteCamera(
+            frame.node, name, arrived_s, arrived_s - frame.up_s
+        )
         return source
 
-    def _holds_name(self, source: Source, now_s: float) -> bool:
+    def _holds_name(self, source: RemoteCamera, now_s: float) -> bool:
         """Of two nodes with one name, the older has it, on every mapper. A later one takes over only as a restart."""
         holder = self._holders.setdefault(source.name, source)
         if holder is source or source.is_double:
@@ -147,11 +140,11 @@ class Roster:
             self._holders[source.name] = source
         return self._holders[source.name] is source
 
-    def _is_admitted(self, source: Source, frame: Frame) -> bool:
+    def _is_admitted(self, source: RemoteCamera, frame: FrameMessage) -> bool:
         if (described := (frame.size, frame.lens, frame.mount, frame.moves)) != source.described:
             source.described, source.refusal = described, ""
             try:
-                self._introduce(camera_of(frame, source.name), frame.moves)
+                self._introduce(decode_camera(frame, source.name), frame.moves)
             except InputError as error:
                 source.refusal = str(error)
         return not source.refusal
@@ -163,7 +156,7 @@ class Roster:
             self._models[column] = min(votes, key=lambda model: (-votes[model], model))
         return self._models.get(column)
 
-    def _complaint(self, source: Source) -> str:
+    def _complaint(self, source: RemoteCamera) -> str:
         if source.is_double or source.refusal:
             return source.refusal or _doubled(source.name)
         for column, model in source.models.items():
@@ -172,7 +165,7 @@ class Roster:
                 return f"Camera {source.name}'s {column} is left out: it is from {theirs}, and the map's from {ours}."
         return ""
 
-    def _heard(self, now_s: float) -> list[Source]:
+    def _heard(self, now_s: float) -> list[RemoteCamera]:
         return [source for source in self._sources.values() if source.timing.heard_s > now_s - NO_FRAME_S]
 
 

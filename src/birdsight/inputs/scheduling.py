@@ -1,0 +1,172 @@
+"""Footage → sightings: what is left to detect, who does it, and how the pieces join."""
+
+import gc
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import astuple, fields, replace
+
+import numpy as np
+
+from birdsight._imports import require_extra
+from birdsight.core import Array, InputError, Sightings
+from birdsight.inputs.detection import AppearanceLoader, DetectorSetup, LocalExecutor, Piece, Source, Task
+from birdsight.inputs.resuming import PIECE, SETUP, Unfinished, method_fingerprint, result_fingerprint
+from birdsight.io import Footage, Sampling, described, with_own_odometry
+from birdsight.perception import SAMPLE_RATE_HZ, InputSize, audio_offsets, onsets
+from birdsight.progress import progress_bar
+from birdsight.settings import InputSettings
+from birdsight.viewer import Stills
+
+log = logging.getLogger(__name__)
+
+LIKELY_SCORE = 0.5  # footage with no box surer than this shows only furniture and shadows
+
+
+def detect_footage(
+    cameras: Mapping[str, Footage],
+    settings: InputSettings,
+    progress: bool,
+    unfinished: Unfinished | None,
+    backgrounds: dict[str, Array | None],
+    load_appearance: AppearanceLoader | None = None,
+) -> Sightings:
+    """Fills `backgrounds` with each camera's view without its people."""
+    sampling = Sampling(settings.rate, *settings.span_s)
+    sources = [Source(name, footage, sampling) for name, footage in cameras.items()]
+    for source in sources:
+        if source.span_s[0] >= source.span_s[1]:
+            raise _nothing_chosen(source.footage)
+    if settings.cluster:
+        require_extra("cluster", "distributed", "--cluster")
+    method = method_fingerprint(settings) if unfinished else ""
+    done = {each: Coverage(each, unfinished, method and result_fingerprint(each, settings, method)) for each in sources}
+    total_s = sum(source.span_s[1] - source.span_s[0] for source in sources)
+    if unfinished and (share := 1 - sum(each.left_s for each in done.values()) / total_s) > 1e-6:
+        log.warning("Going on from %s: %.0f %% of the footage is detected already.", unfinished.folder, 100 * share)
+    if any(each.gaps_s for each in done.values()):
+        _complete(done, settings, load_appearance, progress, total_s)
+        gc.collect()  # a compiled network is in a cycle, and a long run's objects put off its collection
+    parts = []
+    for source, each in done.items():  # only now, when the networks have given their memory back
+        seen, backgrounds[source.name] = each.assembled()
+        parts.append(seen)
+    sightings = Sightings.concatenate(parts)
+    if not (sightings.score >= LIKELY_SCORE).any():
+        sightings = sightings.keep_boxes(np.zeros(len(sightings), bool))
+    hints_s = clock_hints([cameras[name] for name in sightings.cameras], sampling)
+    return replace(with_own_odometry(sightings, cameras), clock_hints_s=hints_s, described=described(cameras))
+
+
+def _complete(
+    done: Mapping[Source, "Coverage"],
+    settings: InputSettings,
+    load: AppearanceLoader | None,
+    progress: bool,
+    total_s: float,
+) -> None:
+    with ExitStack() as stack:
+        with progress_bar("Getting ready", progress):
+            if settings.cluster:
+                from birdsight.inputs.cluster import connected
+
+            executor = (
+                stack.enter_context(connected(settings, load)) if settings.cluster else LocalExecutor(settings, load)
+            )
+            for source, setup in executor.setups([source for source, each in done.items() if not each.setup]):
+                done[source].add_setup(setup)
+        with progress_bar("Finding people", progress, total_s) as advance:
+            for source, piece in executor.pieces([task for each in done.values() for task in each.tasks()]):
+                done[source].add(piece)
+                advance(total_s - sum(each.left_s for each in done.values()))
+
+
+def clock_hints(cameras: Sequence[Footage], sampling: Sampling) -> Array | None:
+    """The first column is from the files' start times, and any others are from their sound."""
+    if len(cameras) < 2:
+        return None
+    started_s = np.array([footage.clock_zero_s for footage in cameras], float)
+    known = np.isfinite(started_s)
+    started_s = started_s - started_s[known].min() if known.sum() > 1 else np.full(len(cameras), np.nan)
+    heard = [onsets(footage.sound(sampling, SAMPLE_RATE_HZ)) for footage in cameras]
+    hints_s = np.column_stack([started_s, audio_offsets(heard)])
+    return hints_s if np.isfinite(hints_s).any() else None
+
+
+class Coverage:
+    """Which of one camera's footage is detected. With `unfinished`, the pieces are kept there, under `key`."""
+
+    def __init__(self, source: Source, unfinished: Unfinished | None, key: str) -> None:
+        self.source, self._unfinished, self._key = source, unfinished, key
+        self.setup: DetectorSetup | None = None
+        for arrays in unfinished.read(f"{key}-{SETUP}") if unfinished else ():
+            (size, stacked, row_bias), clocks = json.loads(str(arrays["json"]))
+            self.setup = DetectorSetup(InputSize(tuple(size), stacked, row_bias), tuple(map(tuple, clocks)))
+        self.gaps_s = [(source.sampling.start_s, source.sampling.end_s)]
+        self._taken_s: set[tuple[float, float]] = set()
+        self._held: list[Piece] = []
+        for piece in self._pieces():
+            self._take(piece)
+
+    @property
+    def left_s(self) -> float:
+        return float(np.diff(np.clip(self.gaps_s, *self.source.span_s)).sum()) if self.gaps_s else 0.0
+
+    def tasks(self) -> list[Task]:
+        return [Task(self.source, self.setup, *gap_s) for gap_s in self.gaps_s if self.setup]
+
+    def add_setup(self, setup: DetectorSetup) -> None:
+        self.setup = setup
+        if self._unfinished:
+            self._unfinished.write(f"{self._key}-{SETUP}", {"json": json.dumps(astuple(setup))})
+
+    def add(self, piece: Piece) -> None:
+        if self._unfinished:
+            columns = {field.name: getattr(piece.seen, field.name, None) for field in fields(Sightings)}
+            arrays = {name: column for name, column in columns.items() if isinstance(column, np.ndarray)}
+            stills = {"stills_s": list(piece.stills), "stills": list(piece.stills.values())}
+            self._unfinished.write(f"{self._key}-{PIECE}", arrays | stills | {"span_s": (piece.start_s, piece.end_s)})
+        else:
+            self._held.append(piece)
+        self._take(piece)
+
+    def assembled(self) -> tuple[Sightings, Array | None]:
+        """Once, when no gap is left: the sightings, and the view without its people."""
+        parts, stills = [], Stills()
+        firsts: dict[int, tuple[float, Array]] = {}
+        for piece in self._pieces():
+            if (piece.start_s, piece.end_s) in self._taken_s:
+                self._taken_s.remove((piece.start_s, piece.end_s))
+                parts += [] if piece.seen is None else [piece.seen]
+                for still in piece.stills.items():
+                    slot = self.source.still_slot(still[0])
+                    firsts[slot] = min(firsts.get(slot, still), still, key=lambda each: each[0])
+        self._held.clear()
+        if self._unfinished and self._taken_s:
+            raise OSError(f"Some of {self._unfinished.folder} was deleted or damaged meanwhile. Run this again.")
+        if not parts:
+            raise _nothing_chosen(self.source.footage)
+        for slot in sorted(firsts):
+            stills.keep(*firsts[slot])
+        seen = Sightings.concatenate(parts)
+        return seen, stills.background(seen)
+
+    def _pieces(self) -> Iterator[Piece]:
+        yield from self._held
+        for arrays in self._unfinished.read(f"{self._key}-{PIECE}") if self._unfinished else ():
+            (start_s, end_s), stills_s = arrays.pop("span_s").tolist(), arrays.pop("stills_s").tolist()
+            stills = dict(zip(stills_s, arrays.pop("stills"), strict=True))
+            yield Piece(start_s, end_s, Sightings((self.source.name,), **arrays) if arrays else None, stills)
+
+    def _take(self, piece: Piece) -> None:
+        """One that fits no gap is of a second run in the same folder, which did the same work."""
+        for start_s, end_s in [each for each in self.gaps_s if each[0] <= piece.start_s and piece.end_s <= each[1]]:
+            beside_s = [each for each in ((start_s, piece.start_s), (piece.end_s, end_s)) if each[0] < each[1]]
+            self.gaps_s = sorted({*self.gaps_s, *beside_s} - {(start_s, end_s)})
+            self._taken_s.add((piece.start_s, piece.end_s))
+
+
+def _nothing_chosen(footage: Footage) -> InputError:
+    span = "–".join(f"{round(time_s, 2):.15g}" for time_s in footage.span_s)
+    return InputError(f"{footage.path} has no frame to use between --start and --end. It runs {span} s.")
