@@ -12,7 +12,7 @@ BODY_25 = (
     "nose neck right_shoulder right_elbow right_wrist left_shoulder left_elbow left_wrist mid_hip right_hip right_knee "
     "right_ankle left_hip left_knee left_ankle right_eye left_eye right_ear left_ear"
 )
-FILMING = {"fps": 10, "size": (640, 480)}
+VIDEO = {"fps": 10, "size": (640, 480)}
 
 
 def written(path, content):
@@ -42,13 +42,13 @@ def test_mot_sequences_describe_themselves(tmp_path):
 def test_mot_truth_keeps_only_people_who_count_and_show(tmp_path):
     rows = ["1,1,11,21,30,80,1,1,0.8", "1,2,50,21,30,80,0,7,1", "1,3,90,21,30,80,1,3,1", "1,4,130,21,30,80,1,1,0"]
     file = written(tmp_path / "door.txt", "\n".join(rows))
-    assert converted(file, **FILMING).boxes.tolist() == [[10, 20, 40, 100]]
+    assert converted(file, **VIDEO).boxes.tolist() == [[10, 20, 40, 100]]
     with pytest.raises(InputError, match=r"door\.txt.*--fps.*--size"):
         converted(file)
     with pytest.raises(InputError, match="outside pictures of 20×20"):
         converted(file, fps=10, size=(20, 20))
     with pytest.raises(InputError, match="row 5"):
-        converted(written(file, "\n".join([*rows, "2,1,11"])), **FILMING)
+        converted(written(file, "\n".join([*rows, "2,1,11"])), **VIDEO)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_mot_truth_keeps_only_people_who_count_and_show(tmp_path):
 )
 def test_mot_as_other_programs_spell_it(tmp_path, row):
     (tmp_path / "door.txt").write_text(row, "utf-16")
-    assert converted(tmp_path / "door.txt", **FILMING).boxes.tolist() == [[10.5, 20.5, 40.5, 100.5]]
+    assert converted(tmp_path / "door.txt", **VIDEO).boxes.tolist() == [[10.5, 20.5, 40.5, 100.5]]
 
 
 def test_a_coco_data_set_of_two_cameras(tmp_path):
@@ -79,7 +79,7 @@ def test_coco_results(tmp_path):
         {"image_id": n, "category_id": kind, "bbox": [5, 5, 9, 30], "score": 0.6}
         for n, kind in ((0, 1), (4, 2), (6, 1))
     ]
-    seen = converted(written(tmp_path / "door.json", found), **FILMING)
+    seen = converted(written(tmp_path / "door.json", found), **VIDEO)
     assert (seen.cameras, seen.time_s.tolist(), len(seen.frame_time_s)) == (("door",), [0, 0.6], 4)
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from test_detections import FILMING, converted, written
+from test_detections import VIDEO, converted, written
 
 import birdsight
 from birdsight.core import JOINT_NAMES, InputError, Sightings
@@ -64,7 +64,7 @@ def test_the_known_cases(case, shared, tmp_path):
 def test_mot_classes(tmp_path, person, other, labels):
     if labels:
         written(tmp_path / "labels.txt", labels)
-    seen = converted(written(tmp_path / "door.txt", f"1,1,{WALKER},{person}\n1,2,{WIDE},{other}"), **FILMING)
+    seen = converted(written(tmp_path / "door.txt", f"1,1,{WALKER},{person}\n1,2,{WIDE},{other}"), **VIDEO)
     assert seen.boxes.tolist() == [[100, 80, 140, 200]]
     assert seen.score[0] == (0.8 if "0.8" in person else 1)
 
@@ -72,7 +72,7 @@ def test_mot_classes(tmp_path, person, other, labels):
 def test_mot_classes_that_name_no_person_are_refused(tmp_path):
     file = written(tmp_path / "door.txt", f"1,1,{WALKER},1,2,1\n1,2,{WIDE},1,1,1")
     with pytest.raises(InputError, match=r"which of its classes.*labels\.txt"):
-        converted(file, **FILMING)
+        converted(file, **VIDEO)
 
 
 def test_supervisions_class_numbers():
@@ -88,7 +88,7 @@ def test_supervisions_class_numbers():
 def test_a_table_with_no_frame_numbers_is_refused_for_that(tmp_path):
     file = written(tmp_path / "door.csv", "x_min,y_min,x_max,y_max,class_id,confidence,tracker_id\n1,2,30,90,0,0.9,1")
     with pytest.raises(InputError, match="frame_index"):
-        converted(file, **FILMING)
+        converted(file, **VIDEO)
 
 
 def posed(folder, people, name="{frame:04}_keypoints.json"):

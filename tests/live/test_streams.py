@@ -170,9 +170,9 @@ def test_streams_are_recorded_on_one_clock(port, tmp_path):
 def test_a_webcams_raw_pictures_are_encoded(tmp_path):
     with (
         av.open("testsrc=size=64x48:rate=10", format="lavfi") as device,
-        closing(StreamRecorder(tmp_path / "a", 0)) as tape,
+        closing(StreamRecorder(tmp_path / "a", 0)) as recorder,
     ):
-        tape(device.streams[0], (Arrival(packet, packet.pts / 10, 0.0) for packet in islice(device.demux(), 10)))
+        recorder(device.streams[0], (Arrival(packet, packet.pts / 10, 0.0) for packet in islice(device.demux(), 10)))
     frames = find_footage([(None, tmp_path / "a.mkv")], None)["a"].frames(Sampling(100))
     assert [time_s for time_s, _ in frames] == pytest.approx(np.arange(10) / 10)
 

@@ -13,7 +13,7 @@ from birdsight.analytics.tables import Stats
 from birdsight.core import UNIX_TIME_S, Array
 
 MOST_SERIES = 10  # the busiest are drawn: more colours could not be told apart
-LONGEST_NAME = 24
+LONGEST_NAME = 24  # characters that fit in the legend
 STYLE = {
     "svg.fonttype": "none",  # names stay text, in any script
     "svg.hashsalt": "birdsight",

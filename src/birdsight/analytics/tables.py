@@ -17,7 +17,7 @@ Table: TypeAlias = dict[str, Array]
 INTERVALS_S = (1, 2, 5, 10, 30, 60, 300, 900, 3600, 6 * 3600, 24 * 3600)
 USUAL_INTERVALS = 400  # at most, unless the user chooses their length
 MOST_INTERVALS = 1_000_000  # as many rows as a spreadsheet holds
-STRIDE_S = 1.0  # a path is measured in chords of this long, so that sway and jitter add little to it
+STRIDE_S = 1.0  # a path is measured in chords of a stride, so that sway and jitter add little to it
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from birdsight.evaluation import metrics
 from birdsight.evaluation.cameras import MatchedCameras, true_time_s
 from birdsight.evaluation.metrics import by_instant, closest_pairs, places, scored_instants
 
-ICP_GATES_M = (1.5, 1.0, 1.0, 0.5, 0.5)
+ICP_GATES_M = (1.5, 1.0, 1.0, 0.5, 0.5)  # down to the detection gate; ±30 % moved MODA by 0.21 at most on five scenes
 FEWEST_PAIRS = 10  # with fewer, the cameras' alignment stands
 LONGEST_STEP_S = 1.0  # between two instants that are interpolated
 

@@ -24,7 +24,6 @@ from birdsight.settings import PathLike
 
 UNDO_LOG, LOCK = ".birdsight-renames", ".birdsight-lock"
 
-
 SIGNATURE = f"made by birdsight {__version__}"
 # A CSV has no room for a signature, so birdsight's are known by headers that only it writes.
 OWN_FILE = re.compile(

@@ -26,8 +26,7 @@ NEEDS = (
     "It needs x_m,y_m or latitude,longitude for each point's true place, and one of: camera (where that camera "
     "stands), camera,u_px,v_px (a spot of the floor in its picture), or map_x_m,map_y_m (a place on the map)."
 )
-WIDEST_DEG = 0.2  # about 20 km: a point this far from the first is a typing mistake
-
+WIDEST_DEG = 0.2  # 22 km of latitude: a point this far from the first is a typing mistake
 
 EQUATOR_RADIUS_M = 6_378_137.0  # WGS 84, as is the next
 ECCENTRICITY_SQUARED = 6.69437999014e-3

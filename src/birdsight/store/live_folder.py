@@ -286,7 +286,8 @@ def _with_paths(rig: Rig, rows: Iterable[PoseRow], span_s: tuple[float, float]) 
     paths: dict[str, list[Move]] = defaultdict(list)
     for time_s, name, pose in rows:
         if span_s[0] <= time_s < span_s[1]:
-            paths[name].append(Move(time_s, pose))
+            # Older folders do not guard a name that starts with an apostrophe, so reading has taken its own.
+            paths[name if name in rig.names else f"'{name}"].append(Move(time_s, pose))
     cameras = []
     for camera in rig.cameras:
         if path := sorted(paths[camera.name], key=lambda step: step.time_s):

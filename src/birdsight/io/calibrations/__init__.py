@@ -14,7 +14,6 @@ from birdsight.io.names import repeated, tidy_name
 
 log = logging.getLogger(__name__)
 
-
 MARKS = {  # what only each format's files hold, in the order of testing
     "tsai": r"<Geometry\b",
     "kalibr": r"(?m)^cam0:",

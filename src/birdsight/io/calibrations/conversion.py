@@ -24,7 +24,6 @@ USUAL_HEIGHTS = {"m": (0.2, 30), "cm": (100, 1000), "mm": (1000, 10_000)}
 FLIP_Y, FLIP_Y_AND_Z = np.diag([1.0, -1, 1, 1]), np.diag([1.0, -1, -1, 1])
 NEGATED_AXES = np.diag([-1.0, -1, -1, 1])
 
-
 # The z of a camera's unit axes in a world with z up. Cameras that watch people look level or down, and are upright.
 HIGHEST_FORWARD_Z, STEEP_FORWARD_Z = 0.45, -0.7  # 27° up; and 44° down, past which any roll will do
 HIGHEST_DOWN_Z, UPSIDE_DOWN_Z = 0.3, 0.5  # the picture's downward direction points 17° and 30° above the horizon

@@ -20,7 +20,6 @@ from birdsight.io.tables import DELIMITERS, open_table
 
 FRAMES = ("frame_index", "frame_number", "frame_id", "frame_idx", "frame")
 
-
 # The first that matches anything is taken, so a sequence's detections come before its truth.
 IN_A_FOLDER = ("det/det.txt", "*/det/det.txt", "gt/gt.txt", "*/gt/gt.txt", "*.txt", "*.json", "*/*.json", "*.csv")
 

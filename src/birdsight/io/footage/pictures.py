@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 UNIX_TIME = re.compile(r"(?<![\d.])(1\d{9})(\.\d+|(?:\d{3}){0,3})(?!\d)")
 DATE = re.compile(r"(?<!\d)(20\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)\D?(\d\d)\D?(\d\d)(?:[.,_-]?(\d{3}|\d{6}))?(?!\d)")
-SHORTEST_PERIOD_S = 1 / 250  # no camera that watches people is quicker, so such names end in a counter
+SHORTEST_PERIOD_S = 1 / 250  # names whose times are closer than this end in a counter
 LAST_COUNT = 9999  # after which cameras count from 1 again
 EVEN = 0.25  # of the usual step: how far numbers that count milliseconds stray from it
 

@@ -15,7 +15,7 @@ from fractions import Fraction
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import av
 import cv2
@@ -25,10 +25,9 @@ from av.sidedata.sidedata import Type
 
 from birdsight.core import Array, InputError
 from birdsight.io.files import SIGNATURE, PathLike, atomic_file, existing_file
-from birdsight.io.footage.base import CLOCK_RESET_S, Footage, Sampling, checked_size, resized
+from birdsight.io.footage.base import CLOCK_RESET_S, Footage, Frame, Sampling, checked_size, resized
 
 log = logging.getLogger(__name__)
-
 
 PQ, HLG = 16, 18  # H.273's numbers for the two kinds of HDR
 WHITE_NITS, HLG_PEAK_NITS, HLG_GAMMA = 203.0, 1000.0, 1.2  # of a white sheet, and of the screen, by BT.2408
@@ -46,11 +45,7 @@ SAMPLE_PIXELS = 30_000_000  # decoded on the way to one moment: a small share of
 
 # Cameras write tags that are not UTF-8. Before version 19, PyAV refuses such a file unless it is told otherwise.
 LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
-
 TICK_S = Fraction(1, 90_000)  # MPEG's clock
-
-
-Frame = TypeVar("Frame")
 
 
 class Video(Footage):

@@ -39,10 +39,8 @@ from birdsight.io.streams.security import (
 
 log = logging.getLogger(__name__)
 
-
 SLEW_RATE = 0.9  # the pace of a clock that waits for the system's; speeds are then wrong by a tenth
 DELAY_WINDOW_S = 5.0  # longer than a stall that a connection survives, and too short for drift to matter
-
 
 SILENCE_S = 3.0  # with no byte for so long, a camera is lost; a new connection finds it sooner than the old
 OPENING_S = 15.0  # allowed for a camera to answer, and for a playlist's next segment
@@ -76,7 +74,6 @@ CAUSES = {
     errno.EBUSY: "another program is using it",
     errno.EIO: "it cannot be reached",
 }
-
 
 Clock: TypeAlias = Callable[[], float]
 

@@ -25,14 +25,13 @@ from birdsight.io.streams.connection import Arrival
 
 BEHIND_S = 0.5  # of decoding still to do; past this, packets are skipped up to a key frame
 ONE_THREAD_PIXELS = 2_100_000  # 1080p. Larger pictures need more threads, each of which holds a frame back
-THREADS = 3
+THREADS = 3  # for such pictures
 PERIOD_SMOOTHING = 0.1  # the weight of the latest step in the moving average of the frame period
 
 COPIED = ("h264", "hevc", "mjpeg", "mpeg4", "vp8", "vp9", "av1", "libdav1d")
 SETTLING_S = 2.0  # a connection's first packets come in a lump, which says nothing of their times
 FRAME_S = 0.04  # assumed until the stream shows its own: 25 frames a second
 TICK = Fraction(1, 1000)  # Matroska's
-
 
 Picture: TypeAlias = Callable[[], Array]  # makes the RGB picture, which a dropped frame never needs
 Deliver: TypeAlias = Callable[[float, Picture], None]

@@ -1,6 +1,6 @@
 """The cameras of bags. Split bags are joined into recordings, and each chosen image topic becomes footage.
 
-Its intrinsics come from `CameraInfo`, its height and tilt from tf, and its path from its robot's odometry.
+A camera's intrinsics come from `CameraInfo`, its height and tilt from tf, and its path from its robot's odometry.
 """
 
 import logging
@@ -44,7 +44,6 @@ STILL_M, STILL_DEG = 0.05, 1.0  # the odometry of a robot that stands wanders le
 FASTEST_M_S, FASTEST_DEG_S, LEAST_JUMP_M, LEAST_JUMP_DEG = 15.0, 720.0, 0.3, 20.0  # more is a reset, and no motion
 
 PART_NUMBER = re.compile(r"(_\d{4}(-\d\d){5})?_\d+$")  # as recorders add them to a split bag's name
-
 
 NamedIndex: TypeAlias = tuple[str, bool, BagIndex]  # a name, whether the user gave it, and the bag
 
