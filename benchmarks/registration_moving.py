@@ -19,9 +19,10 @@ from birdsight.core.geometry import moved_pose, pose_angles
 from birdsight.evaluation import path_errors, score_paths, score_tracks
 from birdsight.perception.appearance import describe
 from birdsight.registration import place_each_instant
+from birdsight.registration.fixed.tracklets import confident
 from birdsight.registration.graph import instants as each_instant
 from birdsight.registration.graph import own_pose, own_views
-from birdsight.registration.single_frame.search import likely, place_cameras, spots_of
+from birdsight.registration.single_frame.search import LIKELY_SHARE, ground_points, place_cameras
 from birdsight.simulation import pictures, simulate
 
 PAN_DEG, PAN_PERIODS_S = 15, {"c1": 11.0, "c2": 17.0}
@@ -41,6 +42,10 @@ def mounted(rig):
     return replace(rig, cameras=tuple(cameras))
 
 
+def likely(sightings):
+    return sightings.keep_boxes(confident(sightings.score, LIKELY_SHARE))
+
+
 def with_appearance(scene):
     sightings, starts = scene.sightings, scene.sightings.frame_starts
     drawn = (picture for name in sightings.cameras for _, picture in pictures(scene, name))
@@ -55,7 +60,7 @@ def connected(sightings, rows, least):
     return np.bincount(connected_components(seen[:, :-1] @ seen[:, :-1].T >= least)[1]).max()
 
 
-def people_errors(scene, rig, time_s, rows, spots):
+def people_errors(scene, rig, time_s, rows, points):
     """Metres and degrees of each person's boxes, averaged over the placed cameras, from the first of those."""
     poses = [[camera.pose_at(time_s) for camera in each.cameras] for each in (rig, scene.rig)]
     placed = [index for index, pose in enumerate(poses[0]) if pose is not None]
@@ -67,9 +72,9 @@ def people_errors(scene, rig, time_s, rows, spots):
     )
     figures, errors = scene.crowd.at(np.array([time_s])), []
     for person, xy_m, heading in zip(figures.person, figures.xy_m, figures.heading_rad, strict=True):
-        own = (scene.sightings.person_id[rows][spots.row] == person) & np.isin(spots.camera, placed)
+        own = (scene.sightings.person_id[rows][points.row] == person) & np.isin(points.camera, placed)
         if own.any():
-            frames, each = to_true[np.searchsorted(placed, spots.camera[own])], spots.spots[own]
+            frames, each = to_true[np.searchsorted(placed, points.camera[own])], points.points[own]
             turn = frames[:, :2, :2]
             places = (turn @ each["mean"][:, :2, None])[..., 0] + frames[:, :2, 3]
             information = np.linalg.inv(turn @ each["covariance"][:, :2, :2] @ turn.transpose(0, 2, 1))
@@ -90,7 +95,9 @@ def instants(args):
         errors.append(path_errors(rig, scene.rig, np.unique(sightings.frame_time_s)).reshape(-1, 2))
         for time_s, rows in each_instant(sightings, scene.rig.cameras):
             wanted += [connected(sightings, rows, least) - 1 for least in (1, 2)]
-            people += people_errors(scene, rig, time_s, rows, spots_of(sightings, rows, own_views(scene.rig.cameras)))
+            people += people_errors(
+                scene, rig, time_s, rows, ground_points(sightings, rows, own_views(scene.rig.cameras))
+            )
     errors = np.concatenate(errors)
     placed = np.isfinite(errors[:, 0]).sum()
     scores = dict(zip(("cameras_m", "cameras_deg"), np.nanmean(errors, axis=0), strict=True))
@@ -120,7 +127,7 @@ def speed(args):
         seconds = []
         for _, rows in each_instant(each, scene.rig.cameras):
             start = time.perf_counter()
-            place_cameras(spots_of(each, rows, views))
+            place_cameras(ground_points(each, rows, views))
             seconds.append(time.perf_counter() - start)
         show(
             f"5 cameras and 25 people, {title}",

@@ -36,7 +36,7 @@ def panning(scene):
 
     scenario = replace(scene.scenario, duration_s=20, cameras=(*others, driven(replace(last, route=route), 20)))
     sightings = sightings_of(np.random.default_rng(0), scenario, scene.crowd, DETECTORS["modest"], False)
-    return sightings, replace(scene.rig, cameras=tuple(each.camera for each in scenario.recorders))
+    return sightings, replace(scene.rig, cameras=tuple(each.camera for each in scenario.cameras))
 
 
 @pytest.fixture(scope="module")

@@ -1,1 +1,1 @@
-"""Places cameras that move, at each of their frames: one Kalman filter over those cameras and the people."""
+"""Cameras that move, placed at each of their frames by EKF-SLAM with people as moving landmarks."""
