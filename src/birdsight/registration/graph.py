@@ -10,19 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from birdsight.core import (
-    Array,
-    Camera,
-    Mount,
-    Move,
-    Sightings,
-    Sim2,
-    Verdict,
-    common_instants,
-    nearest,
-    pose_angles,
-    pose_from_angles,
-)
+from birdsight.core import Array, Camera, Mount, Move, Sightings, Sim2, Verdict, nearest, pose_angles, pose_from_angles
 from birdsight.measurement import VIEW, make_view
 
 Order: TypeAlias = Literal["breadth-first", "depth-first", "straight", "strongest"]
@@ -121,10 +109,10 @@ def floor_pose(world_from_camera: Array) -> Sim2:
 
 
 def instants(sightings: Sightings, cameras: Sequence[Camera]) -> Iterator[tuple[float, Array]]:
-    """The time of each instant, and the rows of every camera's nearest frame."""
+    """The time of each frame of the first camera, which is the root, and the rows of every camera's nearest frame."""
     frames = [np.flatnonzero(sightings.frame_camera == index) for index in range(len(cameras))]
     times_s = [camera.reference_time(sightings.frame_time_s[own]) for camera, own in zip(cameras, frames, strict=True)]
-    instants_s, starts = common_instants(times_s), sightings.frame_starts
+    instants_s, starts = times_s[0], sightings.frame_starts
     chosen = np.column_stack([nearest(own_s, instants_s, SAME_INSTANT_S) for own_s in times_s])
     for time_s, indices in zip(instants_s.tolist(), chosen, strict=True):
         present = [own[index] for own, index in zip(frames, indices, strict=True) if index >= 0]
