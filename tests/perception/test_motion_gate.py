@@ -61,9 +61,10 @@ def test_a_burnt_in_clock_is_no_change_but_a_walker_beside_it_is(pictures):
 
 def test_people_who_stand_still_stay_in_every_frame(pictures):
     frames = enumerate([pictures[0]] * 3 + [pictures[-1]] * 2 + [pictures[5]])
-    gated, people = MotionGate((640, 352)).over(frames), PersonDetector(InputSettings())
+    gated, people = MotionGate((640, 352)).over(frames), PersonDetector(InputSettings(), lambda _, own: -own)
     seen = detect_sequence("a", (640, 360), gated, people, InputSize((640, 352), 2))
     boxes = [seen.boxes[seen.frame == frame].tolist() for frame in range(6)]
     assert seen.frame_time_s.tolist() == list(range(6))
     assert boxes[0] == boxes[2] != boxes[3] == boxes[4] != boxes[5]
     assert min(map(len, boxes)) >= 3
+    assert (seen.appearance == -seen.boxes).all()  # a method's own appearance model replaces the built-in one

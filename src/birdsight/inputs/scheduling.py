@@ -4,7 +4,7 @@ import gc
 import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import astuple, fields, replace
 
 import numpy as np
@@ -46,7 +46,7 @@ def detect_footage(
     if unfinished and (share := 1 - sum(each.left_s for each in done.values()) / total_s) > 1e-6:
         log.warning("Going on from %s: %.0f %% of the footage is detected already.", unfinished.folder, 100 * share)
     if any(each.gaps_s for each in done.values()):
-        _complete(done, settings, load_appearance, progress, total_s)
+        _complete(done, settings, load_appearance, progress)
         gc.collect()  # a compiled network is in a cycle, and a long run's objects put off its collection
     parts = []
     for source, each in done.items():  # only now, when the networks have given their memory back
@@ -60,20 +60,14 @@ def detect_footage(
 
 
 def _complete(
-    done: Mapping[Source, "Coverage"],
-    settings: InputSettings,
-    load: AppearanceLoader | None,
-    progress: bool,
-    total_s: float,
+    done: Mapping[Source, "Coverage"], settings: InputSettings, load: AppearanceLoader | None, progress: bool
 ) -> None:
-    with ExitStack() as stack:
+    if settings.cluster:
+        from birdsight.inputs.cluster import connected
+    total_s = sum(source.span_s[1] - source.span_s[0] for source in done)
+    with connected(settings, load) if settings.cluster else nullcontext() as cluster:
         with progress_bar("Getting ready", progress):
-            if settings.cluster:
-                from birdsight.inputs.cluster import connected
-
-            executor = (
-                stack.enter_context(connected(settings, load)) if settings.cluster else LocalExecutor(settings, load)
-            )
+            executor = cluster or LocalExecutor(settings, load)
             for source, setup in executor.setups([source for source, each in done.items() if not each.setup]):
                 done[source].add_setup(setup)
         with progress_bar("Finding people", progress, total_s) as advance:

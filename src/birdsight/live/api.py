@@ -23,14 +23,7 @@ from birdsight.live.engine import HEARTBEAT_S
 from birdsight.live.state import NO_RIG, Snapshot
 from birdsight.live.zones import Counts, ZonesFile
 from birdsight.store import FLOOR, PLAN, laid_overlay
-from birdsight.viewer import (
-    Access,
-    describe_overlay,
-    describe_rig,
-    guarded_app,
-    padded_bounds_m,
-    page_html,
-)
+from birdsight.viewer import Access, describe_overlay, describe_rig, guarded_app, padded_bounds_m, page_html
 
 Json: TypeAlias = dict[str, Any]
 Status: TypeAlias = Literal["starting", "waiting", "mapping", "blind", "stalled"]

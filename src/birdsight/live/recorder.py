@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from birdsight import io
-from birdsight.core import SAME_FRAME_M, Array, InputError, Marks, Rig, Scale, Sim2, chained, landmarks, tie
+from birdsight.core import SAME_FRAME_M, Array, InputError, Marks, Rig, Scale, Sim2, landmarks, tie
 from birdsight.io import CAMERAS_HEADER, TRACKS_HEADER, is_own, path_lines, track_lines
 from birdsight.live.state import Snapshot
 from birdsight.store import (
@@ -83,13 +83,13 @@ class FolderFrame:
     def _follow(self, snapshot: Snapshot) -> None:
         self._stamp, (kept, moves) = _stamp(self._folder), self._folder.state()
         for pin in moves[self.frame :]:
-            self._move = chained(self._move, pin.move) if self._is_joined or self.share_pin else self._move
+            self._move = pin.move @ self._move if self._is_joined or self.share_pin else self._move
             self._area = None if self._area is None else pin.move.points(self._area)
             self._count += 1
         self._moves, self._own = moves, snapshot.rig
         while self._changes:
             change = self._changes.pop(0)
-            self._move_folder(change and chained(self._move.inverse, change), snapshot)
+            self._move_folder(change and change @ self._move.inverse, snapshot)
         is_placed = bool(snapshot.rig and landmarks(snapshot.rig))
         if not self._is_joined and (is_placed or len(snapshot.people)):
             self._join(landmarks(kept) if kept else {}, snapshot)

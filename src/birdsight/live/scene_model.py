@@ -38,13 +38,11 @@ class SceneModelMapper:
                 raise ModelMismatchError(f"it has no camera {strangers[0]}, but {', '.join(model.rig.names)}")
             rig, timed = clocked_rig(model, given), {camera.name for camera in given.placed} if given else set()
             rest = on_live_clock(Rig(tuple(camera for camera in rig.cameras if camera.name not in timed)), cameras)
-            self._rig = replace(
-                rig, cameras=tuple(each if each.name in timed else rest[each.name] for each in rig.cameras)
-            )
+            kept = (each if each.name in timed else rest[each.name] for each in rig.cameras)
+            self._rig = replace(rig, cameras=tuple(kept))
             self._scene = SceneMapper(model, settings, self._rig)
-            self._scene.encode(
-                {each.name: np.zeros((*each.image_size[::-1], 3), np.uint8) for each in model.rig.placed}
-            )
+            blank = {each.name: np.zeros((*each.image_size[::-1], 3), np.uint8) for each in model.rig.placed}
+            self._scene.encode(blank)  # the first pass is slow
         except ModelMismatchError as mismatch:
             self._fall_back(mismatch)
 
@@ -81,10 +79,9 @@ class SceneModelMapper:
             return replace(people, id=people.id + self._last_id)
         instant, self._instant = self._instant, None
         if instant and self._scene:
+            pictures = {name: picture() for name, _, picture in instant.frames}
             try:
-                people = self._scene.update(
-                    instant.time_s - self._zero_s, {name: picture() for name, _, picture in instant.frames}
-                )
+                people = self._scene.update(instant.time_s - self._zero_s, pictures)
             except ModelMismatchError as mismatch:
                 self._fall_back(mismatch)
             else:

@@ -9,16 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from birdsight.core import (
-    FRAME_COLUMNS,
-    OPTIONAL_COLUMNS,
-    Frame,
-    InputError,
-    Instant,
-    Rig,
-    Sightings,
-    Synchroniser,
-)
+from birdsight.core import FRAME_COLUMNS, OPTIONAL_COLUMNS, Frame, InputError, Instant, Rig, Sightings, Synchroniser
 from birdsight.io import Address, Connection, Decoder, Footage, Picture, Sampling, check_connections, now
 from birdsight.live.state import CameraState, single_frame
 

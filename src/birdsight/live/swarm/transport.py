@@ -30,11 +30,10 @@ from birdsight.core import InputError
 from birdsight.io import now
 from birdsight.live.swarm.keys import Member, read_member
 from birdsight.live.swarm.messages import LARGEST_BYTES
-from birdsight.settings import PathLike
+from birdsight.settings import LOOPBACK, PathLike
 
 log = logging.getLogger(__name__)
 
-LOOPBACK = "127.0.0.1"
 # Not Zenoh's own 7447: a ROS 2 router there would pass sightings on to its whole network.
 DEFAULT_PORTS = (7471, 7472, 7473, 7474)
 # With keys, mappers reach each other this much higher, so that their handshakes do not queue behind the nodes'.

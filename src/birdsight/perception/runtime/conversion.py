@@ -20,8 +20,7 @@ import torch
 from birdsight.core import Array
 
 SHAPES = 1500  # in a calibration picture, at most
-CALIBRATION_PICTURES = 12
-SAMPLE_SIZE = (320, 256)
+CALIBRATION_PICTURES, SAMPLE_SIZE = 12, (320, 256)  # few and small, since a first run waits for them
 _CONVERTING = Lock()
 
 # NNCF imports this, and in PyPI's PyTorch it warns wherever there is no CUDA card.
