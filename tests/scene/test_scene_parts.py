@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from birdsight import io
-from birdsight.core import Camera, InputError, Lens, Sightings
+from birdsight.core import Camera, InputError, Lens, Sightings, common_instants
 from birdsight.core.geometry import pose_from_angles
 from birdsight.methods.scfusion.dataset import Sample, copy_paste
 from birdsight.methods.scfusion.labels import (
@@ -146,6 +146,15 @@ def test_instants_follow_the_clocks_and_outlast_the_first_camera():
     assert [time_s for time_s, _ in found] == pytest.approx([0, 0.25, 0.5, 0.75, 0.95, 1.2, 1.45, 1.7])
     assert [own["b"][0] for _, own in found[1:]] == [10 + step / 4 for step in range(1, 8)]
     assert list(found[-1][1]) == ["b"]
+
+
+def test_streamed_instants_are_those_of_the_whole_recording_at_any_rates():
+    times_s = {"a": np.r_[2:5:0.25, 8:9:0.25], "b": np.arange(0.07, 11, 0.25), "c": np.arange(0.5, 10, 0.5)}
+    frames = {name: ((time_s, None) for time_s in own_s) for name, own_s in times_s.items()}
+    found = dict(instants([replace(CAMERA, name=name) for name in times_s], frames))
+    assert set(times_s["a"]) <= found.keys() <= set(common_instants(times_s.values()))
+    assert np.diff([0, *found, 11]).max() < 0.6
+    assert all(abs(own["c"][0] - time_s) <= 0.25 for time_s, own in found.items() if 0.5 < time_s < 9.5)
 
 
 def test_the_data_sets_own_folders_give_their_converted_truth(shared):

@@ -20,8 +20,8 @@ def test_somebody_who_lies_still_and_is_seen_once_is_masked(seen_s):
     stills, boxes = Stills(), np.array([LYING, WALKING], float)
     for time_s in np.arange(1.0, 49, 2):
         stills.keep(time_s, picture(time_s))
-    looks = None if seen_s == 7 else colours(picture(seen_s), boxes)
-    seen = Sightings.from_rows(["a", "a"], [seen_s] * 2, boxes, [1, 1], (320, 240), appearance=looks)
+    appearance = None if seen_s == 7 else colours(picture(seen_s), boxes)
+    seen = Sightings.from_rows(["a", "a"], [seen_s] * 2, boxes, [1, 1], (320, 240), appearance=appearance)
     shown = stills.background(seen)[..., 3] > 0
     assert not shown[150:181, 100:181].any()
     assert shown[:135].all()

@@ -1,4 +1,4 @@
-"""The map as a web page."""
+"""What shows a map: the web pages and their server, the film, and the picture of the floor."""
 
 from typing import TYPE_CHECKING
 

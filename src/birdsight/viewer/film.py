@@ -1,8 +1,6 @@
-"""One frame of a video: the cameras' pictures beside the map.
+"""The film: each frame has the cameras' pictures, with the map's grid and people projected into them, beside the map.
 
-Smooth lines and lettering on RGB pictures.
-What is drawn into a camera's picture: the floor's grid and the people, both from the map.
-A camera's picture at any time of the map's clock.
+`view` shows the same pictures and marks, through `Playback` and `Annotator`.
 """
 
 import math
@@ -18,6 +16,7 @@ import cv2
 import matplotlib
 import numpy as np
 import shapely
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 from shapely.geometry.base import BaseGeometry
 
@@ -29,36 +28,47 @@ Colour: TypeAlias = tuple[int, ...]
 
 PAGE, FLOOR, GRID, TEXT, MUTED = (23, 27, 34), (15, 18, 23), (38, 44, 55), (230, 233, 239), (154, 164, 180)
 ACCENT, BAD = (116, 167, 255), (255, 139, 130)
-FRACTION_BITS = 4
-FARTHEST_PX = 1e5
+FRACTION_BITS, FARTHEST_PX = 4, 1e5  # OpenCV draws from fixed-point coordinates, which must not overflow
+
+GRID_STEPS_M = (1, 2, 5, 10, 20, 50, 100)
+MOST_GRID_LINES = 40
+POINTS_PER_LINE = 65
+RING_M, RING_POINTS = 0.3, 16
+LONGEST_STEP_S = 1.0  # people are not drawn across a longer gap between instants
+
+RATE_HZ = 15.0  # faster footage is thinned to this
+SEEK_S = 4.0  # a longer jump ahead is quicker from a key frame
+FURTHEST_S = 1.5  # a frame further than this from the time asked for shows another moment
+
+MAP_PX, CAMERAS_PX = 640, 1280  # the map's side, which is the video's height, and the most that cameras take beside it
+MARGIN_PX, GAP_PX = 44, 4
+TRAIL_S, PERSON_M = 4.0, 0.22
+MOST_LABELS, MOST_NAMES = 60, 24  # of people and of cameras: more would hide the map
+WHITE_PAPER = 220  # a plan whose median level is higher would outshine the people, and is inverted
+CAMERA_SHAPE = np.array([-8 - 5j, 3 - 5j, 3 - 2j, 10 - 6j, 10 + 6j, 3 + 2j, 3 + 5j, -8 + 5j])
+DISC = np.exp(1j * np.linspace(1, 1 + 2 * np.pi, 21))
+DROP = np.append(np.exp(1j * np.linspace(1, 2 * np.pi - 1, 20)), 1.85)
 
 
-def lines(picture: Array, paths: list[Array], colour: Colour, width: int = 1, closed: bool = False) -> None:
-    cv2.polylines(picture, [_fixed(path) for path in paths], closed, colour, width, cv2.LINE_AA, FRACTION_BITS)
+def draw_lines(picture: Array, paths: list[Array], colour: Colour, width: int = 1, closed: bool = False) -> None:
+    cv2.polylines(picture, [_fixed_point(path) for path in paths], closed, colour, width, cv2.LINE_AA, FRACTION_BITS)
 
 
 def draw_trails(picture: Array, points: Array, owners: Array, colours: Sequence[Colour], width: int) -> None:
     """A line through each owner's points, in the colour that has the owner's number."""
     order = np.argsort(owners, kind="stable")
     numbers, starts = np.unique(owners[order], return_index=True)
-    for number, path in zip(numbers, np.split(_fixed(points[order]), starts)[1:], strict=True):
+    for number, path in zip(numbers, np.split(_fixed_point(points[order]), starts)[1:], strict=True):
         cv2.polylines(picture, [path], False, colours[number], width, cv2.LINE_AA, FRACTION_BITS)
 
 
-def fill(picture: Array, shapes: Array, colours: Sequence[Colour]) -> None:
+def fill_shapes(picture: Array, shapes: Array, colours: Sequence[Colour]) -> None:
     """`shapes` are (N, K, 2) corners."""
-    for corners, colour in zip(_fixed(shapes), colours, strict=True):
+    for corners, colour in zip(_fixed_point(shapes), colours, strict=True):
         cv2.fillPoly(picture, [corners], colour, cv2.LINE_AA, FRACTION_BITS)
 
 
-def label(
-    picture: Array,
-    text: str,
-    at: Array | tuple[float, float],
-    colour: Colour,
-    ground: Colour | None,
-    align: float = 0.5,
-) -> None:
+def label(picture: Array, text: str, at: ArrayLike, colour: Colour, ground: Colour | None, align: float = 0.5) -> None:
     """Centred on `at`, or starting there with `align` 0. It is moved as needed to lie within the picture."""
     sprite = _sprite(text, colour, ground)[: picture.shape[0], : picture.shape[1]]
     height, width = sprite.shape[:2]
@@ -83,19 +93,12 @@ def _font() -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf"), 12)
 
 
-def _fixed(pixels: Array) -> Array:
+def _fixed_point(pixels: Array) -> Array:
     return np.asarray(np.round(np.clip(pixels, -FARTHEST_PX, FARTHEST_PX) * 2**FRACTION_BITS), np.int32)
 
 
-GRID_STEPS_M = (1, 2, 5, 10, 20, 50, 100)
-MOST_GRID_LINES = 40
-POINTS_PER_LINE = 65
-RING_M, RING_POINTS = 0.3, 16
-LONGEST_STEP_S = 1.0  # people are not drawn across a longer gap between instants
-
-
 @dataclass(frozen=True, eq=False)
-class Marks:
+class Annotations:
     """In the camera's pixels."""
 
     grid: list[Array]  # (K, 2) lines
@@ -134,7 +137,7 @@ class Annotator:
     def trails(self, from_s: float, to_s: float) -> Tracks:
         return self._tracks[slice(*np.searchsorted(self._tracks.time_s, [from_s, to_s]))]
 
-    def marks(self, camera: Camera, time_s: float) -> Marks | None:
+    def marks(self, camera: Camera, time_s: float) -> Annotations | None:
         """None while the camera is off the map."""
         pose = camera.pose_at(time_s)
         if pose is None or camera.lens is None:
@@ -151,16 +154,11 @@ class Annotator:
         for line in camera.project(self.grid_m):
             edges = np.flatnonzero(np.diff(_within(line, size, 0.5), prepend=False, append=False)).reshape(-1, 2)
             grid += [line[start:end] for start, end in edges if end - start > 1]
-        return Marks(grid, people.id[shown], rings[shown], heads[shown])
+        return Annotations(grid, people.id[shown], rings[shown], heads[shown])
 
 
 def _within(pixels: Array, size: tuple[int, int], slack: float) -> Array:
     return np.asarray((np.abs(pixels / size - 0.5) <= 0.5 + slack).all(axis=-1))
-
-
-RATE_HZ = 15.0  # faster footage is thinned to this
-SEEK_S = 4.0  # a longer jump ahead is quicker from a key frame
-FURTHEST_S = 1.5  # a frame further than this from the time asked for shows another moment
 
 
 class Playback:
@@ -175,7 +173,7 @@ class Playback:
 
     def at(self, time_s: float, within_s: float = FURTHEST_S) -> tuple[float, Array] | None:
         """The nearest frame with its time on the map's clock, or None while the camera was not recording."""
-        own_s = (time_s - self.camera.time_offset_s) / (1 + self.camera.clock_drift_ppm * 1e-6)
+        own_s = time_s - self.camera.clock_offset_s(time_s)
         if not self._footage.span_s[0] - FURTHEST_S <= own_s <= self._footage.span_s[1] + FURTHEST_S:
             return None
         with self._lock:
@@ -190,16 +188,6 @@ class Playback:
         return float(self.camera.reference_time(np.array(held[0]))), held[1]
 
 
-MAP_PX, CAMERAS_PX = 640, 1280  # the map's side, which is the video's height, and the most that cameras take beside it
-MARGIN_PX, GAP_PX = 44, 4
-TRAIL_S, PERSON_M = 4.0, 0.22
-MOST_LABELS, MOST_NAMES = 60, 24  # of people and of cameras: more would hide the map
-PAPER = 220
-CAMERA_SHAPE = np.array([-8 - 5j, 3 - 5j, 3 - 2j, 10 - 6j, 10 + 6j, 3 + 2j, 3 + 5j, -8 + 5j])
-DISC = np.exp(1j * np.linspace(1, 1 + 2 * np.pi, 21))
-DROP = np.append(np.exp(1j * np.linspace(1, 2 * np.pi - 1, 20)), 1.85)
-
-
 class Film:
     def __init__(
         self,
@@ -212,10 +200,8 @@ class Film:
         self._rig, bounds_m = rig, map_bounds_m(rig, tracks)
         self._annotator = Annotator(tracks, bounds_m)
         self._colours = [tuple(rgb) for rgb in person_colours(len(self._annotator.ids)).tolist()]
-        self._centre_m, self._px_per_m = (
-            bounds_m.mean(axis=0),
-            (MAP_PX - 2 * MARGIN_PX) / np.ptp(bounds_m, axis=0).max(),
-        )
+        self._centre_m = bounds_m.mean(axis=0)
+        self._px_per_m = (MAP_PX - 2 * MARGIN_PX) / np.ptp(bounds_m, axis=0).max()
         self._floor = self._draw_floor(under, shapes)
         self._playbacks, self._tiles = playbacks, dict[Playback, tuple[float | None, Array]]()
         self._columns, self._tile_size = _layout([each.camera.image_size for each in playbacks])
@@ -241,10 +227,10 @@ class Film:
             tile = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
             marks = self._annotator.marks(camera, shown_s)
         if marks:
-            lines(gridded := tile.copy(), [line * factor for line in marks.grid], (255, 255, 255))
+            draw_lines(gridded := tile.copy(), [line * factor for line in marks.grid], (255, 255, 255))
             tile = cv2.addWeighted(tile, 0.6, gridded, 0.4, 0)
             for person, ring, head in zip(marks.person, marks.rings * factor, marks.heads * factor, strict=True):
-                lines(tile, [ring], self._colours[person], 2, closed=True)
+                draw_lines(tile, [ring], self._colours[person], 2, closed=True)
                 label(tile, str(self._annotator.ids[person]), head - (0, 12), FLOOR, self._colours[person])
         note = "" if marks else " · no picture" if picture is None else " · not placed"
         label(tile, camera.name + note, (6, height - 15), BAD if note else TEXT, PAGE, 0)
@@ -256,7 +242,7 @@ class Film:
 
     def _draw_floor(self, under: Overlay | None, shapes: Mapping[str, BaseGeometry]) -> Array:
         floor = np.full((MAP_PX, MAP_PX, 3), FLOOR, np.uint8)
-        lines(floor, list(self._pixels(self._annotator.grid_m[:, [0, -1], :2])), GRID)
+        draw_lines(floor, list(self._pixels(self._annotator.grid_m[:, [0, -1], :2])), GRID)
         if under:
             left, right = self._pixels(under.edge_m) @ (1, 1j)
             factor = min(1, abs(right - left) / under.picture.shape[1])
@@ -265,16 +251,16 @@ class Film:
             corner = left - 1j * turn * small.shape[0]
             matrix = np.array([[turn.real, -turn.imag, corner.real], [turn.imag, turn.real, corner.imag]])
             laid = cv2.warpAffine(small, matrix, (MAP_PX, MAP_PX)).astype(float)
-            if np.median(small[..., :3]) > PAPER:  # a plan on white would outshine the people
+            if np.median(small[..., :3]) > WHITE_PAPER:
                 laid[..., :3] += 280 - 2 * laid[..., :3].mean(axis=2, keepdims=True)
             floor = (floor + (laid[..., :3].clip(0, 255) - floor) * laid[..., 3:] / 255 * 0.7).astype(np.uint8)
         for name, shape in shapes.items():
             parts = shapely.get_parts(shape.boundary if shape.area else shape)
-            lines(floor, [self._pixels(shapely.get_coordinates(part)) for part in parts], ACCENT, 2)
+            draw_lines(floor, [self._pixels(shapely.get_coordinates(part)) for part in parts], ACCENT, 2)
             middle = self._pixels(shapely.get_coordinates(shape.centroid)[0])
             label(floor, name, middle, ACCENT, PAGE)
         bar = np.array([(0, -6), (0, 0), (1, 0), (1, -6)]) * (self._annotator.step_m * self._px_per_m, 1)
-        lines(floor, [bar + np.array([14, MAP_PX - 14])], TEXT)
+        draw_lines(floor, [bar + np.array([14, MAP_PX - 14])], TEXT)
         assumed = ", by an assumed stature" if self._rig.scale.source == "assumed stature" else ""
         label(floor, f"{self._annotator.step_m} m{assumed}", (18 + bar[2, 0], MAP_PX - 17), MUTED, None, 0)
         return floor
@@ -283,7 +269,7 @@ class Film:
         posed = {camera.name: pose for camera in self._rig.cameras if (pose := camera.pose_at(time_s)) is not None}
         places = self._pixels(np.reshape([pose[:2, 3] for pose in posed.values()], (-1, 2)))
         facing = np.array([ahead(pose) for pose in posed.values()], complex)
-        fill(picture, _placed(CAMERA_SHAPE * facing[:, None], places), [TEXT] * len(posed))
+        fill_shapes(picture, _placed(CAMERA_SHAPE * facing[:, None], places), [TEXT] * len(posed))
         for name, at, way in zip(posed, places, facing, strict=True) if len(posed) <= MOST_NAMES else ():
             label(picture, name, at + np.array([0, math.copysign(20, way.imag)]), TEXT, None)
 
@@ -294,7 +280,7 @@ class Film:
         draw_trails(picture, points, owners, self._colours, 2 if few else 1)
         turns = np.exp(1j * np.radians(people.heading_deg))[:, None]
         shapes = radius * np.where(np.isnan(turns), DISC, DROP * turns)
-        fill(picture, _placed(shapes, places), [self._colours[person] for person in people.id])
+        fill_shapes(picture, _placed(shapes, places), [self._colours[person] for person in people.id])
         for person, at in zip(people.id, places, strict=True):
             name = str(self._annotator.ids[person])
             if radius >= 4 * len(name) + 3:

@@ -1,4 +1,8 @@
-"""The floor seen from above, stitched from the cameras' backgrounds with the people left out."""
+"""The floor seen from above: an orthomosaic of the cameras' backgrounds.
+
+A background is the temporal median of a few stills, with the people's boxes masked. Each is warped to the floor by
+inverse perspective mapping, and they are blended with gain compensation and feathering.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -7,24 +11,23 @@ import numpy as np
 
 from birdsight.core import Array, Camera, Rig, Sightings, Tracks
 from birdsight.io import Overlay
+from birdsight.measurement import STANDING_M_S
 from birdsight.perception import colour_distance, colours
 
-MOST_STILLS = 24
-STILL_PX = 640
+MOST_STILLS, STILL_PX = 24, 640  # of each camera; their longer side
 # A detector misses somebody now and then, so the boxes of nearby frames hide a still's people too.
 NEARBY_S, BOX_GROWTH = 0.5, 0.12
 # A pixel is kept if enough stills show it clear for their median to drop a person whom nobody boxed.
 LEAST_CLEAR, LEAST_CLEAR_SHARE = 3, 0.25
 SAME_FRAME_S, SAME_BOX_PX = 0.01, 8
-SAME_COLOURS = 0.1
-FLOOR_PX, FINEST_M = 1024, 0.015
+SAME_COLOURS = 0.1  # a `colour_distance`: a box this like the median is a ghost in it
+FLOOR_PX, FINEST_M = 1024, 0.015  # the longer side of the mosaic, and its smallest pixel
 COARSE = 8  # the floor is projected at every so many pixels
 BEYOND_PATHS_M = 1.0  # further from where people walk, the pictures may show walls and not floor
 BETWEEN_PATHS_M = 5.0  # gaps between paths are filled up to twice this wide
-EDGE_M, SLIVER_M = 0.15, 0.5
-WALKING_M_S = 0.3
+EDGE_M, SLIVER_M = 0.15, 0.5  # the width of its fading edge, and half that of the narrowest strip that is kept
 RIM, FEATHER = 0.02, 0.08  # of a picture's width: many have black rims, and a sharp edge would show as a seam
-MOST_GAIN = 1.6
+MOST_GAIN = 1.6  # between two cameras' exposures
 SMEARED = 0.1  # floor that is seen in less than this share of the paths' usual detail is left out
 
 
@@ -62,24 +65,24 @@ class Stills:
         pictures.sort(axis=0, kind="stable")  # what is hidden goes last
         median = np.take_along_axis(pictures, (count // 2)[None, ..., None], axis=0)[0]
         kept = count >= max(LEAST_CLEAR, LEAST_CLEAR_SHARE * len(pictures))
-        for x1, y1, x2, y2 in boxes[self._lingering(seen, median)]:
+        for x1, y1, x2, y2 in boxes[self._ghosts(seen, median)]:
             kept[y1:y2, x1:x2] = False
         return np.asarray(np.dstack([median, np.full_like(count, 255)]) * kept[..., None], np.uint8)
 
-    def _lingering(self, seen: Sightings, median: Array) -> Array:
+    def _ghosts(self, seen: Sightings, median: Array) -> Array:
         """The boxes in which the median has the colours that were seen: somebody is there who was mostly missed."""
         boxes = seen.boxes * median.shape[1] / seen.image_sizes[seen.frame_camera[0], 0]
         width = colours(median, boxes[:1]).shape[1] if len(boxes) else 0
-        looks = np.full((len(boxes), width), np.nan, np.float32)
+        appearance = np.full((len(boxes), width), np.nan, np.float32)
         if seen.appearance is not None and seen.appearance.shape[1] >= width:
-            looks[:] = seen.appearance[:, :width]
+            appearance[:] = seen.appearance[:, :width]
         for time_s, picture in self._kept:
-            near = (np.abs(seen.time_s - time_s) <= SAME_FRAME_S) & np.isnan(looks).any(axis=1)
-            looks[near] = colours(picture, boxes[near]) if near.any() else 0
-        rows = np.flatnonzero(~np.isnan(looks).any(axis=1))
+            near = (np.abs(seen.time_s - time_s) <= SAME_FRAME_S) & np.isnan(appearance).any(axis=1)
+            appearance[near] = colours(picture, boxes[near]) if near.any() else 0
+        rows = np.flatnonzero(~np.isnan(appearance).any(axis=1))
         rows = rows[np.unique(boxes[rows] // SAME_BOX_PX, axis=0, return_index=True)[1]]
         parts = [part for part in np.array_split(rows, len(rows) // 256 + 1) if len(part)]
-        alike = [part[colour_distance(colours(median, boxes[part]), looks[part]) < SAME_COLOURS] for part in parts]
+        alike = [part[colour_distance(colours(median, boxes[part]), appearance[part]) < SAME_COLOURS] for part in parts]
         return np.concatenate([rows[:0], *alike])
 
 
@@ -93,47 +96,47 @@ def stitch_floor(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | Non
     seen = [(c, back) for c in rig.placed if not c.moves and (back := backgrounds.get(c.name)) is not None]
     if not seen or not len(tracks):
         return None
-    walking = ~(tracks.speed_m_s < WALKING_M_S)  # what never moves may be a coat on a wall
+    walking = ~(tracks.speed_m_s < STANDING_M_S)  # what never moves may be a coat on a wall
     paths_m = tracks.xy_m[walking] if walking.any() else tracks.xy_m
     low_m, high_m = np.percentile(paths_m, [0.5, 99.5], axis=0) + np.array([[-2.5], [2.5]]) * BEYOND_PATHS_M
     cell_m = COARSE * max(FINEST_M, (high_m - low_m).max() / FLOOR_PX)
     columns, rows = np.ceil((high_m - low_m) / cell_m).astype(int)
     x_m, y_m = np.meshgrid(*(low_m[axis] + (np.arange(n) + 0.5) * cell_m for axis, n in enumerate((columns, rows))))
     floor_m, size = np.dstack([x_m, y_m, np.zeros_like(x_m)]), (columns * COARSE, rows * COARSE)
-    walked = _walked(paths_m, low_m, cell_m, (rows, columns))
+    walked = _walked_mask(paths_m, low_m, cell_m, (rows, columns))
     colour, (weight, finest) = np.zeros((*size[::-1], 3), np.float32), np.zeros((2, *size[::-1]), np.float32)
     for camera, background in seen:
-        laid, detail, feather = _laid(camera, background, floor_m, size)
-        worth, finest = (feather * detail) ** 2, np.maximum(finest, detail * (feather > 0))
-        shared = (weight > 0) & (worth > 0) & (walked > 0)
+        warped, detail, feather = _warped(camera, background, floor_m, size)
+        own_weight, finest = (feather * detail) ** 2, np.maximum(finest, detail * (feather > 0))
+        shared = (weight > 0) & (own_weight > 0) & (walked > 0)
         if shared.any():  # cameras differ in exposure and tint, which would show as seams
-            ratios = colour[shared][::7] / weight[shared][::7, None] / np.maximum(laid[shared][::7], 1)
-            laid = laid * np.median(ratios, axis=0).clip(1 / MOST_GAIN, MOST_GAIN)
-        colour += laid * worth[..., None]
-        weight += worth
+            ratios = colour[shared][::7] / weight[shared][::7, None] / np.maximum(warped[shared][::7], 1)
+            warped = warped * np.median(ratios, axis=0).clip(1 / MOST_GAIN, MOST_GAIN)
+        colour += warped * own_weight[..., None]
+        weight += own_weight
     usual = np.median(finest[*_cells(paths_m, low_m, cell_m / COARSE, finest.shape)])
     if not (sharp := (finest > SMEARED * usual) & (weight > 0)).any():
         return None
-    alpha = np.minimum(walked, _rounded(sharp, cell_m / COARSE))
+    alpha = np.minimum(walked, _opened(sharp, cell_m / COARSE))
     picture = np.dstack([colour / np.maximum(weight, 1e-30)[..., None] * (alpha > 0)[..., None], 255 * alpha])
     edge_m = np.array([low_m, low_m + np.array([columns * cell_m, 0])])
     return Overlay(picture.round().clip(0, 255).astype(np.uint8)[::-1], edge_m)
 
 
-def _laid(camera: Camera, background: Array, floor_m: Array, size: tuple[int, int]) -> tuple[Array, Array, Array]:
+def _warped(camera: Camera, background: Array, floor_m: Array, size: tuple[int, int]) -> tuple[Array, Array, Array]:
     """A background seen from above, its pixels for each cell, and a weight that falls to 0 at its edges."""
     pixels = camera.project(floor_m) * background.shape[1] / camera.image_size[0] - 0.5
-    (u_y, v_y), (u_x, v_x) = (np.moveaxis(slope, -1, 0) for slope in np.gradient(pixels, axis=(0, 1)))
+    (u_y, v_y), (u_x, v_x) = (np.moveaxis(gradient, -1, 0) for gradient in np.gradient(pixels, axis=(0, 1)))
     detail = np.nan_to_num(np.abs(u_x * v_y - u_y * v_x)).clip(max=1e4).astype(np.float32)
     where = cv2.resize(np.nan_to_num(pixels, nan=-1e6).clip(-1e6, 1e6).astype(np.float32), size)
     rim = max(1, round(RIM * background.shape[1]))
     inward_px = cv2.distanceTransform(np.pad(background[rim:-rim, rim:-rim, 3], rim), cv2.DIST_L2, 3)
     feather = np.clip((inward_px - 1.5) / (FEATHER * background.shape[1]), 0, 1)
-    laid, edge = (cv2.remap(each, where[..., 0], where[..., 1], cv2.INTER_LINEAR) for each in (background, feather))
-    return laid[..., :3], cv2.resize(detail, size), edge
+    warped, edge = (cv2.remap(each, where[..., 0], where[..., 1], cv2.INTER_LINEAR) for each in (background, feather))
+    return warped[..., :3], cv2.resize(detail, size), edge
 
 
-def _walked(paths_m: Array, low_m: Array, cell_m: float, shape: tuple[int, int]) -> Array:
+def _walked_mask(paths_m: Array, low_m: Array, cell_m: float, shape: tuple[int, int]) -> Array:
     """1 near and between the paths, fading to 0 away from them."""
     reach = round(BETWEEN_PATHS_M / cell_m) + 1
     untrodden = np.ones(shape, np.uint8)
@@ -144,8 +147,8 @@ def _walked(paths_m: Array, low_m: Array, cell_m: float, shape: tuple[int, int])
     return np.asarray(np.clip((smooth_m - BETWEEN_PATHS_M + BEYOND_PATHS_M) / EDGE_M, 0, 1), np.float32)
 
 
-def _rounded(mask: Array, cell_m: float) -> Array:
-    """The mask without its slivers, fading to 0 at its edge."""
+def _opened(mask: Array, cell_m: float) -> Array:
+    """A morphological opening, which drops slivers, fading to 0 at its edge."""
     core = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 5) * cell_m > SLIVER_M
     apart_m = cv2.distanceTransform((~core).astype(np.uint8), cv2.DIST_L2, 5) * cell_m
     return np.asarray(np.clip((SLIVER_M - apart_m) / EDGE_M, 0, 1) * mask)

@@ -1,8 +1,6 @@
-"""One HTML file that holds a run's map and needs nothing else.
+"""The pages, each put together from the parts in `page/` as one file, and the data that they show.
 
-Tracks in a few bytes a row. `page/tracks.js` reads them.
-Puts a page together from the parts in `page/`, as one text that needs no other file.
-What the page shows of a camera.
+Tracks are quantised, delta and zigzag encoded, split into byte planes and deflated. `page/tracks.js` reads them.
 """
 
 import base64
@@ -29,6 +27,21 @@ MOST_ROWS = 2_000_000  # longer or busier runs are thinned further
 GAP_STEPS = 2.5  # a person missing for more steps than this, and for over a second, is not drawn meanwhile
 UNITS = {"place_m": 0.01, "heading_deg": 2.0, "speed_m_s": 0.05}
 UNKNOWN = -1
+
+MAP_SCRIPTS = "text outside viewport pen layers map picking cameras graph zones controls"
+SCRIPTS = {
+    "report": f"{MAP_SCRIPTS} tracks timeline plan videos report",
+    "live": f"{MAP_SCRIPTS} trails stream framing fleet live",
+    "login": "",
+}
+
+POINTS_PER_SIDE = 16  # of the outline of a view
+# A camera that moves at every instant is thinned, and its views are drawn with fewer points.
+MOST_STAYS, FEW_STAYS, COARSER = 3000, 20, 4
+SAME_TILT, SAME_HEIGHT_M = np.radians(3), 0.15  # poses that differ by less share one outline of their view
+
+STRAYS_PERCENT = 0.5  # a few far points do not decide the first view
+SMALLEST_VIEW_M = 4.0
 
 
 def pack_tracks(tracks: Tracks) -> dict[str, Any]:
@@ -75,44 +88,18 @@ def _packed(column: Array) -> str:
     return base64.b64encode(zlib.compress(planes.tobytes(), 4)).decode()
 
 
-MAP_SCRIPTS = (
-    "text",
-    "outside",
-    "viewport",
-    "pen",
-    "layers",
-    "map",
-    "picking",
-    "cameras",
-    "graph",
-    "zones",
-    "controls",
-)
-SCRIPTS = {
-    "report": (*MAP_SCRIPTS, "tracks", "timeline", "plan", "videos", "report"),
-    "live": (*MAP_SCRIPTS, "trails", "stream", "framing", "fleet", "live"),
-    "login": (),
-}
-
-
 def page_html(name: str, *, served: bool = True, **values: str) -> str:
     """`values` go in as they are. Only a page that is served may connect, and then only to its own server."""
     style, connect = _part("style.css"), "'self'" if served else "'none'"
     parts = {part: _part(f"{part}.html") for part in ("stage", "rig", "zones", "keys")}
     parts["head"] = Template(_part("head.html")).substitute(signature=SIGNATURE, style=style, connect=connect)
-    parts["script"] = "\n".join(_part(f"{script}.js") for script in SCRIPTS[name])
+    parts["script"] = "\n".join(_part(f"{script}.js") for script in SCRIPTS[name].split())
     return Template(_part(f"{name}.html")).substitute(parts | values)
 
 
 @cache
 def _part(name: str) -> str:
     return (files("birdsight.viewer") / "page" / name).read_text("utf-8")
-
-
-POINTS_PER_SIDE = 16
-# A camera that moves at every instant is thinned, and its views are drawn with fewer points.
-CAMERAS_FINEST_STEP_S, MOST_STAYS, FEW_STAYS, COARSER = 0.2, 3000, 20, 4
-SAME_TILT, SAME_HEIGHT_M = np.radians(3), 0.15  # poses that differ by less share one outline of their view
 
 
 def describe_camera(camera: Camera, bounds_m: Array, time_s: float) -> dict[str, Any]:
@@ -136,7 +123,7 @@ def _thinned(moves: tuple[Move, ...]) -> tuple[Move, ...]:
     if len(moves) <= FEW_STAYS:
         return moves
     times_s, lost = np.array([(move.time_s, move.world_from_camera is None) for move in moves]).T
-    ticks = (times_s + 1e-6) // max(CAMERAS_FINEST_STEP_S, np.ptp(times_s) / MOST_STAYS)
+    ticks = (times_s + 1e-6) // max(FINEST_STEP_S, np.ptp(times_s) / MOST_STAYS)
     keep = (np.diff(lost, prepend=-1) != 0) | ((np.diff(ticks, prepend=-np.inf) != 0) & (lost == 0))
     return tuple(moves[index] for index in np.flatnonzero(keep))
 
@@ -188,10 +175,6 @@ def seen_floor_m(camera: Camera, pose: Array, reach_m: float) -> Array:
     range_m = np.minimum(abs(pose[2, 3]) * level / np.maximum(-rays[:, 2], 1e-9), reach_m)
     outline: Array = pose[:2, 3] + rays[:, :2] * (range_m / level)[:, None]
     return outline
-
-
-STRAYS_PERCENT = 0.5  # a few far points do not decide the first view
-SMALLEST_VIEW_M = 4.0
 
 
 def report_html(

@@ -1,7 +1,7 @@
-"""A guarded web application, served in the background.
+"""The web server of `view` and `live`: FastAPI under uvicorn, in a background thread.
 
-Where a server listens, by which names it is known, and the token that it asks for.
-Turns away other sites' pages, strangers without the token, and requests that are too large.
+Its middleware checks the Host header against DNS rebinding and the Origin against cross-site requests, asks for a
+bearer token or its cookie, and limits the size of requests.
 """
 
 import errno
@@ -32,6 +32,21 @@ TOKEN_VARIABLE = "BIRDSIGHT_TOKEN"
 TOKEN = re.compile(r"[!-~]{16,512}")  # fits a header, and is too long to guess
 MAKE_TOKEN = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe())"'
 HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
+
+MOST_LOGIN_BYTES = 4096
+TICKET_S = 400 * 24 * 3600  # the longest that browsers keep a cookie: a screen on a wall has no keyboard
+CHALLENGE = {"WWW-Authenticate": "Bearer"}
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+MOST_CONNECTIONS = 256
+MOST_WEBSOCKET_BYTES = 4096  # readers have nothing to say
+SEND_BUFFER_BYTES = 1 << 17  # the system's own grows to megabytes: a slow reader would be shown old news from it
 
 
 @dataclass(frozen=True)
@@ -99,18 +114,6 @@ def _token(file: PathLike | None) -> str | None:
     return text and text.strip()
 
 
-MOST_LOGIN_BYTES = 4096
-TICKET_S = 400 * 24 * 3600  # the longest that browsers keep a cookie: a screen on a wall has no keyboard
-CHALLENGE = {"WWW-Authenticate": "Bearer"}
-HEADERS = {
-    "Cache-Control": "no-store",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-    "X-Frame-Options": "DENY",
-}
-
-
 class Guard:
     """ASGI middleware, for WebSockets too."""
 
@@ -146,9 +149,8 @@ class Guard:
     def _challenge(self, request: HTTPConnection) -> Response | None:
         if self._access.in_address:  # no cookie, which a browser would send to other users' ports too
             advice = "birdsight needs its token. Open the whole address that `birdsight view` printed."
-            return (
-                None if self._access.is_token(request.query_params.get("token", "")) else PlainTextResponse(advice, 403)
-            )
+            given = request.query_params.get("token", "")
+            return None if self._access.is_token(given) else PlainTextResponse(advice, 403)
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if (
             self._access.token is None
@@ -176,11 +178,6 @@ def _cookie_name(request: HTTPConnection) -> str:
 
 def _login_page(fault: str) -> Response:
     return HTMLResponse(page_html("login", fault=fault), 401, CHALLENGE)
-
-
-MOST_CONNECTIONS = 256
-MOST_WEBSOCKET_BYTES = 4096  # readers have nothing to say
-SEND_BUFFER_BYTES = 1 << 17  # the system's own grows to megabytes: a slow reader would be shown old news from it
 
 
 def guarded_app(access: Access, most_request_bytes: int) -> FastAPI:

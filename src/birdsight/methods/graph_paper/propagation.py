@@ -17,9 +17,10 @@ from scipy.cluster.hierarchy import DisjointSet
 from birdsight.core import Array, Sim2
 from birdsight.registration import Edge, Order, traverse
 
-# For `layout_margins`. How far two views of one person differ: by a share of their range, by the heading's error times
-# their distance from the pair, and in heading. Chosen by hand.
-SPREAD_M, SPREAD_OF_RANGE, SPREAD_OF_LEVER, SPREAD_RAD = 0.15, 0.04, 0.1, np.radians(14)
+# For `layout_margins`. One view gives a range only as well as it guesses the stature, which spreads by 0.09 m in 1.70.
+SPREAD_OF_RANGE = 0.053
+# Tuned on shelf and the simulator's csrd scenes, where each trades cameras that are placed against wrong ones.
+SPREAD_RAD = np.radians(14)  # between two views of one person's heading
 ROOM_M2 = 50.0  # for each person, in which a stranger could stand by chance
 SAME_TURN_RAD, SAME_SHIFT_M = np.radians(35), 2.5  # two pairs that move the people so much alike are no rivals
 LEAST_MARGIN = 4.0  # the log likelihood ratio of the best pair to its best rival: 55 to 1
@@ -137,9 +138,8 @@ def layout_margins(own: Poses) -> Array:
         a, b = np.repeat(ours, len(theirs)), np.tile(theirs, len(ours))
         turn, shift_m = relative_pose(own, a, b)
         moved_m = turn[:, None] * own.place_m[theirs] + shift_m[:, None]  # (pairs, theirs)
-        lever_m = np.abs(moved_m - own.place_m[a, None])[..., None]
         ranges_m = np.hypot(np.abs(own.place_m[theirs, None]), np.abs(own.place_m[ours]))
-        variance_m2 = SPREAD_M**2 + (SPREAD_OF_RANGE * ranges_m) ** 2 + (SPREAD_OF_LEVER * lever_m) ** 2
+        variance_m2 = (SPREAD_OF_RANGE * ranges_m) ** 2
         misfit = np.abs(moved_m[..., None] - own.place_m[ours]) ** 2 / variance_m2  # (pairs, theirs, ours)
         misfit += np.abs((turn[:, None] * own.direction[theirs])[..., None] - own.direction[ours]) ** 2 / SPREAD_RAD**2
         odds = np.exp(-misfit / 2) * ROOM_M2 / (variance_m2 * SPREAD_RAD * np.sqrt(2 * np.pi))
