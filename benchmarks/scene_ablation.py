@@ -18,10 +18,11 @@ from scene_setups import crowd_scene
 from whole_runs import TERRACE
 
 from birdsight import evaluation, io
+from birdsight.mapper import Driver
 from birdsight.methods.scfusion import training
 from birdsight.methods.scfusion.labels import read_labelled
 from birdsight.methods.scfusion.mapper import FAINTEST
-from birdsight.methods.scfusion.peaks import Follower, Views
+from birdsight.methods.scfusion.peaks import peak_points
 from birdsight.perception.runtime.inference import torch_device
 from birdsight.settings import InputSettings
 
@@ -31,7 +32,7 @@ ROWS = {
     "+ density weights": ({}, 0.0),
     "+ consistency loss": ({}, 0.1),
 }
-UNSEEN = Views(np.empty(0, int), np.empty(0, int), np.empty((0, 3)), np.empty(0))
+
 SEEDS, METRICS = (0, 1, 2), ("MODA", "MODP", "IDF1")
 
 
@@ -55,13 +56,13 @@ def measured(path, scene, split_s, asked, switches, beta, seed):
         settings = replace(settings, steps=asked.steps or settings.steps, seed=seed, beta=beta)
         trainer = training.SceneTrainer(early, replace(design, **switches), settings, device)
         list(trainer.run(settings.steps))
-        follower, steps, has_motion = Follower(design.threshold), [], early.learnt.motion
+        driver, steps, has_motion = Driver(), [], early.learnt.motion
         for sample in sorted(late.training + late.held_out, key=lambda each: each.labels.time_s):
             peaks = trainer.peaks(sample, FAINTEST * design.threshold)
             peaks["motion_m"] += 0.0 if has_motion and sample.before else np.nan
-            steps.append(follower.update(sample.labels.time_s, peaks, UNSEEN)[1])
+            steps.append(driver.step(sample.labels.time_s, peak_points(peaks, design.threshold)))
         where = {"area_m": true.area_m, "span_s": (split_s, np.inf), "positions": true.positions}
-        path.write_text(json.dumps(evaluation.score_tracks(follower.hindsight(steps), true.truth, **where)))
+        path.write_text(json.dumps(evaluation.score_tracks(driver.hindsight(steps)[0].tracks(), true.truth, **where)))
     return [json.loads(path.read_text())[name] for name in METRICS]
 
 

@@ -23,15 +23,14 @@ from tracking_ceiling import with_the_truths_help
 
 import birdsight
 from birdsight import io
-from birdsight.fusion.cues import Cues
-from birdsight.fusion.schedule import Viewpoints, make_schedule
-from birdsight.mapper import look_back
+from birdsight.fusion.schedule import RigPoses, make_schedule
+from birdsight.mapper import Driver
 from birdsight.simulation import simulate
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 TERRACE, WILDTRACK = SHARED / "data" / "terrace", SHARED / "data" / "wildtrack"
 CUTS_S = (110, 140, 170)
-LESSONS_END_S = 101
+TRAINING_END_S = 101
 WILDTRACK_LABELLED_M = [-1.9, -6, 8.7, 22.5]  # nearer to the scored rectangle's edges, most people have no label
 SEEDS = range(1000, 1006)  # no setting was chosen on these
 
@@ -144,12 +143,13 @@ def joint_heading():
 
 def picture_heading():
     """Below the commands, since they always add the walking direction, which is the truth here."""
-    sightings, viewpoints, taught = terrace_sightings(), Viewpoints(io.read_rig(TERRACE / "rig.json")), Cues()
-    look_back(make_schedule(sightings.between(end_s=LESSONS_END_S), viewpoints, causal=False), taught)
-    plan = make_schedule(sightings.between(LESSONS_END_S), viewpoints, causal=False)
-    fused, hindsight = look_back(plan, Cues())
-    taught.add_facing(fused, plan.shots)
-    later = relabelled(TERRACE, lambda time_s, *_: time_s >= LESSONS_END_S - 1)
+    sightings, poses = terrace_sightings(), RigPoses(io.read_rig(TERRACE / "rig.json"))
+    taught, driver = Driver(), Driver()
+    for each, part in ((taught, sightings.between(end_s=TRAINING_END_S)), (driver, sightings.between(TRAINING_END_S))):
+        schedule = make_schedule(part, poses, causal=False)
+        hindsight, fused = each.hindsight([each.step(*instant) for instant in schedule], schedule)
+    taught.cues.add_facing(fused, schedule.whole)
+    later = relabelled(TERRACE, lambda time_s, *_: time_s >= TRAINING_END_S - 1)
     judge("terrace headings from pictures alone", later, hindsight.tracks(walking=False), what="headings")
 
 

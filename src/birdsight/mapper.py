@@ -1,22 +1,153 @@
-"""Registration, fusion and tracking, one instant at a time.
+"""The one driver of fusion and tracking, and its users: the live `Mapper`, whole recordings, and floor points."""
 
-Fusion and tracking of a whole recording, with hindsight.
-"""
-
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from itertools import starmap
+from typing import NamedTuple
 
 import numpy as np
 
-from birdsight.core import Array, Camera, InputError, Rig, Sightings, Sim2, Tracks, frame_change
-from birdsight.fusion import LESSON_S, Cues, Fused, Fuser, Schedule, Shots, Viewpoints, can_teach, make_schedule
-from birdsight.measurement import INDEPENDENT_S
+from birdsight.core import (
+    ASSUMED_STATURE_M,
+    Array,
+    Camera,
+    InputError,
+    Rig,
+    Sightings,
+    Sim2,
+    Tracks,
+    frame_change,
+    run_starts,
+)
+from birdsight.fusion import Cues, FrameSet, Fused, Fuser, RigPoses, Schedule, make_schedule
+from birdsight.measurement import CROWD_PER_M2, DETECTION, INDEPENDENT_S
 from birdsight.registration import LiveCameras
-from birdsight.tracking import Hindsight, Tracker, check_area, join_tracks, within
+from birdsight.tracking import OfflineTracker, Tracker, check_area, join_tracks, within
 
 LATEST_S = 1.0  # a camera's frame that is this much older than its last shows that its clock has gone back
-LONGEST_LESSON = 8000  # boxes; learning from more at once would hold up an instant
+TRUSTED_S = 5.0  # a track serves as one person's label for this long, and the cues are refitted this often
+MOST_AT_ONCE = 8000  # boxes; learning from more would hold up an instant
+
+# Guesses at a detector of floor points.
+POINT_NOISE_M = 0.04  # the least; the tracker learns how much more there is
+POINT_RECALL = 0.9
+POINT_ODDS = 5.0  # that a point with no score is somebody
+
+
+class Crops(NamedTuple):
+    """What one camera shows of an instant's floor points."""
+
+    point: Array
+    camera: Array
+    visible: Array  # the share of each person that is neither cut nor hidden
+    appearance: Array
+
+
+class Points(NamedTuple):
+    """One instant's floor points, which need no fusion."""
+
+    fused: Fused
+    appearance: Array | None
+    motion_m: Array | None  # (M, 2) to each point's place at the instant before
+
+    @classmethod
+    def of(
+        cls, xy_m: Array, log_odds: Array | float, crops: Sequence[Crops] = (), motion_m: Array | None = None
+    ) -> "Points":
+        detections, none = np.zeros(len(xy_m), DETECTION), np.empty(0, np.int64)
+        detections["mean"][:, :2], detections["mean"][:, 2] = xy_m, ASSUMED_STATURE_M
+        detections["covariance"] = np.diag([POINT_NOISE_M**2, POINT_NOISE_M**2, 1e4])  # they say nothing of stature
+        detections["log_evidence"] = math.log(POINT_RECALL / CROWD_PER_M2) + log_odds
+        detections["log_unseen"], detections["views"] = math.log(1 - POINT_RECALL), 2
+        *boxes, appearance = map(np.concatenate, zip(*crops, strict=True)) if crops else (none, none, none, None)
+        return cls(Fused(detections, np.full(len(xy_m), -1), *boxes), appearance, motion_m)
+
+
+class Step(NamedTuple):
+    """What hindsight needs of one instant."""
+
+    time_s: float
+    fused: Fused
+    keys: Array  # of the track that took each detection
+    appearance: Array | None  # of floor points' crops; that of boxes stays in the sightings
+
+
+class Driver:
+    """Predict, fuse, update, for each instant in order of time. Afterwards, `hindsight` improves on the whole."""
+
+    def __init__(self) -> None:
+        self.fuser, self.cues, self.tracker, self._next_fit_s = Fuser(), Cues(), Tracker(), -math.inf
+
+    def step(self, time_s: float, seen: FrameSet | Points, appearance: Array | None = None) -> Step:
+        """The least that `hindsight` needs. It gives no ids and fits no cues."""
+        tracker = self.tracker
+        if isinstance(seen, Points):
+            if seen.motion_m is not None:
+                tracker.measure_motion(time_s, seen.fused.detections["mean"][:, :2], seen.motion_m)
+            predicted, fused = tracker.predict(time_s), seen.fused
+            predicted["log_unseen"] = math.log(1 - POINT_RECALL)
+        else:
+            predicted = tracker.predict(time_s)
+            fused = self.fuser.fuse(seen, predicted, tracker.births_per_m2, tracker.weight)
+        self.cues.add_reid(fused, appearance)
+        return Step(time_s, fused, tracker.update(fused.detections, predicted, self.fuser.stature_m), appearance)
+
+    def update(self, time_s: float, seen: FrameSet | Points) -> tuple[Tracks, Step]:
+        """A step, and the people after it. The tracks label the boxes, and the cues learn from that."""
+        step, frames = self.step(time_s, seen, seen.appearance), seen if isinstance(seen, FrameSet) else None
+        if frames:
+            self.cues.add_facing(step.fused, frames)
+        people = self.tracker.people(step.fused.detections)
+        if _has_cues(step.appearance, frames):
+            self.cues.collect(step.fused, step.appearance, frames, self.tracker.labels(step.keys))
+            if time_s >= self._next_fit_s or self.cues.collected > MOST_AT_ONCE:
+                self._next_fit_s = time_s + TRUSTED_S
+                self.tracker.change_embedding(self.cues.learn(), self.cues.reid_spread)
+        return people, step
+
+    def hindsight(self, steps: Iterable[Step], schedule: Schedule | None = None) -> tuple[OfflineTracker, Fused]:
+        """Links the steps into a draft, fits the cues anew to that, and links again.
+
+        In between, the boxes of a `schedule` are fused again, with both sides of each instant and all that was learnt.
+        """
+        times, parts, keys, crops = zip(*steps, strict=True)
+        times_s, frames = np.array(times), schedule.whole if schedule else None
+        fused, instant = Fused.concatenate(parts)
+        del parts  # these, and then the draft, are as large as what follows
+        appearance = frames.appearance if frames else None if crops[0] is None else np.concatenate(crops)
+        fused.detections["reid_weight"] = 0  # each is in the metric of its own time
+        priors, self.cues = self.tracker.priors, Cues()
+        draft = OfflineTracker(times_s, instant, fused.detections, np.concatenate(keys), priors, sweeps=1)
+        if _has_cues(appearance, frames):
+            self.cues.collect(fused, appearance, frames, draft.labels(TRUSTED_S))
+            self.cues.learn()
+            priors["reid_spread"] = self.cues.reid_spread
+        key = draft.track
+        if schedule:
+            guidance = *draft.predictions(), draft.births_per_m2
+            del fused, draft
+            fused, instant, key = self._fuse_again(schedule, *guidance)
+        self.cues.add_reid(fused, appearance)
+        return OfflineTracker(times_s, instant, fused.detections, key, priors), fused
+
+    def _fuse_again(
+        self, schedule: Schedule, predicted: Array, track: Array, bounds: Array, births_per_m2: Array
+    ) -> tuple[Fused, Array, Array]:
+        """The new detections, with the instant of each, and the draft's track that it grew from or a key of its own."""
+        weights, parts = np.minimum(np.diff(schedule.times_s, prepend=-np.inf) / INDEPENDENT_S, 1.0), []
+        for now, (_, seen) in enumerate(schedule):
+            own = predicted[bounds[now] : bounds[now + 1]]
+            parts.append(self.fuser.fuse(seen, own, births_per_m2[now], weights[now]))
+        fused, instant = Fused.concatenate(parts)
+        key, known = -1 - np.arange(len(instant)), fused.prediction >= 0
+        key[known] = track[(bounds[instant] + fused.prediction)[known]]
+        return fused, instant, key
+
+
+def _has_cues(appearance: Array | None, frames: FrameSet | None) -> bool:
+    return appearance is not None or (frames is not None and frames.sightings.pose_features is not None)
 
 
 class Mapper:
@@ -38,8 +169,7 @@ class Mapper:
     ) -> None:
         self.rig: Rig | None = None  # None until a camera is placed. It is replaced whenever it changes
         self._area = check_area(area)
-        self._viewpoints, self._fuser, self._cues, self._tracker = Viewpoints(), Fuser(), Cues(), Tracker()
-        self._next_lesson_s = -np.inf
+        self._poses, self._driver = RigPoses(), Driver()
         self._last_frames_s: dict[str, float] = {}
         self._cameras: LiveCameras | None = None
         if moving or survey or not (rig and any(camera.stays() for camera in rig.cameras)):
@@ -70,23 +200,23 @@ class Mapper:
             self._cameras.calibrator.adopt(rig)
             self._keep_up(self._cameras.calibrator.rig)
         else:
-            self._viewpoints.adopt(rig)
+            self._poses.adopt(rig)
             self.rig = rig
 
     def change_frame(self, rig: Rig, change: Sim2 | None = None) -> None:
-        """Goes on in the frame of another rig, in which a place x + iy is `turn * place + shift_m`.
+        """Goes on in the frame of another rig, to which `change` leads.
 
-        Without a `change` of (turn, shift_m), the cameras that both rigs place tell it. If none do, all ids are new.
+        Without a `change`, the cameras that both rigs place tell it. If none do, all ids are new.
         """
         if not change and self.rig:
             change = frame_change(self.rig, rig)
         if self._cameras:
             self._cameras.move_frame(change)
         if change:
-            self._tracker.move_frame(*change)
-            self._fuser.rescale(abs(change[0]))
+            self._driver.tracker.change_frame(Sim2(*change))
+            self._driver.fuser.rescale(abs(change[0]))
         else:
-            self._tracker.forget()
+            self._driver.tracker.forget()
         self.adopt(rig)
 
     def update(self, sightings: Sightings) -> Tracks:
@@ -100,16 +230,16 @@ class Mapper:
             if not (rig.placed or paths):
                 return join_tracks([])
             if self._cameras.moving:
-                self._viewpoints.adopt(replace(rig, cameras=(*rig.placed, *paths)))
-        plan = make_schedule(sightings, self._viewpoints, causal=True)
-        people = [self._step(time_s, shots) for time_s, shots in plan if time_s > self._tracker.time_s]
+                self._poses.adopt(replace(rig, cameras=(*rig.placed, *paths)))
+        schedule, driver = make_schedule(sightings, self._poses, causal=True), self._driver
+        people = [driver.update(time_s, seen)[0] for time_s, seen in schedule if time_s > driver.tracker.time_s]
         return within(join_tracks(people), self._area)
 
     def _keep_up(self, rig: Rig) -> None:
         if rig is not self.rig and (self.rig or rig.placed or any(camera.placed for camera in self.moving)):
             self.rig = rig
             if rig.placed:
-                self._viewpoints.adopt(rig)
+                self._poses.adopt(rig)
 
     def _check_order(self, sightings: Sightings) -> None:
         ends = np.flatnonzero(np.diff(sightings.frame_camera, append=-1))
@@ -123,72 +253,28 @@ class Mapper:
                 )
             self._last_frames_s[name] = max(time_s, last_s)
 
-    def _step(self, time_s: float, shots: Shots) -> Tracks:
-        tracker = self._tracker
-        expected = tracker.expect(time_s)
-        fused = self._fuser.fuse(shots, expected, tracker.newcomers_per_m2, tracker.news)
-        self._cues.add_looks(fused, shots)
-        self._cues.add_facing(fused, shots)
-        track = tracker.update(fused.fixes, expected, self._fuser.stature_m)
-        people = tracker.people(fused.fixes)
-        if can_teach(shots.sightings):
-            self._teach(fused, shots, track)
-        return people
-
-    def _teach(self, fused: Fused, shots: Shots, track: Array) -> None:
-        """The tracks say which boxes are one person and which way they walk, and the cues learn from that."""
-        self._cues.note(fused, shots, *self._tracker.labels(track))
-        if self._tracker.time_s >= self._next_lesson_s or self._cues.noted > LONGEST_LESSON:
-            self._next_lesson_s = self._tracker.time_s + LESSON_S
-            self._tracker.change_looks(self._cues.learn(), self._cues.look_spread)
-
 
 def track_recording(sightings: Sightings, rig: Rig, *, online: bool = False, area: Array | None = None) -> Tracks:
     """`area` is an (N, 2) polygon in metres; people outside it are left out."""
     if online:
         return Mapper(rig, area=area).update(sightings)
-    area, plan, cues = check_area(area), make_schedule(sightings, Viewpoints(rig), causal=False), Cues()
-    if not len(plan.shots.rows):
+    area, schedule, driver = check_area(area), make_schedule(sightings, RigPoses(rig), causal=False), Driver()
+    if not len(schedule.whole.rows):
         return join_tracks([])
-    fused, hindsight = look_back(plan, cues)
-    cues.add_facing(fused, plan.shots)
-    return within(hindsight.tracks(), area)
+    tracker, fused = driver.hindsight(starmap(driver.step, schedule), schedule)
+    driver.cues.add_facing(fused, schedule.whole)
+    return within(tracker.tracks(), area)
 
 
-def look_back(plan: Schedule, cues: Cues) -> tuple[Fused, Hindsight]:
-    """Tracks online and links the result. Then fuses again, with both sides of each instant and all that was learnt."""
-    fuser = Fuser()
-    fused, draft = _first_pass(plan, fuser)
-    if can_teach(plan.shots.sightings):
-        cues.note(fused, plan.shots, *draft.labels(LESSON_S))
-        cues.learn()
-        draft.habits["look_spread"] = cues.look_spread
-    habits, expectations, newcomers_per_m2 = draft.habits, draft.expectations(), draft.newcomers_per_m2
-    del fused, draft  # they are as large as what follows
-    fused, instant, key = _second_pass(plan, fuser, *expectations, newcomers_per_m2)
-    cues.add_looks(fused, plan.shots)
-    return fused, Hindsight(plan.times_s, instant, fused.fixes, key, habits)
-
-
-def _first_pass(plan: Schedule, fuser: Fuser) -> tuple[Fused, Hindsight]:
-    tracker, parts, keys = Tracker(), [], []
-    for time_s, shots in plan:
-        expected = tracker.expect(time_s)
-        parts.append(fuser.fuse(shots, expected, tracker.newcomers_per_m2, tracker.news))
-        track = tracker.update(parts[-1].fixes, expected, fuser.stature_m)
-        keys.append(tracker.tracks["key"][track])
-    fused, instant = Fused.concatenate(parts)
-    return fused, Hindsight(plan.times_s, instant, fused.fixes, np.concatenate(keys), tracker.habits, sweeps=1)
-
-
-def _second_pass(
-    plan: Schedule, fuser: Fuser, expected: Array, path: Array, bounds: Array, newcomers_per_m2: Array
-) -> tuple[Fused, Array, Array]:
-    """The new fixes, with the instant of each, and the draft's path that it grew from or a number of its own."""
-    news, parts = np.minimum(np.diff(plan.times_s, prepend=-np.inf) / INDEPENDENT_S, 1.0), []
-    for now, (_, shots) in enumerate(plan):
-        parts.append(fuser.fuse(shots, expected[bounds[now] : bounds[now + 1]], newcomers_per_m2[now], news[now]))
-    fused, instant = Fused.concatenate(parts)
-    key, awaited = -1 - np.arange(len(instant)), fused.expectation >= 0
-    key[awaited] = path[(bounds[instant] + fused.expectation)[awaited]]
-    return fused, instant, key
+def track_points(time_s: Array, xy_m: Array, *, online: bool = False, area: Array | None = None) -> Tracks:
+    """Tracks from another detector's floor points. A row with no place marks an instant with nobody."""
+    area, xy_m, driver = check_area(area), np.asarray(xy_m, float).reshape(-1, 2), Driver()
+    times_s, instant = np.unique(np.asarray(time_s, float), return_inverse=True)
+    rows = np.unique(np.column_stack([instant, xy_m])[np.isfinite(xy_m).all(axis=1)], axis=0)
+    if not len(rows):
+        return join_tracks([])
+    places = np.split(rows[:, 1:], run_starts(rows[:, 0], len(times_s))[1:-1])
+    instants = zip(times_s.tolist(), (Points.of(own, math.log(POINT_ODDS)) for own in places), strict=True)
+    if online:
+        return within(join_tracks([driver.update(*each)[0] for each in instants]), area)
+    return within(driver.hindsight(starmap(driver.step, instants))[0].tracks(), area)

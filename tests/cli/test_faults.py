@@ -38,12 +38,11 @@ with atomic_files(pathlib.Path(sys.argv[1])) as staging:
 # Prints a result, and how many compilations it took, with the cache in each state in turn.
 KERNEL = """
 import pathlib, shutil
-from birdsight.association import jit_cache
-from birdsight.association.compiled import kernel
+from birdsight.measurement import jit, kernel
 def triple(x):
     return 3 * x
 def call():
-    jit_cache._watch.cache_clear()  # as in a new process
+    jit._watch.cache_clear()  # as in a new process
     print((compiled := kernel(triple))(2), compiled.stats.cache_misses.total())
 call(), call()
 for ending, harm in [("nbi", lambda b: b[:30]), ("nbc", lambda b: b""), ("nbc", lambda b: b.replace(b"ELF", b"ELK"))]:

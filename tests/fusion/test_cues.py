@@ -5,9 +5,9 @@ import pytest
 from staging import circle, dressed, film, ids_along, square, turn_deg, walk
 
 from birdsight.evaluation import score_headings
-from birdsight.fusion.cues import LookModel
+from birdsight.fusion.cues import ReidModel
 from birdsight.mapper import track_recording
-from birdsight.measurement.people import FIX
+from birdsight.measurement.records import DETECTION
 from birdsight.perception.appearance import describe
 from birdsight.simulation import simulate
 
@@ -22,15 +22,15 @@ def test_the_metric_ignores_colour_casts_and_what_varies_within_a_person():
     def matched(one, other):
         return np.mean(np.linalg.norm(one[:, None] - other, axis=2).argmin(axis=1) == np.arange(len(one)))
 
-    model, person, camera = LookModel(12), rng.integers(40, size=6000), rng.integers(2, size=6000)
+    model, person, camera = ReidModel(12), rng.integers(40, size=6000), rng.integers(2, size=6000)
     model.learn(seen(person, camera), camera, person, np.ones(6000))
-    raw, looks = [seen(np.arange(40, 60), camera) for camera in (0, 1)], []
+    raw, embeddings = [seen(np.arange(40, 60), camera) for camera in (0, 1)], []
     for camera, descriptors in enumerate(raw):
-        fixes = np.zeros(20, FIX)
-        model.describe(fixes, descriptors, np.full(20, camera), np.arange(20), np.ones(20))
-        looks.append(fixes["look"][:, model.spread > 1])
+        detections = np.zeros(20, DETECTION)
+        model.describe(detections, descriptors, np.full(20, camera), np.arange(20), np.ones(20))
+        embeddings.append(detections["reid"][:, model.spread > 1])
     assert matched(*raw) < 0.3
-    assert matched(*looks) > 0.8
+    assert matched(*embeddings) > 0.8
 
 
 def test_descriptors_follow_the_clothes_and_not_the_size():

@@ -11,7 +11,7 @@ from birdsight.methods.graph_paper.model import PaperModel
 from birdsight.methods.graph_paper.propagation import Poses, Thresholds, fuse_instant, register, similarities
 from birdsight.methods.graph_paper.training import Prediction, evaluate, sweep_thresholds
 from birdsight.simulation import simulate
-from birdsight.tracking.points import link_nearest
+from birdsight.tracking.output import link_nearest
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import torch
 from birdsight import io
 from birdsight.core import Camera, InputError, Lens, Sightings, common_instants
 from birdsight.core.geometry import pose_from_angles
+from birdsight.mapper import Driver
 from birdsight.methods.scfusion.dataset import Sample, copy_paste
 from birdsight.methods.scfusion.labels import (
     ANNOTATIONS,
@@ -23,7 +24,7 @@ from birdsight.methods.scfusion.loss import Targets, focal_loss, heads_loss
 from birdsight.methods.scfusion.mapper import instants
 from birdsight.methods.scfusion.model import CENTRE, OFFSET, OUTPUTS, Design, Grid
 from birdsight.methods.scfusion.network import Projector
-from birdsight.methods.scfusion.peaks import PEAK, Follower, Views, boxes_in_view, find_peaks
+from birdsight.methods.scfusion.peaks import PEAK, boxes_in_view, find_peaks, peak_points
 from birdsight.methods.scfusion.projection import Projection
 from birdsight.settings import InputSettings
 
@@ -99,10 +100,10 @@ def test_peaks_give_back_the_labels():
 
 def test_motion_reaches_the_tracker():
     def first_speed(motion_m):
-        follower, none = Follower(0.35), np.empty(0, int)
+        driver = Driver()
         for step in range(2):
             peaks = np.array([((0.4 * step, 0), 0.9, motion_m, 0)], PEAK)
-            people = follower.update(step / 4, peaks, Views(none, none, np.empty((0, 3)), none))[0]
+            people = driver.update(step / 4, peak_points(peaks, 0.35))[0]
         return people.speed_m_s[-1]
 
     assert first_speed((np.nan, np.nan)) < first_speed((-0.4, 0)) < 1.6
@@ -153,7 +154,7 @@ def test_streamed_instants_are_those_of_the_whole_recording_at_any_rates():
     frames = {name: ((time_s, None) for time_s in own_s) for name, own_s in times_s.items()}
     found = dict(instants([replace(CAMERA, name=name) for name in times_s], frames))
     assert set(times_s["a"]) <= found.keys() <= set(common_instants(times_s.values()))
-    assert np.diff([0, *found, 11]).max() < 0.6
+    assert np.diff([0, *found, 11]).max() < 0.76  # the longest lag, and one frame interval
     assert all(abs(own["c"][0] - time_s) <= 0.25 for time_s, own in found.items() if 0.5 < time_s < 9.5)
 
 

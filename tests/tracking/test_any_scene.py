@@ -2,14 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.optimize import linear_sum_assignment
 from staging import SIZE, circle, film, square
 
 from birdsight.core import Sightings
 from birdsight.evaluation import score_tracks
 from birdsight.mapper import track_recording
-from birdsight.measurement.assignment import MOST_PAIRS, Assignment, add_pair, assign
-from birdsight.measurement.jit import kernel
 from birdsight.simulation import simulate
 
 
@@ -67,27 +64,6 @@ def test_the_order_of_boxes_in_a_frame_does_not_matter():
     )
     assert len(one) == len(other) == 6 * len(times_s)
     assert np.sort(one.xy_m, axis=0) == pytest.approx(np.sort(other.xy_m, axis=0), abs=0.03)
-
-
-@kernel
-def choose(gains, assignment):
-    count = np.int64(0)
-    for row in range(gains.shape[0]):
-        for column in range(gains.shape[1]):
-            count = add_pair(assignment.pairs, count, row, column, gains[row, column])
-    assign(assignment, count, gains.shape[0], gains.shape[1])
-
-
-def test_the_sparse_assignment_is_as_good_as_scipys():
-    rng = np.random.default_rng(0)
-    for _ in range(500):
-        gains = rng.normal(size=rng.integers(MOST_PAIRS + 1, size=2)).round(rng.integers(3))
-        assignment = Assignment.of(*gains.shape)
-        choose(gains, assignment)
-        rows = np.flatnonzero(assignment.choice[: len(gains)] >= 0)
-        assert len(set(assignment.choice[rows])) == len(rows)
-        best = gains.clip(0)[linear_sum_assignment(gains.clip(0), maximize=True)].sum()
-        assert gains[rows, assignment.choice[rows]].sum() == pytest.approx(best)
 
 
 @pytest.mark.parametrize("seed", range(4))

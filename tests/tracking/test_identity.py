@@ -5,9 +5,9 @@ import pytest
 from staging import circle, dressed, film, ids_along, missing, square, turn_deg, walk
 
 from birdsight.mapper import track_recording
-from birdsight.measurement.people import FIX, LOOK_SIZE
-from birdsight.tracking.hindsight import Hindsight
-from birdsight.tracking.kalman import new_habits
+from birdsight.measurement.records import DETECTION, REID_SIZE
+from birdsight.tracking.hindsight import OfflineTracker
+from birdsight.tracking.kalman import new_priors
 
 RIG = square()
 both_passes = pytest.mark.parametrize("online", [False, True], ids=["hindsight", "online"])
@@ -33,24 +33,24 @@ def test_ids_survive_a_close_crossing(online, rate_hz):
     assert {only_id(tracks, times_s, places, 0.25) for places in people} == {1, 2}
 
 
-@pytest.mark.parametrize("told_apart_by", ["course", "stature", "look"])
+@pytest.mark.parametrize("told_apart_by", ["course", "stature", "appearance"])
 def test_hindsight_undoes_a_swap(told_apart_by):
     """Two people meet. In the last two cases they wait and turn back, so that their courses say nothing."""
-    times_s, rng, habits = np.arange(0, 12, 0.25), np.random.default_rng(0), new_habits()
+    times_s, rng, priors = np.arange(0, 12, 0.25), np.random.default_rng(0), new_priors()
     stops = [(0, -4, 0), (12, 4, 0)] if told_apart_by == "course" else [(0, -4, 0), (5, 0, 0), (7, 0, 0), (12, -4, 0)]
     places = np.stack([walk(times_s, *stops), -walk(times_s, *stops)], axis=1)
     instant, person = np.divmod(np.arange(2 * len(times_s)), 2)
-    fixes = np.zeros(len(person), FIX)
-    fixes["mean"] = np.column_stack([places[instant, person], np.full(len(person), 1.7)])
-    fixes["covariance"], fixes["log_evidence"], fixes["views"] = np.diag([0.1, 0.1, 0.05]) ** 2, 10, 2
-    fixes["mean"] += rng.normal(0, (0.05, 0.05, 0.03), (len(person), 3))
+    detections = np.zeros(len(person), DETECTION)
+    detections["mean"] = np.column_stack([places[instant, person], np.full(len(person), 1.7)])
+    detections["covariance"], detections["log_evidence"], detections["views"] = np.diag([0.1, 0.1, 0.05]) ** 2, 10, 2
+    detections["mean"] += rng.normal(0, (0.05, 0.05, 0.03), (len(person), 3))
     if told_apart_by == "stature":
-        fixes["mean"][:, 2] += 0.2 * person - 0.1
-    if told_apart_by == "look":
-        habits["look_spread"], fixes["look_weight"] = 1, 1
-        fixes["look"] = rng.normal(size=(2, LOOK_SIZE))[person] + rng.normal(size=(len(person), LOOK_SIZE))
+        detections["mean"][:, 2] += 0.2 * person - 0.1
+    if told_apart_by == "appearance":
+        priors["reid_spread"], detections["reid_weight"] = 1, 1
+        detections["reid"] = rng.normal(size=(2, REID_SIZE))[person] + rng.normal(size=(len(person), REID_SIZE))
     swapped = person ^ (times_s[instant] > 6)
-    tracks = Hindsight(times_s, instant, fixes, swapped, habits).tracks()
+    tracks = OfflineTracker(times_s, instant, detections, swapped, priors).tracks()
     apart = np.abs(times_s - 6) > 2
     assert {only_id(tracks, times_s[apart], places[apart, who]) for who in (0, 1)} == {1, 2}
 
@@ -98,7 +98,7 @@ def test_somebody_who_returns_gets_their_id_only_on_strong_evidence(online, evid
 
 
 @both_passes
-def test_looks_carry_ids_over_a_break_in_the_recording(online):
+def test_appearance_carries_ids_over_a_break_in_the_recording(online):
     times_s = np.concatenate([np.arange(0, 30, 0.25), np.arange(45, 60, 0.25)])
     people = [circle(times_s, 1.5 + 0.5 * index, index, 0.7 * (-1) ** index) for index in range(5)]
     tracks = track_recording(dressed(film(RIG, times_s, people), clothes(5), cast=2.0), RIG, online=online)

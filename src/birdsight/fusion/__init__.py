@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.fusion.cues import LESSON_S, Cues, LookModel, can_teach
+    from birdsight.fusion.cues import Cues
     from birdsight.fusion.fuser import Fused, Fuser
-    from birdsight.fusion.schedule import Schedule, Shots, Viewpoints, make_schedule
+    from birdsight.fusion.schedule import FrameSet, RigPoses, Schedule, make_schedule
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -1,7 +1,4 @@
-"""The map's instants, and the frames that belong to each.
-
-Where each camera is at the time of each frame.
-"""
+"""What fusion gets at each instant: each camera's nearest frame, with its pose at that time and its boxes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,23 +18,14 @@ from birdsight.core import (
     common_instants,
     run_starts,
 )
-from birdsight.fusion.sensor_model import FRAME, MOVING
+from birdsight.fusion.records import FRAME, MOVING
 from birdsight.measurement import make_view
 
 SETTLED_S = 2.0  # a camera that keeps a pose this long starts to learn its blind areas and false boxes there
-_MIXERS = np.random.default_rng(0).integers(2**24, size=(3, 4))
+_POSE_HASH = np.random.default_rng(0).integers(2**24, size=(3, 4))
 
 
-class Located(NamedTuple):
-    """The F frames that were taken by a placed camera, by camera and time."""
-
-    frame: Array  # of the sightings
-    time_s: Array  # on the reference clock
-    camera: Array  # a number that the camera keeps for good
-    stay: Array
-
-
-class Viewpoints:
+class RigPoses:
     """The poses of a rig's cameras. Looking one up costs the same whether a camera has one or one for each frame."""
 
     def __init__(self, rig: Rig | None = None) -> None:
@@ -46,7 +34,7 @@ class Viewpoints:
             self.adopt(rig)
 
     def adopt(self, rig: Rig) -> None:
-        """Changes to another rig. Cameras keep their numbers, and poses their stances."""
+        """Changes to another rig. Cameras keep their numbers, and poses their ids."""
         stays = {camera.name: camera.stays() for camera in rig.cameras}
         if not any(stays.values()):
             raise InputError("The rig places no camera, so there is no map to put people on.")
@@ -60,9 +48,10 @@ class Viewpoints:
         lenses = [_unplaced_view(camera.lens, tuple(camera.image_size)) for camera in cameras]
         self._views = np.concatenate(lenses, dtype=lenses[0].dtype).repeat([len(stays[c.name]) for c in cameras])
         self._views["rotation"], self._views["position_m"] = poses[:, :3, :3], poses[:, :3, 3]
-        self._stances = (np.rint(1e4 * poses[:, :3]).astype(np.int64) * _MIXERS).sum(axis=(1, 2)) % 2**30
+        self._pose_ids = (np.rint(1e4 * poses[:, :3]).astype(np.int64) * _POSE_HASH).sum(axis=(1, 2)) % 2**30
 
-    def locate(self, sightings: Sightings) -> Located:
+    def locate(self, sightings: Sightings) -> tuple[Array, ...]:
+        """The frames that have a pose: their rows, reference times, cameras' numbers and stays, by camera and time."""
         clocks = np.full((len(sightings.cameras), 3), -1.0)
         for index, (name, size) in enumerate(zip(sightings.cameras, sightings.image_sizes.tolist(), strict=True)):
             if camera := self._cameras.get(name):
@@ -74,15 +63,15 @@ class Viewpoints:
         time_s = sightings.frame_time_s * pace + offset_s
         stay = np.searchsorted(self._starts, _by_camera_and_time(number, time_s), "right") - 1
         frame = np.flatnonzero((stay >= 0) & (self._starts.real[stay] == number) & (time_s < self._end_s[stay]))
-        return Located(frame, time_s[frame], number[frame].astype(np.int64), stay[frame])
+        return frame, time_s[frame], number[frame].astype(np.int64), stay[frame]
 
     def views(self, stay: Array) -> Array:
         """VIEW records."""
         return self._views.take(stay)
 
-    def stances(self, stay: Array, time_s: Array) -> Array:
+    def pose_ids(self, stay: Array, time_s: Array) -> Array:
         """A number for each pose, under which what holds for that pose alone is learnt; or MOVING."""
-        return np.where(time_s - self._start_s[stay] >= SETTLED_S, self._stances[stay], MOVING)
+        return np.where(time_s - self._start_s[stay] >= SETTLED_S, self._pose_ids[stay], MOVING)
 
 
 @lru_cache(1024)
@@ -97,7 +86,7 @@ def _by_camera_and_time(number: Array, time_s: Array) -> Array:
     return keys
 
 
-class Shots(NamedTuple):
+class FrameSet(NamedTuple):
     """F frames and their N boxes."""
 
     frames: Array  # (F,) FRAME, whose boxes count from their instant's first
@@ -113,29 +102,33 @@ class Shots(NamedTuple):
         """(N,) each box's camera, by its number."""
         return self.frames["camera"].take(self.frame)
 
+    @property
+    def appearance(self) -> Array | None:
+        return None if self.sightings.appearance is None else self.sightings.appearance[self.rows]
+
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """T instants, and their shots in that order."""
+    """T instants, and their frames in that order."""
 
     times_s: Array  # (T,)
-    shots: Shots
+    whole: FrameSet
     frame_starts: Array  # (T + 1,)
     box_starts: Array  # (T + 1,)
 
-    def __iter__(self) -> Iterator[tuple[float, Shots]]:
-        frames, views, frame, pixels, scores, rows, sightings = self.shots
+    def __iter__(self) -> Iterator[tuple[float, FrameSet]]:
+        frames, views, frame, pixels, scores, rows, sightings = self.whole
         frame_starts, box_starts = self.frame_starts.tolist(), self.box_starts.tolist()
         for now, time_s in enumerate(self.times_s.tolist()):
             own, boxes = slice(*frame_starts[now : now + 2]), slice(*box_starts[now : now + 2])
             columns = frame[boxes] - own.start, pixels[boxes], scores[boxes], rows[boxes]
-            yield time_s, Shots(frames[own], views[own], *columns, sightings)
+            yield time_s, FrameSet(frames[own], views[own], *columns, sightings)
 
 
-def make_schedule(sightings: Sightings, viewpoints: Viewpoints, *, causal: bool) -> Schedule:
+def make_schedule(sightings: Sightings, poses: RigPoses, *, causal: bool) -> Schedule:
     """Each camera gives an instant its nearest frame. If `causal`, that is a later one only if there is one instant."""
     sightings.check_crowds()
-    frame, time_s, camera, stay = viewpoints.locate(sightings)
+    frame, time_s, camera, stay = poses.locate(sightings)
     times_s = _instants(time_s, camera, causal)
     padded = np.append(times_s, np.inf)
     instant = np.searchsorted(times_s, time_s - SIMULTANEOUS_S)
@@ -150,13 +143,13 @@ def make_schedule(sightings: Sightings, viewpoints: Viewpoints, *, causal: bool)
     frame_starts = run_starts(instant[used], len(times_s))
     frames = np.empty(len(used), FRAME)
     frames["camera"], frames["lag_s"] = camera[used], lag_s[used]
-    frames["stance"] = viewpoints.stances(stay[used], time_s[used])
+    frames["pose_id"] = poses.pose_ids(stay[used], time_s[used])
     frames["first"] = bounds[:-1] - bounds[frame_starts[instant[used]]]
     frames["end"] = frames["first"] + np.diff(bounds)
     pixels, scores = sightings.boxes[rows].astype(float), np.nan_to_num(sightings.score[rows].astype(float), nan=1.0)
     frame_of_box = np.arange(len(used)).repeat(np.diff(bounds))
-    shots = Shots(frames, viewpoints.views(stay[used]), frame_of_box, pixels, scores, rows, sightings)
-    return Schedule(times_s, shots, frame_starts, bounds[frame_starts])
+    seen = FrameSet(frames, poses.views(stay[used]), frame_of_box, pixels, scores, rows, sightings)
+    return Schedule(times_s, seen, frame_starts, bounds[frame_starts])
 
 
 def _boxes_of(sightings: Sightings, frame: Array) -> tuple[Array, Array]:

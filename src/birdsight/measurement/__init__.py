@@ -1,4 +1,4 @@
-"""Which sightings are one person, and where each puts them. Shared by registration, fusion and tracking."""
+"""The human model, the box model and assignment, which registration, fusion and tracking share."""
 
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
         BY_Z,
         EDGE_COLUMNS,
         EDGE_NOISE,
-        FOOT_RADIUS_M,
-        GIRTH,
         PART_HEIGHT_M,
         PIXEL,
         UNIFIED,
@@ -35,27 +33,22 @@ if TYPE_CHECKING:
         shared_area,
     )
     from birdsight.measurement.human import (
+        CROWD_PER_M2,
+        FOOT_RADIUS_M,
+        GIRTH,
         JOINT_HEIGHTS,
         SKELETON,
+        STANDING_M_S,
+        STATURE_SPREAD,
         STATURE_SPREAD_M,
         SURE_JOINT_SCORE,
+        WALKING_SPREAD_M_S,
         facing,
         sure_joints,
         unit_appearance,
     )
-    from birdsight.measurement.jit import Record, cached_njit, chance, inner, kernel, softplus, variable
-    from birdsight.measurement.people import (
-        CROWD_PER_M2,
-        EXPECTED,
-        FIX,
-        INDEPENDENT_S,
-        LOOK_SIZE,
-        STANDING_M_S,
-        STATURE_SPREAD,
-        WALKING_SPREAD_M_S,
-        log_normal,
-        sum_rows,
-    )
+    from birdsight.measurement.jit import Record, cached_njit, inner, kernel, sigmoid, softplus, variable
+    from birdsight.measurement.records import DETECTION, INDEPENDENT_S, PREDICTION, REID_SIZE, sum_rows
     from birdsight.measurement.tracklets import link_boxes
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -1,4 +1,8 @@
-"""The best one-to-one choice among a few possible pairs, at a cost that grows with the pairs and not the square."""
+"""Sparse linear assignment by shortest augmenting paths, as in Jonker and Volgenant (1987).
+
+Only the pairs that gain something are listed, and any row may stay single. So the cost grows with the pairs and not
+with the square. SciPy's solvers cannot be called from compiled loops.
+"""
 
 from typing import NamedTuple
 
@@ -13,22 +17,18 @@ FAR = 1e30
 
 
 class Assignment(NamedTuple):
-    """Room for the pairs on add_pair, and for working on them."""
+    """Room for the possible pairs, for the answer, and for the work."""
 
     pairs: Array
     choice: Array  # the answer: each row's column, or -1
-    whole: Array
-    real: Array
+    integers: Array
+    floats: Array
 
     @classmethod
     def of(cls, rows: int, columns: int) -> "Assignment":
         size = rows + columns + 1
-        return cls(
-            np.empty(rows * MOST_PAIRS, PAIR),
-            np.empty(size, np.int64),
-            np.empty((5, size), np.int64),
-            np.empty((3, size)),
-        )
+        pairs = np.empty(rows * MOST_PAIRS, PAIR)
+        return cls(pairs, np.empty(size, np.int64), np.empty((5, size), np.int64), np.empty((3, size)))
 
 
 @inner
@@ -50,11 +50,11 @@ def add_pair(pairs: Array, count: int, row: int, column: int, gain: float) -> in
 
 @inner
 def assign(assignment: Assignment, count: int, rows: int, columns: int) -> None:
-    """Fills in the choice with the greatest total gain, by shortest augmenting paths from one row at a time."""
+    """Fills in the choice with the greatest total gain, from the first `count` pairs."""
     size = columns + rows  # row r stays single by taking a column of its own, `columns + r`
-    pairs, choice, whole, real = assignment
-    first, owner, reached_from, frontier, done = whole[0], whole[1], whole[2], whole[3], whole[4]
-    price, profit, distance = real[0], real[1], real[2]
+    pairs, choice, integers, floats = assignment
+    first, owner, reached_from, frontier, done = integers[0], integers[1], integers[2], integers[3], integers[4]
+    price, profit, distance = floats[0], floats[1], floats[2]
     for i in range(size + 1):
         first[i], choice[i], owner[i], done[i], price[i], profit[i], distance[i] = 0, -1, -1, -1, 0.0, 0.0, FAR
     for pair in range(count):

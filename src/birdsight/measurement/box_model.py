@@ -1,9 +1,8 @@
-"""Each box as a Gaussian over a person's place and stature.
+"""The measurement model of a bounding box, with its Jacobian, and its inverse by Gauss-Newton.
 
-The box that a camera draws round a standing person, and how far real boxes stray from it.
-A body is three upright ellipsoids: feet, trunk and head. Its box is theirs, so the model holds for rolled, steep and
-fisheye views, where the bottom of a box is not the feet.
-A placed camera as one record that compiled loops can project through.
+A body is three upright ellipsoids, each projected to first order about its centre. Its box is theirs, so the model
+holds for rolled, steep and fisheye views, where the bottom of a box is not the feet. `lift` turns each box into a
+Gaussian over a person's place and stature.
 """
 
 import math
@@ -12,17 +11,27 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from birdsight.core import ASSUMED_STATURE_M, Array, Lens, fisheye, pinhole
+from birdsight.measurement import human
+from birdsight.measurement.human import FEET, HEAD, HEAD_RADIUS, PART_CENTRES, PART_HALF_HEIGHTS, TRUNK
 from birdsight.measurement.jit import inner, kernel
-
-View: TypeAlias = Any  # one record of VIEW
 
 # UNIFIED bends from a pinhole (bend 0) to a fisheye (about 2/3) by one number, which suits a lens that is being fitted.
 PINHOLE, FISHEYE, UNIFIED = 0, 1, 2
 
-# A box reaches past the place where somebody stands, by the foot that is nearer to the camera.
-FOOT_RADIUS_M = 0.17
-GIRTH = 0.15  # half the width of a box, in statures
+# The columns of a (4, EDGE_COLUMNS) array, whose rows are a box's left, top, right and bottom edges: the pixel, its
+# Jacobian by six numbers, and the height of the ellipsoid that makes the edge.
+PIXEL, BY_X, BY_Y, BY_Z, BY_STATURE, BY_FOOT_RADIUS, BY_GIRTH, PART_HEIGHT_M, EDGE_COLUMNS = range(9)
 
+FARTHEST_M = 300.0  # keeps a box that says nothing about its range from making the fit singular
+MOST_ITERATIONS = 8
+CONVERGED_CHI2 = 0.05  # a step's squared length, in standard deviations
+
+# Tuned. Fusion learns each camera's own bias and variance on top of these.
+EDGE_NOISE = np.array([0.035, 0.014, 0.035, 0.025])  # standard deviations, as shares of the person's size in pixels
+PIXEL_NOISE = 0.0012  # and as a share of the picture's diagonal, since detectors work at a fixed resolution
+BORDER = 0.012  # an edge this near the border, as a share of the picture, may have been cut by it
+
+View: TypeAlias = Any  # one record of VIEW: a placed camera that compiled loops can project through
 VIEW = np.dtype(
     [
         ("rotation", "f8", (3, 3)),  # world from camera
@@ -50,7 +59,7 @@ def make_view(lens: Lens, image_size: tuple[int, int], world_from_camera: Array)
     view["fx"], view["fy"], view["cx"], view["cy"] = lens.fx, lens.fy, lens.cx, lens.cy
     view["distortion"][0, : len(lens.distortion)] = lens.distortion
     view["width"], view["height"] = image_size
-    view["foot_radius_m"], view["girth"] = FOOT_RADIUS_M, GIRTH
+    view["foot_radius_m"], view["girth"] = human.FOOT_RADIUS_M, human.GIRTH
 
     corners = lens.rays(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * image_size)
     widest = min(np.arccos(corners[:, 2].min()) + 0.2, 0.97 * lens.widest_rad)
@@ -82,7 +91,7 @@ def _through_lens(view: View, x: float, y: float, z: float) -> tuple[float, floa
 
 @inner
 def project(view: View, x: float, y: float, z: float) -> tuple[float, float, float, float, float, float, float, float]:
-    """A world point's pixel u, v, then the slopes of u by x, y and z, then those of v."""
+    """A world point's pixel u, v, then the Jacobian of u by x, y and z, then that of v."""
     r = view.rotation
     x, y, z = x - view.position_m[0], y - view.position_m[1], z - view.position_m[2]
     a = r[0, 0] * x + r[1, 0] * y + r[2, 0] * z
@@ -124,25 +133,6 @@ def rough_rays(view: Array, pixels: Array) -> Array:
     for row in range(len(pixels)):
         rays[row, 0], rays[row, 1], rays[row, 2] = rough_ray(view[0], pixels[row, 0], pixels[row, 1])
     return rays
-
-
-# The columns of a (4, EDGE_COLUMNS) array, whose rows are a box's left, top, right and bottom edges.
-PIXEL = 0
-BY_X, BY_Y, BY_Z = 1, 2, 3  # slopes of the pixel as the body moves
-BY_STATURE, BY_FOOT_RADIUS, BY_GIRTH = 4, 5, 6
-PART_HEIGHT_M = 7  # of the ellipsoid that makes the edge
-EDGE_COLUMNS = 8
-
-FEET, TRUNK, HEAD = 0, 1, 2
-PART_CENTRES = (0.0, 0.66, 0.935)  # in statures
-PART_HALF_HEIGHTS = (0.0, 0.17, 0.065)
-HEAD_RADIUS = 0.058
-
-EDGE_NOISE = np.array(
-    [0.035, 0.014, 0.035, 0.025]
-)  # standard deviations, as shares of the person's size in the picture
-PIXEL_NOISE = 0.0012  # and as a share of the picture's diagonal, since detectors work at a fixed resolution
-BORDER = 0.012  # an edge this near the border, as a share of the picture, may have been cut by it
 
 
 @inner
@@ -200,18 +190,18 @@ def edge_error(view: View, box: Array, edge: int, expected: float) -> tuple[floa
     return seen - expected, 1 / math.sqrt((EDGE_NOISE[edge] * size) ** 2 + floor2)
 
 
-LIFTING_SPREAD_M = 0.12
-FARTHEST_M = 300.0  # keeps a box that says nothing about its range from making the fit singular
-MOST_ROUNDS = 8
-SETTLED = 0.05  # a step's squared length, in standard deviations
+@inner
+def shared_area(boxes: Array, one: int, other: int) -> float:
+    """Of two rows of (N, 4) corners, for compiled loops."""
+    width = min(boxes[one, 2], boxes[other, 2]) - max(boxes[one, 0], boxes[other, 0])
+    height = min(boxes[one, 3], boxes[other, 3]) - max(boxes[one, 1], boxes[other, 1])
+    return float(max(width, 0.0) * max(height, 0.0))
 
 
 class Lifted(NamedTuple):
     mean: Array  # (N, 3) x, y and stature, in metres
     covariance: Array  # (N, 3, 3), with the prior on stature in it; long along the ray
-    misfit: (
-        Array  # (N,) χ² of the edges and the stature, about 2 for a person and large for a box that nobody could fill
-    )
+    misfit: Array  # (N,) χ² of the edges and the stature: about 2 for a person, large for a box that nobody could fill
 
 
 def lift(
@@ -219,15 +209,14 @@ def lift(
     view: Array,
     boxes: Array,
     stature_m: float = ASSUMED_STATURE_M,
-    stature_spread_m: float = LIFTING_SPREAD_M,
+    stature_spread_m: float = human.STATURE_SPREAD_M,
     *,
     feet_hidden: bool = False,
 ) -> Lifted:
     """`view` (N,) picks each box's record of `views`. With `feet_hidden`, the body may reach below its box."""
     lifted = Lifted(np.empty((len(boxes), 3)), np.empty((len(boxes), 3, 3)), np.empty(len(boxes)))
     view, boxes = np.ascontiguousarray(view, np.int64), np.ascontiguousarray(boxes, np.float64)
-    scratch = np.empty((4, EDGE_COLUMNS)), np.empty((3, 3))
-    _lift(views, view, boxes, float(stature_m), float(stature_spread_m), feet_hidden, *lifted, *scratch)
+    _lift(views, view, boxes, float(stature_m), float(stature_spread_m), feet_hidden, lifted)
     return lifted
 
 
@@ -236,11 +225,9 @@ def invert_symmetric(m: Array, inverse: Array) -> None:
     """Of a 3×3 matrix, read from its upper triangle."""
     a, b, c, d, e, f = m[0, 0], m[0, 1], m[0, 2], m[1, 1], m[1, 2], m[2, 2]
     scale = 1 / (a * (d * f - e * e) + b * (c * e - b * f) + c * (b * e - c * d))
-    inverse[0, 0], inverse[1, 1], inverse[2, 2] = (
-        (d * f - e * e) * scale,
-        (a * f - c * c) * scale,
-        (a * d - b * b) * scale,
-    )
+    inverse[0, 0] = (d * f - e * e) * scale
+    inverse[1, 1] = (a * f - c * c) * scale
+    inverse[2, 2] = (a * d - b * b) * scale
     inverse[0, 1] = inverse[1, 0] = (c * e - b * f) * scale
     inverse[0, 2] = inverse[2, 0] = (b * e - c * d) * scale
     inverse[1, 2] = inverse[2, 1] = (b * c - a * e) * scale
@@ -262,23 +249,14 @@ def _first_guess(view: View, box: Array, stature: float, feet_hidden: bool) -> t
 
 @kernel
 def _lift(
-    views: Array,
-    view_of: Array,
-    boxes: Array,
-    usual_stature: float,
-    spread: float,
-    feet_hidden: bool,
-    mean: Array,
-    covariance: Array,
-    misfit: Array,
-    edges: Array,
-    information: Array,
+    views: Array, view_of: Array, boxes: Array, usual_stature: float, spread: float, feet_hidden: bool, lifted: Lifted
 ) -> None:
+    (mean, covariance, misfit), edges, information = lifted, np.empty((4, EDGE_COLUMNS)), np.empty((3, 3))
     for row in range(len(boxes)):
         view, box, inverse = views[view_of[row]], boxes[row], covariance[row]
         x, y = _first_guess(view, box, usual_stature, feet_hidden)
         stature = usual_stature
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MOST_ITERATIONS):
             body_edges(view, x, y, stature, edges)
             information[0, 0] = information[1, 1] = 1 / FARTHEST_M**2
             information[0, 1] = information[0, 2] = information[1, 2] = 0.0
@@ -309,14 +287,6 @@ def _lift(
             x, y = x + share * dx, y + share * dy
             stature = min(max(stature + share * ds, 0.3 * usual_stature), 1.7 * usual_stature)
             misfit[row] = chi2 - gain * share * (2 - share)
-            if gain < SETTLED:
+            if gain < CONVERGED_CHI2:
                 break
         mean[row, 0], mean[row, 1], mean[row, 2] = x, y, stature
-
-
-@inner
-def shared_area(boxes: Array, one: int, other: int) -> float:
-    """Of two rows of (N, 4) corners, for compiled loops."""
-    width = min(boxes[one, 2], boxes[other, 2]) - max(boxes[one, 0], boxes[other, 0])
-    height = min(boxes[one, 3], boxes[other, 3]) - max(boxes[one, 1], boxes[other, 1])
-    return float(max(width, 0.0) * max(height, 0.0))

@@ -1,6 +1,6 @@
-"""How the hot loops are compiled. None of them may meet a NaN or an infinity.
+"""Numba's settings for the hot loops, none of which may meet a NaN or an infinity.
 
-Numba's own cache of compiled code, with a checksum for each file: Numba runs whatever it finds there.
+Its JIT cache gets a checksum for each file, since Numba runs whatever it finds there.
 """
 
 import atexit
@@ -21,13 +21,17 @@ from numba import njit
 log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Record: TypeAlias = Any  # one row of a structured array
+
+# A whole number that is not a literal, since a function is compiled again for each literal that it is called with.
+variable = cast(Callable[[int], int], np.int64)
 
 
 def cached_njit(function: Function, **options: Any) -> Function:
     try:
         compiled = njit(cache=True, **options)(function)
     except RuntimeError:  # no folder can be written
-        _say_that_nothing_is_kept()
+        _warn_of_no_cache()
         return cast(Function, njit(**options)(function))
     _watch(Path(compiled.stats.cache_path))
     return cast(Function, compiled)
@@ -55,14 +59,8 @@ def _delete_damaged(folder: Path) -> None:
 
 
 @cache
-def _say_that_nothing_is_kept() -> None:
+def _warn_of_no_cache() -> None:
     log.warning("Compiled code cannot be kept, so each run compiles it anew. Set NUMBA_CACHE_DIR to a writable folder.")
-
-
-Record: TypeAlias = Any  # one row of a structured array
-
-# A whole number that is not a literal, since a function is compiled again for each literal that it is called with.
-variable = cast(Callable[[int], int], np.int64)
 
 
 def kernel(function: Function) -> Function:
@@ -83,5 +81,5 @@ def softplus(log_odds: float) -> float:
 
 
 @inner
-def chance(log_odds: float) -> float:
+def sigmoid(log_odds: float) -> float:
     return 1.0 * (log_odds > 0) if abs(log_odds) > 12 else 1 / (1 + math.exp(-log_odds))

@@ -1,4 +1,7 @@
-"""Links one camera's boxes from frame to frame, in the picture, where nothing is known of the camera yet."""
+"""2D tracklets: links one camera's boxes from frame to frame, where nothing is known of the camera yet.
+
+A constant-velocity (alpha-beta) filter predicts each box, and mutual nearest neighbours within a χ² gate are linked.
+"""
 
 import math
 
@@ -7,11 +10,12 @@ import numpy as np
 from birdsight.core import Array
 from birdsight.measurement.jit import kernel
 
-# How far a box strays from its forecast, in statures: at once, and for each second. Sideways, up and down, in size.
+GATE = 14.0  # the 99.7 % quantile of χ² with three degrees of freedom
+
+# Tuned. A box's innovation sideways, up and down, and in size, in statures: at once, and then for each second.
 JITTER = (0.05, 0.04, 0.10)
 UNKNOWN_MOTION = (0.55, 0.25, 0.15)
 KNOWN_MOTION = (0.25, 0.12, 0.12)
-GATE = 14.0  # χ² with three degrees of freedom
 MISSED_COST = 5.0  # for each second in which a tracklet had no box
 VELOCITY_MEMORY_S = 0.4
 

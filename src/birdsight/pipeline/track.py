@@ -8,11 +8,11 @@ import numpy as np
 from birdsight import io
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.inputs import Inputs, is_table, named_paths
+from birdsight.mapper import track_points
 from birdsight.pipeline.run import run, run_opened
 from birdsight.progress import progress_bar
 from birdsight.settings import PathLike, Settings
 from birdsight.store import RIG, TRACKS_FILE, Result, check_output, used_rig_file
-from birdsight.tracking import track_points
 
 
 def track(

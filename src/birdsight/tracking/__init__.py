@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.tracking.hindsight import Hindsight
+    from birdsight.tracking.hindsight import OfflineTracker
     from birdsight.tracking.online import Tracker
-    from birdsight.tracking.output import check_area, join_tracks, within
-    from birdsight.tracking.points import follow_instant, link_nearest, point_fixes, track_points
+    from birdsight.tracking.output import check_area, join_tracks, link_nearest, within
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -1,17 +1,19 @@
-"""Tracking one instant at a time, with no look ahead.
+"""Online multi-object tracking: global nearest neighbour association, track scores, and a gallery of ids.
 
-The ids of the online tracker's people.
+Each instant's detections are assigned to the tracks so that the total of log(1 + odds) is greatest, so a doubtful
+track or detection counts for little. A track is shown while its log odds are positive. It then gets an id: that of
+somebody in the gallery whom it matches, or a new one.
 """
 
 import math
 
 import numpy as np
 
-from birdsight.core import Array, Tracks
+from birdsight.core import Array, Sim2, Tracks
 from birdsight.measurement import (
     CROWD_PER_M2,
-    EXPECTED,
     INDEPENDENT_S,
+    PREDICTION,
     Assignment,
     Record,
     add_pair,
@@ -21,115 +23,32 @@ from birdsight.measurement import (
     softplus,
     variable,
 )
-from birdsight.tracking.gating import COLUMNS, ROOM, SLACK_M_S, alike, bounded, enter, gate, line_up, widest
-from birdsight.tracking.heading import turn_tracks
-from birdsight.tracking.kalman import (
-    BELIEF,
-    STATE,
-    SUREST_MISS,
-    VX,
-    VY,
-    WORK,
-    X,
-    Y,
-    begin,
-    follow,
-    foresee,
-    load,
-    new_habits,
-    weigh,
-)
-from birdsight.tracking.linking import LONGEST_GAP_S, OVERLAP_S, REMEMBERED, same_person
+from birdsight.tracking import gating, kalman
+from birdsight.tracking.gating import GALLERY_SIZE, GATE_COLUMNS, LONGEST_GAP_S, MARGIN, OVERLAP_S, reid_log_ratio
+from birdsight.tracking.heading import filter_headings
+from birdsight.tracking.kalman import ESTIMATE, LEAST_LOG_MISS, STATE, VX, WORK, X, Y
 from birdsight.tracking.output import make_tracks
 
+CERTAIN_LOG_ODDS = 30.0  # keeps exp() finite
+
+# Tuned.
+DELETED_LOG_ODDS = -6.0
+LONGEST_UNSEEN_S = 5.0
+SHOWN_UNSEEN_M = 0.45  # the spread of place beyond which somebody unseen is left off the map
 MISSED_S = 0.7  # after this, a track that overlapped a newer one is taken to have ended
 YOUNG_S = 3.0  # a track this new may still turn out to be somebody known
+# Guesses at how well a point detector knows where each point was at the instant before.
+CAME_FROM_M, MOTION_NOISE_M = 0.3, 0.2
 
-PERSON = np.dtype([("belief", BELIEF), ("id", "i8"), ("known", "i8")], align=True)
-
-
-class Register:
-    """Gives ids to the online tracker's tracks, and remembers the people who have gone."""
-
-    def __init__(self) -> None:
-        self.people = np.zeros(REMEMBERED, PERSON)
-        self._issued = 0
-        self._work = np.zeros(1, WORK)
-
-    def name(self, tracks: Array, time_s: float, habits: Array) -> None:
-        if len(self.people) < REMEMBERED // 2 + len(tracks):
-            self.people = np.concatenate([self.people, np.zeros(len(tracks), PERSON)])
-        self._issued = _name(tracks, self.people, self._issued, time_s, habits, self._work)
-
-
-@inner
-def _recognise(tracks: Array, row: int, people: Array, absent: int, habits: Record, work: Record) -> int:
-    """The slot of the person whom a track has found again, or -1."""
-    track, belief, surest_stranger = tracks[row], tracks[row].belief, 0.0
-    for other in range(len(tracks)):
-        if other != row and tracks[other].shown:
-            twin = tracks[other].belief
-            likeness = alike(twin.look, twin.look_weight, belief.look, belief.look_weight, habits)
-            surest_stranger = max(surest_stranger, likeness)
-    gone_by_s = max(track.born_s, min(track.born_s + OVERLAP_S, belief.time_s - MISSED_S))
-    best, best_odds = -1, 0.0
-    for slot in range(len(people)):
-        if people[slot].id > 0 and people[slot].belief.time_s < gone_by_s:
-            odds = same_person(people[slot].belief, belief, absent, surest_stranger, habits, work)
-            if odds > best_odds:
-                best, best_odds = slot, odds
-    return best
-
-
-@inner
-def _vacancy(people: Array) -> int:
-    """An empty slot, or else that of whoever has been gone longest."""
-    oldest = 0
-    for slot in range(len(people)):
-        if people[slot].id == 0:
-            return slot
-        if people[slot].belief.time_s < people[oldest].belief.time_s:
-            oldest = slot
-    return oldest
-
-
-@kernel
-def _name(tracks: Array, people: Array, issued: int, time_s: float, habits: Array, works: Array) -> int:
-    absent = variable(1)
-    for slot in range(len(people)):
-        absent += people[slot].id > 0 and people[slot].belief.time_s < time_s - LONGEST_GAP_S
-    for row in range(len(tracks)):
-        track = tracks[row]
-        if track.id > 0 and people[track.slot].id == track.id and track.fix >= 0:
-            people[track.slot].belief = track.belief
-    for row in range(len(tracks)):
-        track = tracks[row]
-        young = track.id > 0 and time_s - track.born_s < YOUNG_S and not people[track.slot].known
-        if not track.shown or track.fix < 0 or not (track.id == 0 or young):
-            continue
-        slot = _recognise(tracks, row, people, absent, habits[0], works[0])
-        if slot >= 0:
-            for other in range(len(tracks)):
-                if tracks[other].id == people[slot].id:  # it has been waiting in the wrong place
-                    tracks[other].id, tracks[other].shown, tracks[other].belief.log_odds = 0, 0, -30.0
-            if track.id > 0:
-                people[track.slot].id = 0
-            track.id, track.slot, people[slot].known = people[slot].id, slot, 1
-        elif track.id == 0:
-            issued, slot = issued + 1, _vacancy(people)
-            track.id, track.slot, people[slot].id, people[slot].known = issued, slot, issued, 0
-        people[track.slot].belief = track.belief
-    return issued
-
-
+PERSON = np.dtype([("estimate", ESTIMATE), ("id", "i8"), ("recognised", "i8")], align=True)  # in the gallery
 TRACK = np.dtype(
     [
-        ("belief", BELIEF),  # at its last fix
+        ("estimate", ESTIMATE),  # at its last detection
         ("now", STATE),
-        ("key", "i8"),  # every track has its own
+        ("key", "i8"),  # every track has its own, and they rise along the table
         ("id", "i8"),  # 0 until it is shown; a person who is found again gets the same
-        ("slot", "i8"),  # in the register
-        ("fix", "i8"),  # at this instant, or -1
+        ("slot", "i8"),  # in the gallery
+        ("detection", "i8"),  # at this instant, or -1
         ("shown", "i8"),
         ("born_s", "f8"),
         ("facing", "c16", (2,)),
@@ -137,134 +56,114 @@ TRACK = np.dtype(
     align=True,
 )
 
-FORGOTTEN_LOG_ODDS = -6.0
-LONGEST_UNSEEN_S = 5.0
-SHOWN_UNSEEN_M = 0.45  # the spread of place beyond which somebody unseen is left off the map
-
 
 class Tracker:
-    """Call `expect` and then `update` for each instant, in order of time."""
+    """Call `predict` and then `update` for each instant, in order of time."""
 
     def __init__(self) -> None:
-        self.habits = new_habits()
-        self.time_s = -1e18
-        self._tracks = np.zeros(64, TRACK)
-        self._assignment = Assignment.of(64, 64)
-        self._count = 0
-        self._keys = 0
-        self._elapsed_s = 0.0
-        self._work = np.zeros(1, WORK)
-        self._register = Register()
+        self.priors, self.time_s, self._elapsed_s = kalman.new_priors(), -1e18, 0.0
+        self._tracks, self._assignment = np.zeros(64, TRACK), Assignment.of(64, 64)
+        self._gallery, self._work = np.zeros(GALLERY_SIZE, PERSON), np.zeros(1, WORK)
+        self._count = self._keys = self._ids = 0
 
     @property
     def tracks(self) -> Array:
         return self._tracks[: self._count]
 
     @property
-    def newcomers_per_m2(self) -> float:
+    def births_per_m2(self) -> float:
         """How densely people may have turned up since the last instant."""
-        return CROWD_PER_M2 * -math.expm1(-max(self._elapsed_s, INDEPENDENT_S) / float(self.habits["stay_s"][0]))
+        return CROWD_PER_M2 * float(kalman.turnover(self._elapsed_s, self.priors["stay_s"][0]))
 
     @property
-    def news(self) -> float:
-        """The weight of this instant's evidence."""
+    def weight(self) -> float:
+        """Of this instant's evidence, which repeats the last one's if it follows closely."""
         return min(self._elapsed_s / INDEPENDENT_S, 1.0)
 
-    def expect(self, time_s: float) -> Array:
-        """Moves on to an instant, and returns an EXPECTED for each track."""
+    def measure_motion(self, time_s: float, xy_m: Array, motion_m: Array) -> None:
+        """Before `predict`: each point's way back to the last instant measures the velocity of the track there."""
+        estimates, step_s = self.tracks["estimate"], time_s - self.time_s
+        mean, covariance = estimates["state"]["mean"], estimates["state"]["covariance"]
+        near = np.linalg.norm(mean[:, None, :2] - (xy_m + motion_m), axis=2) < CAME_FROM_M
+        near &= (estimates["time_s"] == self.time_s)[:, None]
+        track, point = np.nonzero(near & (near.sum(axis=0) == 1) & (near.sum(axis=1, keepdims=True) == 1))
+        own = covariance[track]
+        gain = own[:, :, VX:] @ np.linalg.inv(own[:, VX:, VX:] + np.eye(2) * (MOTION_NOISE_M / step_s) ** 2)
+        mean[track] += (gain @ (-motion_m[point] / step_s - mean[track, VX:])[..., None])[..., 0]
+        covariance[track] -= gain @ own[:, VX:]
+
+    def predict(self, time_s: float) -> Array:
+        """Moves on to an instant, and returns a PREDICTION for each track."""
         self._elapsed_s, self.time_s = time_s - self.time_s, time_s
-        expected = np.zeros(self._count, EXPECTED)
-        self._count = _expect(self._tracks, expected, time_s, self._elapsed_s, self.habits)
-        return expected[: self._count]
+        predicted = np.zeros(self._count, PREDICTION)
+        self._count = _predict(self._tracks, predicted, time_s, self._elapsed_s, self.priors)
+        return predicted[: self._count]
 
-    def update(self, fixes: Array, expected: Array, usual_stature_m: float) -> Array:
-        """Takes the instant's fixes, and what `expect` gave with `log_unseen` filled in. Returns each fix's track."""
-        self.habits["stature_m"] = usual_stature_m
-        if self._count + len(fixes) > len(self._tracks):
-            self._tracks = np.concatenate([self._tracks, np.zeros(self._count + len(fixes), TRACK)])
+    def update(self, detections: Array, predicted: Array, usual_stature_m: float) -> Array:
+        """Takes what `predict` gave, with `log_unseen` filled in. Returns the key of each detection's track."""
+        self.priors["stature_m"] = usual_stature_m
+        if self._count + len(detections) > len(self._tracks):
+            self._tracks = np.concatenate([self._tracks, np.zeros(self._count + len(detections), TRACK)])
             self._assignment = Assignment.of(len(self._tracks), len(self._tracks))
-        log_newcomers = math.log(self.newcomers_per_m2)
-        track_of, count = _update(
-            self._tracks,
-            expected,
-            fixes,
-            self.time_s,
-            self.news,
-            log_newcomers,
-            self._keys,
-            self.habits,
-            self._work,
-            self._assignment,
-        )
-        self._keys += count - self._count
-        self._count = count
-        return track_of
+        order, log_births = predicted["mean"][:, X].argsort(), math.log(self.births_per_m2)
+        instant, scratch = (self.time_s, self.weight, log_births), (self._work, self._assignment)
+        track_of, born = _update(self._tracks, predicted, order, detections, instant, self._keys, self.priors, *scratch)
+        self._keys, self._count = self._keys + born, self._count + born
+        return self._tracks["key"][track_of]
 
-    def people(self, fixes: Array) -> Tracks:
+    def people(self, detections: Array) -> Tracks:
         """Who is on the map at this instant, after `update`."""
         tracks = self.tracks
-        self._register.name(tracks, self.time_s, self.habits)
-        heading_deg = turn_tracks(tracks, fixes, self._elapsed_s)
+        if len(self._gallery) < GALLERY_SIZE // 2 + len(tracks):
+            self._gallery = np.concatenate([self._gallery, np.zeros(len(tracks), PERSON)])
+        self._ids = _give_ids(tracks, self._gallery, self._ids, self.time_s, self.priors, self._work)
+        heading_deg = filter_headings(tracks, detections, self._elapsed_s)
         shown = np.flatnonzero(tracks["shown"] * tracks["id"])
-        now = tracks["now"]["mean"][shown]
-        return make_tracks(
-            np.full(len(shown), self.time_s), tracks["id"][shown], now[:, :2], heading_deg[shown], now[:, VX:]
-        )
+        now, time_s = tracks["now"]["mean"][shown], np.full(len(shown), self.time_s)
+        return make_tracks(time_s, tracks["id"][shown], now[:, :2], heading_deg[shown], now[:, VX:])
 
-    def labels(self, track: Array) -> tuple[Array, Array]:
+    def labels(self, keys: Array) -> tuple[Array, Array]:
         """For some tracks, a number for each that is surely a person or -1, and their velocities as x + iy."""
-        tracks = self.tracks[track]
+        tracks = self.tracks[np.searchsorted(self.tracks["key"], keys)]
         return np.where(tracks["shown"], tracks["key"], -1), tracks["now"]["mean"][:, VX:] @ (1, 1j)
 
-    def change_looks(self, change: Array, spread: Array) -> None:
-        """Follows a new fit of the metric for appearance."""
-        self.habits["look_spread"] = spread
-        for beliefs in (self.tracks["belief"], self._register.people["belief"]):
-            beliefs["look"] = beliefs["look"] @ change
+    def change_embedding(self, new_from_old: Array, spread: Array) -> None:
+        """Follows a new fit of the re-identification metric."""
+        self.priors["reid_spread"] = spread
+        for estimates in (self.tracks["estimate"], self._gallery["estimate"]):
+            estimates["reid"] = estimates["reid"] @ new_from_old
 
-    def move_frame(self, turn: complex, shift_m: complex) -> None:
-        """After the floor's points x + iy become `turn * point + shift_m`."""
-        tracks, beliefs = self.tracks, (self.tracks["belief"], self._register.people["belief"])
-        mixing = np.diag(np.full(5, abs(turn)))
-        mixing[:2, :2] = mixing[VX:, VX:] = (turn.real, -turn.imag), (turn.imag, turn.real)
-        for states in (tracks["now"], *(each["state"] for each in beliefs)):
-            states["mean"] = states["mean"] @ mixing.T + (shift_m.real, shift_m.imag, 0, 0, 0)
-            states["covariance"] = mixing @ states["covariance"] @ mixing.T
-        for each in beliefs:
-            each["origin_m"] = each["origin_m"] @ mixing[:2, :2].T + (shift_m.real, shift_m.imag)
+    def change_frame(self, change: Sim2) -> None:
+        tracks, estimates = self.tracks, (self.tracks["estimate"], self._gallery["estimate"])
+        turn, shift_m = change
+        jacobian = np.diag(np.full(5, abs(turn)))
+        jacobian[:2, :2] = jacobian[VX:, VX:] = (turn.real, -turn.imag), (turn.imag, turn.real)
+        for states in (tracks["now"], *(each["state"] for each in estimates)):
+            states["mean"] = states["mean"] @ jacobian.T + (shift_m.real, shift_m.imag, 0, 0, 0)
+            states["covariance"] = jacobian @ states["covariance"] @ jacobian.T
+        for each in estimates:
+            each["origin_m"] = change.points(each["origin_m"])
         tracks["facing"] *= (turn / abs(turn)) ** np.array([1, 2])
 
     def forget(self) -> None:
         """Everybody is a stranger from now on. No id is used again."""
-        self._count, self._register.people["id"] = 0, 0
-
-
-@inner
-def describe(state: Record, expected: Record) -> None:
-    for i in range(3):
-        expected.mean[i] = state.mean[i]
-        for j in range(3):
-            expected.covariance[i, j] = state.covariance[i, j]
-    expected.velocity[X], expected.velocity[Y] = state.mean[VX], state.mean[VY]
-    expected.velocity_variance = (state.covariance[VX, VX] + state.covariance[VY, VY]) / 2
+        self._count, self._gallery["id"] = 0, 0
 
 
 @kernel
-def _expect(tracks: Array, expected: Array, time_s: float, elapsed_s: float, habits: Array) -> int:
-    count = 0
-    for old in range(len(expected)):
-        belief = tracks[old].belief
-        leaving = max(elapsed_s, 1e-6) / habits[0].stay_s
-        belief.log_odds = -leaving - math.log(math.exp(-belief.log_odds) - math.expm1(-leaving))
-        span = time_s - belief.time_s
-        if belief.log_odds < FORGOTTEN_LOG_ODDS or span > LONGEST_UNSEEN_S:
+def _predict(tracks: Array, predicted: Array, time_s: float, elapsed_s: float, priors: Array) -> int:
+    """Deletes the tracks that have faded, and returns the number of the others."""
+    count, leaving = 0, max(elapsed_s, 1e-6) / priors[0].stay_s
+    for old in range(len(predicted)):
+        estimate = tracks[old].estimate
+        estimate.log_odds = -leaving - math.log(math.exp(-estimate.log_odds) - math.expm1(-leaving))
+        if estimate.log_odds < DELETED_LOG_ODDS or time_s - estimate.time_s > LONGEST_UNSEEN_S:
             continue
+        kalman.extrapolate(estimate, time_s, priors[0], tracks[old].now)
+        kalman.to_prediction(tracks[old].now, predicted[count])
+        predicted[count].log_odds, predicted[count].walked = estimate.log_odds, estimate.walked
+        tracks[old].detection = -1
         tracks[count] = tracks[old]
-        track = tracks[count]
-        foresee(track.belief, time_s, habits[0], track.now)
-        describe(track.now, expected[count])
-        expected[count].log_odds, expected[count].walked = track.belief.log_odds, track.belief.walked
-        track.fix = -1
         count += 1
     return count
 
@@ -272,62 +171,114 @@ def _expect(tracks: Array, expected: Array, time_s: float, elapsed_s: float, hab
 @kernel
 def _update(
     tracks: Array,
-    expected: Array,
-    fixes: Array,
-    time_s: float,
-    news: float,
-    log_newcomers: float,
-    keys: int,
-    all_habits: Array,
+    predicted: Array,
+    order: Array,
+    detections: Array,
+    instant: tuple[float, float, float],
+    next_key: int,
+    priors: Array,
     works: Array,
     assignment: Assignment,
 ) -> tuple[Array, int]:
-    habits, work, count = all_habits[0], works[0], len(expected)
-    table, track_of, offered = np.empty((COLUMNS, count)), np.empty(len(fixes), np.int64), variable(0)
-    order = np.empty(count, np.int64)
-    for column in range(count):
-        table[0, column], order[column] = tracks[column].now.mean[X], column
-    line_up(table[0], order, variable(0), count)
+    """Returns each detection's track, and the number of new ones. `order` sorts the tracks by x."""
+    time_s, weight, log_births = instant
+    work, count, pairs, table = works[0], len(predicted), variable(0), np.empty((GATE_COLUMNS, len(predicted)))
     for place in range(count):
         track = tracks[order[place]]
-        enter(table, place, track.now, time_s, SLACK_M_S * (time_s - track.belief.time_s))
-    most = widest(table, variable(0), count)
-    for row in range(len(fixes)):
-        fix = fixes[row]
-        load(fix, 0.0, work.other)
-        first, end = gate(table, variable(0), count, most, work.other, time_s)
-        alone = softplus(log_newcomers + fix.log_evidence)
+        gating.enter(table, place, track.now, gating.SLACK_M_S * (time_s - track.estimate.time_s))
+    most = gating.extremes(table, count)
+    for row in range(len(detections)):
+        detection = detections[row]
+        kalman.load(detection, 0.0, work.other)
+        first, end = gating.gate(table, variable(0), count, most, work.other, 0.0)
+        alone = softplus(log_births + detection.log_evidence)
         for place in range(first, end):
-            if table[ROOM, place] > 0:
-                column = order[place]
-                belief = tracks[column].belief
-                fit = weigh(belief, fix, time_s, habits, work)
-                fit += bounded(alike(belief.look, belief.look_weight, fix.look, fix.look_weight, habits))
-                missed = softplus(belief.log_odds + max(expected[column].log_unseen, SUREST_MISS))
-                gain = softplus(belief.log_odds + fix.log_evidence + fit) - missed - alone
-                offered = add_pair(assignment.pairs, offered, row, column, gain)
+            if table[MARGIN, place] > 0:
+                column, estimate = order[place], tracks[order[place]].estimate
+                fit = kalman.log_likelihood(estimate, detection, time_s, priors[0], work)
+                fit += gating.bounded(reid_log_ratio(estimate, detection, priors[0]))
+                missed = softplus(estimate.log_odds + max(predicted[column].log_unseen, LEAST_LOG_MISS))
+                gain = softplus(estimate.log_odds + detection.log_evidence + fit) - missed - alone
+                pairs = add_pair(assignment.pairs, pairs, row, column, gain)
+    assign(assignment, pairs, len(detections), count)
 
-    assign(assignment, offered, len(fixes), count)
-    for row in range(len(fixes)):
-        track_of[row] = assignment.choice[row]
-        if track_of[row] >= 0:
-            track = tracks[track_of[row]]
-            evidence = follow(track.belief, fixes[row], time_s, habits, work)
-            track.belief.log_odds = min(track.belief.log_odds + evidence, 30.0)
+    track_of, born = np.empty(len(detections), np.int64), 0
+    for row in range(len(detections)):
+        track_of[row] = assignment.choice[row] if assignment.choice[row] >= 0 else count + born
+        track, estimate = tracks[track_of[row]], tracks[track_of[row]].estimate
+        if track_of[row] < count:
+            log_odds = estimate.log_odds + kalman.advance(estimate, detections[row], time_s, priors[0], work)
         else:
-            track, track_of[row] = tracks[count], count
-            begin(track.belief, fixes[row], time_s, habits, work)
-            track.belief.log_odds = max(min(log_newcomers + fixes[row].log_evidence, 30.0), -30.0)
-            track.key, track.id, track.born_s = keys + count - len(expected), 0, time_s
+            kalman.initiate(estimate, detections[row], time_s, priors[0], work)
+            log_odds = max(log_births + detections[row].log_evidence, -CERTAIN_LOG_ODDS)
+            track.key, track.id, track.born_s, born = next_key + born, 0, time_s, born + 1
             track.facing[0] = track.facing[1] = 0.0
-            count += 1
-        track.now, track.fix = track.belief.state, row
+        estimate.log_odds, track.now, track.detection = min(log_odds, CERTAIN_LOG_ODDS), estimate.state, row
 
-    for column in range(count):
+    for column in range(count + born):
         track = tracks[column]
-        if track.fix < 0:
-            repeated = 1 + (time_s - track.belief.time_s) / 2  # whatever hid them is probably still there
-            track.belief.log_odds += news * max(expected[column].log_unseen, SUREST_MISS) / repeated
-        located = track.fix >= 0 or track.now.covariance[X, X] + track.now.covariance[Y, Y] < SHOWN_UNSEEN_M**2
-        track.shown = track.belief.log_odds > 0 and located
-    return track_of, count
+        if track.detection < 0:
+            repeated = 1 + (time_s - track.estimate.time_s) / 2  # whatever hid them is probably still there
+            track.estimate.log_odds += weight * max(predicted[column].log_unseen, LEAST_LOG_MISS) / repeated
+        located = track.detection >= 0 or track.now.covariance[X, X] + track.now.covariance[Y, Y] < SHOWN_UNSEEN_M**2
+        track.shown = track.estimate.log_odds > 0 and located
+    return track_of, born
+
+
+@kernel
+def _give_ids(tracks: Array, gallery: Array, last_id: int, time_s: float, priors: Array, works: Array) -> int:
+    """Returns the last id that has been given."""
+    absent = variable(1)
+    for slot in range(len(gallery)):
+        absent += gallery[slot].id > 0 and gallery[slot].estimate.time_s < time_s - LONGEST_GAP_S
+    for row in range(len(tracks)):
+        track = tracks[row]
+        if track.id > 0 and gallery[track.slot].id == track.id and track.detection >= 0:
+            gallery[track.slot].estimate = track.estimate
+    for row in range(len(tracks)):
+        track = tracks[row]
+        young = track.id > 0 and time_s - track.born_s < YOUNG_S and not gallery[track.slot].recognised
+        if not track.shown or track.detection < 0 or not (track.id == 0 or young):
+            continue
+        slot = _recognise(tracks, row, gallery, absent, priors[0], works[0])
+        if slot >= 0:
+            for other in range(len(tracks)):
+                if tracks[other].id == gallery[slot].id:  # it has been waiting in the wrong place
+                    tracks[other].id, tracks[other].shown, tracks[other].estimate.log_odds = 0, 0, -CERTAIN_LOG_ODDS
+            if track.id > 0:
+                gallery[track.slot].id = 0
+            track.id, track.slot, gallery[slot].recognised = gallery[slot].id, slot, 1
+        elif track.id == 0:
+            last_id, slot = last_id + 1, _vacancy(gallery)
+            track.id, track.slot, gallery[slot].id, gallery[slot].recognised = last_id, slot, last_id, 0
+        gallery[track.slot].estimate = track.estimate
+    return last_id
+
+
+@inner
+def _recognise(tracks: Array, row: int, gallery: Array, absent: int, priors: Record, work: Record) -> int:
+    """The slot of the person whom a track has found again, or -1."""
+    track, best_stranger = tracks[row], 0.0
+    for other in range(len(tracks)):
+        if other != row and tracks[other].shown:
+            best_stranger = max(best_stranger, reid_log_ratio(tracks[other].estimate, track.estimate, priors))
+    gone_by_s = max(track.born_s, min(track.born_s + OVERLAP_S, track.estimate.time_s - MISSED_S))
+    best, best_odds = -1, 0.0
+    for slot in range(len(gallery)):
+        if gallery[slot].id > 0 and gallery[slot].estimate.time_s < gone_by_s:
+            odds = gating.log_odds_same(gallery[slot].estimate, track.estimate, absent, best_stranger, priors, work)
+            if odds > best_odds:
+                best, best_odds = slot, odds
+    return best
+
+
+@inner
+def _vacancy(gallery: Array) -> int:
+    """An empty slot, or else that of whoever has been gone longest."""
+    oldest = 0
+    for slot in range(len(gallery)):
+        if gallery[slot].id == 0:
+            return slot
+        if gallery[slot].estimate.time_s < gallery[oldest].estimate.time_s:
+            oldest = slot
+    return oldest

@@ -14,10 +14,11 @@ import numpy as np
 from birdsight.core import Array, Camera, InputError, Rig, Sightings, Tracks, common_instants, nearest
 from birdsight.inputs import given_rig, taken_as_given
 from birdsight.io import Footage, Sampling
+from birdsight.mapper import Crops, Driver, Step
 from birdsight.methods.scfusion.labels import NEAREST_FRAME_S
 from birdsight.methods.scfusion.model import LONGEST_STEP_S, SceneModel, resized
 from birdsight.methods.scfusion.monitor import DriftMonitor, ModelMismatchError, general_detector
-from birdsight.methods.scfusion.peaks import Follower, Step, Views, boxes_in_view, find_peaks
+from birdsight.methods.scfusion.peaks import boxes_in_view, find_peaks, peak_points
 from birdsight.methods.scfusion.projection import Projection
 from birdsight.methods.scfusion.runtime import load_scene_network
 from birdsight.perception import colours
@@ -76,7 +77,7 @@ class SceneMapper:
         self._network = load_scene_network(model.design, model.weights, views, model.backgrounds, reading.device, int8)
         self.workers = self._network.workers
         self.monitor = DriftMonitor(model, general_detector(reading), blocking)
-        self.follower = Follower(model.design.threshold)
+        self.driver = Driver()
         self.drawn: list[Drawn] = []
         self._time_s, self._before = -math.inf, Encoded({}, {}, {}, None)
 
@@ -109,14 +110,14 @@ class SceneMapper:
         peaks = self._peaks(time_s, now)
         sure = np.flatnonzero(peaks["score"] >= self._model.design.threshold)
         self.monitor.check_people(time_s, [(now.cameras[at], each) for at, each in now.pictures.items()], peaks[sure])
-        self.drawn, views = [], []
+        self.drawn, crops = [], []
         for index, camera in now.cameras.items():
             who, boxes, shown = boxes_in_view(camera, peaks["xy_m"][sure])
             self.drawn.append(Drawn(camera, boxes, peaks["score"][sure[who]]))
             plain = shown > LEAST_SHOWN
-            looks = colours(now.pictures[index], boxes[plain])
-            views.append(Views(sure[who[plain]], np.full(len(looks), index), looks, shown[plain] ** 3))
-        people, step = self.follower.update(time_s, peaks, Views.concatenate(views))
+            appearance = colours(now.pictures[index], boxes[plain])
+            crops.append(Crops(sure[who[plain]], np.full(len(appearance), index), shown[plain], appearance))
+        people, step = self.driver.update(time_s, peak_points(peaks, self._model.design.threshold, crops))
         self._time_s, self._before = time_s, now
         return within(people, self._area), step
 
@@ -202,7 +203,7 @@ def map_with_model(
             raise InputError("The footage has no frame between --start and --end.")
         mapper.monitor.finish()
     with progress_bar("Tracking", progress):
-        tracks = join_tracks(people) if online else mapper.follower.hindsight(steps)
+        tracks = join_tracks(people) if online else mapper.driver.hindsight(steps)[0].tracks()
     sightings = _sightings(drawn)
     backgrounds = {name: stills[name].background(sightings.of_cameras([name])) for name in sightings.cameras}
     return Result(sightings, rig, tracks, backgrounds=backgrounds)

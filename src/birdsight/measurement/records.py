@@ -1,29 +1,23 @@
-"""What passes between fusion and tracking: where people are expected, and where one instant finds them."""
-
-import math
+"""What passes between fusion and tracking: predicted states one way, and fused detections the other."""
 
 import numpy as np
 
 from birdsight.core import Array
-from birdsight.measurement.jit import inner, kernel
+from birdsight.measurement.jit import kernel
 
-LOOK_SIZE = 16
-STATURE_SPREAD = 0.09  # of a stranger, as a share of the usual stature; wide enough to let children in
-WALKING_SPREAD_M_S = 0.9  # of a stranger's velocity along one axis
-STANDING_M_S = 0.3
-CROWD_PER_M2 = 0.1  # how densely people, and so false boxes, lie where there are any
-INDEPENDENT_S = 0.25  # frames closer than this repeat each other's mistakes
+REID_SIZE = 16  # numbers in a re-identification embedding
+INDEPENDENT_S = 0.25  # frames closer than this repeat each other's mistakes; tuned
 
 # Somebody who may be there, from one instant's evidence alone.
-FIX = np.dtype(
+DETECTION = np.dtype(
     [
         ("mean", "f8", (3,)),  # x, y and stature
         ("covariance", "f8", (3, 3)),
         ("log_evidence", "f8"),  # times a density of people per m², the odds that somebody is there
-        ("log_unseen", "f8"),  # the chance that somebody there would have left no fix
+        ("log_unseen", "f8"),  # the chance that somebody there would have gone undetected
         ("views", "i8"),  # its boxes, without those that lie within a better one
-        ("look", "f4", (LOOK_SIZE,)),  # in units of one sighting's scatter
-        ("look_weight", "f8"),  # in sightings; 0 without a look
+        ("reid", "f4", (REID_SIZE,)),  # in units of one sighting's scatter
+        ("reid_weight", "f8"),  # in sightings; 0 without an embedding
         # The log likelihood of facing the unit vector f = x + iy is Re(facing[0] / f + facing[1] / f²).
         ("facing", "c16", (2,)),
     ],
@@ -31,7 +25,7 @@ FIX = np.dtype(
 )
 
 # Somebody whom other instants put there.
-EXPECTED = np.dtype(
+PREDICTION = np.dtype(
     [
         ("mean", "f8", (3,)),
         ("covariance", "f8", (3, 3)),
@@ -55,8 +49,3 @@ def sum_rows(values: Array, weights: Array, group: Array, count: int) -> Array:
             for column in range(values.shape[1]):
                 sums[group[row], column] += weights[row] * values[row, column]
     return sums
-
-
-@inner
-def log_normal(error: float, variance: float) -> float:
-    return -0.5 * (error * error / variance + math.log(2 * math.pi * variance))

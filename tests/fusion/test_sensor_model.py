@@ -6,21 +6,21 @@ from staging import camera, circle, film, ids_along, missing, square, walk
 
 from birdsight.core import Rig
 from birdsight.fusion.fuser import Fuser
-from birdsight.fusion.schedule import Viewpoints, make_schedule
+from birdsight.fusion.schedule import RigPoses, make_schedule
 from birdsight.mapper import track_recording
-from birdsight.measurement.people import EXPECTED
+from birdsight.measurement.records import PREDICTION
 
 ONCE = np.zeros(1)
 both_passes = pytest.mark.parametrize("online", [False, True], ids=["hindsight", "online"])
 
 
-def fix_at(place, sightings, rig, fuser=None):
+def detection_at(place, sightings, rig, fuser=None):
     """What the last instant alone says about a place."""
-    *_, (_, shots) = make_schedule(sightings, Viewpoints(rig), causal=True)
-    fixes = (fuser or Fuser()).fuse(shots, np.zeros(0, EXPECTED), 0.1, 1.0).fixes
-    apart_m = np.linalg.norm(fixes["mean"][:, :2] - place, axis=1)
+    *_, (_, seen) = make_schedule(sightings, RigPoses(rig), causal=True)
+    detections = (fuser or Fuser()).fuse(seen, np.zeros(0, PREDICTION), 0.1, 1.0).detections
+    apart_m = np.linalg.norm(detections["mean"][:, :2] - place, axis=1)
     assert apart_m.min() < 0.4
-    return fixes[apart_m.argmin()]
+    return detections[apart_m.argmin()]
 
 
 def standing(*places):
@@ -33,7 +33,7 @@ def test_a_miss_counts_only_from_a_camera_with_a_clear_view():
     def evidence(other, *bystanders):
         rig = Rig((camera("a", 0, -7), other))
         sightings = missing(film(rig, ONCE, standing((0, 0), *bystanders), noise=0), 0, "b")
-        return fix_at((0, 0), sightings, rig)["log_evidence"]
+        return detection_at((0, 0), sightings, rig)["log_evidence"]
 
     clear, hidden, outside = evidence(seeing, (2, 2)), evidence(seeing, (2, 0)), evidence(looking_away, (2, 2))
     assert clear < hidden - 1.5
@@ -65,14 +65,12 @@ def test_a_blind_area_is_learnt_for_that_camera_and_place():
     sightings = film(rig, times_s, people)
     x_m = np.stack(people)[sightings.person_id, np.searchsorted(times_s, sightings.time_s), 0]
     fuser = Fuser()
-    for _, shots in make_schedule(
-        sightings.keep_boxes((sightings.camera != 2) | (x_m < 0)), Viewpoints(rig), causal=True
-    ):
-        fuser.fuse(shots, np.zeros(0, EXPECTED), 0.1, 1.0)
+    for _, seen in make_schedule(sightings.keep_boxes((sightings.camera != 2) | (x_m < 0)), RigPoses(rig), causal=True):
+        fuser.fuse(seen, np.zeros(0, PREDICTION), 0.1, 1.0)
 
     def evidence(place):
         alone = missing(film(rig, ONCE, standing(place), noise=0), 0, "c")
-        return fix_at(place, alone, rig, fuser)["log_evidence"]
+        return detection_at(place, alone, rig, fuser)["log_evidence"]
 
     assert evidence((3, 0)) > evidence((-3, 0)) + 2
 

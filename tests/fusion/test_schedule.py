@@ -6,7 +6,7 @@ from staging import camera, circle, film, ids_along, square
 
 from birdsight.core import InputError, Move, Rig, Sightings
 from birdsight.core.synchronisation import LONGEST_LAG_S, SIMULTANEOUS_S
-from birdsight.fusion.schedule import MOVING, Viewpoints, make_schedule
+from birdsight.fusion.schedule import MOVING, RigPoses, make_schedule
 from birdsight.mapper import Mapper, track_recording
 
 
@@ -31,16 +31,16 @@ def test_any_mix_of_rates_gives_each_instant_one_near_frame_of_each_camera(seed,
     rng, rig = np.random.default_rng(seed), square()
     clocks = [np.arange(rng.uniform(0, 4), rng.uniform(5, 9), 1 / rng.uniform(1.5, 25)) for _ in rig.cameras]
     sightings = at_own_times(rig, clocks, three_walkers)
-    plan = make_schedule(sightings, Viewpoints(rig), causal=causal)
+    plan = make_schedule(sightings, RigPoses(rig), causal=causal)
     assert np.isin(clocks[0], plan.times_s).all()
     assert (np.diff(plan.times_s) > 0).all()
-    assert len(set(plan.shots.rows)) == len(plan.shots.rows)
-    for time_s, shots in plan:
-        lag_s = shots.frames["lag_s"]
-        assert len(set(shots.frames["camera"])) == len(shots.frames)
+    assert len(set(plan.whole.rows)) == len(plan.whole.rows)
+    for time_s, seen in plan:
+        lag_s = seen.frames["lag_s"]
+        assert len(set(seen.frames["camera"])) == len(seen.frames)
         assert -LONGEST_LAG_S <= lag_s.min() <= lag_s.max() <= (SIMULTANEOUS_S if causal else LONGEST_LAG_S)
-        assert sightings.time_s[shots.rows] == pytest.approx(time_s + lag_s[shots.frame])
-        assert (sightings.camera[shots.rows] == shots.camera).all()
+        assert sightings.time_s[seen.rows] == pytest.approx(time_s + lag_s[seen.frame])
+        assert (sightings.camera[seen.rows] == seen.camera).all()
 
 
 @pytest.mark.parametrize("online", [False, True])
@@ -69,10 +69,10 @@ def test_a_knocked_camera_is_used_in_each_pose_and_not_between():
     real = Rig((square()["a"], replace(square()["b"], moves=(Move(10, turned),))))
     known = Rig((real["a"], replace(real["b"], moves=(Move(10, None), Move(14, turned)))))
     sightings = film(real, times_s, three_walkers(times_s))
-    shots = make_schedule(sightings, Viewpoints(known), causal=False).shots
-    used_s = sightings.time_s[shots.rows[shots.camera == 1]]
+    seen = make_schedule(sightings, RigPoses(known), causal=False).whole
+    used_s = sightings.time_s[seen.rows[seen.camera == 1]]
     assert set(used_s) == set(times_s[(times_s < 10) | (times_s >= 14)])
-    assert len(set(shots.frames["stance"][shots.frames["camera"] == 1]) - {MOVING}) == 2
+    assert len(set(seen.frames["pose_id"][seen.frames["camera"] == 1]) - {MOVING}) == 2
     assert_followed(track_recording(sightings, known), times_s)
 
 
@@ -85,9 +85,9 @@ def test_a_camera_may_have_a_new_pose_at_every_frame():
     times_s = np.arange(0, 20, 0.25)
     rig = Rig((square()["a"], orbiting(times_s)))
     sightings = film(rig, times_s, three_walkers(times_s))
-    frames = make_schedule(sightings, Viewpoints(rig), causal=False).shots.frames
+    frames = make_schedule(sightings, RigPoses(rig), causal=False).whole.frames
     assert set(frames["camera"]) == {0, 1}
-    assert set(frames["stance"][frames["camera"] == 1]) == {MOVING}
+    assert set(frames["pose_id"][frames["camera"] == 1]) == {MOVING}
     assert_followed(track_recording(sightings, rig), times_s)
 
 
