@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 
-from birdsight.core import Sim2
-from birdsight.registration.graph import chain, path_lengths, traverse
+from birdsight.registration.graph import path_lengths, traverse
 
 
 def random_graph(seed):
@@ -33,11 +32,3 @@ def test_the_orders_differ_on_a_triangle_with_a_tail():
     assert traverse(weights, 0) == [(0, 1), (0, 2), (2, 3)]
     assert traverse(weights, 0, "depth-first") == [(0, 1), (1, 2), (2, 3)]
     assert traverse(weights, 0, "straight") == [(0, 1), (0, 2)]
-
-
-def test_chaining_exact_links_gives_each_camera_on_the_roots_floor():
-    rng = np.random.default_rng(0)
-    world_from = list(map(Sim2, np.exp(6j * rng.random(5)), rng.normal(0, 9, (5, 2)) @ (1, 1j)))
-    root_from = chain([(2, 0), (0, 4), (4, 1), (2, 3)], 2, lambda a, b: world_from[a].inverse @ world_from[b])
-    for camera in range(5):
-        assert world_from[2] @ root_from[camera] == pytest.approx(world_from[camera])

@@ -1,4 +1,6 @@
+import math
 from dataclasses import replace
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -72,8 +74,10 @@ def test_with_no_fixed_camera_the_map_outlives_its_first_and_is_said_to_drift(sw
         np.nanmean(path_errors(replace(rig, cameras=rig.cameras[1:]), swarm.rig, np.arange(7, 11.5, 0.2))[..., 0]) < 0.5
     )
     paths = [[camera.pose_at(time_s) for time_s in np.arange(5, 10, 0.2)] for camera in rig.cameras[1:]]
-    unbroken = np.array([path for path in paths if all(pose is not None for pose in path)])
-    assert np.linalg.norm(np.diff(unbroken[..., :2, 3], axis=1), axis=2).max() < 0.8
+    steps_m = [
+        math.dist(a[:2, 3], b[:2, 3]) for path in paths for a, b in pairwise(path) if a is not None and b is not None
+    ]
+    assert len(steps_m) > 15 and max(steps_m) < 0.8
     assert "drift" in rig["robot1"].verdict.reason
 
 

@@ -129,8 +129,8 @@ def _follow(running: "LiveMap") -> tuple["Snapshot | None", bool]:
     last, said, status_s = None, "", time.monotonic() + STATUS_EVERY_S
     try:
         for last in running:
-            if (news := last.waiting_for or ("" if _unplaced(last) else "All cameras are placed.")) != said:
-                print(said := news, file=sys.stderr, flush=True, end="\n" if news else "")
+            if (status := last.waiting_for or ("" if _unplaced(last) else "All cameras are placed.")) != said:
+                print(said := status, file=sys.stderr, flush=True, end="\n" if status else "")
             if time.monotonic() > status_s and sys.stderr.isatty():
                 status_s += STATUS_EVERY_S
                 print(_status(last), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The jobs that the commands do. `stages` is the main one: footage → sightings → rig → tracks."""
+"""The jobs that the commands do. `run` is the main one: footage → sightings → rig → tracks."""
 
 from typing import TYPE_CHECKING
 

@@ -1,10 +1,9 @@
-"""The co-visibility graph of the cameras: spanning trees, and poses chained along them.
+"""The co-visibility graph of the cameras: its spanning trees, and each camera's floor frame and instants.
 
-Each camera has a floor frame of its own, with the origin under it. An edge is the `Sim2` between two such frames. It
-may hold PyTorch's tensors, so that a loss goes through the code that places the cameras.
+Each camera has a floor frame of its own, with the origin under it. An edge is the `Sim2` between two such frames.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -51,19 +50,6 @@ def path_lengths(edges: Iterable[Edge], root: int) -> dict[int, int]:
     for parent, child in edges:
         lengths[child] = lengths[parent] + 1
     return lengths
-
-
-def chain(edges: Iterable[Edge], root: int, parent_from_child: Callable[[int, int], Sim2]) -> dict[int, Sim2]:
-    """`root_from_camera` for each camera of the tree."""
-    root_from = {root: Sim2()}
-    for parent, child in edges:
-        root_from[child] = root_from[parent] @ parent_from_child(parent, child)
-    return root_from
-
-
-def through_person(a_from_person: Sim2, b_from_person: Sim2) -> Sim2:
-    """`a_from_b`, from one person's direction and place in each of the two frames."""
-    return a_from_person @ b_from_person.inverse
 
 
 def _depth_first(weights: Array, root: int) -> list[Edge]:
