@@ -60,7 +60,7 @@ CAUSES = {  # none for what is taken
     "stats tracks.csv --zones cosmos.json": "100,000,000 m from the origin",
     "stats tracks.csv --zones jagged.json": "60,000 corners",
     "stats tracks.csv --zones zones.json": "1001 shapes",
-    "stats tracks.csv --zones deep.json": "recursion",
+    "stats tracks.csv --zones deep.json": "nested too deeply",
     "stats tracks.csv --interval 1e-9": "at most 1,000,000 intervals",
     "render decades.csv": "Choose a stretch",
     "convert tracks.csv out.txt --to pedpy --fps 1e9": "50,000,000 rows",

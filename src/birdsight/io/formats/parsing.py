@@ -22,6 +22,7 @@ def parsing(path: Path, what: str) -> Iterator[None]:
         raise
     except (LookupError, ValueError, TypeError, AttributeError, OverflowError, RecursionError, struct.error) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else cause
         raise InputError(f"{path} is not {what} that birdsight can read: {cause}.") from error
 
 
