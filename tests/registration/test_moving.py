@@ -65,7 +65,8 @@ def test_a_blind_robot_is_lost_unless_its_odometry_carries_it(swarm, tmp_path):
     assert path_errors(rig, swarm.rig, late_s)[:, 2, 0].max() < 0.6
 
 
-def test_with_no_fixed_camera_the_map_outlives_its_first_and_is_said_to_drift(swarm):
+def test_with_no_fixed_camera_the_map_outlives_its_first_and_is_said_to_drift():
+    swarm = simulate("swarm", 111, duration_s=12, joints=True)  # the others go on sharing people
     seen = swarm.sightings
     rig = calibrate(
         seen.keep_frames((seen.frame_camera > 0) | (seen.frame_time_s < 6)), mounted(swarm.rig), moving=swarm.rig.names

@@ -29,8 +29,9 @@ def test_the_kalman_filter_is_the_textbooks(process_noise, duration_s):
     roots = rng.normal(0, 0.1, (5, 5, 5))
     states["mean"], states["covariance"] = rng.normal(size=(5, 5)), roots @ roots.transpose(0, 2, 1)
     (mean, covariance), (measured, noise) = states[[0, 3]].tolist()
-    drift[[X, Y], [VX, VY]], drift[[VX, VY], [VX, VY]] = 1, -process_noise / (2 * WALKING_SPREAD_M_S**2)
-    diffusion = np.diag(process_noise * (np.arange(5) > STATURE))
+    noise_m2_s3 = process_noise + 0.02 * duration_s**2  # nobody keeps a course for long
+    drift[[X, Y], [VX, VY]], drift[[VX, VY], [VX, VY]] = 1, -noise_m2_s3 / (2 * WALKING_SPREAD_M_S**2)
+    diffusion = np.diag(noise_m2_s3 * (np.arange(5) > STATURE))
     van_loan = expm(duration_s * np.block([[-drift, diffusion], [np.zeros((5, 5)), drift.T]]))
     jacobian = van_loan[5:, 5:].T
 

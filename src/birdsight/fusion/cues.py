@@ -4,8 +4,6 @@ The metric is linear discriminant analysis with shrinkage, after a colour offset
 ridge regression on a box's pose features, whose targets are the walkers' courses, and from joints where there are any.
 """
 
-import math
-
 import numpy as np
 
 from birdsight.core import JOINT_NAMES, Array, InputError
@@ -24,13 +22,16 @@ SCENE_SHARE = 0.8  # the people seen so far do not show all the ways in which th
 RIDGE, PRIOR_SAMPLES = 0.02, 300.0  # in units of a feature's variance: for each sample, and once
 PICTURE_TEMPERING = 0.5  # the views of one person err alike
 WALKING_M_S = 0.5  # from this speed, somebody faces their course
-NOSE_SPREAD = 0.05  # from the shoulders, in statures; heads turn
+SPAN_SPREAD, NOSE_SPREAD = (
+    0.027,
+    0.05,
+)  # in statures: of a left joint from its right one, and of the nose, as heads turn
 JOINT_NOISE = 0.001  # as a share of the picture's diagonal
 LEAST_JOINT_SCORE, FULL_JOINT_SCORE = 0.1, 0.7
 
 # The left joint, which the right one follows; then their height, their distance and its spread, in statures.
 PAIRS = tuple(
-    (JOINT_NAMES.index(f"left_{name}"), joint.up, 2 * joint.left, math.sqrt(2) * joint.level_spread)
+    (JOINT_NAMES.index(f"left_{name}"), joint.up, 2 * joint.left, SPAN_SPREAD)
     for name, joint in SKELETON.items()
     if name in ("shoulder", "hip")
 )

@@ -31,11 +31,11 @@ PART_CENTRES, PART_HALF_HEIGHTS = (0.0, 0.66, 0.935), (0.0, 0.17, 0.065)  # in s
 GIRTH, HEAD_RADIUS = 0.15, 0.058  # the radii of trunk and head, in statures
 FOOT_RADIUS_M = 0.17  # a box reaches past the place where somebody stands, by the foot that is nearer to the camera
 SKELETON = {
-    "nose": Joint(0.07, 0.0, 0.915, 0.025, 0.016),
+    "nose": Joint(0.065, 0.0, 0.915, 0.025, 0.016),
     "eye": Joint(0.055, 0.019, 0.935, 0.03, 0.02),
     "ear": Joint(0.005, 0.044, 0.925, 0.025, 0.016),
-    "shoulder": Joint(0.0, 0.095, 0.82, 0.018, 0.012),
-    "hip": Joint(0.0, 0.0625, 0.53, 0.018, 0.018),
+    "shoulder": Joint(0.0, 0.1, 0.815, 0.016, 0.012),
+    "hip": Joint(0.0, 0.06, 0.52, 0.02, 0.018),
     "knee": Joint(0.02, 0.055, 0.285, 0.05, 0.018),
     "ankle": Joint(-0.01, 0.055, 0.05, 0.1, 0.016),
 }

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from birdsight.core import ASSUMED_STATURE_M, JOINT_NAMES, Array, run_starts
-from birdsight.measurement import SKELETON, kernel, lift, project, shared_area, sure_joints
+from birdsight.measurement import SKELETON, STATURE_SPREAD_M, kernel, lift, project, shared_area, sure_joints
 
 # The Gaussian is over x, y and stature. `facing` is a von Mises direction, whose length is its concentration.
 POINT = np.dtype([("mean", "f8", (3,)), ("covariance", "f8", (3, 3)), ("facing", "c16")], align=True)
@@ -21,7 +21,6 @@ TEMPLATE = np.array([p._replace(left=-p.left) if "right" in JOINT_NAMES[k] else 
 
 MOST_POINTS = 30  # of one camera, the nearest: the search costs their fourth power
 FEWEST_JOINTS = 6  # twelve coordinates for five unknowns
-STATURE_SPREAD_M = 0.1
 SCALE_SPREAD_M = 0.25  # of the usual stature: given heights can be off, and everybody can be a child
 LARGEST_MISFIT = 25.0  # χ² of a box that a person could fill: five standard deviations
 # Tuned on simulated csrd scenes, shelf and terrace.

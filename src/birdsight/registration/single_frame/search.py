@@ -14,10 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from birdsight.core import Array, InputError, Move, Rig, Sightings, Sim2, Verdict, moved_pose
-from birdsight.measurement import Assignment, Record, add_pair, assign, inner, invert_symmetric, kernel, project
+from birdsight.measurement import (
+    STATURE_SPREAD_M,
+    Assignment,
+    Record,
+    add_pair,
+    assign,
+    inner,
+    invert_symmetric,
+    kernel,
+    project,
+)
 from birdsight.registration.fixed.tracklets import confident
 from birdsight.registration.graph import instants, own_pose, own_views, traverse, with_path
-from birdsight.registration.single_frame.observations import POINT, STATURE_SPREAD_M, GroundPoints
+from birdsight.registration.single_frame.observations import POINT, GroundPoints
 from birdsight.registration.verdicts import Refusal
 
 # A point in the world, or a person who is the product of several. `next` is a person's first point, a point's next,
