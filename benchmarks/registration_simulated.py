@@ -50,13 +50,15 @@ def measure(job):
                 f"  {preset} {seed} {camera.name}: {row[2]:.2f} m, {row[3]:.1f}°; {camera.verdict.reason}", flush=True
             )
         rows.append(row)
-    return np.array(rows, float), score_rig(rig, scene.rig).get("scale_error_percent", np.nan), seconds
+    scale = score_rig(rig, scene.rig).get("scale_error_percent", np.nan), rig.scale.error_percent
+    return np.array(rows, float), np.array(scale, float), seconds
 
 
 def summary(name, results):
     each = dict(zip(COLUMNS, np.concatenate([rows for rows, _, _ in results]).T, strict=True))
     sharing, placed = each["sharing"] > 0, each["placed"] > 0
     metres, degrees = each["position_m"], each["heading_deg"]
+    scales = np.array([scale for _, scale, _ in results])
     cells = [
         name,
         len(results),
@@ -68,7 +70,8 @@ def summary(name, results):
         f"{np.nanmedian(degrees):.2f}",
         f"{100 * (metres <= each['position_bound_m'])[placed].mean():.0f}",
         f"{100 * (degrees <= each['heading_bound_deg'])[placed].mean():.0f}",
-        f"{np.nanmedian([scale for _, scale, _ in results]):.1f}",
+        *(f"{median:.1f}" for median in np.nanmedian(scales, axis=0)),
+        f"{100 * np.mean(~(scales[:, 0] > scales[:, 1])):.0f}",
         f"{np.nanmax(each['clock_s']):.3f}",
         f"{np.mean([seconds for _, _, seconds in results]):.1f}",
     ]
@@ -86,8 +89,8 @@ def main():
     seeds = range(args.first_seed, args.first_seed + args.scenes // len(args.presets))
     print(
         "| Preset | Scenes | Cameras that share people | Placed, % | Within 0.3 m and 2°, % | Off by 1 m or 10° "
-        "| Median, m | Median, ° | Bound holds, m, % | Bound holds, °, % | Median scale error, % | Worst clock, s "
-        "| Seconds |"
+        "| Median, m | Median, ° | Bound holds, m, % | Bound holds, °, % | Median scale error, % "
+        "| Median scale bound, % | That holds, % | Worst clock, s | Seconds |"
     )
     everything = []
     with ProcessPoolExecutor(args.workers) as pool:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Fps: TypeAlias = float | Mapping[str, float] | None  # one rate for all that has no times, or rates by camera
+Lengths: TypeAlias = Sequence[Any] | None  # any cameras' names and then the metres, or a list of such
 Moving: TypeAlias = Collection[str] | str  # names, or "a,b", or "all"
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
@@ -91,26 +92,42 @@ class CalibrationSettings:
         Path, "FILE", "What is known of the cameras: all, some, or only lenses and mounts. The rest is found."
     )
     stature: float | None = option(float, "M", "Fixes the scale: the people's typical height in metres.")
-    camera_height: tuple[str, float] | None = option(str, "NAME=M", "Fixes the scale: one camera's height in metres.")
-    camera_distance: tuple[str, str, float] | None = option(str, "A,B=M", "Fixes the scale: two cameras' distance.")
+    camera_height: Lengths = option(list[str], "NAME=M", "A camera's height in metres. Repeat it for several.")
+    camera_distance: Lengths = option(list[str], "A,B=M", "Two cameras' distance in metres. Repeat it for several.")
+    pins: PathLike | None = option(
+        Path, "FILE", "Known spots of the floor, as for `pin`. They help to place the cameras."
+    )
+    background: Mapping[str, PathLike] | None = option(
+        list[str], "NAME=FILE", "A camera's picture, best with nobody in it, for boxes with no footage. Repeatable."
+    )
     moving: Moving = option(str, "NAME,...", "The cameras that move, or all.", "")
     odometry: PathLike | None = option(Path, "FILE", "Moving cameras' own motion: time_s,camera,x_m,y_m,heading_deg.")
 
     def __post_init__(self) -> None:
-        if self.camera_distance is not None and self.camera_distance[0] == self.camera_distance[1]:
-            _refuse("--camera-distance needs two different cameras.")
-        if len(self.lengths) > 1:
-            _refuse("One length fixes the scale: give only one of --stature, --camera-height, --camera-distance.")
-        for kind, (*_, length_m) in self.lengths.items():
+        seen = set()
+        for kind, *names, length_m in self.lengths:
             least_m, most_m = LENGTHS_M[kind]
+            if len(set(names)) < len(names):
+                _refuse("--camera-distance needs two different cameras.")
             if not least_m <= length_m <= most_m:
                 _refuse(f"A {kind} is in metres, from {least_m:g} to {most_m:g}, not {length_m:g}.")
+            if frozenset(names) in seen:
+                _refuse(f"The {kind} of {' and '.join(names)} is given twice.")
+            seen.add(frozenset(names))
 
     @property
-    def lengths(self) -> dict[Any, tuple[Any, ...]]:
-        """Those that are given, by their kind: any cameras' names, and then the metres."""
-        given = None if self.stature is None else (self.stature,), self.camera_height, self.camera_distance
-        return {kind: each for kind, each in zip(LENGTHS_M, given, strict=True) if each is not None}
+    def lengths(self) -> list[tuple[Any, ...]]:
+        """Each one's kind, any cameras' names, and then its metres."""
+        given = None if self.stature is None else [(self.stature,)], self.camera_height, self.camera_distance
+        return [
+            (kind, *length)
+            for kind, each in zip(LENGTHS_M, given, strict=True)
+            for length in ([each] if each and isinstance(each[0], str) else each or ())
+        ]
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.lengths or self.pins)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from birdsight.core.geometry import pose_angles, pose_from_angles
 from birdsight.inputs.rigs import with_described
 from birdsight.io.footage import find_footage
 from birdsight.io.tracks import poses_at
-from birdsight.registration import KnownLength
+from birdsight.registration import Known, KnownLength
 
 PICTURE = np.zeros((48, 64, 3), np.uint8)
 K = [60, 0, 30, 0, 62, 25, 0, 0, 1]
@@ -115,4 +115,4 @@ def test_stated_lenses_and_mounts_are_kept_and_yield_to_the_user_and_the_people(
     assert [camera.mount for camera in rig.cameras] == [true["c0"], None, Mount(3, 0, 0), None]
     assert [camera.lens for camera in rig.cameras] == [stated[0].lens, stated[1].lens, RAW, stated[3].lens]
     assert "Camera c1" in caplog.text
-    assert not any(camera.mount for camera in with_described(None, seen, KnownLength("stature", 1.6)).cameras)
+    assert not any(camera.mount for camera in with_described(None, seen, Known((KnownLength("stature", 1.6),))).cameras)

@@ -21,7 +21,7 @@ PLACES = [(6.0, 1.0), (9.0, -2.0), (14.0, 4.0)]
 def measure(view, x, y, z):
     """The projection of a point, and the box of a person of stature z."""
     edges = np.empty((4, EDGE_COLUMNS))
-    body_edges(view[0], x, y, z, edges)
+    body_edges(view[0], x, y, 0.0, z, edges)
     return project(view[0], x, y, z), edges
 
 

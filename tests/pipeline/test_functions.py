@@ -105,7 +105,7 @@ def test_a_video_and_a_folder_of_smaller_pictures_are_mapped_together(tmp_path):
         ({"start": 1000}, "no frame between --start and --end"),
         ({"rate": 0}, "above 0"),
         ({"stature": 170}, "in metres"),
-        ({"stature": 1.7, "camera_height": ("c0", 3)}, "only one"),
+        ({"camera_height": [("c0", 3), ("c0", 3.1)]}, "given twice"),
         ({"camera_height": ("door", 3)}, "no camera door"),
         ({"area": [0, 0, 0, 5]}, "on one line"),
     ],

@@ -63,7 +63,7 @@ def whole(footage, one_detector):
 def assert_same(sightings, expected):
     for field in fields(expected):
         if field.name != "described":
-            np.testing.assert_array_equal(getattr(sightings, field.name), getattr(expected, field.name), field.name)
+            np.testing.assert_equal(getattr(sightings, field.name), getattr(expected, field.name), field.name)
 
 
 def stopping_after(monkeypatch, count, error):

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from birdsight.core import ASSUMED_STATURE_M, Camera, Lens, Sim2, pose_from_angles
-from birdsight.measurement import VIEW, make_view
+from birdsight.measurement import VIEW, draw_boxes, make_view
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.moving import state
 from birdsight.registration.moving.association import BoxMeasurement
-from birdsight.registration.moving.observations import Observation, _draw
+from birdsight.registration.moving.observations import Observation
 from birdsight.registration.single_frame.observations import POINT, TEMPLATE, GroundPoints, _linearise
 from birdsight.registration.single_frame.search import MODEL_NOISE_M, Problem
 
@@ -53,7 +53,7 @@ def test_homography(track):
 
 
 def test_boxes(track):
-    boxes = _draw(state.view_of(track.prior, track.mean), PEOPLE)
+    boxes = draw_boxes(state.view_of(track.prior, track.mean), PEOPLE)
     seen = Observation(boxes, None, np.ones((3, 2)), np.empty((3, 0)), np.zeros(3), None, None)
 
     def measured(pose_and_lens):

@@ -7,7 +7,7 @@ from birdsight import io
 from birdsight.core import InputError, Rig, Sightings
 from birdsight.core.geometry import pose_angles
 from birdsight.evaluation import camera_errors, score_rig
-from birdsight.registration import KnownLength, calibrate
+from birdsight.registration import Known, KnownLength, calibrate
 from birdsight.simulation import simulate
 
 
@@ -117,11 +117,11 @@ def test_one_camera_alone_finds_its_height(yard):
 
 def test_one_known_length_sets_the_scale(yard):
     pair = only(yard.sightings, "c0", "c1")
-    rig = calibrate(pair, known=KnownLength("camera distance", 7.5, ("c0", "c1")))
+    rig = calibrate(pair, known=Known((KnownLength("camera distance", 7.5, ("c0", "c1")),)))
     assert np.linalg.norm((rig["c0"].world_from_camera - rig["c1"].world_from_camera)[:3, 3]) == pytest.approx(7.5)
     assert rig.scale.source == "camera distance"
     with pytest.raises(InputError, match="in metres"):
-        calibrate(pair, known=KnownLength("camera height", 30, ("c1",)))
+        calibrate(pair, known=Known((KnownLength("camera height", 30, ("c1",)),)))
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,9 @@ def test_real_recordings(shared, scene, file, cameras, layout_m, heading_deg):
 
 def test_two_cameras_that_face_each_other_are_fixed_and_take_a_known_distance():
     scene = simulate("demo", 1)
-    rig = calibrate(scene.sightings.of_cameras(["c0", "c2"]), known=KnownLength("camera distance", 17, ("c0", "c2")))
+    rig = calibrate(
+        scene.sightings.of_cameras(["c0", "c2"]), known=Known((KnownLength("camera distance", 17, ("c0", "c2")),))
+    )
     assert [camera.moves for camera in rig.placed] == [(), ()]
     assert np.linalg.norm((rig["c0"].world_from_camera - rig["c2"].world_from_camera)[:3, 3]) == pytest.approx(17)
-    assert "add a camera at the side" in rig["c2"].verdict.advice
+    assert rig.scale.error_percent < 8

@@ -58,6 +58,12 @@ def test_it_plays_by_itself_to_the_end(report):
     expect(page.locator("#play")).to_have_attribute("aria-label", "Play")
 
 
+def test_the_scale_shows_its_bound_and_what_would_narrow_it(report):
+    page = report(replace(RIG, scale=Scale("assumed stature", 1.7, 23.6, "measure <b>")), walkers())
+    expect(page.locator("#scale-hint")).to_contain_text("±24")
+    expect(page.locator("#scale-source")).to_contain_text("To narrow that, measure <b>.")
+
+
 def test_the_scale_bar_stays_true_through_zoom_and_pan(report):
     page = report(RIG, walkers())
     expect(page.locator("#scale-hint")).to_have_text("assuming a stature of 1.70 m")

@@ -9,7 +9,7 @@ import numpy as np
 from shapely.geometry.base import BaseGeometry
 
 from birdsight.analytics.events import Event, Stepper, Watcher, is_line
-from birdsight.core import Array, InputError, Tracks
+from birdsight.core import Array, InputError, Scale, Tracks
 from birdsight.settings import DEFAULT_MARGIN_M
 
 Table: TypeAlias = dict[str, Array]
@@ -30,6 +30,7 @@ class Stats:
     lines: Table
     crossings: Table
     people: Table
+    scale: Scale | None = None  # of the run's metres, with their bound
 
 
 def measure(

@@ -86,19 +86,30 @@ def _area(text: str) -> list[float]:
         raise BadParameter("give numbers in metres, such as -2,0,5,8.5", param_hint="--area") from None
 
 
-def _cameras_and_length(cameras: int, option: str, example: str, text: str) -> tuple[str | float, ...]:
-    named, _, length = text.rpartition("=")
-    names = [name.strip() for name in named.split(",", cameras - 1)]
-    metres = re.fullmatch(r"\s*(\d*\.?\d+)\s*m?\s*", length)
-    if len(names) != cameras or not all(names) or not metres:
-        raise BadParameter(f"write it like {example}, in metres", param_hint=option)
-    return *names, float(metres[1])
+def _cameras_and_lengths(cameras: int, option: str, example: str, texts: list[str]) -> object:
+    lengths = []
+    for text in texts:
+        named, _, length = text.rpartition("=")
+        names = [name.strip() for name in named.split(",", cameras - 1)]
+        metres = re.fullmatch(r"\s*(\d*\.?\d+)\s*m?\s*", length)
+        if len(names) != cameras or not all(names) or not metres:
+            raise BadParameter(f"write it like {example}, in metres", param_hint=option)
+        lengths.append((*names, float(metres[1])))
+    return lengths[0] if len(lengths) == 1 else lengths or None
+
+
+def _named_files(texts: list[str]) -> dict[str, str] | None:
+    files = {name.strip(): file for name, _, file in (text.partition("=") for text in texts)}
+    if len(files) < len(texts) or not all(files) or not all(files.values()):
+        raise BadParameter("write it like door=empty.jpg, once for each camera", param_hint="--background")
+    return files or None
 
 
 PARSERS: dict[str, Callable[[Any], object]] = {
     "fps": _frame_rates,
     "size": _picture_size,
     "area": _area,
-    "camera_height": partial(_cameras_and_length, 1, "--camera-height", "door=2.4"),
-    "camera_distance": partial(_cameras_and_length, 2, "--camera-distance", "door,window=6.5"),
+    "background": _named_files,
+    "camera_height": partial(_cameras_and_lengths, 1, "--camera-height", "door=2.4"),
+    "camera_distance": partial(_cameras_and_lengths, 2, "--camera-distance", "door,window=6.5"),
 }

@@ -10,12 +10,13 @@ from rich.console import Console
 from rich.table import Table
 
 from birdsight.analytics import Pinning, Stats
-from birdsight.core import Array, Camera, Rig, Sightings, Tracks, ahead
+from birdsight.core import Array, Camera, Rig, Scale, Sightings, Tracks, ahead
 
 if TYPE_CHECKING:
     from birdsight.pipeline import Scores
 
 NOT_ALL_PLACED = 3
+WRONG_RATE_PPM = 900  # no crystal is this far off, but 30 frames a second for 29.97 is
 FIX_THE_SCALE = "To fix the scale, give --stature, --camera-height or --camera-distance."
 
 
@@ -41,7 +42,7 @@ def show_rig(rig: Rig, start_s: float, advice: str = FIX_THE_SCALE) -> None:
         if remarks := _remarks(camera):
             say(f"{camera.name}: {' '.join(remarks)}")
     if rig.placed:
-        say(_scale_sentence(rig, advice))
+        say(_scale_sentence(rig.scale, advice))
 
 
 def show_tracks(tracks: Tracks) -> None:
@@ -100,15 +101,29 @@ def _remarks(camera: Camera) -> list[str]:
         remarks.append(f"{state} from {move.time_s:.1f} s")
     if camera.clock_drift_ppm:
         remarks.append(f"its clock drifts by {camera.clock_drift_ppm:.0f} parts in a million")
+    if abs(camera.clock_drift_ppm) > WRONG_RATE_PPM:
+        remarks.append(f"so its frame rate is {1 / (1 + camera.clock_drift_ppm * 1e-6):.4f} times what it states")
+    if camera.clock_corrections:
+        span_s = np.ptp([by_s for _, by_s in camera.clock_corrections])
+        remarks.append(f"its clock steps or loses frames, by {span_s:.1f} s in all, and is corrected")
     remarks += [verdict.advice] if verdict else []
     return [f"{remark[0].upper()}{remark[1:].rstrip('.')}." for remark in remarks if remark]
 
 
-def _scale_sentence(rig: Rig, advice: str) -> str:
-    source, length = rig.scale.source, f"{rig.scale.length_m or 0:.2f} m"
-    if source == "assumed stature":
-        return f"Metres rest on an assumed stature of {length}. {advice}"
-    return "Metres are those of the given rig." if source == "given rig" else f"Metres rest on a {source} of {length}."
+def _scale_sentence(scale: Scale, advice: str = "") -> str:
+    """`advice` stands in for the scale's own, where that has none."""
+    if scale.source in ("given rig", "pins"):
+        sentences = [f"Metres are those of the {scale.source}."]
+    else:
+        article = "an" if scale.source == "assumed stature" else "a"
+        sentences = [f"Metres rest on {article} {scale.source} of {scale.length_m or 0:.2f} m."]
+    if scale.error_percent is not None:
+        sentences.append(f"Distances are right to within {scale.error_percent:.0f} % (a 95 % bound).")
+    if scale.advice:
+        sentences.append(f"To narrow that, {scale.advice}.")
+    elif scale.source == "assumed stature":
+        sentences.append(advice)
+    return " ".join(sentences).strip()
 
 
 def new_table(*headings: str, texts: int = 2) -> Table:
@@ -143,6 +158,8 @@ def show_stats(stats: Stats) -> None:
     people, distance_m, seen_s = len(stats.people["id"]), stats.people["distance_m"].sum(), stats.people["seen_s"].sum()
     pace = f", at {distance_m / seen_s:.2f} m/s on average" if seen_s else ""
     say(f"{people} {'person' if people == 1 else 'people'} walked {distance_m:,.0f} m{pace}.")
+    if stats.scale and stats.scale.error_percent is not None:
+        say(_scale_sentence(stats.scale))
 
 
 def _show(columns: Mapping[str, Array], decimals: int) -> None:

@@ -14,12 +14,26 @@ from birdsight.core.geometry import (
     pose_from_angles,
 )
 from birdsight.core.lens import WIDEST_RAD, Lens, fisheye, pinhole
-from birdsight.core.rig import ASSUMED_STATURE_M, MOST_CAMERAS, Camera, Link, Mount, Move, Rig, Scale, Verdict
+from birdsight.core.rig import (
+    ASSUMED_STATURE_M,
+    MOST_CAMERAS,
+    Camera,
+    Level,
+    Link,
+    Mount,
+    Move,
+    Rig,
+    Scale,
+    Verdict,
+    corrected,
+    uncorrected,
+)
 from birdsight.core.sightings import (
     FRAME_COLUMNS,
     JOINT_NAMES,
     OPTIONAL_COLUMNS,
     PERSON_CLASSES,
+    LensCues,
     Sightings,
     numbered_person,
 )

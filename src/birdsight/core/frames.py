@@ -60,7 +60,8 @@ class Sim2(NamedTuple):
         return float(np.linalg.norm(self.points(points) - points, axis=1).max())
 
     def rig(self, rig: Rig) -> Rig:
-        return replace(rig, cameras=tuple(self._camera(camera) for camera in rig.cameras))
+        levels = tuple(level.moved(*self) for level in rig.levels)
+        return replace(rig, cameras=tuple(map(self._camera, rig.cameras)), levels=levels)
 
     def _camera(self, camera: Camera) -> Camera:
         verdict = camera.verdict

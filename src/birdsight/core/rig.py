@@ -1,6 +1,7 @@
 """A rig: each camera's intrinsics, extrinsics and clock, how far they can be trusted, and the map's scale."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
@@ -44,6 +45,14 @@ class Verdict:
     group: tuple[str, ...] = ()  # cameras, itself included, that join each other but not the map
 
 
+def corrected(own_s: Array, corrections: Sequence[tuple[float, float]]) -> Array:
+    return own_s + np.interp(own_s, *np.transpose(corrections)) if corrections else own_s
+
+
+def uncorrected(steady_s: Array, corrections: Sequence[tuple[float, float]]) -> Array:
+    return corrected(steady_s, [(own_s + by_s, -by_s) for own_s, by_s in corrections])
+
+
 @dataclass(frozen=True, eq=False)
 class Camera:
     name: str
@@ -55,6 +64,9 @@ class Camera:
     mount: Mount | None = None
     moves: tuple[Move, ...] = ()
     verdict: Verdict | None = None
+    # For a clock that steps: timestamps, each with the seconds to add to it before the drift and the offset apply.
+    # In between, the correction is linear, and before and after it is constant.
+    clock_corrections: tuple[tuple[float, float], ...] = ()
 
     @property
     def placed(self) -> bool:
@@ -80,12 +92,21 @@ class Camera:
         )
 
     def reference_time(self, own_time_s: Array) -> Array:
-        return own_time_s * (1 + self.clock_drift_ppm * 1e-6) + self.time_offset_s
+        return corrected(own_time_s, self.clock_corrections) * (1 + self.clock_drift_ppm * 1e-6) + self.time_offset_s
+
+    def own_time(self, reference_s: Array) -> Array:
+        return uncorrected(
+            (reference_s - self.time_offset_s) / (1 + self.clock_drift_ppm * 1e-6), self.clock_corrections
+        )
 
     def clock_offset_s(self, reference_s: float) -> float:
         """What is added to its timestamps at that time. `time_offset_s` is for time 0, which may be 1970."""
-        drift = self.clock_drift_ppm * 1e-6
-        return (self.time_offset_s + drift * reference_s) / (1 + drift)
+        drift, steady_s = (
+            self.clock_drift_ppm * 1e-6,
+            replace(self, clock_corrections=()).own_time(np.array(reference_s)),
+        )
+        correction_s = steady_s - uncorrected(steady_s, self.clock_corrections)
+        return float((self.time_offset_s + drift * reference_s) / (1 + drift) + correction_s)
 
     def stays(self) -> list[tuple[float, float, Array]]:
         """Start, end and pose of each stretch of the reference clock in which the camera is placed."""
@@ -130,8 +151,22 @@ class Link:
 class Scale:
     """Where the map's metres come from."""
 
-    source: Literal["given rig", "assumed stature", "stature", "camera height", "camera distance"] = "given rig"
+    source: Literal["given rig", "assumed stature", "stature", "camera height", "camera distance", "pins"] = "given rig"
     length_m: float | None = None
+    error_percent: float | None = None  # a 95 % bound on the map's distances; None where the user's rig sets them
+    advice: str = ""  # the one measurement that would narrow a wide bound
+
+
+@dataclass(frozen=True)
+class Level:
+    """A stage, a step or a pit: a polygon in which people stand at another height than the floor's."""
+
+    height_m: float
+    corners_m: tuple[tuple[float, float], ...]
+
+    def moved(self, turn: complex, shift_m: complex) -> "Level":
+        corners = (turn * complex(*corner) + shift_m for corner in self.corners_m)
+        return Level(float(abs(turn) * self.height_m), tuple((float(z.real), float(z.imag)) for z in corners))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +175,7 @@ class Rig:
     links: tuple[Link, ...] = ()
     scale: Scale = field(default_factory=Scale)
     origin_deg: tuple[float, float] | None = None  # latitude and longitude, if the map is pinned with x east, y north
+    levels: tuple[Level, ...] = ()
 
     def __getitem__(self, name: str) -> Camera:
         return {camera.name: camera for camera in self.cameras}[name]

@@ -1,8 +1,8 @@
 """What the cameras saw: the people detected in each frame."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +32,13 @@ def numbered_person(classes: Array, boxes: Array) -> int | None:
     return first if 2 * np.count_nonzero(height > UPRIGHT * width) > len(width) else None
 
 
+class LensCues(NamedTuple):
+    """What a camera's pictures say of its focal length."""
+
+    segments: Array  # (N, 4) both ends of straight edges in its empty picture, in pixels
+    focal_px: float | None = None  # by the file's metadata
+
+
 @dataclass(frozen=True, eq=False)
 class Sightings:
     """N boxes in F frames of C cameras. A frame with nobody in it is still a frame: it says that nobody was there.
@@ -55,6 +62,7 @@ class Sightings:
     picture_motion: Array | None = None  # (F, 9) the homography of the background from the frame before; or NaN
     odometry: Array | None = None  # (F, 3) x_m, y_m and heading_deg in a frame of the camera's own; or NaN
     described: tuple[Camera, ...] = ()  # the lenses and mounts that the footage itself states, as a bag does
+    lens_cues: Mapping[str, LensCues] = field(default_factory=dict)
 
     @classmethod
     def from_rows(

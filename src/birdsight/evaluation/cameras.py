@@ -87,7 +87,7 @@ def camera_errors(found: Rig, true: Rig) -> dict[str, CameraError]:
 def true_time_s(time_s: Array, found: Rig, true: Rig, camera_name: str) -> Array:
     """Times of the found rig's clock on the true rig's, by way of one camera's own."""
     camera = found[camera_name]
-    return true[camera_name].reference_time((time_s - camera.time_offset_s) / (1 + camera.clock_drift_ppm * 1e-6))
+    return true[camera_name].reference_time(camera.own_time(time_s))
 
 
 def path_errors(found: Rig, true: Rig, times_s: Array) -> Array:

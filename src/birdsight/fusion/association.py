@@ -188,7 +188,7 @@ def _give_birth(candidate: Record, box: Record, stature_m: float, births: float,
     candidate.total, box.factor = candidate.prior, box.birth_factor
     factors.add(candidate.total, box.factor, 1.0)
     candidate.velocity[0] = candidate.velocity[1] = 0.0
-    candidate.velocity_variance, candidate.views = WALKING_SPREAD_M_S**2, 1
+    candidate.floor_m, candidate.velocity_variance, candidate.views = box.floor_m, WALKING_SPREAD_M_S**2, 1
     candidate.log_pattern = candidate.log_unseen = candidate.next_pattern = candidate.next_unseen = 0.0
     candidate.neighbour, candidate.neighbour_m2 = -1, FARTHEST_MERGE_M**2
     refresh(candidate, work)

@@ -73,7 +73,8 @@ def project_body(view: Record, candidate: Record, lag_s: float, outline: Record)
     """Fills in the outline's edges at the time of a frame."""
     mean, velocity = candidate.mean, candidate.velocity
     stature = max(mean[2], 0.3)
-    body_edges(view, mean[0] + lag_s * velocity[0], mean[1] + lag_s * velocity[1], stature, outline.edges)
+    x, y = mean[0] + lag_s * velocity[0], mean[1] + lag_s * velocity[1]
+    body_edges(view, x, y, candidate.floor_m, stature, outline.edges)
     for i in range(3):
         outline.at[i] = (stature if i == 2 else mean[i]) - candidate.anchor[i]
     outline.blur_m2 = candidate.velocity_variance * lag_s * lag_s

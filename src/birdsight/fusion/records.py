@@ -39,6 +39,7 @@ BOX = np.dtype(
         ("bias", "f8", (4,)),
         ("log_scale", "f8"),  # turns the likelihood of its edges into a ratio against its being false
         ("alone", "f8"),  # its worth as a newcomer
+        ("floor_m", "f8"),  # the height that its person would stand at
         ("birth", "f8", (3,)),  # where it alone puts somebody
         ("birth_spread_m", "f8"),
         ("birth_factor", FACTOR),
@@ -55,6 +56,7 @@ BOX = np.dtype(
 CANDIDATE = np.dtype(
     [
         ("anchor", "f8", (3,)),
+        ("floor_m", "f8"),
         ("prior", FACTOR),
         ("total", FACTOR),  # with the boxes
         ("mean", "f8", (3,)),

@@ -13,9 +13,11 @@ from birdsight.core import (
     Array,
     InputError,
     Lens,
+    Level,
     Rig,
     Sightings,
     common_instants,
+    corrected,
     run_starts,
 )
 from birdsight.fusion.records import FRAME, MOVING
@@ -30,6 +32,7 @@ class RigPoses:
 
     def __init__(self, rig: Rig | None = None) -> None:
         self.numbers: dict[str, int] = {}
+        self.levels: tuple[Level, ...] = ()
         if rig:
             self.adopt(rig)
 
@@ -38,6 +41,7 @@ class RigPoses:
         stays = {camera.name: camera.stays() for camera in rig.cameras}
         if not any(stays.values()):
             raise InputError("The rig places no camera, so there is no map to put people on.")
+        self.levels = rig.levels
         self._cameras = {camera.name: camera for camera in rig.cameras if stays[camera.name]}
         for name in sorted(self._cameras):
             self.numbers.setdefault(name, len(self.numbers))
@@ -52,15 +56,17 @@ class RigPoses:
 
     def locate(self, sightings: Sightings) -> tuple[Array, ...]:
         """The frames that have a pose: their rows, reference times, cameras' numbers and stays, by camera and time."""
-        clocks = np.full((len(sightings.cameras), 3), -1.0)
+        clocks, own_s = np.full((len(sightings.cameras), 3), -1.0), sightings.frame_time_s
         for index, (name, size) in enumerate(zip(sightings.cameras, sightings.image_sizes.tolist(), strict=True)):
             if camera := self._cameras.get(name):
                 if tuple(size) != tuple(camera.image_size):
                     seen, known = ("{}×{}".format(*each) for each in (size, camera.image_size))
                     raise InputError(f"Camera {name} has pictures of {seen}, but the rig's lens is for {known}.")
                 clocks[index] = self.numbers[name], 1 + camera.clock_drift_ppm * 1e-6, camera.time_offset_s
+                if camera.clock_corrections:
+                    own_s = np.where(sightings.frame_camera == index, corrected(own_s, camera.clock_corrections), own_s)
         number, pace, offset_s = clocks[sightings.frame_camera].T
-        time_s = sightings.frame_time_s * pace + offset_s
+        time_s = own_s * pace + offset_s
         stay = np.searchsorted(self._starts, _by_camera_and_time(number, time_s), "right") - 1
         frame = np.flatnonzero((stay >= 0) & (self._starts.real[stay] == number) & (time_s < self._end_s[stay]))
         return frame, time_s[frame], number[frame].astype(np.int64), stay[frame]
@@ -96,6 +102,7 @@ class FrameSet(NamedTuple):
     scores: Array  # (N,)
     rows: Array  # (N,) of `sightings`
     sightings: Sightings
+    levels: tuple[Level, ...]
 
     @property
     def camera(self) -> Array:
@@ -117,12 +124,12 @@ class Schedule:
     box_starts: Array  # (T + 1,)
 
     def __iter__(self) -> Iterator[tuple[float, FrameSet]]:
-        frames, views, frame, pixels, scores, rows, sightings = self.whole
+        frames, views, frame, pixels, scores, rows, *_ = self.whole
         frame_starts, box_starts = self.frame_starts.tolist(), self.box_starts.tolist()
         for now, time_s in enumerate(self.times_s.tolist()):
             own, boxes = slice(*frame_starts[now : now + 2]), slice(*box_starts[now : now + 2])
             columns = frame[boxes] - own.start, pixels[boxes], scores[boxes], rows[boxes]
-            yield time_s, FrameSet(frames[own], views[own], *columns, sightings)
+            yield time_s, FrameSet(frames[own], views[own], *columns, self.whole.sightings, self.whole.levels)
 
 
 def make_schedule(sightings: Sightings, poses: RigPoses, *, causal: bool) -> Schedule:
@@ -148,7 +155,7 @@ def make_schedule(sightings: Sightings, poses: RigPoses, *, causal: bool) -> Sch
     frames["end"] = frames["first"] + np.diff(bounds)
     pixels, scores = sightings.boxes[rows].astype(float), np.nan_to_num(sightings.score[rows].astype(float), nan=1.0)
     frame_of_box = np.arange(len(used)).repeat(np.diff(bounds))
-    seen = FrameSet(frames, poses.views(stay[used]), frame_of_box, pixels, scores, rows, sightings)
+    seen = FrameSet(frames, poses.views(stay[used]), frame_of_box, pixels, scores, rows, sightings, poses.levels)
     return Schedule(times_s, seen, frame_starts, bounds[frame_starts])
 
 

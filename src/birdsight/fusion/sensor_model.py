@@ -166,7 +166,7 @@ def score_boxes(
             distance = math.hypot(box.birth[0] - view.position_m[0], box.birth[1] - view.position_m[1])
             noise.reach_m = max(noise.reach_m, distance)
             trial.velocity[0] = trial.velocity[1] = trial.log_pattern = 0.0
-            trial.velocity_variance, work.outline.hidden = 1.0, 0.0
+            trial.floor_m, trial.velocity_variance, work.outline.hidden = box.floor_m, 1.0, 0.0
             project_body(view, trial, frame.lag_s, work.outline)
             factors.birth_prior(trial.total, box.birth_spread_m, stature - box.birth[2], STATURE_SPREAD * stature, 1.0)
             log_area = solve(trial.total, work.before)

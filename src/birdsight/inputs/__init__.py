@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
+    from birdsight.inputs.lens_cues import read_backgrounds
     from birdsight.inputs.recording import record
     from birdsight.inputs.resuming import Unfinished
     from birdsight.inputs.rigs import (
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
         check_cameras,
         check_numbering,
         given_rig,
+        measured,
         moving_cameras,
         read_any_rig,
         taken_as_given,

@@ -12,8 +12,8 @@ import numpy as np
 from birdsight import io
 from birdsight.core import Camera, InputError, Rig, Sightings, Verdict
 from birdsight.io import plain_name, recover_folder
-from birdsight.registration import ENOUGH_EVIDENCE, KnownLength, mount_fits_people, rig_evidence
-from birdsight.settings import Moving
+from birdsight.registration import ENOUGH_EVIDENCE, Known, KnownLength, Pin, mount_fits_people, rig_evidence
+from birdsight.settings import CalibrationSettings, Moving
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +131,7 @@ def check_numbering(rig: Rig | None, sightings: Sightings, file: object) -> None
         raise counts_otherwise(_source(file), shifted)
 
 
-def with_described(given: Rig | None, sightings: Sightings, known: KnownLength | None = None) -> Rig | None:
+def with_described(given: Rig | None, sightings: Sightings, known: Known | None = None) -> Rig | None:
     """Adds the lenses and mounts that the footage states. The user's own, and a known length, go first."""
     if not sightings.described:
         return given
@@ -149,6 +149,26 @@ def with_described(given: Rig | None, sightings: Sightings, known: KnownLength |
             told = replace(told, mount=stated.mount)
         cameras[told.name] = told
     return replace(given or Rig(()), cameras=tuple(cameras[name] for name in sorted(cameras)))
+
+
+def measured(settings: CalibrationSettings, image_sizes: Mapping[str, tuple[int, int]]) -> tuple[Known, io.Pins | None]:
+    """The user's lengths and pins, with the pins' file as it was read."""
+    lengths = tuple(KnownLength(kind, metres, tuple(names)) for kind, *names, metres in settings.lengths)
+    check_cameras([name for length in lengths for name in length.cameras], tuple(image_sizes))
+    if settings.pins is None:
+        return Known(lengths), None
+    file, pins = io.read_pins(Path(settings.pins)), []
+    for label, name, pixel, place in zip(file.names, file.camera.tolist(), file.pixel, file.true_m, strict=True):
+        if not name:
+            raise InputError(f"{settings.pins}: {label} is a place on a map. Only `birdsight pin` takes those.")
+        check_cameras([name], tuple(image_sizes))
+        if (pixel < 0).any() or (pixel > image_sizes[name]).any():
+            size = "{}×{}".format(*image_sizes[name])
+            raise InputError(f"{settings.pins}: {label} lies outside the {size} picture of camera {name}.")
+        pins.append(Pin(name, None if np.isnan(pixel[0]) else (pixel[0], pixel[1]), complex(*place)))
+    if len({pin.place for pin in pins}) < 2:
+        raise InputError(f"{settings.pins} needs at least two points in different places.")
+    return Known(lengths, tuple(pins)), file
 
 
 def moving_cameras(moving: Moving, names: tuple[str, ...]) -> list[str]:

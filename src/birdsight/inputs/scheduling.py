@@ -12,6 +12,7 @@ import numpy as np
 from birdsight._imports import require_extra
 from birdsight.core import Array, InputError, Sightings
 from birdsight.inputs.detection import AppearanceLoader, DetectorSetup, LocalExecutor, Piece, Source, Task
+from birdsight.inputs.lens_cues import lens_cues
 from birdsight.inputs.resuming import PIECE, SETUP, Unfinished, method_fingerprint, result_fingerprint
 from birdsight.io import Footage, Sampling, described, with_own_odometry
 from birdsight.perception import SAMPLE_RATE_HZ, InputSize, audio_offsets, onsets
@@ -56,7 +57,10 @@ def detect_footage(
     if not (sightings.score >= LIKELY_SCORE).any():
         sightings = sightings.keep_boxes(np.zeros(len(sightings), bool))
     hints_s = clock_hints([cameras[name] for name in sightings.cameras], sampling)
-    return replace(with_own_odometry(sightings, cameras), clock_hints_s=hints_s, described=described(cameras))
+    cues = {name: lens_cues(backgrounds[name], each.focal_35mm, each.image_size) for name, each in cameras.items()}
+    return replace(
+        with_own_odometry(sightings, cameras), clock_hints_s=hints_s, described=described(cameras), lens_cues=cues
+    )
 
 
 def _complete(

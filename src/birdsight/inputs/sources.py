@@ -176,10 +176,11 @@ def read_any_sightings(name: str | None, path: Path, reading: InputSettings) -> 
         raise InputError(f"{path} is neither COCO's JSON nor OpenPose's, so it holds no sightings.")
     if name and len(sightings.cameras) > 1:
         raise InputError(f"{name}={path} gives one name to {len(sightings.cameras)} cameras.")
-    return (
-        replace(sightings, cameras=(name,), described=tuple(replace(each, name=name) for each in sightings.described))
-        if name
-        else sightings
+    if not name:
+        return sightings
+    described, cues = (replace(each, name=name) for each in sightings.described), sightings.lens_cues.values()
+    return replace(
+        sightings, cameras=(name,), described=tuple(described), lens_cues=dict(zip([name], cues, strict=False))
     )
 
 
@@ -216,4 +217,7 @@ def _joined(parts: Sequence[Sightings]) -> Sightings:
     ]
     hints_s = np.array([[column.get(name, np.nan) for column in columns] for name in joined.cameras])
     described = {camera.name: camera for part in parts for camera in part.described}
-    return replace(joined, clock_hints_s=hints_s if columns else None, described=tuple(described.values()))
+    cues = {name: each for part in parts for name, each in part.lens_cues.items()}
+    return replace(
+        joined, clock_hints_s=hints_s if columns else None, described=tuple(described.values()), lens_cues=cues
+    )

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
 
-from birdsight.core import Array, Camera, Lens, Link, Mount, Move, Rig, Scale, Verdict
+from birdsight.core import Array, Camera, Lens, Level, Link, Mount, Move, Rig, Scale, Verdict
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, PathLike
 from birdsight.io.names import (
@@ -51,6 +51,12 @@ def _checked_poses(poses: Array) -> Array:
     rounded = errors > EXACT_ROTATION_ERROR
     poses[rounded, :3, :3], poses[:, 3] = left[rounded] @ right[rounded], (0, 0, 0, 1)
     return poses
+
+
+def _in_order(corrections: tuple[tuple[float, float], ...]) -> tuple[tuple[float, float], ...]:
+    if corrections and (np.diff(np.cumsum(corrections, axis=1), axis=0) <= 0).any():
+        raise ValueError("its times must rise, and still rise once they are corrected")
+    return corrections
 
 
 Pose = Annotated[list[list[float]], AfterValidator(_four_rows)]
@@ -104,6 +110,7 @@ class CameraEntry(Document):
     mount: MountEntry | None = None
     moves: list[MoveEntry] = Field(default_factory=list)
     verdict: Verdict | None = None
+    clock_corrections: Annotated[tuple[tuple[Seconds, Seconds], ...], AfterValidator(_in_order)] = ()
 
     @model_validator(mode="after")
     def _check_poses(self) -> Self:
@@ -122,11 +129,14 @@ class RigFile(Document):
     origin_deg: tuple[Annotated[float, Field(ge=-90, le=90)], float] | None = None
     cameras: list[CameraEntry] = Field(min_length=1)
     links: tuple[Link, ...] = ()
+    levels: tuple[Level, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.version > VERSION:
             raise ValueError("it comes from a later birdsight. Upgrade to read it")
+        if any(len(level.corners_m) < 3 for level in self.levels):
+            raise ValueError("a level needs at least 3 corners")
         if twice := repeated(camera.name for camera in self.cameras):
             raise ValueError(f"more than one camera is named {', '.join(sorted(twice))}")
         return self
@@ -141,14 +151,14 @@ def write_rig(rig: Rig, path: PathLike) -> None:
 
 
 def rig_from(file: RigFile) -> Rig:
-    return Rig(tuple(_camera(entry) for entry in file.cameras), file.links, file.scale, file.origin_deg)
+    return Rig(tuple(_camera(entry) for entry in file.cameras), file.links, file.scale, file.origin_deg, file.levels)
 
 
 def rig_document(rig: Rig) -> RigFile:
     heading = {"format": "birdsight.rig", "version": VERSION, "origin": SIGNATURE}
     content = {"scale": rig.scale, "cameras": [_entry(camera) for camera in rig.cameras], "links": rig.links}
-    pinned = {"origin_deg": rig.origin_deg} if rig.origin_deg else {}
-    return RigFile.model_validate(heading | pinned | content)
+    if_any = {key: value for key in ("origin_deg", "levels") if (value := getattr(rig, key))}
+    return RigFile.model_validate(heading | if_any | content)
 
 
 def _camera(entry: CameraEntry) -> Camera:
@@ -165,6 +175,7 @@ def _camera(entry: CameraEntry) -> Camera:
             for move in sorted(entry.moves, key=lambda move: move.time_s)
         ),
         verdict=entry.verdict,
+        clock_corrections=entry.clock_corrections,
     )
 
 
@@ -178,6 +189,7 @@ def _entry(camera: Camera) -> dict[str, object]:
     }
     if_any = {
         "clock_drift_ppm": camera.clock_drift_ppm,
+        "clock_corrections": camera.clock_corrections,
         "mount": asdict(camera.mount) if camera.mount else None,
         "moves": [{"time_s": move.time_s, "world_from_camera": _rows(move.world_from_camera)} for move in camera.moves],
         "verdict": asdict(camera.verdict) if camera.verdict else None,

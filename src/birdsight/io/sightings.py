@@ -18,6 +18,7 @@ from birdsight.core import (
     Camera,
     InputError,
     Lens,
+    LensCues,
     Mount,
     Sightings,
     numbered_person,
@@ -84,11 +85,15 @@ def read_sightings(path: PathLike) -> Sightings:
         blank = [None] * len(next(iter(hints.values())))
         hints_s = np.array([hints.get(name, blank) for name in sightings.cameras], float)
         sightings = replace(sightings, clock_hints_s=hints_s)
-    return replace(_without_repeats(sightings), described=_described(about.get("described", [])))
+    cues = {
+        name: LensCues(np.reshape(each["segments"], (-1, 4)).astype(float), each["focal_px"])
+        for name, each in about.get("lens_cues", {}).items()
+    }
+    return replace(_without_repeats(sightings), described=_described(about.get("described", [])), lens_cues=cues)
 
 
 def write_sightings(sightings: Sightings, path: PathLike) -> None:
-    """Parquet if the name ends so, else CSV, which has no room for clock hints, lenses or mounts."""
+    """Parquet if the name ends so, else CSV, which has no room for clock hints, lens cues, lenses or mounts."""
     rows = sightings.to_rows()
     columns = {"camera": rows["camera"], "time_s": rows["time_s"]}
     columns |= dict(zip(CORNERS, rows["boxes"].T, strict=True)) | {"score": rows["score"]}
@@ -104,6 +109,9 @@ def write_sightings(sightings: Sightings, path: PathLike) -> None:
         about["clock_hints_s"] = dict(zip(sightings.cameras, hints, strict=True))
     if sightings.described:
         about["described"] = [asdict(camera) for camera in sightings.described]
+    if sightings.lens_cues:
+        cues = sightings.lens_cues.items()
+        about["lens_cues"] = {name: each._asdict() | {"segments": each.segments.tolist()} for name, each in cues}
     write_table(columns, path, {"birdsight": json.dumps(about)})
 
 

@@ -135,7 +135,10 @@ def on_live_clock(rig: Rig, cameras: Cameras) -> Rig:
     streamed = [camera for camera in rig.cameras if camera.name not in cameras.playlist.image_sizes]
     are_latencies = all(abs(camera.time_offset_s) <= LONGEST_LATENCY_S for camera in streamed)
     kept = {camera.name: camera.time_offset_s for camera in streamed if are_latencies}
-    timed = (replace(each, time_offset_s=kept.get(each.name, 0.0), clock_drift_ppm=0.0) for each in rig.cameras)
+    timed = (
+        replace(each, time_offset_s=kept.get(each.name, 0.0), clock_drift_ppm=0.0, clock_corrections=())
+        for each in rig.cameras
+    )
     return replace(rig, cameras=tuple(timed))
 
 

@@ -104,7 +104,7 @@ def live_map(
     settings = Settings.of({name: value for name, value in options.items() if name not in publishing})
     keep_days = LiveSettings(keep_days=publishing.pop("keep_days", None)).keep_days
     reading, known = settings.inputs, settings.calibration
-    if known.lengths or reading.cluster or reading.method != "default":
+    if known.is_measured or reading.cluster or reading.method != "default":
         raise InputError("A live map takes no known length, cluster or method. To fix its scale, pin it.")
     if has_scene_model(reading) and (known.moving or known.odometry or reading.pose or reading.appearance or swarm):
         raise InputError("A scene model takes no moving cameras, odometry, --pose, --appearance or swarm.")

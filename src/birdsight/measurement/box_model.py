@@ -112,6 +112,15 @@ def project(view: View, x: float, y: float, z: float) -> tuple[float, float, flo
     return u, v, (ux - u) / step, (uy - u) / step, (uz - u) / step, (vx - v) / step, (vy - v) / step, (vz - v) / step
 
 
+@kernel
+def project_points(view: Array, points: Array) -> Array:
+    """(N, 3) → (N, 2), through a (1,) array of VIEW."""
+    pixels = np.empty((len(points), 2))
+    for row in range(len(points)):
+        pixels[row, 0], pixels[row, 1] = project(view[0], points[row, 0], points[row, 1], points[row, 2])[:2]
+    return pixels
+
+
 @inner
 def rough_ray(view: View, u: float, v: float) -> tuple[float, float, float]:
     """A pixel's unit ray in the world: exact for a UNIFIED lens, and a first guess for the others."""
@@ -136,10 +145,10 @@ def rough_rays(view: Array, pixels: Array) -> Array:
 
 
 @inner
-def body_edges(view: View, x: float, y: float, stature: float, edges: Array) -> None:
-    """Fills `edges` with the box of a person, which may reach outside the picture."""
+def body_edges(view: View, x: float, y: float, floor: float, stature: float, edges: Array) -> None:
+    """Fills `edges` with the box of a person who stands at the height `floor`. It may reach outside the picture."""
     for part in (TRUNK, FEET, HEAD):
-        z, half_height = PART_CENTRES[part] * stature, PART_HALF_HEIGHTS[part] * stature
+        z, half_height = floor + PART_CENTRES[part] * stature, PART_HALF_HEIGHTS[part] * stature
         radius = view.foot_radius_m if part == FEET else stature * (view.girth if part == TRUNK else HEAD_RADIUS)
         u, v, ux, uy, uz, vx, vy, vz = project(view, x, y, z)
         dx, dy, dz = x - view.position_m[0], y - view.position_m[1], z - view.position_m[2]
@@ -161,10 +170,23 @@ def body_edges(view: View, x: float, y: float, stature: float, edges: Array) -> 
                 edges[edge, BY_X] = gx - shrink * dx
                 edges[edge, BY_Y] = gy - shrink * dy
                 edges[edge, BY_Z] = gz - shrink * dz
-                edges[edge, BY_STATURE] = 0.0 if part == FEET else (edges[edge, BY_Z] * z + reach) / stature
+                edges[edge, BY_STATURE] = (
+                    0.0 if part == FEET else edges[edge, BY_Z] * PART_CENTRES[part] + reach / stature
+                )
                 edges[edge, BY_FOOT_RADIUS] = by_radius if part == FEET else 0.0
                 edges[edge, BY_GIRTH] = by_radius * stature if part == TRUNK else 0.0
                 edges[edge, PART_HEIGHT_M] = z
+
+
+@kernel
+def draw_boxes(view: Array, people: Array) -> Array:
+    """(N, 3) places and statures → (N, 4) boxes, through a (1,) array of VIEW."""
+    boxes, edges = np.zeros((len(people), 4)), np.zeros((4, EDGE_COLUMNS))
+    for row in range(len(people)):
+        body_edges(view[0], people[row, 0], people[row, 1], 0.0, people[row, 2], edges)
+        for edge in range(4):
+            boxes[row, edge] = edges[edge, PIXEL]
+    return boxes
 
 
 @inner
@@ -211,12 +233,14 @@ def lift(
     stature_m: float = ASSUMED_STATURE_M,
     stature_spread_m: float = human.STATURE_SPREAD_M,
     *,
-    feet_hidden: bool = False,
+    feet_hidden: bool | Array = False,
+    floor_m: float | Array = 0.0,
 ) -> Lifted:
     """`view` (N,) picks each box's record of `views`. With `feet_hidden`, the body may reach below its box."""
     lifted = Lifted(np.empty((len(boxes), 3)), np.empty((len(boxes), 3, 3)), np.empty(len(boxes)))
     view, boxes = np.ascontiguousarray(view, np.int64), np.ascontiguousarray(boxes, np.float64)
-    _lift(views, view, boxes, float(stature_m), float(stature_spread_m), feet_hidden, lifted)
+    feet = np.full(len(boxes), feet_hidden, bool), np.full(len(boxes), floor_m, float)
+    _lift(views, view, boxes, float(stature_m), float(stature_spread_m), feet, lifted)
     return lifted
 
 
@@ -249,15 +273,16 @@ def _first_guess(view: View, box: Array, stature: float, feet_hidden: bool) -> t
 
 @kernel
 def _lift(
-    views: Array, view_of: Array, boxes: Array, usual_stature: float, spread: float, feet_hidden: bool, lifted: Lifted
+    views: Array, view_of: Array, boxes: Array, usual_stature: float, spread: float, feet: Any, lifted: Lifted
 ) -> None:
     (mean, covariance, misfit), edges, information = lifted, np.empty((4, EDGE_COLUMNS)), np.empty((3, 3))
     for row in range(len(boxes)):
         view, box, inverse = views[view_of[row]], boxes[row], covariance[row]
+        feet_hidden, floor = feet[0][row], feet[1][row]
         x, y = _first_guess(view, box, usual_stature, feet_hidden)
         stature = usual_stature
         for _ in range(MOST_ITERATIONS):
-            body_edges(view, x, y, stature, edges)
+            body_edges(view, x, y, floor, stature, edges)
             information[0, 0] = information[1, 1] = 1 / FARTHEST_M**2
             information[0, 1] = information[0, 2] = information[1, 2] = 0.0
             information[2, 2] = 1 / spread**2

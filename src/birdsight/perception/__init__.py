@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         choose_input_size,
         resized,
     )
+    from birdsight.perception.lines import line_segments
     from birdsight.perception.motion import (
         CLOCK_SEARCH_RATE_HZ,
         CLOCK_SEARCH_S,

@@ -12,8 +12,10 @@ from birdsight.inputs import (
     check_cameras,
     check_numbering,
     given_rig,
+    measured,
     moving_cameras,
     named_paths,
+    read_backgrounds,
     taken_as_given,
     whole_rig,
     with_described,
@@ -29,17 +31,18 @@ class Calibration:
 
     def __init__(self, inputs: Inputs, settings: CalibrationSettings, progress: bool) -> None:
         self._inputs, self._file, self._progress = inputs, settings.rig, progress
-        names, lengths = tuple(inputs.image_sizes), settings.lengths.items()
-        self._known = next((registration.KnownLength(kind, each[-1], tuple(each[:-1])) for kind, each in lengths), None)
-        check_cameras(self._known.cameras if self._known else (), names)
+        self._known, self._pins = measured(settings, inputs.image_sizes)
+        check_cameras(settings.background or (), tuple(inputs.image_sizes))
+        self._cues = read_backgrounds(settings.background or {}, inputs.image_sizes)
         self._whole = whole_rig(settings.rig, inputs.image_sizes)
         self.given = given_rig(self._whole, inputs.image_sizes, settings.rig)
-        self._moving = moving_cameras(settings.moving, names)
+        self._moving = moving_cameras(settings.moving, tuple(inputs.image_sizes))
         self._odometry = io.read_odometry(settings.odometry) if settings.odometry else None
         self.paper = paper_method(inputs.settings, bool(inputs.footage), self._known, settings.odometry)
 
     def detect(self, on_detected: Callable[[Sightings], None] | None = None) -> Sightings:
         sightings = self._inputs.sightings(self._progress, self._odometry, appearance=method_appearance)
+        sightings = replace(sightings, lens_cues={**sightings.lens_cues, **self._cues})
         if on_detected:
             on_detected(sightings)
         check_numbering(self._whole, sightings, self._file)
@@ -48,10 +51,14 @@ class Calibration:
     def place(self, sightings: Sightings, online: bool = False) -> Rig:
         given, known = self.given, self._known
         if online and given and not (known or self._moving) and len(given.placed) == len(sightings.cameras):
-            return taken_as_given(given)  # checking it would use later frames
+            return taken_as_given(
+                registration.without_stale_history(sightings, given)
+            )  # checking it would use later frames
         with progress_bar("Placing cameras", self._progress):
             prior = with_described(given, sightings, known)
             found = registration.calibrate(sightings, prior, known=known, moving=self._moving)
+        if self._pins and found.scale.source == "pins":
+            return replace(found, origin_deg=self._pins.origin_deg)
         return replace(found, origin_deg=given.origin_deg) if given and given.placed else found
 
     def place_each_instant(self, sightings: Sightings) -> Rig:
@@ -80,7 +87,7 @@ def calibrate(
 
 def calibrate_into(out: Path, sightings: Path, each_instant: bool, options: dict[str, Any]) -> tuple[Rig, float]:
     """The command. Gives the rig as it is saved, and when the recording starts. A run's folder is kept in one frame."""
-    sources = [*(path for _, path in named_paths(sightings)), options["rig"], options["odometry"]]
+    sources = [*(path for _, path in named_paths(sightings)), options["rig"], options["odometry"], options["pins"]]
     is_runs = check_output(out, [".csv" if each_instant else ".json"], sources, updates=RIG)
     rig, seen = _calibrated(sightings, Settings.of(options), each_instant, True)
     if each_instant:
@@ -97,7 +104,7 @@ def _calibrated(
 ) -> tuple[Rig, Sightings]:
     known = settings.calibration
     calibration = Calibration(Inputs(source, settings.inputs), known, progress)
-    if each_instant and not calibration.paper and (known.lengths or known.moving or known.odometry):
+    if each_instant and not calibration.paper and (known.is_measured or known.moving or known.odometry):
         raise InputError(
             "--each-instant uses nothing but one instant and the rig: no known length, motion or odometry."
         )

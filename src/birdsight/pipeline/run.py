@@ -34,7 +34,7 @@ def run(
     settings, folder = Settings.of(options), None if out is None else Path(out)
     given, reading = settings.calibration, settings.inputs
     if has_scene_model(reading):
-        if given.lengths or given.moving or given.odometry or reading.pose or reading.appearance or reading.cluster:
+        if given.is_measured or given.moving or given.odometry or reading.pose or reading.appearance or reading.cluster:
             raise InputError(
                 "A scene model takes no known length, moving cameras, odometry, --pose, --appearance or --cluster."
             )

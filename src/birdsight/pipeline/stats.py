@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import shapely
@@ -33,16 +34,16 @@ def stats(
     """
     start_s, end_s = InputSettings(start, end).span_s
     if isinstance(run, Tracks):
-        tracks = run
+        tracks, scale = run, None
         shapes = zones or {} if zones is None or isinstance(zones, Mapping) else read_drawing(Path(zones), None).shapes
     else:
         finished = FinishedRun(run, (start_s, end_s))
         shapes = zones if isinstance(zones, Mapping) else finished.shapes(zones)
-        tracks = finished.tracks
+        tracks, scale = finished.tracks, finished.rig.scale
     trodden = shapely.box(*tracks.xy_m.min(axis=0), *tracks.xy_m.max(axis=0)) if len(tracks) else None
     if trodden and (astray := [name for name, shape in shapes.items() if shape.distance(trodden) > margin]):
         log.warning("Nobody comes near %s. Zones and lines are in the map's metres.", ", ".join(astray))
-    found = measure(tracks.between(start_s, end_s), shapes, margin, interval)
+    found = replace(measure(tracks.between(start_s, end_s), shapes, margin, interval), scale=scale)
     if out is not None:
         _save(found, Path(out))
     return found
@@ -51,7 +52,7 @@ def stats(
 def _save(found: Stats, folder: Path) -> None:
     with io.atomic_files(folder) as staging:
         io.write_text(analytics.plots_svg(found, SIGNATURE), staging / PLOTS)
-        for name, table in vars(found).items():
+        for name, table in (each for each in vars(found).items() if isinstance(each[1], dict)):
             rounded = {key: column.round(3) if column.dtype.kind == "f" else column for key, column in table.items()}
             write_table(rounded, staging / f"{name}.csv")
         # A table with these very columns is an earlier one of ours.

@@ -29,7 +29,12 @@ def track(
     if isinstance(sightings, Sightings) or not (isinstance(sightings, np.ndarray) or _holds_points(sightings)):
         return run(sightings, rig=rig, progress=progress, **options).tracks
     settings = Settings.of(options)
-    if rig is not None or settings.calibration.lengths or settings.calibration.moving or settings.calibration.odometry:
+    if (
+        rig is not None
+        or settings.calibration.is_measured
+        or settings.calibration.moving
+        or settings.calibration.odometry
+    ):
         raise InputError("Floor points are on the map already, so they take no rig, known length or moving cameras.")
     points = sightings if isinstance(sightings, np.ndarray) else np.column_stack(io.read_points(sightings))
     if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
@@ -45,7 +50,7 @@ def track(
 
 def track_into(out: Path, sightings: Path, options: dict[str, Any]) -> tuple[Result, Path] | Tracks:
     """The command. Gives the result as it is saved, and the file of the rig that was used; or floor points' tracks."""
-    sources = [*(path for _, path in named_paths(sightings)), options["rig"], options["odometry"]]
+    sources = [*(path for _, path in named_paths(sightings)), options["rig"], options["odometry"], options["pins"]]
     are_points = _holds_points(sightings)
     is_runs = check_output(out, (".csv", ".parquet"), sources, updates=None if are_points else TRACKS_FILE)
     if are_points:

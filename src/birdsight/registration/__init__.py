@@ -6,7 +6,13 @@ from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
     from birdsight.registration.calibration import calibrate
-    from birdsight.registration.fixed.given import KnownLength, is_synchronised, mount_fits_people, rig_evidence
+    from birdsight.registration.fixed.given import (
+        is_synchronised,
+        mount_fits_people,
+        rig_evidence,
+        without_stale_history,
+    )
+    from birdsight.registration.fixed.known import Known, KnownLength, Pin
     from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE
     from birdsight.registration.graph import (
         AHEAD_DEG,

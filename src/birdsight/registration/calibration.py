@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from birdsight.core import Camera, InputError, Rig, Sightings
 from birdsight.registration.fixed.calibration import calibrate_fixed, cameras_of, on_reference_clock
-from birdsight.registration.fixed.given import KnownLength
+from birdsight.registration.fixed.known import NOTHING_KNOWN, Known
 from birdsight.registration.moving.calibration import MOST_MOVING, with_moving
-from birdsight.registration.moving.observations import driven_cameras, shaky_cameras
+from birdsight.registration.moving.observations import driven_cameras, shaky_cameras, still_cameras
 from birdsight.registration.verdicts import Refusal
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ MOSTLY_PLACED = 0.7  # tuned: a camera that is placed as a fixed one in a smalle
 
 
 def calibrate(
-    sightings: Sightings, given: Rig | None = None, *, known: KnownLength | None = None, moving: Collection[str] = ()
+    sightings: Sightings, given: Rig | None = None, *, known: Known = NOTHING_KNOWN, moving: Collection[str] = ()
 ) -> Rig:
     """Places the cameras that can be placed. What `given` says of them is kept, unless the people contradict it."""
     for name in sorted(set(moving) - set(sightings.cameras)):
@@ -33,20 +33,27 @@ def calibrate(
 
     with threadpool_limits(1, "blas"):  # the matrices are small, so threads would only wait for each other
         rig = _without_moving(sightings, given, known, moving, with_paths)
-        shares = {camera.name: _placed_share(sightings, camera) for camera in rig.cameras if _may_move(camera)}
+        still = still_cameras(sightings)
+        shares = {camera.name: _placed_share(sightings, camera) for camera in rig.cameras if _may_move(camera, still)}
         suspects = {name: share for name, share in shares.items() if share < MOSTLY_PLACED and name not in moving}
         suspects = suspects if len(suspects) + len(moving) <= MOST_MOVING else {}
         if moving or suspects:
             rig = with_moving(sightings, rig, told, known, moving, suspects)
-    if known and rig.placed and rig.scale.source != known.kind:
-        log.warning("The %s was not used: it needs %s placed as fixed.", known.kind, " and ".join(known.cameras))
+    used = known.among([camera.name for camera in rig.placed if not camera.travels])
+    for length in (
+        known.lengths if (rig.placed and rig.scale.source != known.scale.source) or len(known.lengths) > 1 else ()
+    ):
+        if length not in used.lengths:
+            log.warning("The %s was not used: it needs %s placed as fixed.", length.kind, " and ".join(length.cameras))
+    if known.pins and rig.placed and not used.pins:
+        log.warning("The pins were not used: two or more must be of cameras that are placed as fixed.")
     return on_reference_clock(rig)
 
 
 def _without_moving(
     sightings: Sightings,
     given: Rig | None,
-    known: KnownLength | None,
+    known: Known,
     moving: Collection[str],
     with_paths: list[Camera],
 ) -> Rig:
@@ -62,9 +69,10 @@ def _without_moving(
     return replace(rig, cameras=tuple(cameras), scale=given.scale if with_paths and given else rig.scale)
 
 
-def _may_move(camera: Camera) -> bool:
-    """One that joins a group of fixed cameras elsewhere is fixed."""
-    return not camera.travels and not (camera.verdict and camera.verdict.group)
+def _may_move(camera: Camera, still: Collection[str]) -> bool:
+    """One whose background is still is fixed, and so is one that joins other fixed cameras, if only in a mirror."""
+    joins = camera.verdict and (camera.verdict.group or camera.verdict == Refusal.MIRRORED.verdict())
+    return not (camera.travels or joins or camera.name in still)
 
 
 def _placed_share(sightings: Sightings, camera: Camera) -> float:

@@ -25,6 +25,10 @@ class Refusal(Enum):
         "seems to move, and could not be followed",
         "fix it firmly, or give its lens and mount and name it in --moving",
     )
+    MIRRORED = (
+        "shows a mirror image of what the others see",
+        "turn off mirroring in the camera, or flip its footage from left to right",
+    )
     UNSURE = "could be too far off", "have somebody walk over more of the floor that it shares, near it and far from it"
     OTHER_GROUP = "joins a group that shares nobody with the map", "add or turn a camera so that one sees both areas"
     STALE = (

@@ -59,7 +59,7 @@ def _carried(new: Contents, old: Contents, folder: Path, is_same_site: bool) -> 
         return new.described(moves=[]), [], False
     moves, precious = old.description.moves, []
     if (pins := standing_pins(moves)) and _keeps_pin(new.rig, move, total(moves[pins[0] :])):
-        if new.rig.scale.source not in ("assumed stature", "given rig"):
+        if new.rig.scale.source not in ("assumed stature", "given rig", "pins"):
             log.warning("%s is pinned, so its pin sets the scale, and not the %s.", folder, new.rig.scale.source)
         is_same_area = new.description.settings.area == old.description.settings.area
         area_m = (is_same_area and old.description.area_m) or new.description.area_m
@@ -75,8 +75,8 @@ def _carried(new: Contents, old: Contents, folder: Path, is_same_site: bool) -> 
 
 
 def _keeps_pin(rig: Rig, move: Sim2, pinned: Sim2) -> bool:
-    """A rig that the user gave keeps its own frame, unless that is the pinned one or the one before the pin."""
-    if not any(camera.verdict and camera.verdict.status == "given" for camera in rig.cameras):
+    """A rig from the user's poses or pins keeps its own frame, unless that is the pinned one or the one before."""
+    if rig.scale.source != "pins" and not any(c.verdict and c.verdict.status == "given" for c in rig.cameras):
         return True
     return min(move.reach_m(rig), chained(pinned, move).reach_m(rig)) < NOTABLE_M
 

@@ -55,6 +55,8 @@ def export_rig(rig: Rig, path: Path, kind: str, unit_m: float) -> None:
         elif camera.moves and kind != "camera-info":
             log.warning("Camera %s moves, and %s holds only its first pose.", camera.name, kind)
     drifts = {c.name: f" and {c.clock_drift_ppm:+.1f} parts in a million" * bool(c.clock_drift_ppm) for c in cameras}
+    for camera in (camera for camera in cameras if camera.clock_corrections):
+        log.warning("Camera %s's clock steps, and %s cannot hold that.", camera.name, kind)
     if offsets := [f"{c.name} {c.time_offset_s:+.3f} s{drifts[c.name]}" for c in cameras if c.time_offset_s]:
         log.warning("%s holds no clocks. Add these to the cameras' timestamps: %s.", kind, ", ".join(offsets))
 

@@ -67,6 +67,7 @@ class Footage(Protocol):
     clock_zero_s: float | None  # the Unix time of timestamp 0, by the file's own word
     counts_frames: bool = False  # whether its times follow from a frame rate, which the user may correct
     topic: str = ""  # which of the files' cameras it is
+    focal_35mm: float | None = None  # the focal length that would give its view on 35 mm film
     lens: Lens | None = None  # these three are what the files themselves say of the camera
     mount: Mount | None = None
     odometry: Array | None = None  # (N, 4) time_s, x_m, y_m and heading_deg

@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from birdsight.core import Array, InputError
+from birdsight.io.files import existing_file
 from birdsight.io.footage.base import IndexedFootage, checked_size
 from birdsight.io.names import CAMERA_WORD, name_parts, natural_order
 
@@ -41,7 +42,7 @@ class ImageSequence(IndexedFootage):
         self._names, self._named_s = [files[index].name for index in np.argsort(named_s)], np.sort(named_s)
         self._count_from(self._named_s[0])
         height, width = _read(self.path / self._names[0]).shape[:2]
-        self.image_size = width, height
+        self.image_size, self.focal_35mm = (width, height), _focal_35mm(self.path / self._names[0])
 
     @staticmethod
     def count_together(cameras: Sequence["ImageSequence"]) -> None:
@@ -68,6 +69,17 @@ class ImageSequence(IndexedFootage):
         self._times_s = (self._named_s - zero_s).round(6)
         self.span_s = float(self._times_s[0]), float(self._times_s[-1] + 1 / self._rate_hz)
         self.clock_zero_s = self.clock_zero_s and float(zero_s)
+
+
+def read_still(path: Path) -> tuple[Array, float | None]:
+    """One picture, and its focal length on 35 mm film if its Exif data has that."""
+    return _read(existing_file(path)), _focal_35mm(path)
+
+
+def _focal_35mm(path: Path) -> float | None:
+    with suppress(OSError, ValueError, TypeError), Image.open(path) as image:
+        return float(image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm, 0)) or None
+    return None
 
 
 def _one_series(files: Sequence[Path]) -> list[Path]:

@@ -6,6 +6,7 @@ it: upright, with square pixels, deinterlaced, and tone-mapped from HDR (ITU-R B
 
 import logging
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -37,6 +38,7 @@ SCREEN_GAMMA = 2.2  # sRGB's, nearly
 BT709_FROM_BT2020 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]])
 
 START_KEYS = ("com.apple.quicktime.creationdate", "creation_time")  # the first survives editing
+FOCAL_KEY = "com.apple.quicktime.camera.focal_length.35mm_equivalent"
 # These keep no times to show frames at. A frame takes the time at which it leaves the decoder, less the first one's.
 DECODING_ORDER = ("avi", "asf")
 RUN_UP_S = 1.0  # decoded before a chosen start, so that the same frames are picked as without one
@@ -80,6 +82,8 @@ class Video(Footage):
             height, width = self._upright(first[1]).shape[:2]
             self.image_size = checked_size(width, height, path)
             self.clock_zero_s = _clock_zero(container.metadata, first[0])
+            stated = re.match(r"\d+\.?\d*", (container.metadata | stream.metadata).get(FOCAL_KEY, ""))
+            self.focal_35mm = float(stated[0]) if stated else None
             length_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
             counted = PacketScan(first[0] + self._stretch * length_s, 0.0, True) if length_s and stream.frames else None
             stated_s = (container.duration or 0) / av.time_base if container.format.name.startswith("matroska") else 0.0

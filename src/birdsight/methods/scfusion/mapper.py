@@ -139,13 +139,13 @@ class SceneMapper:
 
 def clocked_rig(model: SceneModel, given: Rig | None) -> Rig:
     """The model's rig, with the clocks of a given one."""
-    cameras = {camera.name: camera for camera in model.rig.cameras}
+    cameras = {camera.name: replace(camera, clock_corrections=()) for camera in model.rig.cameras}  # of other footage
     for camera in (each for each in (given.placed if given else ()) if each.name in cameras):
         pose, other = cameras[camera.name].world_from_camera, camera.world_from_camera
         if pose is None or other is None or camera.moves or not np.allclose(pose, other, atol=SAME_POSE):
             raise ModelMismatchError(f"--rig puts camera {camera.name} elsewhere")
-        offset_s, drift_ppm = camera.time_offset_s, camera.clock_drift_ppm
-        cameras[camera.name] = replace(cameras[camera.name], time_offset_s=offset_s, clock_drift_ppm=drift_ppm)
+        clock = {name: getattr(camera, name) for name in ("time_offset_s", "clock_drift_ppm", "clock_corrections")}
+        cameras[camera.name] = replace(cameras[camera.name], **clock)
     return taken_as_given(replace(model.rig, cameras=tuple(cameras.values())))
 
 

@@ -194,9 +194,17 @@ def resynchronised(
     for length_s in (CLOCKS_CHECK_S, SEARCH_S) if np.ptp(tracks.time_s) > 2 * CLOCKS_CHECK_S else (CLOCKS_CHECK_S,):
         if is_synchronised(seen := _busiest(tracks, length_s, rig, footage, reading, progress), rig):
             return None
-    lenses = Rig(tuple(replace(c, world_from_camera=None, time_offset_s=0, clock_drift_ppm=0) for c in rig.placed))
+    lenses = Rig(
+        tuple(
+            replace(c, world_from_camera=None, time_offset_s=0, clock_drift_ppm=0, clock_corrections=())
+            for c in rig.placed
+        )
+    )
     found = {camera.name: camera.time_offset_s for camera in registration.calibrate(seen, lenses).placed}
-    cameras = [replace(each, time_offset_s=found.get(each.name, 0.0), clock_drift_ppm=0.0) for each in rig.cameras]
+    cameras = [
+        replace(each, time_offset_s=found.get(each.name, 0.0), clock_drift_ppm=0.0, clock_corrections=())
+        for each in rig.cameras
+    ]
     if found.keys() != footage.keys() or not is_synchronised(seen, rig := replace(rig, cameras=tuple(cameras))):
         raise ModelMismatchError("its cameras' clocks do not fit this footage")
     clocks = ", ".join(f"{name} {offset_s:+z.2f} s" for name, offset_s in found.items())

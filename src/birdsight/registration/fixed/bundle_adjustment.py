@@ -7,7 +7,7 @@ clock and the shape of its detector's boxes.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,10 +22,11 @@ from birdsight.measurement import JOINT_HEIGHTS, PIXEL, STATURE_SPREAD_M, VIEW, 
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed.estimate import CENTRE, CLOCK, LOG_FOCAL, UNKNOWNS, Estimate
 from birdsight.registration.fixed.ground_plane import GroundPoints, estimates_of
-from birdsight.registration.fixed.verification import associate, cluster, overlapping
+from birdsight.registration.fixed.verification import people_of
 
 # A row of the Jacobian holds the camera's unknowns, then the point's three, and then the error itself.
 POINT, ERROR = UNKNOWNS, UNKNOWNS + 3
+VISIBLE, HIDDEN, IGNORED = range(3)  # a box's lower edge is at the feet, is at or above them, or is left out
 FITTED_JOINTS = [index for index, name in enumerate(JOINT_NAMES) if name.split("_")[-1] in JOINT_HEIGHTS]
 
 # The noise model; all tuned.
@@ -48,7 +49,7 @@ VISIT_CELL_M = 2.0  # a tracklet counts once in each cell, so that one short per
 USUAL_FOCAL = 0.85
 PRIOR_SPREAD = np.full(UNKNOWNS, np.inf)
 PRIOR_SPREAD[unknown.LENS] = 0.55, 0.15, 0.005, 0.007
-PRIOR_SPREAD[unknown.CLOCK] = 5.0, 1e-4
+PRIOR_SPREAD[unknown.CLOCK] = 5.0, 1e-3
 PRIOR_SPREAD[unknown.BOX_SHAPE] = 0.05, 0.04
 TRUE_CENTRE_SPREAD = 0.015  # centres stray this far, but boxes' small faults would drag so loose a prior farther still
 ROLL_SPREAD_RAD = 0.15  # few cameras hang crooked, and people on one line cannot tell
@@ -56,9 +57,12 @@ ALIKE_BOX_SHAPE = (0.006, 0.015)  # one detector draws alike in all cameras
 ALIKE_FOCALS = 0.02  # cameras of one picture size are often of one make. The tail is Cauchy's, since often they are not
 
 # The solver.
-POINT_DAMPING = 0.02  # per square metre: a point moves by some 7 m at most where nothing holds it
+# Per square metre: a point moves by some 7 m at most where nothing holds it. Summed over all points, that would hold
+# the floor's stretch to 5 %, so a last fit has far less.
+POINT_DAMPING, LAST_POINT_DAMPING = 0.02, 1e-4
 LONGEST_TURN_RAD, LONGEST_ZOOM = 0.25, 0.3  # tuned: the trust region of one step
 CONVERGED_COST = 0.3  # a smaller gain is a step of under one standard deviation
+NUMERICAL_STEP, VALLEY_DAMPING = 1e-6, 1e-4
 MOST_JOINT_VIEWS = 12_000  # bounds the cost
 MANY_CAMERAS = 12  # a tracklet passes few of so many, and sparse matrices pay
 
@@ -71,6 +75,8 @@ class Observations(NamedTuple):
     pixels: Array  # (M, 4) a box, or a joint's x, y and standard deviation
     rate: Array  # (M, 4) pixels a second
     since_middle_s: Array  # (M,) of the camera's recording
+    feet: Array  # (M,) VISIBLE, HIDDEN or IGNORED
+    floor_m: Array  # (L,) the level that the person stands on
     is_joint: Array  # (L,)
     weight: Array  # (L,) below 1, because the errors of nearby instants are alike
     tracklet: Array  # (L,) a tracklet has one stature
@@ -97,12 +103,15 @@ class Observations(NamedTuple):
         place /= np.bincount(point, certainty)
         strides = joined([each.weight + each.instants.step_s[each.instant] / STANDING_STRIDE_S for each in cameras])
         times_s = [c.estimate.own_time(c.instants.time_s[c.instant]) - c.estimate.tracklets.middle_s for c in cameras]
+        hidden, level_m = np.hstack([each.estimate.floor_map.at(each.detections.boxes) for each in cameras])[:, rows]
         boxes = cls(
             starts=run_starts(point, len(first)),
             camera=joined([np.full(len(camera), index) for index, camera in enumerate(cameras)]),
             pixels=joined([seen.boxes for seen in detections]),
             rate=joined([(seen.after - seen.before) / seen.span_s[:, None] for seen in detections]),
             since_middle_s=joined(times_s),
+            feet=np.where(level_m, IGNORED, hidden * HIDDEN).astype(int),  # a level in metres would set the scale
+            floor_m=np.bincount(point, level_m) / views,
             is_joint=np.zeros(len(first), bool),
             weight=np.minimum(np.bincount(point, strides) / views, 1) * np.where(views > 1, 1, lone_weight),
             tracklet=np.unique(tracklet[first], return_inverse=True)[1],
@@ -132,6 +141,8 @@ class Observations(NamedTuple):
             pixels=np.column_stack([joints[box, joint], noise, noise]),
             rate=np.tile((self.rate[box, :2] + self.rate[box, 2:]) / 2, 2),
             since_middle_s=self.since_middle_s[box],
+            feet=np.full(len(box), VISIBLE),
+            floor_m=self.floor_m[owner],
             is_joint=np.ones(len(first), bool),
             weight=np.minimum(self.weight[owner] * stride, 1),
             tracklet=self.tracklet[owner],
@@ -172,6 +183,26 @@ class NormalEquations(NamedTuple):
     cost: Array  # (L,)
 
 
+class Term(NamedTuple):
+    """Further evidence on some cameras' poses and lenses, such as a known length. Its Jacobian is numerical."""
+
+    cameras: tuple[str, ...]
+    errors: Callable[..., Array]  # from those cameras' estimates, in standard deviations
+    tail: float = TAIL
+
+    def linearised(self, estimates: Sequence[Estimate]) -> tuple[Array, Array, Array]:
+        """The unknowns that it depends on, its errors, and its Jacobian by those."""
+        indices = [[each.name for each in estimates].index(name) for name in self.cameras]
+        own = [estimates[index] for index in indices]
+        errors, columns, jacobian = self.errors(*own), [], []
+        for k, index in enumerate(indices):
+            for column in np.flatnonzero(own[k].free[: unknown.OFFSET]):
+                stepped = own[k].stepped(NUMERICAL_STEP * (np.arange(UNKNOWNS) == column))
+                jacobian.append((self.errors(*own[:k], stepped, *own[k + 1 :]) - errors) / NUMERICAL_STEP)
+                columns.append(index * UNKNOWNS + column)
+        return np.array(columns, int), errors, np.reshape(jacobian, (len(columns), len(errors))).T
+
+
 class Prior(NamedTuple):
     """On all cameras' unknowns."""
 
@@ -179,10 +210,11 @@ class Prior(NamedTuple):
     information: Array  # (C * UNKNOWNS, C * UNKNOWNS)
     rhs: Array  # (C * UNKNOWNS,)
 
-    @classmethod
-    def of(cls, estimates: Sequence[Estimate], views: Array) -> "Prior":
-        count, long_side = len(views), np.maximum(views["width"], views["height"])
-        focal, excess = views["fx"] / long_side, np.zeros((count, UNKNOWNS))
+    @staticmethod
+    def excess(estimates: Sequence[Estimate], views: Array) -> Array:
+        """(C, UNKNOWNS) over the usual values."""
+        long_side, excess = np.maximum(views["width"], views["height"]), np.zeros((len(views), UNKNOWNS))
+        focal = views["fx"] / long_side
         excess[:, LOG_FOCAL] = np.log(focal / USUAL_FOCAL)
         excess[:, unknown.BEND] = views["bend"] - usual_bend(focal)
         excess[:, unknown.CENTRE_X] = (views["cx"] - views["width"] / 2) / long_side
@@ -190,13 +222,21 @@ class Prior(NamedTuple):
         excess[:, unknown.DRIFT] = [estimate.drift for estimate in estimates]
         excess[:, unknown.FOOT_RADIUS] = views["foot_radius_m"] - body.FOOT_RADIUS_M
         excess[:, unknown.BOX_GIRTH] = views["girth"] - body.GIRTH
+        return excess
 
-        information = np.diag(np.tile(PRIOR_SPREAD**-2, count))
+    @classmethod
+    def of(cls, estimates: Sequence[Estimate], views: Array, terms: Sequence[Term] = ()) -> "Prior":
+        count, excess = len(views), cls.excess(estimates, views)
+        # A stated frame rate can be far off, so the drift's tail is Cauchy's.
+        drifts, spreads = excess[:, unknown.DRIFT] / PRIOR_SPREAD[unknown.DRIFT], np.tile(PRIOR_SPREAD, (count, 1))
+        spreads[:, unknown.DRIFT] *= np.sqrt(1 + drifts**2)
+        information = np.diag(spreads.ravel() ** -2)
         for column, spread in zip(unknown.BOX_SHAPE, ALIKE_BOX_SHAPE, strict=True):
             information[column::UNKNOWNS, column::UNKNOWNS] += (np.eye(count) - 1 / count) / spread**2
         cost = excess.ravel() @ information @ excess.ravel() / 2
+        cost += (np.log1p(drifts**2) - drifts**2 / (1 + drifts**2)).sum() / 2
 
-        size = long_side + 1j * np.minimum(views["width"], views["height"])
+        size = np.maximum(views["width"], views["height"]) + 1j * np.minimum(views["width"], views["height"])
         alike = 2 * (size == size[:, None]) / (size == size[:, None]).sum(axis=1)
         apart = (excess[:, LOG_FOCAL] - excess[:, LOG_FOCAL, None]) ** 2
         ties = 2 * alike / (ALIKE_FOCALS**2 + apart)
@@ -209,6 +249,18 @@ class Prior(NamedTuple):
         tilts = np.arange(count * UNKNOWNS).reshape(count, -1)[:, [unknown.TILT_X, unknown.TILT_Y]]
         information[tilts[:, :, None], tilts[:, None]] += jacobian[:, :, None] * jacobian[:, None]
         rhs[tilts] -= jacobian * right[:, 2:]
+        for index, estimate in enumerate(estimates):
+            for focal_px, spread in estimate.focal_cues:
+                error, at = math.log(views["fx"][index] / focal_px) / spread, index * UNKNOWNS + LOG_FOCAL
+                information[at, at] += (weight := 1 / (1 + error**2 / TAIL)) / spread**2
+                rhs[at] -= weight * error / spread
+                cost += TAIL / 2 * math.log1p(error**2 / TAIL)
+        for term in terms:
+            columns, errors, jacobian = term.linearised(estimates)
+            weighted = jacobian.T / (1 + errors**2 / term.tail)
+            information[np.ix_(columns, columns)] += weighted @ jacobian
+            rhs[columns] -= weighted @ errors
+            cost += term.tail / 2 * np.log1p(errors**2 / term.tail).sum()
         return cls(float(cost + right[:, 2] @ right[:, 2] / 2), information, rhs)
 
 
@@ -229,6 +281,8 @@ class Solution:
     points: Array  # (L, 3)
     statures: Array  # (K,)
     loss_scale: float  # widens the robust loss while the fit is still far off
+    terms: Sequence[Term] = ()
+    point_damping: float = POINT_DAMPING
 
     @cached_property
     def equations(self) -> NormalEquations:
@@ -239,7 +293,7 @@ class Solution:
         delay_s = self.clock_steps[seen.camera, 0] + self.clock_steps[seen.camera, 1] * seen.since_middle_s
         most = np.diff(seen.starts).max(initial=1)
         scratch = map(np.zeros, [(4, body.EDGE_COLUMNS), (4, ERROR + 1), (most, 3, UNKNOWNS), (3, 4), (3, 3)])
-        state = self._views, delay_s, points, self.statures
+        state = self._views, delay_s, points, self.statures, self.point_damping
         _linearise(seen, self.blocks.of_view, state, float(self.loss_scale), equations, tuple(scratch))
         return equations
 
@@ -286,7 +340,7 @@ class Solution:
 
     @cached_property
     def _prior(self) -> Prior:
-        return Prior.of(self.estimates, self._views)
+        return Prior.of(self.estimates, self._views, self.terms)
 
     @cached_property
     def _stature_equations(self) -> tuple[Array, Array]:
@@ -317,42 +371,66 @@ class Solution:
         return table.reshape(shape)
 
 
-def adjust(seen: Observations, estimates: Sequence[Estimate], free: Array, steps: int, loss_scale: float) -> Solution:
-    """Levenberg-Marquardt over the unknowns that are True in `free` (C, UNKNOWNS) and that the user did not give."""
+def adjust(
+    seen: Observations,
+    estimates: Sequence[Estimate],
+    free: Array,
+    steps: int,
+    loss_scale: float,
+    terms: Sequence[Term] | None = None,
+    most_views: float = MOST_VIEWS_EACH,
+) -> Solution:
+    """Levenberg-Marquardt over the unknowns that are True in `free` (C, UNKNOWNS) and that the user did not give.
+
+    With `terms`, even none, it is a last fit, and goes on to the bottom.
+    """
+    thorough, terms = terms is not None, terms or ()
     free = (free & np.array([estimate.free for estimate in estimates])).ravel()
     camera_weight = np.bincount(seen.camera, np.repeat(seen.weight, np.diff(seen.starts)), 1)
-    seen = seen._replace(weight=seen.weight * min(MOST_VIEWS_EACH / (camera_weight.mean() + 1e-9), 1))
+    seen = seen._replace(weight=seen.weight * min(most_views / (camera_weight.mean() + 1e-9), 1))
     blocks, unmoved = Blocks.of(seen, len(estimates)), np.zeros((len(estimates), UNKNOWNS))
     statures = np.full(len(blocks.stature_weight), ASSUMED_STATURE_M)
     best = Solution(seen, blocks, estimates, free, unmoved[:, CLOCK], seen.first_guess, statures, 10 * loss_scale)
     if not len(statures):
         return best
     # The points move first. Their first errors would otherwise look like outliers, or be blamed on the cameras.
-    best, damping = replace(best.back_substituted(unmoved), loss_scale=loss_scale), 1e-6
+    best, damping = replace(best.back_substituted(unmoved), loss_scale=loss_scale, terms=terms), 1e-6
+    if thorough:
+        best, damping = replace(best.back_substituted(unmoved), point_damping=LAST_POINT_DAMPING), 1e-8
     for _ in range(steps):
         tried = best.stepped(damping)
+        if tried.cost > best.cost and thorough:
+            # Few cameras leave a long, curved valley. A step along it leaves its floor, and a damped one returns.
+            tried = tried.stepped(VALLEY_DAMPING)
         gain = best.cost - tried.cost
-        best, damping = (tried, damping / 5) if gain > 0 else (best, max(20 * damping, 1e-4))
-        if abs(gain) < CONVERGED_COST or damping > 0.3:
+        best, damping = (tried, damping / 5) if gain > 0 else (best, max(20 * damping, 1e-6 if thorough else 1e-4))
+        if abs(gain) < CONVERGED_COST / (1 + 5 * thorough) or damping > 0.3:
             break
     return best
 
 
 def associate_and_adjust(
-    cameras: Sequence[GroundPoints], free: Array, slacks_m: Sequence[float], *, final: bool = False
+    cameras: Sequence[GroundPoints],
+    free: Array,
+    slacks_m: Sequence[float],
+    *,
+    final: bool = False,
+    terms: Sequence[Term] | None = None,
+    most_views: float = MOST_VIEWS_EACH,
 ) -> tuple[list[GroundPoints], Solution]:
     """One round for each slack, under a gate that shrinks with it.
 
     A `final` fit is not verified afterwards, so it uses all instants. It is close enough to tell steps from the floor.
     """
     for slack_m in slacks_m:
-        pairs = {(a, b): associate(cameras[a], cameras[b], slack_m) for a, b in overlapping(cameras)}
-        seen, estimates = observations(cameras, cluster(cameras, pairs), free, final), estimates_of(cameras)
+        seen, estimates = observations(cameras, people_of(cameras, slack_m), free, final), estimates_of(cameras)
         loss_scale = 1 + (slack_m / 0.2) ** 2
         if final:
             points = adjust(seen, estimates, np.zeros_like(free), 1, loss_scale).points
             seen = seen._replace(weight=seen.weight * _off_plane_weights(seen, points))
-        solution = adjust(seen, estimates, free, 4 if final else 3, loss_scale)
+        solution = adjust(
+            seen, estimates, free, (4 if final else 3) if terms is None else 12, loss_scale, terms, most_views
+        )
         cameras = [
             camera if estimate is camera.estimate else GroundPoints.of(estimate, camera.instants)
             for camera, estimate in zip(cameras, solution.estimates, strict=True)
@@ -396,7 +474,7 @@ def box_jacobians(view: Array, boxes: Array, points: Array) -> Array:
 @kernel
 def _box_jacobians(view: Array, boxes: Array, points: Array, rows: Array, rates: Array, edges: Array) -> None:
     for k in range(len(boxes)):
-        _view_jacobian((boxes[k], rates, 0.0, 0.0), False, 2 * WIDTH_WEIGHT, view[0], points[k], edges, rows[k])
+        _view_jacobian((boxes[k], rates, 0.0, 0.0, 0.0), False, 2 * WIDTH_WEIGHT, view[0], points[k], edges, rows[k])
 
 
 @inner
@@ -422,16 +500,16 @@ def _view_jacobian(
     sighted: Any, is_joint: bool, width_weight: float, view: View, point: Array, edges: Array, rows: Array
 ) -> None:
     """Fills one box's or joint's rows, in standard deviations."""
-    pixels, rates, since_middle_s, delay_s = sighted
+    pixels, rates, since_middle_s, delay_s, floor_m = sighted
     if is_joint:
-        projected = body.project(view, point[0], point[1], point[2])
+        projected = body.project(view, point[0], point[1], floor_m + point[2])
         for axis in range(2):
-            edges[axis, PIXEL], edges[axis, body.PART_HEIGHT_M] = projected[axis], point[2]
+            edges[axis, PIXEL], edges[axis, body.PART_HEIGHT_M] = projected[axis], floor_m + point[2]
             edges[axis, body.BY_X], edges[axis, body.BY_Y] = projected[2 + 3 * axis], projected[3 + 3 * axis]
             edges[axis, body.BY_Z] = edges[axis, body.BY_STATURE] = projected[4 + 3 * axis]
             edges[axis, body.BY_FOOT_RADIUS] = edges[axis, body.BY_GIRTH] = 0.0
     else:
-        body.body_edges(view, point[0], point[1], point[2], edges)
+        body.body_edges(view, point[0], point[1], floor_m, point[2], edges)
     both_sides = not is_joint
     for edge in range(4):
         row, rate = rows[edge], rates[edge]
@@ -456,7 +534,7 @@ def _linearise(
     seen: Observations, block: Array, state: Any, loss_scale: float, out: NormalEquations, scratch: Any
 ) -> None:
     """Sums the normal equations, and eliminates each point as it is met."""
-    (views, delay_s, points, statures), (edges, rows, mixed, own, inverse) = state, scratch
+    (views, delay_s, points, statures, damping), (edges, rows, mixed, own, inverse) = state, scratch
     cameras, coupling, camera_rhs, by_camera = out.cameras, out.coupling, out.camera_rhs, out.point_by_camera
     for point in range(len(points)):
         first, end = seen.starts[point], seen.starts[point + 1]
@@ -464,16 +542,17 @@ def _linearise(
         width_weight = LONE_WIDTH_WEIGHT if end == first + 1 else WIDTH_WEIGHT
         for a in range(3):  # `own` is the point's information, with its right-hand side as a fourth column
             for b in range(4):
-                own[a, b] = weight * POINT_DAMPING * (a == b)
+                own[a, b] = weight * damping * (a == b)
 
         for m in range(first, end):
             view, at, k = views[seen.camera[m]], seen.camera[m] * UNKNOWNS, m - first
-            sighted = seen.pixels[m], seen.rate[m], seen.since_middle_s[m], delay_s[m]
+            sighted = seen.pixels[m], seen.rate[m], seen.since_middle_s[m], delay_s[m], seen.floor_m[point]
             _view_jacobian(sighted, is_joint, width_weight, view, points[point], edges, rows)
             for a in range(3):  # `mixed` couples the point with each of its cameras
                 for p in range(UNKNOWNS):
                     mixed[k, a, p] = 0.0
-            for edge in range(4):
+            lower_counts = seen.feet[m] == VISIBLE or (seen.feet[m] == HIDDEN and rows[3, ERROR] > 0)
+            for edge in range(3 + lower_counts):
                 row = rows[edge]
                 tail = loss_scale * (HIDDEN_FEET_TAIL if edge == 3 and row[ERROR] < 0 else TAIL)
                 out.cost[point] += weight * tail / 2 * math.log1p(row[ERROR] ** 2 / tail)

@@ -5,52 +5,90 @@ fixing, which puts the result in the map's frame and metres, with a verdict on e
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from birdsight.core import MOST_CAMERAS, Array, Camera, InputError, Move, Rig, Scale, Sightings, Sim2, Verdict, ahead
+from birdsight.core import (
+    MOST_CAMERAS,
+    Array,
+    Camera,
+    InputError,
+    Move,
+    Rig,
+    Sightings,
+    Sim2,
+    Verdict,
+    ahead,
+    corrected,
+)
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed import given as validation
 from birdsight.registration.fixed.estimate import Estimate, initial_estimate, opencv_lens
-from birdsight.registration.fixed.given import KnownLength
 from birdsight.registration.fixed.global_adjustment import (
     WIDEST_M,
     Reconstruction,
     adjust_globally,
-    register_halves,
-    register_segments,
+    finish,
 )
-from birdsight.registration.fixed.ground_plane import estimates_of, ground_points, parallel_map
+from birdsight.registration.fixed.ground_plane import GroundPoints, estimates_of, ground_points, parallel_map
 from birdsight.registration.fixed.incremental import Candidate, IncrementalRegistration
+from birdsight.registration.fixed.known import NOTHING_KNOWN, Known
+from birdsight.registration.fixed.occlusion import levels
 from birdsight.registration.fixed.pose_changes import degrees_between
+from birdsight.registration.fixed.second_chances import register_flipped, register_pieces, register_segments
 from birdsight.registration.fixed.single_view import finds_floor, single_view_fits
 from birdsight.registration.fixed.tracklets import Tracklets
-from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE, ENOUGH_INLIER_RATIO
+from birdsight.registration.fixed.vanishing_points import focal_cues
+from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE, ENOUGH_INLIER_RATIO, Agreement
 from birdsight.registration.verdicts import Refusal
 
 ALONE_DEPTH_ERROR = 0.5  # tuned: one view tells its focal length, and so distances ahead, only from people's pace
 SAME_POSE_M, SAME_POSE_DEG = 0.3, 1.0  # tuned: two fits of a camera that has not moved agree this well
+MOST_FACTIONS, FAR_M = 3, 2.0  # the first bounds the cost, and a camera past the second has simply moved
 SAME_TIMESTAMP_S = 0.001  # timestamps are often rounded to milliseconds
 
 
-def calibrate_fixed(sightings: Sightings, given: Rig | None = None, *, known: KnownLength | None = None) -> Rig:
+class Growth(NamedTuple):
+    groups: list[list[GroundPoints]]  # the first is the map
+    candidates: dict[str, Candidate]
+    doubted: dict[str, Agreement]  # of the given cameras
+
+
+def calibrate_fixed(sightings: Sightings, given: Rig | None = None, *, known: Known = NOTHING_KNOWN) -> Rig:
     """The clocks agree with each other and with the given ones, but are not yet the reference camera's."""
-    cameras = cameras_of(sightings, given)
-    _check(sightings, cameras, known)
-    tracklets = {name: Tracklets.of(sightings, index) for index, name in enumerate(sightings.cameras)}
+    _check(sightings, cameras_of(sightings, given), known)
+    cameras = cameras_of(sightings, given and validation.without_stale_history(sightings, given))
+    tracklets = {c.name: Tracklets.of(sightings, index).retimed(c.clock_corrections) for index, c in enumerate(cameras)}
+    cameras = [validation.with_tilt_checked(cameras[0], tracklets[cameras[0].name])] if len(cameras) == 1 else cameras
+    resected = (known.resected(initial_estimate(tracklets[camera.name], camera)) for camera in cameras)
+    pinned = {each.name: each for each in resected if each}
+    posed = [_as_camera(camera, pinned[camera.name]) for camera in cameras if camera.name in pinned]
+    for camera in posed:
+        validation.check_pinned(camera, tracklets[camera.name])
     # The fits assume a stature, so they work in a world that is scaled to it.
-    factor = validation.stature_scale(cameras, tracklets)
-    model = _reconstruct(sightings, [camera.moved(1 / factor, 0j) for camera in cameras], tracklets)
-    if given and any(camera.stays() for camera in cameras):
-        map_from_model, scale = Sim2(factor), given.scale
-    else:
-        map_from_model, scale = _fix_gauge(model, known, factor)
+    factor = validation.stature_scale(posed or cameras, tracklets)
+    pinned = {name: each.moved(Sim2(1 / factor)) for name, each in pinned.items()}
+    model = _reconstruct(
+        sightings, [camera.moved(1 / factor, 0j) for camera in cameras], tracklets, known, pinned, factor
+    )
+    is_given = any(camera.stays() for camera in cameras)
+    map_from_model = model.map_from_model if is_given or model.scale.source == "pins" else _fix_gauge(model)
     judged = (_with_verdict(camera, model, map_from_model, sightings.times_of(camera.name)) for camera in cameras)
     names = {camera.name for camera in model.cameras}
     links = sorted((link for link in model.links if set(link.cameras) <= names), key=lambda link: link.cameras)
-    return Rig(tuple(judged), tuple(links), scale)
+    found = tuple(level.moved(*map_from_model) for level in levels(model.cameras))
+    if given and is_given:
+        return Rig(tuple(judged), tuple(links), given.scale, levels=given.levels or found)
+    return Rig(tuple(judged), tuple(links), model.scale, levels=found)
+
+
+def _as_camera(camera: Camera, estimate: Estimate) -> Camera:
+    lens = camera.lens or opencv_lens(estimate.view[0])
+    return replace(camera, lens=lens, world_from_camera=estimate.pose, moves=(), mount=None)
 
 
 def cameras_of(sightings: Sightings, given: Rig | None) -> list[Camera]:
@@ -75,41 +113,76 @@ def on_reference_clock(rig: Rig) -> Rig:
     return replace(rig, cameras=tuple(retimed(camera) if camera.placed else camera for camera in rig.cameras))
 
 
-def _check(sightings: Sightings, cameras: list[Camera], known: KnownLength | None) -> None:
+def _check(sightings: Sightings, cameras: list[Camera], known: Known) -> None:
     if len(cameras) > MOST_CAMERAS:
         raise InputError(f"There are {len(cameras)} cameras, and one map can have {MOST_CAMERAS}.")
     sightings.check_crowds()
     for camera in cameras:
         if camera.world_from_camera is not None and camera.lens is None:
             raise InputError(f"The given rig has a pose but no lens for camera {camera.name}. Give both, or neither.")
-    if known:
-        known.check(sightings.cameras)
-        if any(camera.stays() or camera.mount for camera in cameras):
-            raise InputError(f"The given rig already sets the scale, so the {known.kind} cannot. Leave one out.")
+    for length in known.lengths:
+        length.check(sightings.cameras)
+    if known and any(camera.stays() or camera.mount for camera in cameras):
+        raise InputError(f"The given rig already sets the scale, so the {known.scale.source} cannot. Leave one out.")
 
 
-def _reconstruct(sightings: Sightings, cameras: list[Camera], tracklets: Mapping[str, Tracklets]) -> Reconstruction:
+def _reconstruct(
+    sightings: Sightings,
+    cameras: list[Camera],
+    tracklets: Mapping[str, Tracklets],
+    known: Known,
+    pinned: Mapping[str, Estimate],
+    factor: float,
+) -> Reconstruction:
     seeing = [camera for camera in cameras if len(tracklets[camera.name])]
     posed = {each.name: validation.given_estimate(each, tracklets[each.name]) for each in seeing if each.stays()}
-    trusted, doubted = validation.split_by_trust(list(posed.values()))
+    posed |= {
+        name: each.freeing(unknown.CLOCK + unknown.BOX_SHAPE) for name, each in pinned.items() if len(each.tracklets)
+    }
 
-    def candidate(camera: Camera) -> Candidate:
+    def candidate(camera: Camera, kept: Collection[str]) -> Candidate:
         name, start = camera.name, initial_estimate(tracklets[camera.name], camera)
-        fits = [posed[name]] if name in posed and name not in doubted else single_view_fits(start)
+        fits = [posed[name]] if name in kept else single_view_fits(start)
+        if fits and camera.lens is None and name not in pinned and (cues := sightings.lens_cues.get(name)):
+            fits = single_view_fits(replace(start, focal_cues=found)) if (found := focal_cues(fits[0], cues)) else fits
         hints_s = () if sightings.clock_hints_s is None else sightings.clock_hints_s[sightings.cameras.index(name)]
         return Candidate(fits, np.array([posed[name].offset_s if name in posed else 0.0, 0.0, *hints_s]))
 
-    candidates = {each.fits[0].name: each for each in parallel_map(candidate, seeing) if each.fits}
+    def grown(faction: list[GroundPoints]) -> Growth:
+        trusted, doubted = validation.split_by_trust(faction)
+        doubted |= {each.name: Agreement.of(each, trusted) for each in given if each not in faction}
+        made = parallel_map(partial(candidate, kept={each.name for each in trusted}), seeing)
+        candidates = {each.fits[0].name: each for each in made if each.fits}
+        can_start = candidates and (trusted or not (pinned or any(camera.stays() for camera in cameras)))
+        return Growth(IncrementalRegistration(candidates).groups(trusted) if can_start else [], candidates, doubted)
+
+    def displacement_m(growth: Growth) -> float:
+        """Cameras turn far more often than they move, so the right faction leaves the others in their places."""
+        found = {each.name: each.estimate.place for group in growth.groups[:1] for each in group}
+        return sum(min(abs(found.get(name, np.inf) - each.place), FAR_M) for name, each in posed.items())
+
+    given = ground_points(list(posed.values())) if posed else []
+    groups, candidates, doubted = min(map(grown, validation.factions(given)[:MOST_FACTIONS]), key=displacement_m)
     refused = {name: Refusal.NOBODY for name in tracklets if name not in candidates}
-    if not candidates or (any(camera.stays() for camera in cameras) and not trusted):
-        return Reconstruction([], refused)  # nothing could tie the others to a given frame
-    group, *others = IncrementalRegistration(candidates).groups(trusted)
+    if not groups:  # nothing could tie the others to a given frame
+        finish(model := Reconstruction([], refused), known, pinned, factor)
+        return model
+    group, *others = groups
     validation.refuse_mirrored(posed, estimates_of(group))
-    group = register_halves(group, candidates, [other[0].name for other in others if len(other) == 1])
+    for register in (register_flipped, register_pieces):
+        loners = {other[0].name for other in others if len(other) == 1} - {each.name for each in group}
+        group = register(group, candidates, sorted(loners))
     group = validation.restore_given(group, posed, doubted)
     model = adjust_globally(group, {name: each.clock_guesses_s[0] for name, each in candidates.items()})
-    if len(model.cameras) == 1 and not trusted:
-        model = _alone(model.refused, candidates)
+    if len(model.cameras) > 1 or posed:
+        finish(model, known, pinned, factor)
+    if len(model.cameras) == 1 and not posed:
+        left = {model.cameras[0].name: Refusal.UNSURE} if Refusal.UNSURE in model.refused.values() else {}
+        finish(model := _alone(model.refused | left, candidates), known, pinned, factor)
+    for index in reversed(range(len(model.cameras))):  # no lens model holds a mirror
+        if model.cameras[index].name in candidates and candidates[model.cameras[index].name].mirrored:
+            model.refuse(index, Refusal.MIRRORED)
+    model.refused |= {name: Refusal.MIRRORED for name, each in candidates.items() if each.mirrored}
     model.other_poses = register_segments(model)
     model.other_groups = [tuple(sorted(camera.name for camera in other)) for other in others]
     refused |= {name: Refusal.STALE if name in doubted else _refusal(each) for name, each in candidates.items()}
@@ -119,7 +192,7 @@ def _reconstruct(sightings: Sightings, cameras: list[Camera], tracklets: Mapping
 def _alone(refused: dict[str, Refusal], candidates: Mapping[str, Candidate]) -> Reconstruction:
     """No two cameras join, so the first that finds the floor by itself is the map."""
     for name, candidate in candidates.items():
-        if finds_floor(candidate.fits[0]):
+        if finds_floor(candidate.fits[0]) and not candidate.mirrored:
             return Reconstruction(ground_points(candidate.fits[:1]), refused)
         refused[name] = Refusal.NO_FLOOR
     return Reconstruction([], refused)
@@ -130,16 +203,12 @@ def _refusal(candidate: Candidate) -> Refusal:
     return Refusal.AMBIGUOUS if candidate.ambiguous else Refusal.TOO_LITTLE if promising else Refusal.SHARES_NOBODY
 
 
-def _fix_gauge(model: Reconstruction, known: KnownLength | None, given_factor: float) -> tuple[Sim2, Scale]:
+def _fix_gauge(model: Reconstruction) -> Sim2:
     """The first camera by name is over the origin and looks along +y."""
-    poses = {estimate.name: _stays(estimate, model)[0].pose for estimate in model.estimates}
-    factor, scale = validation.rescaling(known, {name: pose[:3, 3] for name, pose in poses.items()}, model.adult_m)
-    if any(not estimate.free[unknown.Z] for estimate in model.estimates):
-        factor, scale = given_factor, Scale("given rig")
-    if not poses:
-        return Sim2(), scale
-    first = poses[min(poses)]
-    return Sim2(1j * factor / ahead(first)) @ Sim2(shift_m=-complex(*first[:2, 3])), scale
+    if not model.cameras:
+        return Sim2()
+    first = _stays(min(model.estimates, key=lambda estimate: estimate.name), model)[0]
+    return Sim2(1j * abs(model.map_from_model.turn) / ahead(first.pose)) @ Sim2(shift_m=-first.place)
 
 
 def _stays(estimate: Estimate, model: Reconstruction) -> list[Estimate]:
@@ -159,7 +228,9 @@ def _with_verdict(camera: Camera, model: Reconstruction, map_from_model: Sim2, f
         verdict = Refusal.OTHER_GROUP.verdict(group) if len(group) > 1 else refusal.verdict()
         return replace(camera, world_from_camera=None, moves=(), verdict=verdict)
 
-    ends_s = estimate.tracklets.frame_time_s[[0, -1]]
+    # The fits' times have the corrections already.
+    corrections, camera = estimate.tracklets.corrections, replace(camera, clock_corrections=())
+    frames_s, ends_s = corrected(frames_s, corrections), estimate.tracklets.frame_time_s[[0, -1]]
     clock_change_s = abs(estimate.common_time(ends_s) - camera.reference_time(ends_s)).max()
     if not estimate.is_given or clock_change_s > SAME_TIMESTAMP_S:
         offset_s = estimate.offset_s - estimate.drift * estimate.tracklets.middle_s
@@ -168,15 +239,14 @@ def _with_verdict(camera: Camera, model: Reconstruction, map_from_model: Sim2, f
         verdict = _placed_verdict(estimate, model, abs(map_from_model.turn))
         if camera.stays():
             verdict = replace(verdict, reason="no longer agreed with the given rig, and was placed again")
-        lens, pose = camera.lens or opencv_lens(estimate.view[0]), estimate.moved(map_from_model).pose
-        camera = replace(camera, lens=lens, world_from_camera=pose, moves=(), mount=None)
+        camera = _as_camera(camera, estimate.moved(map_from_model))
     if not camera.moves and model.segments_of(camera.name):
         camera = _with_moves(camera, estimate, model, map_from_model, frames_s)
         if camera.moves:
             lost = camera.moves[-1].world_from_camera is None
             outcome = "is left out where it could not be placed" if lost else "was placed again"
             verdict = replace(verdict, reason=f"moved during the recording, and {outcome}", advice="fix it more firmly")
-    return replace(camera, verdict=verdict)
+    return replace(camera, verdict=verdict, clock_corrections=corrections)
 
 
 def _with_moves(camera: Camera, main: Estimate, model: Reconstruction, map_from_model: Sim2, frames_s: Array) -> Camera:
@@ -202,8 +272,8 @@ def _same_pose(first: Array, second: Array) -> bool:
 
 def _placed_verdict(estimate: Estimate, model: Reconstruction, factor: float) -> Verdict:
     if bounds := model.bounds.get(estimate.name):
-        verdict = Verdict("placed", round(factor * bounds.position_m, 3), round(bounds.heading_deg, 2))
-        if len(model.cameras) == 2 and bounds.position_m > WIDEST_M:
+        verdict = Verdict("placed", round(factor * bounds[0], 3), round(bounds[1], 2))
+        if len(model.cameras) == 2 and bounds[0] > WIDEST_M:
             reason = "is one of only two cameras, so distances along the line between them are rough"
             return replace(verdict, reason=reason, advice="add a camera at the side, or give the lenses")
         return verdict

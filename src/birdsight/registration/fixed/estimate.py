@@ -4,13 +4,14 @@ The lens is the unified camera model (Geyer and Daniilidis, 2000), in which one 
 It is saved in whichever of OpenCV's two models holds it better.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from birdsight.core import Array, Camera, Lens, Sim2, moved_pose
 from birdsight.measurement import UNIFIED, View, make_view, rough_rays
+from birdsight.registration.fixed.floor_map import FloorMap
 from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.graph import mount_pose
 
@@ -36,6 +37,8 @@ class Estimate:
     free: Array  # (UNKNOWNS,) False for what the user gave
     offset_s: float = 0.0  # at the middle of the recording, which keeps it apart from the drift
     drift: float = 0.0
+    floor_map: FloorMap = field(default_factory=FloorMap)
+    focal_cues: tuple[tuple[float, float], ...] = ()  # focal lengths in pixels, with the spreads of their logarithms
 
     @property
     def name(self) -> str:
@@ -95,6 +98,11 @@ class Estimate:
         view = self.view.copy()
         view["rotation"], view["position_m"] = world_from_camera[:3, :3], world_from_camera[:3, 3]
         return replace(self, view=view)
+
+    def raised(self, by_m: float) -> "Estimate":
+        pose = self.pose
+        pose[2, 3] += by_m
+        return self.posed(pose)
 
     def moved(self, move: Sim2) -> "Estimate":
         return self.posed(moved_pose(self.pose, *move))

@@ -1,74 +1,41 @@
-"""Validation of what the user gives: poses, mounts or one known length. It is kept wherever the people bear it out."""
+"""Validation of what the user gives: poses and mounts. They are kept wherever the people bear them out."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations
-from typing import Literal
+from dataclasses import replace
+from itertools import combinations, compress
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.transform import Rotation
 
-from birdsight.core import ASSUMED_STATURE_M, Array, Camera, InputError, Rig, Scale, Sightings, Sim2, ahead
+from birdsight.core import ASSUMED_STATURE_M, Array, Camera, InputError, Rig, Sightings, Sim2, Verdict, ahead
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.estimate import Estimate, initial_estimate
-from birdsight.registration.fixed.ground_plane import GroundPoints, estimates_of, ground_points
+from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate, initial_estimate
+from birdsight.registration.fixed.ground_plane import BOXES, GroundPoints, Instants, estimates_of, ground_points
 from birdsight.registration.fixed.incremental import same_answer
+from birdsight.registration.fixed.occlusion import floor_map_by_shape
 from birdsight.registration.fixed.pose_changes import SLIGHTEST_DEG, gain_from_rotating
+from birdsight.registration.fixed.single_view import fit_mount, single_view_fits
 from birdsight.registration.fixed.tracklets import Tracklets, is_uncut
 from birdsight.registration.fixed.verification import ENOUGH_INLIER_RATIO, ENOUGH_STRIDES, Agreement, agreements
 from birdsight.registration.graph import own_pose
 
 log = logging.getLogger(__name__)
 
-CAMERAS_NAMED = {"stature": 0, "camera height": 1, "camera distance": 2}
-STATURE_RANGE_M = (0.7, 2.5)  # from a toddler to the tallest adult
 UNITS = {"feet": 3.281, "decimetres": 10.0, "inches": 39.37, "centimetres": 100.0, "millimetres": 1000.0}
 WRONG_UNIT = 2.2  # people who come out this many times too tall or too short: about half-way to feet
 LOWEST_M, TALLEST_MAST_M = 0.01, 60.0  # beyond these, a height is a mistake
 # The rest are tuned.
 SLIGHTLY_OFF = (0.75, 1.35)  # a scale that is off by no more than this is the user's to choose
+WIDEST_WHOLE = 1.6  # a box that is this many times as wide for its height as the slimmest lacks its legs
 FEWEST_BOXES, FEWEST_STRIDES = 20, 25.0  # to test a height by, and a pose
 # Inlier ratios. Under the first, a given camera is placed afresh. Under the second, it goes even if that fails.
 DOUBTFUL_RATIO, HOPELESS_RATIO = 0.3, 0.1
+LOW_RATIO = 0.55  # under this, the worst camera is tried with another tilt
+LEAST_TILT_DEG = 2.5  # one view's boxes tell a tilt no better than this
 BETTER_RATIO = 0.15  # a new place must agree on this much more of the people to replace a given one
 CLOCK_SHIFTS_S, BETTER_NATS = (-2, -1, -0.5, 0.5, 1, 2), 6.0
-
-
-@dataclass(frozen=True)
-class KnownLength:
-    """People's usual stature, one camera's height over the floor, or the straight distance between two cameras."""
-
-    kind: Literal["stature", "camera height", "camera distance"]
-    length_m: float
-    cameras: tuple[str, ...] = ()
-
-    def check(self, names: Sequence[str]) -> None:
-        if not 0 < self.length_m < np.inf:
-            raise InputError(f"The {self.kind} must be a positive number of metres, not {self.length_m:g}.")
-        if len(set(self.cameras)) != CAMERAS_NAMED[self.kind]:
-            raise InputError(f"The {self.kind} needs the names of {CAMERAS_NAMED[self.kind]} different cameras.")
-        for name in set(self.cameras) - set(names):
-            raise InputError(f"The {self.kind} names camera {name}, but the cameras are {', '.join(names)}.")
-        if self.kind == "stature":
-            self.plausible(self.length_m / ASSUMED_STATURE_M)
-
-    def plausible(self, factor: float) -> float:
-        if not STATURE_RANGE_M[0] <= factor * ASSUMED_STATURE_M <= STATURE_RANGE_M[1]:
-            raise InputError(
-                f"A {self.kind} of {self.length_m:g} m makes people {factor * ASSUMED_STATURE_M:.3g} m tall. "
-                "Give it in metres."
-            )
-        return factor
-
-
-def rescaling(known: KnownLength | None, positions_m: Mapping[str, Array], adult_m: float) -> tuple[float, Scale]:
-    """The factor for a map whose adults are `adult_m` tall. A length of a camera that is not placed cannot be used."""
-    if known is None or not set(known.cameras) <= set(positions_m):
-        return ASSUMED_STATURE_M / adult_m, Scale("assumed stature", ASSUMED_STATURE_M)
-    ends = [positions_m[name] for name in known.cameras]
-    length_m = adult_m if not ends else ends[0][2] if len(ends) == 1 else np.linalg.norm(ends[0] - ends[1])
-    return known.plausible(known.length_m / float(length_m)), Scale(known.kind, known.length_m)
 
 
 def stature_scale(cameras: Sequence[Camera], tracklets: Mapping[str, Tracklets]) -> float:
@@ -100,11 +67,23 @@ def stature_scale(cameras: Sequence[Camera], tracklets: Mapping[str, Tracklets])
     return float(np.clip(ratio, *SLIGHTLY_OFF))
 
 
+def check_pinned(camera: Camera, tracklets: Tracklets) -> None:
+    """Of a camera that its pins have placed."""
+    assert camera.world_from_camera is not None
+    if abs(np.log(ratio := _stature_ratio(camera, camera.world_from_camera, tracklets))) > np.log(WRONG_UNIT):
+        stature_m = ratio * ASSUMED_STATURE_M
+        raise InputError(
+            f"The pins of camera {camera.name} make people {stature_m:.3g} tall. Give their places in metres."
+        )
+
+
 def _stature_ratio(camera: Camera, pose: Array, tracklets: Tracklets) -> float:
     if camera.lens is None:
         return np.nan
     boxes = tracklets.boxes[:: 1 + len(tracklets) // 500]
     boxes = boxes[is_uncut(boxes, tracklets.image_size)]
+    shape = (boxes[:, 2] - boxes[:, 0]) / (boxes[:, 3] - boxes[:, 1])
+    boxes = boxes[shape < WIDEST_WHOLE * np.quantile(shape, 0.15)] if len(boxes) else boxes
     ends = np.stack([np.column_stack([boxes[:, ::2].mean(axis=1), boxes[:, edge]]) for edge in (1, 3)])
     rays = camera.lens.rays(ends) @ pose[:3, :3].T
     head, feet = rays[..., 2] / (np.hypot(rays[..., 0], rays[..., 1]) + 1e-9)
@@ -128,21 +107,92 @@ def mount_fits_people(camera: Camera, sightings: Sightings) -> bool:
     return False
 
 
+def without_stale_history(sightings: Sightings, rig: Rig) -> Rig:
+    """Knocks and a clock's steps belong to the recording that a rig was made from. Later ones need its last poses."""
+    cameras = [camera for camera in rig.placed if camera.name in sightings.cameras and not camera.travels]
+    if not any(camera.moves or camera.clock_corrections for camera in cameras):
+        return rig
+    seen = {camera.name: Tracklets.of(sightings, sightings.cameras.index(camera.name)) for camera in cameras}
+    cameras = [camera for camera in cameras if len(seen[camera.name])]
+
+    def latest(camera: Camera) -> Camera:
+        return replace(camera, world_from_camera=camera.pose_at(np.inf), moves=(), clock_corrections=(), verdict=None)
+
+    def stays(camera: Camera) -> list[Estimate]:
+        own = seen[camera.name].retimed(camera.clock_corrections)
+        return [each for stay in camera.stays() if len((each := _in_stay(camera, own, stay)).tracklets)]
+
+    def evidence(cameras: Sequence[Camera]) -> float:
+        estimates = [stay for camera in cameras for stay in stays(camera)]
+        return sum(each.overall.evidence for each in agreements(ground_points(estimates))) if estimates[1:] else 0.0
+
+    later = {camera.name: latest(camera) for camera in cameras if camera.moves or camera.clock_corrections}
+    if evidence([later.get(camera.name, camera) for camera in cameras]) <= evidence(cameras):
+        return rig
+    return replace(rig, cameras=tuple(later.get(camera.name, camera) for camera in rig.cameras))
+
+
+def with_tilt_checked(camera: Camera, tracklets: Tracklets) -> Camera:
+    """Of a camera that no other can check. It is turned if its people only stand on one floor that way."""
+    if not camera.placed or camera.moves or not tracklets.has_walkers:
+        return camera
+    given = given_estimate(camera, tracklets)
+    fits = single_view_fits(replace(given, free=given.free | np.isin(np.arange(UNKNOWNS), unknown.MOUNT)))
+    if not fits or fits[0].floor_map:
+        return camera
+    fit = fit_mount(GroundPoints.of(fits[0], Instants.shared_by([given], BOXES)), 1.0)
+    turn, _ = Rotation.align_vectors([given.pose[2, :3]], [fit.estimates[0].pose[2, :3]])
+    spread_deg = np.degrees(np.sqrt(np.trace(fit.covariance()[:2, :2])))
+    if (turn_deg := np.degrees(turn.magnitude())) < max(LEAST_TILT_DEG, 4 * spread_deg):
+        return camera
+    pose = given.pose
+    pose[:3, :3] = pose[:3, :3] @ turn.as_matrix()
+    reason = f"was tilted by {turn_deg:.0f}° against the floor that its people stand on, and was put right"
+    return replace(camera, world_from_camera=pose, verdict=Verdict("placed", reason=reason))
+
+
 def given_estimate(camera: Camera, tracklets: Tracklets) -> Estimate:
     """A placed camera, in the stay that has the most of its boxes."""
-    time_s, drift = camera.reference_time(tracklets.time_s), camera.clock_drift_ppm * 1e-6
-    start_s, end_s, pose = max(camera.stays(), key=lambda stay: ((time_s >= stay[0]) & (time_s < stay[1])).sum())
-    stay = tracklets.between(*((np.array([start_s, end_s]) - camera.time_offset_s) / (1 + drift)))
-    estimate = initial_estimate(stay or tracklets, camera).posed(pose).fixing(unknown.MOUNT + unknown.PLACE)
-    return replace(estimate, offset_s=camera.time_offset_s + drift * estimate.tracklets.middle_s, drift=drift)
+    estimate = max((_in_stay(camera, tracklets, stay) for stay in camera.stays()), key=lambda each: len(each.tracklets))
+    estimate = estimate if len(estimate.tracklets) else _in_stay(camera, tracklets, (-np.inf, np.inf, estimate.pose))
+    return replace(estimate, floor_map=floor_map_by_shape(estimate))
 
 
-def split_by_trust(given: Sequence[Estimate]) -> tuple[list[GroundPoints], dict[str, Agreement]]:
+def _in_stay(camera: Camera, tracklets: Tracklets, stay: tuple[float, float, Array]) -> Estimate:
+    """The tracklets have the clock's corrections already."""
+    drift = camera.clock_drift_ppm * 1e-6
+    own = tracklets.between(*((np.array(stay[:2]) - camera.time_offset_s) / (1 + drift)))
+    estimate = initial_estimate(own, camera).posed(stay[2]).fixing(unknown.MOUNT + unknown.PLACE)
+    return replace(estimate, offset_s=camera.time_offset_s + drift * own.middle_s, drift=drift)
+
+
+def split_by_trust(given: Sequence[GroundPoints]) -> tuple[list[GroundPoints], dict[str, Agreement]]:
     """The given cameras that agree with each other, and those that are doubted. The worst goes first."""
-    cameras, doubted = ground_points(given) if given else [], dict[str, Agreement]()
+    cameras, doubted = list(given), dict[str, Agreement]()
     while (worst := _most_doubtful(cameras, found := agreements(cameras))) is not None:
         doubted[cameras.pop(worst).name] = found[worst]
     return cameras, doubted
+
+
+def factions(cameras: Sequence[GroundPoints]) -> list[list[GroundPoints]]:
+    """Groups that agree within themselves and contradict each other, largest first. Usually there is one."""
+    if len(cameras) < 3:
+        return [list(cameras)]
+    agree, disagree = np.zeros((2, len(cameras), len(cameras)), bool)
+    for one, found in enumerate(agreements(cameras)):
+        for other in np.unique(found.neighbour):
+            rows = (found.neighbour == other) & found.walking
+            if found.weight[rows] @ found.visibility[rows] > ENOUGH_STRIDES:
+                ratio = found.among(rows).inlier_ratio
+                agree[one, other], disagree[one, other] = ratio >= DOUBTFUL_RATIO, ratio <= HOPELESS_RATIO
+    part = connected_components(agree, directed=False)[1]
+    quarrels = disagree & disagree.T & (part[:, None] != part)
+    sides = sorted(
+        set(part[quarrels.any(axis=1) & (np.bincount(part)[part] > 1)]),
+        key=lambda side: -np.count_nonzero(part == side),
+    )
+    apart = [np.isin(part, part[quarrels[part == side].any(axis=0)]) for side in sides]
+    return [list(compress(cameras, ~each)) for each in apart] or [list(cameras)]
 
 
 def _most_doubtful(cameras: Sequence[GroundPoints], found: Sequence[Agreement]) -> int | None:
@@ -153,7 +203,10 @@ def _most_doubtful(cameras: Sequence[GroundPoints], found: Sequence[Agreement]) 
     if bad:
         misfit = [abs(np.median(each.stature_m) - ASSUMED_STATURE_M) if len(each) else np.inf for each in cameras]
         return min(bad, key=lambda k: (found[k].walkers.inlier_ratio, -misfit[k]))
+    # A camera that has turned has its matches to one side. One that has tilted has fewer than its neighbours.
+    ratios = np.array([each.walkers.inlier_ratio if own else np.nan for each, own in zip(found, tested, strict=True)])
     aside = [k for k, each in enumerate(found) if abs(each.median_bearing_error_deg) > SLIGHTEST_DEG / 2]
+    aside += [int(np.nanargmin(ratios))] if any(tested) and np.nanmin(ratios) < LOW_RATIO else []
     gains = {k: gain_from_rotating(cameras[k].estimate, found[k].neighbours(cameras)) for k in aside}
     return max(gains, key=gains.__getitem__) if any(gains.values()) else None
 
@@ -220,5 +273,9 @@ def is_synchronised(sightings: Sightings, rig: Rig) -> bool:
 def _as_given(sightings: Sightings, rig: Rig) -> list[GroundPoints]:
     cameras = [camera for camera in rig.placed if camera.name in sightings.cameras and not camera.travels]
     seen = [(camera, Tracklets.of(sightings, sightings.cameras.index(camera.name))) for camera in cameras]
-    estimates = [given_estimate(camera, tracklets) for camera, tracklets in seen if len(tracklets)]
+    estimates = [
+        given_estimate(camera, tracklets.retimed(camera.clock_corrections))
+        for camera, tracklets in seen
+        if len(tracklets)
+    ]
     return ground_points(estimates) if len(estimates) > 1 else []

@@ -1,52 +1,58 @@
-"""Global bundle adjustment of a registered group, with outlier rejection and a bound on each camera's error.
+"""Global bundle adjustment of a registered group, with outlier rejection and bounds on its errors.
 
-All cameras are adjusted together, and the worst fault is taken out until there is none: a pose change, a camera that
-sways, or one that no longer verifies. The last fit's covariance gives the bounds, by Monte Carlo.
+All cameras are adjusted together, and the worst fault is taken out until there is none: a clock that steps, a pose
+change, a camera that sways, or one that no longer verifies. The last fit takes in walking pace and what the user knows.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from birdsight.core import ASSUMED_STATURE_M, Array, Link, ahead
+from birdsight.core import Array, Link, Scale, Sim2
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.bundle_adjustment import associate_and_adjust, gauge_fixed
+from birdsight.registration.fixed.bounds import Errors
+from birdsight.registration.fixed.bundle_adjustment import (
+    MOST_VIEWS_EACH,
+    Solution,
+    Term,
+    associate_and_adjust,
+    gauge_fixed,
+)
+from birdsight.registration.fixed.clocks import even_points, with_clocks_followed
 from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate
 from birdsight.registration.fixed.ground_plane import GroundPoints, estimates_of, ground_points
-from birdsight.registration.fixed.incremental import Candidate, IncrementalRegistration
-from birdsight.registration.fixed.pose_changes import likeliest_change
-from birdsight.registration.fixed.single_view import single_view_fits
+from birdsight.registration.fixed.known import Known
+from birdsight.registration.fixed.occlusion import with_floor_maps
+from birdsight.registration.fixed.pace import Walks
+from birdsight.registration.fixed.pose_changes import PoseChange, brief_change, likeliest_change
+from birdsight.registration.fixed.scale import BIAS, Statures
+from birdsight.registration.fixed.single_view import fit_mount
 from birdsight.registration.fixed.tracklets import Tracklets
-from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE, ENOUGH_INLIER_RATIO, Agreement, agreements
+from birdsight.registration.fixed.verification import (
+    ENOUGH_INLIER_RATIO,
+    Agreement,
+    agreements,
+    people_of,
+)
 from birdsight.registration.verdicts import Refusal
 
 FINAL_BOXES, MOST_BOXES = 4000, 80_000  # bound the last fit's cost: for each camera, and for all
+LONG_S = 300.0  # from here, the thinned instants may miss a minute with a wrong pose
+CLOCK_TRIES = 2
 MOST_SEGMENTS = 4  # of one camera; with more, it is not a fixed one
 # Tuned: the sway that marks a moving camera, by its inlier ratio. People who walk together can make 1.3°.
 # A wide swing makes little more, since only the matches near its middle survive, but it lowers the ratio.
 SWAY_INLIER_RATIOS, SWAYS_DEG = (0.45, 0.7), (0.9, 1.5)
 LINK_NATS = 6.0  # tuned: the evidence for an edge of the camera graph
 SAME_CLOCK_S, CLOCK_DEVIATIONS = 0.025, 4.0  # under a frame, or less sure than this, a clock is left as it was
-ADULT, CHILD = (1.0, 0.06), (0.73, 0.1)  # tuned: mean and spread, in adult statures; people who sit are like children
-MOST_PEOPLE = 24  # tuned: tracklets are the same few people again
-MANY_CHILDREN_NATS = 3.0  # odds of 20 to 1: one short and one tall adult are no parent and child
-DRAWS = 1000  # leaves 50 beyond the bound
-# Boxes differ from the body's model in ways that no amount of footage averages out. Set so that the bounds hold
-# the truth 95 times in 100 on simulated scenes.
-POSITION_WIDENING = 1.5
 # A camera is placed only if it is this sure, or nearly as sure for its distance from the people. docs/registration.md
-# promises these. The last two cameras may be less sure: one alone knows distances far worse.
-WIDEST_M, WIDEST_DEG, WIDEST_SHARE_OF_RANGE, WIDEST_PAIR_M = 1.0, 8.0, 0.08, 1.5
-
-
-class Bounds(NamedTuple):
-    """95 % of errors are smaller."""
-
-    position_m: float
-    heading_deg: float
+# promises these. The last two cameras are judged by the share of their distance: one alone knows distances far worse.
+WIDEST_M, WIDEST_DEG, WIDEST_SHARE_OF_RANGE, WIDEST_PAIR_SHARE = 1.0, 8.0, 0.08, 0.35
+# Tuned: how many independent boxes two cameras are worth. The boxes' own faults stretch a pair's floor, at times by
+# half. So where pace or the pictures contradict them by this many standard deviations, they are worth only a few.
+PAIR_VIEWS, CONTRADICTED_VIEWS, CONTRADICTION = 150, 6, 2.2
 
 
 @dataclass(eq=False)
@@ -54,11 +60,12 @@ class Reconstruction:
     cameras: list[GroundPoints]
     refused: dict[str, Refusal] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
-    bounds: dict[str, Bounds] = field(default_factory=dict)
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)  # metres and degrees
     segments: list[Tracklets] = field(default_factory=list)  # of knocked cameras, which need a pose of their own
     other_poses: list[Estimate] = field(default_factory=list)  # in those segments
     other_groups: list[tuple[str, ...]] = field(default_factory=list)  # of cameras that join only each other
-    adult_m: float = ASSUMED_STATURE_M
+    map_from_model: Sim2 = field(default_factory=Sim2)  # in true metres, and in the pins' frame if there are any
+    scale: Scale = field(default_factory=Scale)
 
     @property
     def estimates(self) -> list[Estimate]:
@@ -73,28 +80,41 @@ class Reconstruction:
 
 def adjust_globally(group: Sequence[GroundPoints], expected_clocks_s: Mapping[str, float]) -> Reconstruction:
     """`expected_clocks_s` are the offsets that the cameras would have if their clocks were right."""
-    model = Reconstruction(list(group))
+    model, tries = Reconstruction(list(group)), CLOCK_TRIES
     while len(model.cameras) > 1:
-        model.cameras = ground_points(model.estimates)
+        followed = with_clocks_followed(model.estimates) if tries else None
+        model.cameras, tries = ground_points(followed or model.estimates), (tries - 1) * bool(followed)
         if not all(estimate.is_given for estimate in model.estimates):
-            model.cameras, _ = associate_and_adjust(model.cameras, gauge_fixed(model.estimates), [0.15])
+            cameras = with_floor_maps(model.cameras)
+            model.cameras, _ = associate_and_adjust(cameras, gauge_fixed(model.estimates), [0.15])
+        if tries:
+            continue  # the poses are better now, and so may the clocks be
         found = agreements(model.cameras)
-        if not any(
-            remove(model, found) for remove in (_split_knocked, _drop_swaying, _drop_unverified, _drop_unlinked)
-        ):
-            _drop_unsure(model, _fit_finally(model, expected_clocks_s))
+        faults = _split_knocked, _drop_swaying, _drop_unverified, _drop_unlinked, _split_briefly_knocked
+        if not any(remove(model, found) for remove in faults):
+            _fit_clocks(model, expected_clocks_s)
             break
     return model
 
 
 def _split_knocked(model: Reconstruction, found: Sequence[Agreement]) -> bool:
-    change = likeliest_change(model.cameras, found)
+    return _split(model, likeliest_change(model.cameras, found), found)
+
+
+def _split_briefly_knocked(model: Reconstruction, found: Sequence[Agreement]) -> bool:
+    if max(np.ptp(each.tracklets.frame_time_s) for each in model.estimates) < LONG_S:
+        return False
+    cameras = even_points(model.estimates)
+    return _split(model, brief_change(cameras, agreements(cameras)), found)
+
+
+def _split(model: Reconstruction, change: PoseChange | None, found: Sequence[Agreement]) -> bool:
     if not change or model.segments_of(change.camera.name) >= MOST_SEGMENTS:
         return False
-    index = model.cameras.index(change.camera)
+    index = model.estimates.index(change.camera.estimate)
     kept, segments = change.split(found[index].neighbours(model.cameras))
     if len(kept.tracklets):
-        model.cameras[index] = GroundPoints.of(kept, change.camera.instants)
+        model.cameras[index] = GroundPoints.of(kept, model.cameras[index].instants)
         model.segments += segments
     return bool(len(kept.tracklets))
 
@@ -140,21 +160,17 @@ def _drop_unlinked(model: Reconstruction, found: Sequence[Agreement]) -> bool:
     return bool(len(apart))
 
 
-def _fit_finally(model: Reconstruction, expected_clocks_s: Mapping[str, float]) -> Array:
-    """Gives the covariance."""
+def _fit_clocks(model: Reconstruction, expected_clocks_s: Mapping[str, float]) -> None:
     estimates = model.estimates
     free, all_given = gauge_fixed(estimates), all(estimate.is_given for estimate in estimates)
-    cameras = model.cameras if all_given else ground_points(estimates, min(FINAL_BOXES, MOST_BOXES // len(estimates)))
-    cameras, fit = associate_and_adjust(cameras, free, [0.15, 0.1] if all_given else [0.12, 0.08], final=True)
-    covariance = fit.covariance()
-    estimates = _with_snapped_clocks(fit.estimates, covariance, expected_clocks_s)
-    model.cameras = [replace(camera, estimate=each) for camera, each in zip(cameras, estimates, strict=True)]
-    if not all_given:
-        free[:, unknown.CLOCK] = False
-        cameras = [GroundPoints.of(each, cameras[0].instants) for each in estimates]
-        model.cameras, fit = associate_and_adjust(cameras, free, [0.08], final=True)
-        model.adult_m = _adult_stature(fit.statures, fit.blocks.stature_weight)
-    return covariance
+    if all_given:
+        cameras = with_floor_maps(model.cameras)
+    else:
+        cameras = ground_points(estimates, min(FINAL_BOXES, MOST_BOXES // len(estimates)))
+    cameras, _ = associate_and_adjust(cameras, free, [0.15 if all_given else 0.12], final=True)
+    cameras, fit = associate_and_adjust(cameras, free, [0.1 if all_given else 0.08], final=True, terms=[])
+    estimates = _with_snapped_clocks(fit.estimates, fit.covariance(), expected_clocks_s)
+    model.cameras = [GroundPoints.of(each, cameras[0].instants) for each in estimates]
 
 
 def _with_snapped_clocks(
@@ -162,12 +178,14 @@ def _with_snapped_clocks(
 ) -> list[Estimate]:
     """Clocks that agree within what can be measured are set to agree exactly."""
     offsets, drifts = (covariance[column::UNKNOWNS, column::UNKNOWNS] for column in unknown.CLOCK)
-    apart_s = np.sqrt(abs(np.diag(offsets) + np.diag(offsets)[:, None] - 2 * offsets))
+    apart_s, apart = (np.sqrt(abs(np.diag(each) + np.diag(each)[:, None] - 2 * each)) for each in (offsets, drifts))
     snapped: list[Estimate] = []
     for index, estimate in enumerate(estimates):
-        span_s = np.ptp(estimate.tracklets.frame_time_s)
-        if abs(estimate.drift) < max(SAME_CLOCK_S / span_s, CLOCK_DEVIATIONS * np.sqrt(drifts[index, index])):
-            estimate = replace(estimate, drift=0.0)
+        least = SAME_CLOCK_S / np.ptp(estimate.tracklets.frame_time_s)
+        for earlier, other in enumerate(snapped):
+            if abs(estimate.drift - other.drift) < max(least, CLOCK_DEVIATIONS * apart[index, earlier]):
+                estimate = replace(estimate, drift=other.drift)
+                break
         for earlier, other in enumerate(snapped):
             agreeing_s = other.offset_s + due_s[estimate.name] - due_s[other.name]
             if abs(estimate.offset_s - agreeing_s) < max(SAME_CLOCK_S, CLOCK_DEVIATIONS * apart_s[index, earlier]):
@@ -177,92 +195,82 @@ def _with_snapped_clocks(
     return snapped
 
 
-def _adult_stature(statures_m: Array, weights: Array) -> float:
-    """The stature of the adults in a fit that has made the middling person an adult, which many children spoil."""
-    adult_m = ASSUMED_STATURE_M * np.linspace(1, 1.35, 36)[:, None]
-    adults, children = (
-        np.exp(-(((statures_m / adult_m - mean) / spread) ** 2) / 2) / (spread * adult_m)
-        for mean, spread in (ADULT, CHILD)
-    )
-    weights = weights * min(MOST_PEOPLE / (weights.sum() + 1e-9), 1)
-    few, many = (np.log(share * children + (1 - share) * adults + 0.01) @ weights for share in (0.1, 0.5))
-    return float(adult_m[many.argmax(), 0]) if many.max() > few.max() + MANY_CHILDREN_NATS else ASSUMED_STATURE_M
+def finish(model: Reconstruction, known: Known, pinned: Mapping[str, Estimate], factor: float) -> None:
+    """The last fit, the scale and the bounds. `pinned` were placed by their pins, in the metres of `factor`."""
+    model.map_from_model = Sim2(factor)
+    held = {each.name: replace(each, free=pinned[each.name].free) for each in model.estimates if each.name in pinned}
+    estimates = [*(({each.name: each for each in model.estimates} | held).values())]
+    estimates += [each for name, each in pinned.items() if name not in held and not len(each.tracklets)]
+    if all(estimate.is_given for estimate in estimates):
+        return
+    cameras = ground_points(estimates) if pinned else model.cameras
+    known, free = known.among([each.name for each in estimates]), gauge_fixed(estimates)
+    free[:, unknown.CLOCK], is_metric = False, any(not each.free[unknown.Z] for each in estimates)
+    walks = Walks.of(cameras, people_of(cameras, 0.08))
+    pace = walks.terms(estimates) if any(each.free[unknown.LOG_FOCAL] for each in estimates) else []
+    views = PAIR_VIEWS if len(cameras) == 2 else MOST_VIEWS_EACH
+
+    def adjusted(terms: Sequence[Term], *slacks_m: float) -> tuple[list[GroundPoints], Solution]:
+        return associate_and_adjust(cameras, free, [*slacks_m, 0.08], final=True, terms=terms, most_views=views)
+
+    if pinned:
+        free[0, unknown.PLACE] = True
+        cameras, fit = adjusted(known.terms(Sim2(factor)), 0.15)
+    elif len(cameras) > 1:
+        cameras, fit = adjusted(pace)
+        if len(cameras) == 2 and _contradiction(fit) > CONTRADICTION:
+            views, pace = CONTRADICTED_VIEWS, [term._replace(tail=10 * term.tail) for term in pace]
+            cameras, fit = adjusted(pace, 0.15)
+    else:
+        fit = fit_mount(cameras[0], 1.0)
+    statures = Statures.of(fit, len(np.unique(np.concatenate([each.instant for each in cameras]))), abs(walks.velocity))
+    errors, source = Errors.of(fit), Scale("given rig") if is_metric else known.scale
+    if not (pinned or is_metric):
+        model.map_from_model = _in_metres(known, fit, statures, errors)
+        if len(cameras) > 1 and (terms := known.terms(model.map_from_model)):
+            free[0, unknown.PLACE] = bool(known.pins)
+            cameras, fit = adjusted([*pace, *terms], 0.3)
+            errors = Errors.of(fit)
+            model.map_from_model = model.map_from_model if known.pins else _in_metres(known, fit, statures)
+    model.cameras = cameras
+    kept = _drop_unsure(model, errors, bool(known.pins))
+    model.scale = errors.bounded(source, statures, kept)
 
 
-def _drop_unsure(model: Reconstruction, covariance: Array) -> None:
+def _contradiction(fit: Solution) -> float:
+    """In standard deviations, of all that is known of the lenses apart from the boxes."""
+    errors = [term.linearised(fit.estimates)[1] for term in fit.terms]
+    errors += [np.log(each.view["fx"] / px) / spread for each in fit.estimates for px, spread in each.focal_cues]
+    return float(np.linalg.norm(np.concatenate([[0], *errors])))
+
+
+def _in_metres(known: Known, fit: Solution, statures: Statures, errors: Errors | None = None) -> Sim2:
+    """With `errors`, a known length is weighed against the statures: if the lenses are unsure, it is they that give."""
+    estimates = {each.name: each for each in fit.estimates}
+    if known.pins:
+        return known.map_from_model(estimates)
+    told = [length for length in known.lengths if not length.cameras]
+    adult_m = statures.of_those_like(told[0].length_m) if told else statures.adult_m
+    factor = known.factor({name: each.pose[:3, 3] for name, each in estimates.items()}, adult_m)
+    if errors and len(estimates) > 1 and known.scale.source == "camera distance":
+        by_stature, lenses = Known(tuple(told)).factor({}, adult_m), np.var(errors.layout(range(len(estimates))))
+        factor *= (by_stature / factor) ** (lenses / (lenses + (BIAS**2 if told else np.var(statures.errors(200)))))
+    return Sim2(factor)
+
+
+def _drop_unsure(model: Reconstruction, errors: Errors, is_pinned: bool) -> list[int]:
+    """Gives the cameras that are left, as they were numbered."""
     estimates, kept = model.estimates, list(range(len(model.cameras)))
-    while len(kept) > 1:
-        found = _bounds(estimates, covariance, kept)
-        least_m = WIDEST_PAIR_M if len(kept) == 2 and not any(estimates[k].is_given for k in kept) else WIDEST_M
+    has_frame = is_pinned or any(estimate.is_given for estimate in estimates)
+    while len(kept) > 1 or (kept and is_pinned):
+        found = errors.of_cameras(kept, has_frame)
+        apart_m = abs(estimates[kept[0]].place - estimates[kept[-1]].place) * (len(kept) == 2 and not has_frame)
+        least_m = max(WIDEST_M, WIDEST_PAIR_SHARE * apart_m / 2)
         widest = [(max(WIDEST_SHARE_OF_RANGE * camera.range_m, least_m), WIDEST_DEG) for camera in model.cameras]
         excess = (found / widest).max(axis=1)
         if excess.max() <= 1:
-            model.bounds = {estimates[k].name: Bounds(*each) for k, each in zip(kept, found.tolist(), strict=True)}
-            return
+            model.bounds = {estimates[k].name: (each[0], each[1]) for k, each in zip(kept, found.tolist(), strict=True)}
+            break
         model.refuse(worst := int(excess.argmax()), Refusal.UNSURE)
         del kept[worst]
-
-
-def _bounds(estimates: Sequence[Estimate], covariance: Array, among: Sequence[int]) -> Array:
-    """(len(among), 2) as in `Bounds`. Unless given cameras fix the gauge, its turn, shift and scale are no error."""
-    columns = (np.array(among)[:, None] * UNKNOWNS + np.arange(unknown.Y + 1)).ravel()
-    values, vectors = np.linalg.eigh(covariance[np.ix_(columns, columns)])
-    normal = np.random.default_rng(0).standard_normal((DRAWS, len(columns)))
-    draws = (normal * np.sqrt(np.maximum(values, 0)) @ vectors.T).reshape(DRAWS, len(among), -1)
-    tilt_x, tilt_y, heading, x, y = draws.transpose(2, 0, 1)
-    poses, shift = np.array([estimates[index].pose for index in among]), x + 1j * y
-    # A tilt of a camera that looks down swings its heading too.
-    forward, level = poses[:, :3, 2], np.array([ahead(pose) for pose in poses])
-    swing = -forward[:, 2] / np.maximum(np.hypot(forward[:, 0], forward[:, 1]), 0.17)
-    turn = heading + swing * (tilt_x * level.real + tilt_y * level.imag)
-    if not any(estimate.is_given for estimate in estimates):
-        place = poses[:, 0, 3] + 1j * poses[:, 1, 3]
-        place, shift = place - place.mean(), shift - shift.mean(axis=1, keepdims=True)
-        gauge = (shift @ place.conj() / (np.vdot(place, place).real + 1e-9))[:, None]
-        # With two cameras, a change of scale would explain every error of their distance.
-        shift, turn = shift - (gauge if len(among) > 2 else 1j * gauge.imag) * place, turn - gauge.imag
-    return np.asarray(np.quantile([POSITION_WIDENING * abs(shift), np.degrees(abs(turn))], 0.95, axis=1).T)
-
-
-def register_halves(
-    group: list[GroundPoints], candidates: Mapping[str, Candidate], loners: Sequence[str]
-) -> list[GroundPoints]:
-    """A camera that was knocked midway joins no group, but each half of its recording does."""
-    clock_guesses_s = {name: candidate.clock_guesses_s for name, candidate in candidates.items()}
-    for name in sorted(loners):
-        if candidates[name].best_evidence < ENOUGH_EVIDENCE or candidates[name].ambiguous:
-            continue
-        start = candidates[name].fits[0]
-        whole, middle_s = start.tracklets, float(np.median(start.tracklets.time_s))
-        for half in (whole.between(-np.inf, middle_s), whole.between(middle_s, np.inf)):
-            if grown := _with_one_more(group, start.during(half), clock_guesses_s):
-                group = [*group, GroundPoints.of(grown[-1].estimate.during(whole), grown[-1].instants)]
-                break
-    return group
-
-
-def register_segments(model: Reconstruction) -> list[Estimate]:
-    """The other poses of knocked cameras. Lenses, clocks and all other cameras stay as they are."""
-    placed: list[Estimate] = []
-    whole = {estimate.name: estimate for estimate in model.estimates}
-    segments, budget = [each for each in model.segments if each.name in whole], MOST_SEGMENTS * len(model.segments)
-    while segments and (budget := budget - 1) >= 0:
-        segment = segments.pop()
-        start = whole[segment.name].during(segment).freeing(unknown.MOUNT + unknown.PLACE + unknown.BOX_SHAPE)
-        group = [replace(each, estimate=each.estimate.freeing([])) for each in model.cameras if each.name != start.name]
-        clocks_s = {each.name: np.array([each.offset_s]) for each in [*estimates_of(group), start]}
-        if grown := _with_one_more(group, start, clocks_s):
-            cameras = ground_points(estimates_of(grown[::-1]))
-            change = likeliest_change(cameras, agreements(cameras)[:1])
-            kept, more = change.split(estimates_of(cameras[1:])) if change else (cameras[0].estimate, [])
-            placed, segments = [*placed, kept], segments + more
-    return placed
-
-
-def _with_one_more(
-    group: Sequence[GroundPoints], start: Estimate, clock_guesses_s: Mapping[str, Array]
-) -> list[GroundPoints] | None:
-    fits = {camera.name: [camera.estimate] for camera in group} | {start.name: single_view_fits(start)}
-    registration = IncrementalRegistration({name: Candidate(fits[name], clock_guesses_s[name]) for name in fits})
-    grown = registration.grown(group, {start.name}) if fits[start.name] else []
-    return grown if len(grown) > len(group) else None
+    return kept

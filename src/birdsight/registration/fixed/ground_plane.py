@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from birdsight.core import Array, Sim2, common_instants, run_starts
+from birdsight.core import ASSUMED_STATURE_M, Array, Sim2, common_instants, run_starts
 from birdsight.measurement import facing, lift
 from birdsight.registration.fixed.estimate import Estimate
 from birdsight.registration.fixed.tracklets import Detections
@@ -24,10 +24,12 @@ Outcome = TypeVar("Outcome")
 
 BOXES = 1200  # tuned: of each camera in a fit, so that a long recording costs little more than a short one
 INSTANT_STEP_S = 0.19  # at most five instants a second, with room for jitter
+EVEN_STEP_S, STRETCH_S = 0.25, 60.0  # for searches over time, which need every instant of a stretch
 GOLDEN = (5**0.5 - 1) / 2  # its multiples spread any share of a sequence evenly, in step with no rhythm
 HELD_OUT_BLOCK_S, HELD_OUT_EVERY = 1.5, 3  # tuned: every third block of time is kept from the fits, to verify them
 STRIDE_M = 0.7  # an adult's step: somebody who has come this far is a new observation
 MOST_MISFIT = 25.0  # χ² of a box against the body model: five standard deviations
+TALL_M, TALL_SPREAD_M = 2.0, 0.17  # three standard deviations up, and a spread that reaches an adult among children
 VAGUEST_M = 3.0  # tuned: a box that cannot be placed better than this is left out
 FASTEST_M_S = 10.0  # a sprinter
 DENSITY_CELL_M, DENSITY_BLUR_M = 0.5, 0.7  # tuned
@@ -63,6 +65,18 @@ class Instants:
         share = (recording * np.minimum(wanted, 3 * np.median(wanted))[:, None]).max(axis=0)
         return cls(time_s[shared & (np.arange(len(time_s)) * GOLDEN % 1 < share)])
 
+    @classmethod
+    def evenly(cls, estimates: Sequence[Estimate], boxes_each: int) -> "Instants":
+        """Ticks of EVEN_STEP_S, in stretches that hold about so many boxes. The first and last people are in them."""
+        boxes_s = np.sort(np.concatenate([each.common_time(each.tracklets.time_s) for each in estimates]))
+        per_tick = np.mean([len(each.tracklets) / max(len(np.unique(each.tracklets.time_s)), 1) for each in estimates])
+        ticks = int(STRETCH_S / EVEN_STEP_S)
+        stretches = np.unique((boxes_s - boxes_s[0]) // STRETCH_S)
+        if len(stretches) > (most := max(int(boxes_each / per_tick / ticks), 3)):
+            stretches = np.union1d(stretches[np.linspace(0, len(stretches) - 1, most).astype(int)], stretches[-2:])
+        time_s = boxes_s[0] + EVEN_STEP_S * (ticks * stretches[:, None] + np.arange(ticks)).ravel()
+        return cls(time_s[time_s <= boxes_s[-1]])
+
 
 class Density:
     """A kernel density estimate of people per square metre at an average instant."""
@@ -96,6 +110,7 @@ class GroundPoints:
     stature_m: Array  # (N,)
     covariance: Array  # (N, 3) of the place: xx, xy, yy
     velocity: Array  # (N,)
+    swerve: Array  # (N,) from where a constant velocity would have put it
     facing: Array  # (N,) from joints; as long as it is sure, up to 1
     walking_weight: Array  # (N,)
     standing_weight: Array  # (N,)
@@ -105,13 +120,23 @@ class GroundPoints:
         own_s = estimate.own_time(instants.time_s)
         seen = estimate.tracklets.at(own_s) if detections is None else detections
         count = len(seen.instant)
-        lifted = lift(estimate.view, np.zeros(3 * count, int), np.concatenate([seen.boxes, seen.before, seen.after]))
+        boxes = np.concatenate([seen.boxes, seen.before, seen.after])
+        feet_hidden, floor_m = estimate.floor_map.at(boxes)
+        lifted = lift(estimate.view, np.zeros(3 * count, int), boxes, feet_hidden=feet_hidden, floor_m=floor_m)
+        if (tall := lifted.mean[:, 2] > TALL_M).any():  # the fit may have taken children for adults
+            told = {"feet_hidden": feet_hidden[tall], "floor_m": floor_m[tall]}
+            again = lift(
+                estimate.view, np.zeros(tall.sum(), int), boxes[tall], ASSUMED_STATURE_M, TALL_SPREAD_M, **told
+            )
+            for column, values in zip(lifted, again, strict=True):
+                column[tall] = values
         place, before, after = (lifted.mean[:, 0] + 1j * lifted.mean[:, 1]).reshape(3, count)
         covariance = lifted.covariance[:count, [0, 0, 1], [0, 1, 1]]
         velocity = (after - before) / seen.span_s
         # A box that shrinks to what is visible makes its person leap along the ray. No walker does, so it is noise.
         ray = (place - estimate.place) / (abs(place - estimate.place) + 1e-9)
-        leap = ((place - before - seen.lead_s * velocity) * ray.conj()).real * ray
+        swerve = place - before - seen.lead_s * velocity
+        leap = (swerve * ray.conj()).real * ray
         covariance += np.column_stack([leap.real**2, leap.real * leap.imag, leap.imag**2])
         keep = (lifted.misfit[:count] < MOST_MISFIT) & (covariance[:, 0] + covariance[:, 2] < VAGUEST_M**2)
         keep &= abs(velocity) < FASTEST_M_S
@@ -131,6 +156,7 @@ class GroundPoints:
             stature_m=lifted.mean[:count, 2][keep],
             covariance=np.ascontiguousarray(covariance),
             velocity=velocity,
+            swerve=swerve[keep],
             facing=facing(seen.joints, seen.boxes, ray[keep]),
             walking_weight=walking * np.minimum(strides, 1),
             standing_weight=(1 - walking) / _times_seen(seen.boxes),

@@ -2,7 +2,7 @@
 
 The scheme is that of incremental structure from motion (Schönberger and Frahm, 2016). Hough voting proposes a
 newcomer's pose and clock, a local bundle adjustment fits it to its neighbours, and held-out instants verify it. What
-differs here: rival hypotheses are verified too, and if two hold, neither is believed.
+differs here: a link must beat its rivals at other clocks too, and if two hypotheses hold, neither is believed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,6 +25,7 @@ from birdsight.registration.fixed.ground_plane import (
     ground_points,
     parallel_map,
 )
+from birdsight.registration.fixed.rivals import Rivals
 from birdsight.registration.fixed.verification import Agreement, cluster
 from birdsight.registration.fixed.voting import HoughPoints, Hypothesis, hypotheses, likely_offsets, peaks
 
@@ -38,7 +39,7 @@ RIVAL = 0.5  # a hypothesis with this share of the winner's evidence is verified
 TIE = 0.75  # and with this share after that, neither is believed
 NEAR_CLOCK_S = 12.0  # how far from the winner's clock a rival is sought
 ADJUST_AT_GROWTH = 1.5  # the whole group is adjusted whenever it has grown by this factor
-FOCALS_TRIED = 4
+FOCALS_TRIED, MOST_CLOCKS = 4, 3
 
 
 class Search(IntEnum):
@@ -58,6 +59,7 @@ class Candidate:
     best_evidence: float = 0.0
     best_inlier_ratio: float = 0.0
     ambiguous: bool = False  # between two places
+    mirrored: bool = False
     tried: set[tuple[str, Search]] = field(default_factory=set)
 
 
@@ -92,8 +94,8 @@ class LocalFit:
 
 
 class IncrementalRegistration:
-    def __init__(self, candidates: dict[str, Candidate]) -> None:
-        self.candidates = candidates
+    def __init__(self, candidates: dict[str, Candidate], widest: Search = Search.OTHER_FOCALS) -> None:
+        self.candidates, self._searches = candidates, list(Search)[: widest + 1]
 
     def groups(self, given: Sequence[GroundPoints] = ()) -> list[list[GroundPoints]]:
         """Every candidate in one group. The first is the map: the given cameras' group, or else the largest."""
@@ -123,7 +125,7 @@ class IncrementalRegistration:
 
     def _register_next(self, members: dict[str, GroundPoints], waiting: set[str]) -> LocalFit | None:
         pairs = sorted(product(sorted(waiting), members), key=lambda pair: -self._affinity.get(pair, 0))
-        for search, (name, partner) in product(Search, pairs):
+        for search, (name, partner) in product(self._searches, pairs):
             candidate = self.candidates[name]
             if (partner, search) in candidate.tried:
                 continue
@@ -165,12 +167,13 @@ class IncrementalRegistration:
             if any(same_answer(hypothesis.placed(), other, hypothesis.people_at, 1.5) for other in known):
                 continue
             fit, tries = LocalFit.of(hypothesis, group), tries + 1
+            fit, rivals = _at_best_clock(fit, hypothesis, group)
             evidence = fit.agreement.held_out_evidence
             if evidence > candidate.best_evidence:
                 candidate.best_evidence, candidate.best_inlier_ratio = evidence, fit.agreement.overall.inlier_ratio
             guesses_s = self._guessed_offsets(candidate, fit.cameras[0].estimate)
             was_guessed = any(abs(guess_s - fit.newcomer.offset_s) < OTHER_CLOCK_S for guess_s in guesses_s)
-            if not (fit.agreement.verifies_pose and (was_guessed or fit.agreement.verifies_clock)):
+            if not (rivals and rivals.are_beaten(was_guessed) and (was_guessed or fit.agreement.verifies_clock)):
                 continue
             known += [hypothesis.placed(), fit.newcomer]
             if not merit:
@@ -213,6 +216,23 @@ def _other_neighbours(newcomer: Estimate, partner: GroundPoints, group: Sequence
     place = GroundPoints.of(newcomer, partner.instants).place
     overlap = [np.minimum(member.density.at(place), 0.02).sum() for member in others]
     return [others[index].estimate for index in np.argsort(overlap)[::-1][:PARTNERS] if overlap[index] > 0.1]
+
+
+def _at_best_clock(
+    fit: LocalFit, hypothesis: Hypothesis, group: Sequence[GroundPoints]
+) -> tuple[LocalFit, Rivals | None]:
+    """With no rivals if it does not even hold. On laps, a wrong clock and a turn make up for each other."""
+    for turn in range(MOST_CLOCKS):
+        if not fit.agreement.verifies_pose or fit.newcomer.pose[2, 3] < 0:
+            return fit, None
+        rivals = Rivals.of(fit.cameras[0].estimate, fit.newcomer)
+        if not rivals.has_better_clock or turn == MOST_CLOCKS - 1:
+            break
+        retimed = replace(hypothesis.second.estimate, offset_s=fit.newcomer.offset_s + rivals.delay_s)
+        if not (found := hypotheses(hypothesis.first.estimate, retimed)):
+            break
+        fit = LocalFit.of(found[0], group)
+    return fit, rivals
 
 
 def _at_nearby_clocks(hypothesis: Hypothesis, fit: LocalFit) -> Iterator[Hypothesis]:

@@ -21,6 +21,7 @@ from birdsight.registration.fixed.verification import ENOUGH_INLIER_RATIO, INLIE
 
 # All tuned.
 BINS = 40  # of time, with equal numbers of points
+ROWS_IN_A_BIN, MOST_BINS = 300, 240  # in a long recording
 FALL = 0.3  # a crowd hides people, and can halve the inlier ratio; a knock leaves at most this share of it
 FALL_NATS = 25.0  # for two inlier ratios against one
 UNSURE_NATS = 6.0  # times this close to the likeliest moment of the change are kept out of the map
@@ -103,6 +104,13 @@ def likeliest_change(cameras: Sequence[GroundPoints], found: Sequence[Agreement]
     return max(changes, key=_blame, default=None)
 
 
+def brief_change(cameras: Sequence[GroundPoints], found: Sequence[Agreement]) -> PoseChange | None:
+    """In a long recording that is not thinned, where a wrong minute must not drown among the right hours."""
+    judged = [(camera, each) for camera, each in zip(cameras, found, strict=True) if len(each.time_s)]
+    changes = (_fall(camera, each, min(len(each.time_s) // ROWS_IN_A_BIN + BINS, MOST_BINS)) for camera, each in judged)
+    return max(filter(None, changes), key=_blame, default=None)
+
+
 def gain_from_rotating(estimate: Estimate, neighbours: Sequence[Estimate]) -> float:
     """Nats, or 0 unless the rotation and the gain are both clear."""
     pose, gain = _fit_rotation(estimate, neighbours)
@@ -121,14 +129,14 @@ def _blame(change: PoseChange) -> float:
     return change.nats * (2 + min(float(nats[near].max(initial=0)), 10))
 
 
-def _fall(camera: GroundPoints, found: Agreement) -> PoseChange | None:
-    bounds, bin_of, leeway_s = _bins(found)
+def _fall(camera: GroundPoints, found: Agreement, bins: int = BINS) -> PoseChange | None:
+    bounds, bin_of, leeway_s = _bins(found, bins)
     evidence = log_ratios(found.visibility, found.ratio) * found.weight * (found.watched & found.walking)
-    total = np.cumsum([np.bincount(bin_of + 1, row, BINS + 1) for row in evidence], axis=1)
-    start, end = np.triu_indices(BINS + 1, 1)
+    total = np.cumsum([np.bincount(bin_of + 1, row, bins + 1) for row in evidence], axis=1)
+    start, end = np.triu_indices(bins + 1, 1)
     inside = total[:, end] - total[:, start]
     outside = total[:, -1:] - inside
-    gain = inside.max(axis=0) + outside.max(axis=0) - total[:, -1].max() - 3 * (start > 0) - 3 * (end < BINS)
+    gain = inside.max(axis=0) + outside.max(axis=0) - total[:, -1].max() - 3 * (start > 0) - 3 * (end < bins)
     low, high = INLIER_RATIOS[inside.argmax(axis=0)], INLIER_RATIOS[outside.argmax(axis=0)]
     gain = np.where((low <= FALL * high) & (high >= ENOUGH_INLIER_RATIO), gain, 0)
     if gain[best := gain.argmax()] < FALL_NATS:
@@ -176,9 +184,9 @@ def _side(time_s: float, later: bool) -> tuple[float, float]:
     return (time_s, np.inf) if later else (-np.inf, time_s)
 
 
-def _bins(found: Agreement) -> tuple[Array, Array, float]:
+def _bins(found: Agreement, bins: int = BINS) -> tuple[Array, Array, float]:
     """Their bounds, each row's bin, and how far off a bound may be."""
-    bounds = np.quantile(found.time_s, np.linspace(0, 1, BINS + 1))
+    bounds = np.quantile(found.time_s, np.linspace(0, 1, bins + 1))
     leeway_s = float(max(2 * np.median(np.diff(bounds)), 2.0))
     bounds[0], bounds[-1] = -np.inf, np.inf
     return bounds, np.searchsorted(bounds, found.time_s, "right") - 1, leeway_s

@@ -20,11 +20,15 @@ from birdsight.registration.fixed.bundle_adjustment import (
     usual_bend,
 )
 from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate, set_unified_lens
+from birdsight.registration.fixed.floor_map import FloorMap
 from birdsight.registration.fixed.ground_plane import GOLDEN, GroundPoints, Instants
-from birdsight.registration.fixed.tracklets import Detections, is_uncut
+from birdsight.registration.fixed.occlusion import floor_map_by_shape
+from birdsight.registration.fixed.tracklets import Detections, Tracklets, is_moving, is_uncut
 from birdsight.registration.graph import mount_pose
 
 FOCALS = (0.3, 0.42, 0.6, 0.85, 1.2, 1.7, 2.4, 3.4)  # shares of the picture's longer side, half an octave apart
+FOCAL_STEP = np.log(2) / 2
+UNDER_THE_FLOOR_M = 0.25  # more than a low camera's fit errs by
 SAMPLE_BOXES = 300  # tuned
 WALK_S = 4.0  # tuned: a walk of this length is one measurement of pace, however many boxes it has
 PACE_M_S, PACE_SPREAD = 1.15, 0.3  # tuned: a scene's usual pace, and the spread of its logarithm
@@ -34,19 +38,38 @@ WIDEST_TILT_DEG = 12.0  # tuned: two standard deviations, for a camera that make
 
 def single_view_fits(start: Estimate, focal: float | None = None) -> list[Estimate]:
     """Fits for that focal length, or for several and likeliest first. One view says little about which is right."""
+    fits = _fits(replace(start, floor_map=FloorMap()), focal)
+    if fits and fits[0].pose[2, 3] < -UNDER_THE_FLOOR_M:  # as a camera that hangs upside down seems to be
+        turned = _fits(replace(start, tracklets=start.tracklets.flipped(down=True), floor_map=FloorMap()), focal)
+        if turned and turned[0].pose[2, 3] > 0:
+            return [turned_over(each, start.tracklets) for each in turned]
+    for _ in range(2):  # hidden feet spoil the first tilt, and so the first judgement of the boxes' shapes
+        if fits and (floor_map := floor_map_by_shape(fits[0])):
+            fits = _fits(replace(start, floor_map=floor_map), focal)
+        else:
+            break
+    return fits
+
+
+def turned_over(fit: Estimate, tracklets: Tracklets) -> Estimate:
+    """The camera that hangs upside down, from a fit to its tracklets once they were turned."""
+    return replace(fit, tracklets=tracklets, floor_map=FloorMap()).posed(fit.pose @ np.diag([-1.0, -1, 1, 1]))
+
+
+def _fits(start: Estimate, focal: float | None) -> list[Estimate]:
     if not len(start.tracklets):
         return []
     instants, seen = _sample(start)
     if not len(seen.boxes):
         return []
-    moving = _is_moving(seen)
+    moving = is_moving(seen)
     walks = len(set(zip(seen.tracklet[moving], instants.time_s[seen.instant[moving]] // WALK_S, strict=True))) / 2
 
     def fitted(estimate: Estimate) -> tuple[float, Estimate]:
         if estimate.free[unknown.Z]:
             estimate = estimate.posed(mount_pose(_rough_mount(estimate, seen.boxes)))
         for loss_scale in (6.0, 1.0):
-            solution = _fit_mount(GroundPoints.of(estimate, instants, seen), loss_scale)
+            solution = fit_mount(GroundPoints.of(estimate, instants, seen), loss_scale)
             estimate = solution.estimates[0]
         camera = GroundPoints.of(estimate, instants, seen)
         if not len(solution.points) or not len(camera):
@@ -57,20 +80,28 @@ def single_view_fits(start: Estimate, focal: float | None = None) -> list[Estima
         return box_cost + _pace_cost(camera, min(walks, 40)) + unusual**2 / 2, estimate
 
     if focal or not start.free[unknown.LOG_FOCAL]:
-        scored = [fitted(_with_focal(start, focal) if focal else start)]
+        scored = [fitted(with_focal(start, focal) if focal else start)]
     else:
-        scored = [fitted(_with_focal(start, each)) for each in FOCALS]
+        scored = [fitted(with_focal(start, each)) for each in FOCALS]
         costs = np.array([cost for cost, _ in scored])
         scored.sort(key=lambda pair: pair[0])
         if np.isfinite(costs).any():
-            scored.insert(0, fitted(_with_focal(start, np.exp(softmax(-costs / 2) @ np.log(FOCALS)))))
+            mean, spread = softmax(-costs / 2) @ np.log(FOCALS), FOCAL_STEP
+            for cue_px, cue_spread in start.focal_cues:  # they are finer than the grid
+                share = spread**2 / (spread**2 + cue_spread**2)
+                mean, spread = mean + share * (np.log(cue_px / start.long_side) - mean), spread * (1 - share) ** 0.5
+            scored.insert(0, fitted(with_focal(start, np.exp(mean))))
     return [estimate for cost, estimate in scored if np.isfinite(cost)]
 
 
 def finds_floor(estimate: Estimate) -> bool:
     """Whether people were seen in enough places to tell the camera's tilt with no other camera's help."""
-    fit = _fit_mount(GroundPoints.of(estimate, *_sample(estimate)), 1.0)
-    return bool(len(fit.points)) and 2 * np.sqrt(np.trace(fit.covariance()[:2, :2])) < np.radians(WIDEST_TILT_DEG)
+    fit = fit_mount(GroundPoints.of(estimate, *_sample(estimate)), 1.0)
+    return (
+        len(fit.points) > 0
+        and estimate.pose[2, 3] > 0
+        and 2 * np.sqrt(np.trace(fit.covariance()[:2, :2])) < np.radians(WIDEST_TILT_DEG)
+    )
 
 
 def _sample(estimate: Estimate) -> tuple[Instants, Detections]:
@@ -83,13 +114,13 @@ def _sample(estimate: Estimate) -> tuple[Instants, Detections]:
     return instants, seen.select(np.sort(np.argsort(rank)[:SAMPLE_BOXES]))
 
 
-def _fit_mount(camera: GroundPoints, loss_scale: float) -> Solution:
+def fit_mount(camera: GroundPoints, loss_scale: float) -> Solution:
     free = np.isin([np.arange(UNKNOWNS)], [*unknown.MOUNT, unknown.BOX_GIRTH])
     seen = Observations.of([camera], np.arange(len(camera)), np.ones(len(camera), bool), lone_weight=1)
     return adjust(seen, [camera.estimate], free, 4, loss_scale)
 
 
-def _with_focal(start: Estimate, focal: float) -> Estimate:
+def with_focal(start: Estimate, focal: float) -> Estimate:
     view = start.view.copy()
     set_unified_lens(view, focal * start.long_side, float(usual_bend(np.array(focal))))
     return replace(start, view=view)
@@ -97,7 +128,7 @@ def _with_focal(start: Estimate, focal: float) -> Estimate:
 
 def _rough_mount(estimate: Estimate, boxes: Array) -> Mount:
     """A box's size tells its distance. The pitch is the one that then puts everybody's middle at one height."""
-    whole = is_uncut(boxes, estimate.tracklets.image_size)
+    whole = is_uncut(boxes, estimate.tracklets.image_size) & ~estimate.floor_map.at(boxes)[0]
     if whole.mean() > 0.15:
         boxes, whole = boxes[whole], whole[whole]
     middle = (boxes[:, :2] + boxes[:, 2:]) / 2
@@ -115,15 +146,9 @@ def _rough_mount(estimate: Estimate, boxes: Array) -> Mount:
     return Mount(max(usual[best] + ASSUMED_STATURE_M / 2, 0.1), np.degrees(pitch[best, 0]), 0)
 
 
-def _is_moving(seen: Detections) -> Array:
-    """Told in the picture, so that the choice is the same for every focal length."""
-    step, size = abs(seen.after - seen.before), seen.boxes[:, 3] - seen.boxes[:, 1]
-    return np.asarray((np.maximum(step[:, ::2].min(axis=1), step[:, 3]) > 0.15 * size) & (seen.span_s > 1))
-
-
 def _pace_cost(camera: GroundPoints, walks: float) -> float:
     """People walk as fast towards a camera as across its view, and a wrong focal length stretches only the former."""
-    moving = _is_moving(camera.detections)
+    moving = is_moving(camera.detections)
     if not moving.any():
         return 0.0
     log_speed, log_paces = np.log((abs(camera.velocity[moving]) + 0.01) / PACE_M_S), np.linspace(-0.7, 0.7, 15)

@@ -1,12 +1,13 @@
 """2D tracklets: one camera's confident boxes, linked in the picture and interpolated at any time between frames."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from birdsight.core import Array, Sightings, run_starts
+from birdsight.core import Array, Sightings, corrected, run_starts, uncorrected
 from birdsight.measurement import BORDER, link_boxes, sure_joints, unit_appearance
 
 SHORTEST_STEP_S = 0.11  # tuned: frames closer than this say little that is new
@@ -43,6 +44,7 @@ class Tracklets:
     boxes: Array  # (N, 4)
     joints: Array | None  # (N, 17, 2)
     appearance: Array | None  # (T, D) unit length: how each tracklet's person differs from the camera's average one
+    corrections: tuple[tuple[float, float], ...] = ()  # of a clock that steps, as a Camera's. The times above have them
 
     @classmethod
     def of(cls, sightings: Sightings, camera: int) -> "Tracklets":
@@ -101,6 +103,28 @@ class Tracklets:
             joints=None if self.joints is None else self.joints[rows],
         )
 
+    def retimed(self, corrections: Sequence[tuple[float, float]]) -> "Tracklets":
+        """With further corrections, which apply to its present times."""
+        if not corrections:
+            return self
+        own_s = np.union1d(
+            uncorrected(np.array(corrections)[:, 0], self.corrections), [at for at, _ in self.corrections]
+        )
+        by_s = corrected(corrected(own_s, self.corrections), corrections) - own_s
+        frames_s, time_s = corrected(self.frame_time_s, corrections), corrected(self.time_s, corrections)
+        return replace(
+            self,
+            frame_time_s=frames_s,
+            time_s=time_s,
+            corrections=tuple(zip(own_s.tolist(), by_s.tolist(), strict=True)),
+        )
+
+    def flipped(self, down: bool) -> "Tracklets":
+        """As if its pictures were, from left to right and perhaps also from top to bottom. The joints are left out."""
+        corners, size = self.boxes.reshape(-1, 2, 2), np.array(self.image_size)
+        boxes = np.where((True, down), size - corners[:, ::-1], corners).reshape(-1, 4)
+        return replace(self, boxes=boxes, joints=None)
+
     def is_recording(self, times_s: Array) -> Array:
         """Whether the camera has frames on both sides of each time."""
         frames = np.concatenate([[-np.inf], self.frame_time_s, [np.inf]])
@@ -141,6 +165,12 @@ class Tracklets:
 
 def confident(score: Array, share: float = CONFIDENT_SHARE) -> Array:
     return score >= share * (np.quantile(score, 0.9) if len(score) else 0)
+
+
+def is_moving(seen: Detections) -> Array:
+    """Told in the picture, so that the choice is the same for every focal length."""
+    step, size = abs(seen.after - seen.before), seen.boxes[:, 3] - seen.boxes[:, 1]
+    return np.asarray((np.maximum(step[:, ::2].min(axis=1), step[:, 3]) > 0.15 * size) & (seen.span_s > 1))
 
 
 def is_uncut(boxes: Array, image_size: tuple[int, int]) -> Array:

@@ -135,6 +135,11 @@ def overlapping(cameras: Sequence[GroundPoints]) -> list[tuple[int, int]]:
     return [(a, b) for a, b in pairs if np.count_nonzero(cameras[b].density.at(samples[a])) > 2]
 
 
+def people_of(cameras: Sequence[GroundPoints], slack_m: float) -> Array:
+    """A person for each point of the cameras, end to end."""
+    return cluster(cameras, {(a, b): associate(cameras[a], cameras[b], slack_m) for a, b in overlapping(cameras)})
+
+
 def cluster(cameras: Sequence[GroundPoints], pairs: dict[tuple[int, int], Matches]) -> Array:
     """A person for each point of the cameras, end to end. Likelier pairs join first; nobody has two of one camera."""
     offsets = np.cumsum([0, *map(len, cameras)])

@@ -28,7 +28,8 @@ from birdsight.core import (
 from birdsight.measurement import make_view
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed.estimate import Estimate, initial_estimate, opencv_lens
-from birdsight.registration.fixed.given import KnownLength, rescaling, stature_scale
+from birdsight.registration.fixed.given import stature_scale
+from birdsight.registration.fixed.known import Known
 from birdsight.registration.fixed.single_view import single_view_fits
 from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.graph import floor_pose, on_own_floor, own_views, with_path
@@ -126,7 +127,7 @@ def with_moving(
     sightings: Sightings,
     rig: Rig,
     told: Mapping[str, Camera],
-    known: KnownLength | None,
+    known: Known,
     moving: Collection[str],
     suspects: Mapping[str, float],
 ) -> Rig:
@@ -156,14 +157,16 @@ def with_moving(
     if not fixed and any(camera.mount for camera in unplaced.values()):
         rig = replace(rig, scale=Scale("given rig"))
     elif not fixed:
-        factor, scale = rescaling(
-            known, {each.name: each.stays()[0][2][:3, 3] for each in rig.placed}, ASSUMED_STATURE_M
-        )
-        rig = replace(rig, cameras=tuple(camera.moved(factor, 0j) for camera in rig.cameras), scale=scale)
-    if not rig.placed or any(told[camera.name].placed for camera in fixed if camera.name in told):
+        usable = Known(known.lengths).among([camera.name for camera in rig.placed])
+        factor = usable.factor({each.name: each.stays()[0][2][:3, 3] for each in rig.placed}, ASSUMED_STATURE_M)
+        rig = replace(rig, cameras=tuple(camera.moved(factor, 0j) for camera in rig.cameras), scale=usable.scale)
+    if (
+        not rig.placed
+        or rig.scale.source == "pins"
+        or any(told[camera.name].placed for camera in fixed if camera.name in told)
+    ):
         return rig
-    change = floor_pose(rig.reference.stays()[0][2]).inverse
-    return replace(rig, cameras=tuple(camera.moved(*change) for camera in rig.cameras))
+    return floor_pose(rig.reference.stays()[0][2]).inverse.rig(rig)
 
 
 def without_place(camera: Camera) -> Camera:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from birdsight.core import Array, Sightings, run_starts
-from birdsight.measurement import EDGE_COLUMNS, PIXEL, body_edges, facing, kernel, lift, sure_joints, unit_appearance
+from birdsight.measurement import draw_boxes, facing, lift, sure_joints, unit_appearance
 from birdsight.registration.fixed.tracklets import confident
 from birdsight.registration.single_frame.observations import POINT, find_overlaps, fit_skeletons, has_skeleton
 
@@ -80,6 +80,15 @@ def shaky_cameras(sightings: Sightings) -> set[str]:
     return shaky
 
 
+def still_cameras(sightings: Sightings) -> set[str]:
+    """Those whose background was followed in most frames, and does not keep moving."""
+    if sightings.picture_motion is None:
+        return set()
+    followed, count = np.isfinite(sightings.picture_motion[:, 0]), len(sightings.cameras)
+    is_known = np.bincount(sightings.frame_camera, followed - 0.5, count) > 0
+    return set(compress(sightings.cameras, is_known)) - shaky_cameras(sightings)
+
+
 def driven_cameras(sightings: Sightings) -> set[str]:
     """Those whose odometry says that they moved."""
     if sightings.odometry is None:
@@ -107,17 +116,7 @@ def boxes_from_joints(sightings: Sightings, views: Mapping[str, Array]) -> Sight
         points = np.zeros(len(rows), POINT)
         points["mean"] = lift(view, 0 * rows, boxes[rows]).mean
         fitted = fit_skeletons(points, view, 0 * rows, sure_joints(sightings.joints[rows]))
-        drawn = np.clip(_draw(view, points["mean"][fitted]), 0, np.tile((view["width"][0], view["height"][0]), 2))
+        drawn = np.clip(draw_boxes(view, points["mean"][fitted]), 0, np.tile((view["width"][0], view["height"][0]), 2))
         whole = (drawn[:, 2:] > drawn[:, :2]).all(axis=1)
         boxes[rows[fitted[whole]]] = drawn[whole]
     return replace(sightings, boxes=boxes)
-
-
-@kernel
-def _draw(view: Array, people: Array) -> Array:
-    boxes, edges = np.zeros((len(people), 4)), np.zeros((4, EDGE_COLUMNS))
-    for row in range(len(people)):
-        body_edges(view[0], people[row, 0], people[row, 1], people[row, 2], edges)
-        for edge in range(4):
-            boxes[row, edge] = edges[edge, PIXEL]
-    return boxes

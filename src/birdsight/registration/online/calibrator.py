@@ -177,7 +177,8 @@ def _as_of_now(found: Rig, known: Rig, seen: Sightings) -> Rig:
         elif pose is before.world_from_camera and abs(before.reference_time(now_s) - now_s - offset_s) < SAME_CLOCK_S:
             camera = before
         else:
-            camera = replace(camera, world_from_camera=pose, moves=(), time_offset_s=offset_s, clock_drift_ppm=0.0)
+            camera = replace(camera, world_from_camera=pose, moves=())
+            camera = replace(camera, time_offset_s=offset_s, clock_drift_ppm=0.0, clock_corrections=())
         cameras.append(camera)
     return replace(found, cameras=tuple(cameras))
 
@@ -199,7 +200,7 @@ def _in_frame_of(known: Rig, found: Rig, seen: Sightings) -> Rig:
         replace(each.moved(*change), time_offset_s=each.time_offset_s + late_s) if each.placed else each
         for each in found.cameras
     )
-    return replace(found, cameras=tuple(cameras))
+    return replace(change.rig(found), cameras=tuple(cameras))
 
 
 def same_pose(one: Camera, other: Camera) -> bool:
@@ -235,8 +236,8 @@ class OnlineCalibrator:
                 self.moving.add(camera.name)
             if camera.name in self.moving:
                 camera = without_place(replace(camera, verdict=None))
-            elif camera.moves:
-                camera = replace(camera, world_from_camera=camera.pose_at(np.inf), moves=())
+            elif camera.moves or camera.clock_corrections:
+                camera = replace(camera, world_from_camera=camera.pose_at(np.inf), moves=(), clock_corrections=())
             self._cameras[camera.name] = camera
             self._forget(camera.name)
         self._changed(rig, restart=False)
@@ -330,8 +331,9 @@ class OnlineCalibrator:
             self._accept_camera(camera, alone=len(found.placed) < 2)
         if any(not _same(camera, before[name]) for name, camera in self._cameras.items()):
             links = {link.cameras: link for link in (*self.rig.links, *found.links)}
-            scale = found.scale if found.placed else self.rig.scale
-            self._changed(replace(self.rig, links=tuple(links.values()), scale=scale), restart=False)
+            scale, levels = (found.scale, found.levels) if found.placed else (self.rig.scale, self.rig.levels)
+            scale = replace(scale, advice=scale.advice and "pin the map to known points")  # it takes no lengths
+            self._changed(replace(self.rig, links=tuple(links.values()), scale=scale, levels=levels), restart=False)
 
     def _worth_starting(self, found: Rig) -> bool:
         needed_s = 0 if len(found.placed) == len(found.cameras) else PATIENCE_S * (1 if len(found.placed) > 1 else 3)

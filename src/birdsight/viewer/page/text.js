@@ -59,14 +59,18 @@ function showFrame({ scale, origin_deg }) {
 }
 
 // A few words for the scale bar, and the whole account.
-function scaleTexts({ source, length_m }) {
+function scaleTexts({ source, length_m, error_percent, advice }) {
   const length = length_m === null ? "" : ` of ${fixed(length_m, 2)}\u00a0m`;
-  if (source === "given rig") return ["", "Metres are those of the rig or the points that were given."];
-  if (source !== "assumed stature") return [`from a ${source}${length}`, `Metres come from the given ${source}${length}.`];
-  return [
-    `assuming a stature${length}`,
-    `Metres rest on an assumed typical stature${length}. If the people here are taller or shorter, every length is ` +
-      "off by the same share. One known length fixes that: their stature, a camera’s height, or the distance between " +
-      "two cameras.",
-  ];
+  const percent = error_percent == null ? "" : `${fixed(error_percent, 0)}\u00a0%`;
+  const bound = percent && ` Distances are right to within ${percent} (a 95\u00a0% bound).`;
+  const cure = advice ? ` To narrow that, ${advice}.` : "";
+  const hint = (words) => [percent && `±${percent}`, words].filter(Boolean).join(", ");
+  if (source === "given rig" || source === "pins") {
+    return [hint(""), `Metres are those of the rig or the points that were given.${bound}${cure}`];
+  }
+  if (source !== "assumed stature") {
+    return [hint(`from a ${source}${length}`), `Metres come from the given ${source}${length}.${bound}${cure}`];
+  }
+  const usual = " One known length fixes the scale: people’s stature, a camera’s height, or two cameras’ distance.";
+  return [hint(`assuming a stature${length}`), `Metres rest on an assumed typical stature${length}.${bound}${cure || usual}`];
 }
