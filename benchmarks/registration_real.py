@@ -194,7 +194,8 @@ def pets(_):
         rig = birdsight.calibrate(folder / "detections.csv", background=pictures)
         focals = [f"{100 * (camera.lens.fx / true[camera.name].lens.fx - 1):+.1f} %" for camera in rig.placed]
         apart = 100 * (distance_m(rig, true.names) / distance_m(true, true.names) - 1) if rig.placed[1:] else np.nan
-        print(f"pets-pair, pictures {bool(pictures)}: focal lengths {focals}, distance {apart:+.1f} %, {rig.scale}")
+        print(f"pets-pair, pictures {bool(pictures)}: focal lengths {focals}, distance {apart:+.1f} %")
+        print("  bound", rig.scale.error_percent, *(camera.verdict for camera in rig.cameras))
 
 
 def detected(name):

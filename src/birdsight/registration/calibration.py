@@ -70,8 +70,10 @@ def _without_moving(
 
 
 def _may_move(camera: Camera, still: Collection[str]) -> bool:
-    """One whose background is still is fixed, and so is one that joins other fixed cameras, if only in a mirror."""
-    joins = camera.verdict and (camera.verdict.group or camera.verdict == Refusal.MIRRORED.verdict())
+    """One whose background is still is fixed, and so is one that joins other fixed cameras, however loosely."""
+    joins = camera.verdict and (
+        camera.verdict.group or camera.verdict in (Refusal.MIRRORED.verdict(), Refusal.UNSURE.verdict())
+    )
     return not (camera.travels or joins or camera.name in still)
 
 

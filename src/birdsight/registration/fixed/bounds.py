@@ -49,13 +49,9 @@ class Errors(NamedTuple):
         turn = heading + swing * (tilt_x * level.real + tilt_y * level.imag)
         if not has_frame:
             place, gauge = self._similarity(among)
-            # With two cameras, a change of scale would explain every error of their distance.
-            shift = (
-                shift
-                - shift.mean(axis=1, keepdims=True)
-                - np.outer(gauge if len(among) > 2 else 1j * gauge.imag, place)
-            )
-            turn = turn - gauge.imag[:, None]
+            # With two cameras, a change of scale would explain every error of their distance. Only the people's counts.
+            whole = gauge if len(among) > 2 else self._heights(among) + 1j * gauge.imag
+            shift, turn = shift - shift.mean(axis=1, keepdims=True) - np.outer(whole, place), turn - gauge.imag[:, None]
         return np.asarray(np.quantile([WIDENING * abs(shift), np.degrees(abs(turn))], 0.95, axis=1).T)
 
     def layout(self, among: Sequence[int]) -> Array:

@@ -28,18 +28,17 @@ from birdsight.core import (
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed import given as validation
 from birdsight.registration.fixed.estimate import Estimate, initial_estimate, opencv_lens
+from birdsight.registration.fixed.final_adjustment import WIDEST_M, finish
 from birdsight.registration.fixed.global_adjustment import (
-    WIDEST_M,
     Reconstruction,
     adjust_globally,
-    finish,
 )
 from birdsight.registration.fixed.ground_plane import GroundPoints, estimates_of, ground_points, parallel_map
 from birdsight.registration.fixed.incremental import Candidate, IncrementalRegistration
 from birdsight.registration.fixed.known import NOTHING_KNOWN, Known
 from birdsight.registration.fixed.occlusion import levels
 from birdsight.registration.fixed.pose_changes import degrees_between
-from birdsight.registration.fixed.second_chances import register_flipped, register_pieces, register_segments
+from birdsight.registration.fixed.second_chances import register_loners, register_segments
 from birdsight.registration.fixed.single_view import finds_floor, single_view_fits
 from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.fixed.vanishing_points import focal_cues
@@ -169,9 +168,7 @@ def _reconstruct(
         return model
     group, *others = groups
     validation.refuse_mirrored(posed, estimates_of(group))
-    for register in (register_flipped, register_pieces):
-        loners = {other[0].name for other in others if len(other) == 1} - {each.name for each in group}
-        group = register(group, candidates, sorted(loners))
+    group = register_loners(group, candidates, [other[0].name for other in others if len(other) == 1])
     group = validation.restore_given(group, posed, doubted)
     model = adjust_globally(group, {name: each.clock_guesses_s[0] for name, each in candidates.items()})
     if len(model.cameras) > 1 or posed:

@@ -28,7 +28,6 @@ SLACK_M, SPEED_SLACK_M_S = 0.15, 0.6
 SLIDE_NATS, STEP_NATS, ENOUGH_NATS = 2.5, 20.0, 40.0  # for each of LAGS_S, for any step, and for a path over none
 LEAST_CHANGE_S, TOLERANCE_S, STEP_S = 0.3, 0.15, 0.35  # the least that is corrected, how closely, and what is a step
 STILL_FITTING = 0.5  # of the evidence for a lag, the most that the steady clock may have at those times
-REFERENCE_WEIGHT = 1.5  # the map keeps the first camera's clock, so it takes two others to outvote it
 
 
 def even_points(estimates: Sequence[Estimate]) -> list[GroundPoints]:
@@ -37,34 +36,27 @@ def even_points(estimates: Sequence[Estimate]) -> list[GroundPoints]:
 
 
 def with_clocks_followed(estimates: Sequence[Estimate]) -> list[Estimate] | None:
-    """None if every clock is steady. The camera that gains most goes first, since its neighbours suffer from it."""
+    """None if every clock is steady. The map keeps the first camera's clock, so the others follow outwards from it."""
     if max(np.ptp(each.tracklets.frame_time_s) for each in estimates) < SHORTEST_S:
         return None
-    cameras, passes = even_points(estimates), np.zeros(len(estimates), int)
-    pairs, first = overlapping(cameras), int(np.argmin([each.name for each in estimates]))
-    shared = {pair: _shared(cameras[pair[0]], cameras[pair[1]]) for pair in pairs}
-    near = [
-        sorted((pair for pair in pairs if own in pair), key=shared.__getitem__)[-PARTNERS:]
-        for own in range(len(cameras))
-    ]
-    partners = [[sum(pair) - own for pair in each] for own, each in enumerate(near)]
-
-    def path(own: int) -> tuple[float, Array]:
-        weights = [REFERENCE_WEIGHT if other == first else 1.0 for other in partners[own]]
-        return _likeliest_path(cameras[own], [cameras[other] for other in partners[own]], weights)
-
-    paths = parallel_map(path, range(len(cameras)))
-    while waiting := [own for own, (gain, _) in enumerate(paths) if gain > ENOUGH_NATS and passes[own] < MOST_PASSES]:
-        own = max(waiting, key=lambda own: (own != first, paths[own][0]))
-        cameras[own] = GroundPoints.of(_retimed(cameras[own].estimate, paths[own][1]), cameras[own].instants)
-        passes[own] += 1
-        for other in (other for other, each in enumerate(partners) if other == own or own in each):
-            paths[other] = path(other)
-    return [_steadied(camera.estimate) for camera in cameras] if passes.any() else None
+    cameras, shared = even_points(estimates), np.zeros((len(estimates),) * 2)
+    for a, b in overlapping(cameras):
+        shared[a, b] = shared[b, a] = _shared(cameras[a], cameras[b])
+    done, changed = [int(np.argmin([each.name for each in estimates]))], False
+    while waiting := [own for own in range(len(cameras)) if own not in done]:
+        own = max(waiting, key=lambda own: shared[own, done].max())
+        partners = [cameras[k] for k in sorted(done, key=lambda k: -shared[own, k])[:PARTNERS] if shared[own, k]]
+        for _ in range(MOST_PASSES):  # a rate that leaves the searched lags comes within them, pass by pass
+            gain, path = _likeliest_path(cameras[own], partners)
+            if gain < ENOUGH_NATS:
+                break
+            cameras[own], changed = GroundPoints.of(_retimed(cameras[own].estimate, path), cameras[own].instants), True
+        done.append(own)
+    return [_steadied(camera.estimate) for camera in cameras] if changed else None
 
 
 def _steadied(estimate: Estimate) -> Estimate:
-    """Without corrections that amount to a rate, as they may once the neighbours' clocks are mended too."""
+    """Without corrections that amount to a rate, as those of several passes may."""
     tracklets = estimate.tracklets
     if not tracklets.corrections:
         return estimate
@@ -90,9 +82,7 @@ def _shared(first: GroundPoints, second: GroundPoints) -> float:
     return float(np.minimum(second.density.at(first.place[:: 1 + len(first) // 300]), 0.02).mean())
 
 
-def _likeliest_path(
-    camera: GroundPoints, others: Sequence[GroundPoints], weights: Sequence[float]
-) -> tuple[float, Array]:
+def _likeliest_path(camera: GroundPoints, others: Sequence[GroundPoints]) -> tuple[float, Array]:
     """Its gain over the best steady clock, and (K, 2) the times at which it has evidence, with their lags."""
     time_s, rows = (
         camera.instants.time_s,
@@ -104,14 +94,14 @@ def _likeliest_path(
     nats, ticks = np.zeros((len(instants), len(LAGS_S))), np.rint((time_s - time_s[0]) / EVEN_STEP_S).astype(np.int64)
     ours = own_bin, camera.instant[rows], camera.place[rows], camera.velocity[rows], camera.covariance[rows]
     strides = np.minimum(EVERY * camera.walking_weight[rows], 1)
-    for other, weight in zip(others, weights, strict=True):
+    for other in others:
         clutter = other.density.at(camera.place[rows])
         visible = np.minimum(clutter / (DETECTION_PROBABILITY * camera.density.at(camera.place[rows]) + 1e-9), 1)
         theirs = other.starts, other.recording, other.place, other.velocity, other.covariance
         chances = (
             DETECTION_PROBABILITY * visible,
             np.maximum(clutter, LEAST_DENSITY_PER_M2),
-            strides * weight / len(others) ** 0.5,
+            strides / len(others) ** 0.5,
         )
         _add_evidence(ours, theirs, chances, ticks, nats, np.zeros(len(LAGS_S)))
     nats = np.maximum(nats, 0)  # where no lag fits, the fault is not the clock's

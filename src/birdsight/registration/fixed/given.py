@@ -32,6 +32,7 @@ WIDEST_WHOLE = 1.6  # a box that is this many times as wide for its height as th
 FEWEST_BOXES, FEWEST_STRIDES = 20, 25.0  # to test a height by, and a pose
 # Inlier ratios. Under the first, a given camera is placed afresh. Under the second, it goes even if that fails.
 DOUBTFUL_RATIO, HOPELESS_RATIO = 0.3, 0.1
+AGREEING, DISAGREEING = 0.65, 0.35  # a pair's inlier ratio, as a share of its cameras' best
 LOW_RATIO = 0.55  # under this, the worst camera is tried with another tilt
 LEAST_TILT_DEG = 2.5  # one view's boxes tell a tilt no better than this
 BETTER_RATIO = 0.15  # a new place must agree on this much more of the people to replace a given one
@@ -178,13 +179,15 @@ def factions(cameras: Sequence[GroundPoints]) -> list[list[GroundPoints]]:
     """Groups that agree within themselves and contradict each other, largest first. Usually there is one."""
     if len(cameras) < 3:
         return [list(cameras)]
-    agree, disagree = np.zeros((2, len(cameras), len(cameras)), bool)
+    ratios = np.full((len(cameras),) * 2, np.nan)
     for one, found in enumerate(agreements(cameras)):
         for other in np.unique(found.neighbour):
             rows = (found.neighbour == other) & found.walking
             if found.weight[rows] @ found.visibility[rows] > ENOUGH_STRIDES:
-                ratio = found.among(rows).inlier_ratio
-                agree[one, other], disagree[one, other] = ratio >= DOUBTFUL_RATIO, ratio <= HOPELESS_RATIO
+                ratios[one, other] = found.among(rows).inlier_ratio
+    best = np.fmax.reduce(ratios, axis=1, initial=0)
+    best = np.minimum(best, best[:, None])  # how well both cameras agree with somebody
+    agree, disagree = ratios >= np.maximum(AGREEING * best, DOUBTFUL_RATIO), ratios <= DISAGREEING * best
     part = connected_components(agree, directed=False)[1]
     quarrels = disagree & disagree.T & (part[:, None] != part)
     sides = sorted(

@@ -1,7 +1,7 @@
-"""Global bundle adjustment of a registered group, with outlier rejection and bounds on its errors.
+"""Global bundle adjustment of a registered group, with outlier rejection.
 
 All cameras are adjusted together, and the worst fault is taken out until there is none: a clock that steps, a pose
-change, a camera that sways, or one that no longer verifies. The last fit takes in walking pace and what the user knows.
+change, a camera that sways, or one that no longer verifies.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,29 +12,20 @@ from scipy.sparse.csgraph import connected_components
 
 from birdsight.core import Array, Link, Scale, Sim2
 from birdsight.registration.fixed import estimate as unknown
-from birdsight.registration.fixed.bounds import Errors
 from birdsight.registration.fixed.bundle_adjustment import (
-    MOST_VIEWS_EACH,
-    Solution,
-    Term,
     associate_and_adjust,
     gauge_fixed,
 )
 from birdsight.registration.fixed.clocks import even_points, with_clocks_followed
 from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate
 from birdsight.registration.fixed.ground_plane import GroundPoints, estimates_of, ground_points
-from birdsight.registration.fixed.known import Known
 from birdsight.registration.fixed.occlusion import with_floor_maps
-from birdsight.registration.fixed.pace import Walks
 from birdsight.registration.fixed.pose_changes import PoseChange, brief_change, likeliest_change
-from birdsight.registration.fixed.scale import BIAS, Statures
-from birdsight.registration.fixed.single_view import fit_mount
 from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.fixed.verification import (
     ENOUGH_INLIER_RATIO,
     Agreement,
     agreements,
-    people_of,
 )
 from birdsight.registration.verdicts import Refusal
 
@@ -47,12 +38,6 @@ MOST_SEGMENTS = 4  # of one camera; with more, it is not a fixed one
 SWAY_INLIER_RATIOS, SWAYS_DEG = (0.45, 0.7), (0.9, 1.5)
 LINK_NATS = 6.0  # tuned: the evidence for an edge of the camera graph
 SAME_CLOCK_S, CLOCK_DEVIATIONS = 0.025, 4.0  # under a frame, or less sure than this, a clock is left as it was
-# A camera is placed only if it is this sure, or nearly as sure for its distance from the people. docs/registration.md
-# promises these. The last two cameras are judged by the share of their distance: one alone knows distances far worse.
-WIDEST_M, WIDEST_DEG, WIDEST_SHARE_OF_RANGE, WIDEST_PAIR_SHARE = 1.0, 8.0, 0.08, 0.35
-# Tuned: how many independent boxes two cameras are worth. The boxes' own faults stretch a pair's floor, at times by
-# half. So where pace or the pictures contradict them by this many standard deviations, they are worth only a few.
-PAIR_VIEWS, CONTRADICTED_VIEWS, CONTRADICTION = 150, 6, 2.2
 
 
 @dataclass(eq=False)
@@ -193,84 +178,3 @@ def _with_snapped_clocks(
                 break
         snapped.append(estimate)
     return snapped
-
-
-def finish(model: Reconstruction, known: Known, pinned: Mapping[str, Estimate], factor: float) -> None:
-    """The last fit, the scale and the bounds. `pinned` were placed by their pins, in the metres of `factor`."""
-    model.map_from_model = Sim2(factor)
-    held = {each.name: replace(each, free=pinned[each.name].free) for each in model.estimates if each.name in pinned}
-    estimates = [*(({each.name: each for each in model.estimates} | held).values())]
-    estimates += [each for name, each in pinned.items() if name not in held and not len(each.tracklets)]
-    if all(estimate.is_given for estimate in estimates):
-        return
-    cameras = ground_points(estimates) if pinned else model.cameras
-    known, free = known.among([each.name for each in estimates]), gauge_fixed(estimates)
-    free[:, unknown.CLOCK], is_metric = False, any(not each.free[unknown.Z] for each in estimates)
-    walks = Walks.of(cameras, people_of(cameras, 0.08))
-    pace = walks.terms(estimates) if any(each.free[unknown.LOG_FOCAL] for each in estimates) else []
-    views = PAIR_VIEWS if len(cameras) == 2 else MOST_VIEWS_EACH
-
-    def adjusted(terms: Sequence[Term], *slacks_m: float) -> tuple[list[GroundPoints], Solution]:
-        return associate_and_adjust(cameras, free, [*slacks_m, 0.08], final=True, terms=terms, most_views=views)
-
-    if pinned:
-        free[0, unknown.PLACE] = True
-        cameras, fit = adjusted(known.terms(Sim2(factor)), 0.15)
-    elif len(cameras) > 1:
-        cameras, fit = adjusted(pace)
-        if len(cameras) == 2 and _contradiction(fit) > CONTRADICTION:
-            views, pace = CONTRADICTED_VIEWS, [term._replace(tail=10 * term.tail) for term in pace]
-            cameras, fit = adjusted(pace, 0.15)
-    else:
-        fit = fit_mount(cameras[0], 1.0)
-    statures = Statures.of(fit, len(np.unique(np.concatenate([each.instant for each in cameras]))), abs(walks.velocity))
-    errors, source = Errors.of(fit), Scale("given rig") if is_metric else known.scale
-    if not (pinned or is_metric):
-        model.map_from_model = _in_metres(known, fit, statures, errors)
-        if len(cameras) > 1 and (terms := known.terms(model.map_from_model)):
-            free[0, unknown.PLACE] = bool(known.pins)
-            cameras, fit = adjusted([*pace, *terms], 0.3)
-            errors = Errors.of(fit)
-            model.map_from_model = model.map_from_model if known.pins else _in_metres(known, fit, statures)
-    model.cameras = cameras
-    kept = _drop_unsure(model, errors, bool(known.pins))
-    model.scale = errors.bounded(source, statures, kept)
-
-
-def _contradiction(fit: Solution) -> float:
-    """In standard deviations, of all that is known of the lenses apart from the boxes."""
-    errors = [term.linearised(fit.estimates)[1] for term in fit.terms]
-    errors += [np.log(each.view["fx"] / px) / spread for each in fit.estimates for px, spread in each.focal_cues]
-    return float(np.linalg.norm(np.concatenate([[0], *errors])))
-
-
-def _in_metres(known: Known, fit: Solution, statures: Statures, errors: Errors | None = None) -> Sim2:
-    """With `errors`, a known length is weighed against the statures: if the lenses are unsure, it is they that give."""
-    estimates = {each.name: each for each in fit.estimates}
-    if known.pins:
-        return known.map_from_model(estimates)
-    told = [length for length in known.lengths if not length.cameras]
-    adult_m = statures.of_those_like(told[0].length_m) if told else statures.adult_m
-    factor = known.factor({name: each.pose[:3, 3] for name, each in estimates.items()}, adult_m)
-    if errors and len(estimates) > 1 and known.scale.source == "camera distance":
-        by_stature, lenses = Known(tuple(told)).factor({}, adult_m), np.var(errors.layout(range(len(estimates))))
-        factor *= (by_stature / factor) ** (lenses / (lenses + (BIAS**2 if told else np.var(statures.errors(200)))))
-    return Sim2(factor)
-
-
-def _drop_unsure(model: Reconstruction, errors: Errors, is_pinned: bool) -> list[int]:
-    """Gives the cameras that are left, as they were numbered."""
-    estimates, kept = model.estimates, list(range(len(model.cameras)))
-    has_frame = is_pinned or any(estimate.is_given for estimate in estimates)
-    while len(kept) > 1 or (kept and is_pinned):
-        found = errors.of_cameras(kept, has_frame)
-        apart_m = abs(estimates[kept[0]].place - estimates[kept[-1]].place) * (len(kept) == 2 and not has_frame)
-        least_m = max(WIDEST_M, WIDEST_PAIR_SHARE * apart_m / 2)
-        widest = [(max(WIDEST_SHARE_OF_RANGE * camera.range_m, least_m), WIDEST_DEG) for camera in model.cameras]
-        excess = (found / widest).max(axis=1)
-        if excess.max() <= 1:
-            model.bounds = {estimates[k].name: (each[0], each[1]) for k, each in zip(kept, found.tolist(), strict=True)}
-            break
-        model.refuse(worst := int(excess.argmax()), Refusal.UNSURE)
-        del kept[worst]
-    return kept

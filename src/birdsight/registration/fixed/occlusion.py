@@ -76,7 +76,7 @@ def with_floor_maps(cameras: Sequence[GroundPoints]) -> list[GroundPoints]:
         if _flatness(heights) > FLAT_SHARE and not any(each.floor_map for each in estimates):
             break
         if not turn:
-            by_heads = adjust(seen, estimates, free, 8, 1.0)
+            by_heads = adjust(seen, estimates, free, 10, 1.0, terms=[])
             if _flatness(others := _heights(cameras, person, by_heads)) > _flatness(heights):
                 heights, estimates = others, list(by_heads.estimates)
         if all(

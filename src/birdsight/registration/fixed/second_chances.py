@@ -1,6 +1,6 @@
 """Cameras that do not join as a whole: by pieces of their recordings, upside down, or in a mirror."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,16 +18,29 @@ from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE, agreement
 SHORT_PIECE_S = 30.0  # in which a clock that is 4 % off strays by little more than a stride
 
 
-def register_flipped(
-    group: list[GroundPoints], candidates: Mapping[str, Candidate], loners: Sequence[str]
+def register_loners(
+    group: list[GroundPoints], candidates: Mapping[str, Candidate], loners: Collection[str]
+) -> list[GroundPoints]:
+    """The group with those that join it after all. The cheapest search goes first."""
+
+    def left() -> list[str]:
+        return sorted(set(loners) - {camera.name for camera in group})
+
+    group = _register_flipped(group, candidates, left(), Search.GUESSED_CLOCKS)
+    group = _register_pieces(group, candidates, left())
+    return _register_flipped(group, candidates, left(), Search.ANY_CLOCK)
+
+
+def _register_flipped(
+    group: list[GroundPoints], candidates: Mapping[str, Candidate], loners: Sequence[str], widest: Search
 ) -> list[GroundPoints]:
     """A low camera that hangs upside down joins the group. So does a mirrored one, which is marked as such."""
     clock_guesses_s = {name: candidate.clock_guesses_s for name, candidate in candidates.items()}
-    for name in sorted(loners):
+    for name in loners:
         start = candidates[name].fits[0]
         for down in (True, False) if start.tracklets.has_walkers and start.free[unknown.Z] else ():
             flipped = replace(start, tracklets=start.tracklets.flipped(down), focal_cues=())
-            if grown := _with_one_more(group, flipped, clock_guesses_s, Search.ANY_CLOCK):
+            if grown := _with_one_more(group, flipped, clock_guesses_s, widest):
                 found, candidates[name].mirrored = grown[-1].estimate, not down
                 found = turned_over(found, start.tracklets) if down else found
                 group = [*grown[:-1], GroundPoints.of(found, grown[-1].instants)]
@@ -35,12 +48,12 @@ def register_flipped(
     return group
 
 
-def register_pieces(
+def _register_pieces(
     group: list[GroundPoints], candidates: Mapping[str, Candidate], loners: Sequence[str]
 ) -> list[GroundPoints]:
     """A camera that was knocked midway, or whose clock is unsteady, joins no group. A piece of its recording does."""
     clock_guesses_s = {name: candidate.clock_guesses_s for name, candidate in candidates.items()}
-    for name in sorted(loners):
+    for name in loners:
         if candidates[name].best_evidence < ENOUGH_EVIDENCE or candidates[name].ambiguous:
             continue
         start = candidates[name].fits[0]
