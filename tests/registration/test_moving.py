@@ -156,3 +156,8 @@ def test_single_instants_of_a_real_recording(shared):
 def test_single_instants_need_lenses_and_mounts(yard):
     with pytest.raises(InputError, match="no lens and mount for c0, c1, c2, c3"):
         place_each_instant(yard.sightings, None)
+
+
+def test_fixed_cameras_do_not_wander_round_one_that_is_placed_alone():
+    rig = calibrate(simulate("standing", 2001, duration_s=30).sightings)
+    assert not any(camera.travels for camera in rig.cameras)

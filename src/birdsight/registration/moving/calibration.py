@@ -135,6 +135,8 @@ def with_moving(
     tracklets = {name: Tracklets.of(sightings, sightings.cameras.index(name)) for name in suspects}
     suspects = {name: share for name, share in suspects.items() if len(tracklets[name]) and tracklets[name].has_walkers}
     fixed = [camera for camera in rig.cameras if camera.stays() and camera.name not in suspects]
+    if len(fixed) == 1 and fixed[0].verdict and fixed[0].verdict.heading_deg is None and fixed[0].name not in told:
+        suspects = {}  # one view's floor is so rough that fixed cameras would seem to wander on it
     unplaced = {name: without_place(told.get(name, rig[name])) for name in sorted({*moving, *suspects})}
     if not moving and len(unplaced) + bool(fixed) < 2:
         return rig
