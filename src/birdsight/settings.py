@@ -56,6 +56,8 @@ class InputSettings:
         "states. Repeat it for several.",
     )
     detector: str = option(str, "MODEL", "A transformers detection model, by hub name or folder.", DEFAULT_DETECTOR)
+    distill: bool = option(bool, "", "On long footage, teach a small, quick detector and audit it.", True)
+    student: PathLike | None = option(Path, "DIR", "An earlier run of these cameras, whose small detector goes first.")
     appearance: str | None = option(str, "MODEL", "A transformers image model, to help tell people apart.")
     device: str = option(str, "NAME", "cpu, cuda, cuda:N or mps. auto takes a GPU that passes a trial.", "auto")
     size: tuple[int, int] | None = option(str, "WxH", "The pictures' size, for other programs' files that lack it.")
@@ -72,6 +74,8 @@ class InputSettings:
         for name, value in [("--rate", self.rate), *(("--fps", rate) for rate in rates)]:
             check_positive(name, value, "frames a second")
         check_positive("--duration", self.duration, "seconds")
+        if self.student and not self.distill:
+            _refuse("--student and --no-distill contradict each other. Give one of them.")
         if self.size is not None and (len(self.size) != 2 or min(self.size) < 2):
             _refuse(f"--size is a width and a height in pixels, not {self.size}.")
         if self.cluster is not None and not self.cluster.strip():  # Dask would start a cluster of its own

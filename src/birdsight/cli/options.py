@@ -53,9 +53,8 @@ def takes(*names: str, but: str = "") -> Callable[[Callable[..., None]], Callabl
 
 def _parameter(name: str) -> inspect.Parameter:
     default, (kind, metavar, description) = DECLARED[name].default, DECLARED[name].metadata.values()
-    option = Option(
-        f"--{name.replace('_', '-')}", metavar=metavar or None, help=description, show_default=bool(default)
-    )
+    flag = f"--{name}/--no-{name}" if default is True else f"--{name.replace('_', '-')}"
+    option = Option(flag, metavar=metavar or None, help=description, show_default=bool(default))
     annotation = Annotated[kind | None if default is None else kind, option]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from birdsight.inputs.sources import (
         Inputs,
         InputsLike,
+        given_students,
         holds_sightings,
         is_table,
         named_path,

@@ -1,7 +1,6 @@
 """Detection on a Dask cluster. Workers read the footage themselves, write nothing, and send back pieces."""
 
 import logging
-import math
 import sys
 import threading
 import traceback
@@ -10,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from itertools import pairwise
+from functools import cached_property, lru_cache, partial
+from itertools import islice
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,9 @@ from typing import Any
 import distributed
 
 from birdsight.core import InputError
-from birdsight.inputs.detection import STRETCH_S, AppearanceLoader, DetectorSetup, LocalExecutor, Piece, Source, Task
+from birdsight.inputs.detection import AppearanceLoader, DetectorSetup, LocalExecutor, Piece, Source, Task, split
 from birdsight.inputs.resuming import footage_fingerprint, method_fingerprint
+from birdsight.perception import Detector
 from birdsight.settings import InputSettings
 
 log = logging.getLogger(__name__)
@@ -57,23 +57,30 @@ class ClusterExecutor:
 
     def pieces(self, tasks: Sequence[Task]) -> Iterator[tuple[Source, Piece]]:
         """A worker does one piece of a stretch. The rest goes out as a new task, so that a death loses little."""
-        waiting = [stretch for task in tasks for stretch in _stretches(task)][::-1]
+        waiting = [stretch for task in tasks for stretch in split(task, MOST_TASKS)][::-1]
         finishing = distributed.as_completed(loop=self._client.loop)
         sent: dict[Any, Task] = {}
         while waiting or sent:
             room = AHEAD * max(sum(self._client.nthreads().values()), 1)
             while waiting and len(sent) < room:
                 task = waiting.pop()
-                sent[future := self._send(_first_piece, task.source, task)] = task
+                sent[future := self._send(_first_pieces, task.source, task)] = task
                 finishing.add(future)
-            task, piece = sent.pop(future := next(finishing)), self._received(future)
-            if piece.end_s < task.end_s:
-                waiting.append(replace(task, start_s=piece.end_s))
-            yield task.source, piece
+            task, pieces = sent.pop(future := next(finishing)), self._received(future)
+            if not task.student and pieces[0].end_s < task.end_s:
+                waiting.append(replace(task, start_s=pieces[0].end_s))
+            yield from ((task.source, piece) for piece in pieces)
+
+    @cached_property
+    def detector(self) -> Detector:
+        """On this machine, which teaches the students."""
+        return Detector(self._settings.detector, self._settings.device)
 
     def _send(self, work: Callable[[Job, Any], Any], source: Source, argument: Source | Task) -> Any:
         if source not in self._jobs:
-            self._jobs[source] = Job(self._settings, self._load_appearance, self._method, footage_fingerprint(source))
+            self._jobs[source] = Job(
+                self._settings, self._load_appearance, self._method, footage_fingerprint(source.footage)
+            )
         # Bound, since Dask would look inside the arguments and take them apart.
         return self._client.submit(
             partial(_reported, work, self._jobs[source], argument), key=f"birdsight-{uuid.uuid4().hex}"
@@ -108,13 +115,6 @@ def connected(settings: InputSettings, load_appearance: AppearanceLoader | None)
             raise OSError(f"The cluster at {settings.cluster} could not finish the work: {error}") from error
 
 
-def _stretches(task: Task) -> list[Task]:
-    start_s, end_s = max(task.start_s, task.source.span_s[0]), min(task.end_s, task.source.span_s[1])
-    first, last = int(start_s // STRETCH_S) + 1, math.ceil(end_s / STRETCH_S)
-    cuts_s = [index * STRETCH_S for index in range(first, last, max(last - first, 0) // MOST_TASKS + 1)]
-    return [replace(task, start_s=one, end_s=other) for one, other in pairwise([task.start_s, *cuts_s, task.end_s])]
-
-
 def _reported(work: Callable[[Job, Any], Any], job: Job, argument: Any) -> tuple[Any, list[str]]:
     """The result or the error, and the warnings.
 
@@ -139,14 +139,14 @@ def _setup(job: Job, source: Source) -> DetectorSetup:
     return _ready(job, source).setup(source)
 
 
-def _first_piece(job: Job, task: Task) -> Piece:
-    return next(_ready(job, task.source).pieces([task]))[1]
+def _first_pieces(job: Job, task: Task) -> list[Piece]:
+    return [piece for _, piece in islice(_ready(job, task.source).pieces([task]), None if task.student else 1)]
 
 
 def _ready(job: Job, source: Source) -> LocalExecutor:
     worker, path = f"The worker {distributed.get_worker().address}", source.footage.path
     try:
-        if footage_fingerprint(source) != job.footage:
+        if footage_fingerprint(source.footage) != job.footage:
             raise InputError(f"{worker} has other footage than {path} under the same path.")
     except OSError as error:
         advice = "Every worker needs the footage under the same path, as on a shared disk."

@@ -4,13 +4,16 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby, pairwise, takewhile
+from queue import SimpleQueue
+from threading import Event
 from typing import TypeAlias
 
 from birdsight.core import Array, Sightings
+from birdsight.distillation import Agreement, Audit, Student, StudentDetector
 from birdsight.io import Footage, Sampling
 from birdsight.perception import (
     CLOCK_SEARCH_RATE_HZ,
@@ -19,6 +22,7 @@ from birdsight.perception import (
     MOST_SAMPLES,
     SAMPLE_EVERY_S,
     Appearance,
+    Detections,
     GatedFrame,
     InputSize,
     MotionGate,
@@ -26,7 +30,10 @@ from birdsight.perception import (
     PersonDetector,
     choose_input_size,
     clock_patches,
+    cpu_workers,
     detect_sequence,
+    find_people,
+    sightings_of,
 )
 from birdsight.settings import InputSettings
 from birdsight.viewer import MOST_STILLS, STILL_PX, shrunk
@@ -53,6 +60,10 @@ class Source:
     def span_s(self) -> tuple[float, float]:
         return self.sampling.within(self.footage.span_s)
 
+    @property
+    def rate_hz(self) -> float:
+        return self.sampling.rate_for(self.footage.rate_hz) or self.footage.rate_hz
+
     def still_slot(self, time_s: float) -> int:
         """The first frame of each slot is kept as a still, for the floor's picture."""
         start_s, end_s = self.span_s
@@ -75,6 +86,26 @@ class Task:
     setup: DetectorSetup
     start_s: float
     end_s: float
+    student: Student | None = None  # with one, a stretch that fails its audit gives no piece
+
+    @property
+    def span_s(self) -> tuple[float, float]:
+        first_s, last_s = self.source.span_s
+        return min(max(self.start_s, first_s), last_s), max(min(self.end_s, last_s), first_s)
+
+    def gated_frames(self) -> Iterator[GatedFrame]:
+        """They go on past its end."""
+        sampling = self.source.sampling
+        run_up = replace(sampling, start_s=max(self.start_s - FLOW_GAP_S, sampling.start_s))
+        gate = MotionGate(self.setup.input_size.size, self.setup.clocks, UNSEEN_S)
+        return gate.over(self.source.footage.frames(run_up), self.start_s)
+
+
+def split(task: Task, most: float = math.inf) -> list[Task]:
+    """At the ends of stretches, into about so many parts at most."""
+    first, last = int(task.span_s[0] // STRETCH_S) + 1, math.ceil(task.span_s[1] / STRETCH_S)
+    cuts_s = [index * STRETCH_S for index in range(first - 1, last, int(max(last - first, 0) // most) + 1)[1:]]
+    return [replace(task, start_s=one, end_s=other) for one, other in pairwise([task.start_s, *cuts_s, task.end_s])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +116,7 @@ class Piece:
     end_s: float
     seen: Sightings | None  # None if there was no frame
     stills: dict[float, Array]  # small pictures by their times
+    audit: Agreement | None = None  # if a student did it
 
 
 class LocalExecutor:
@@ -92,6 +124,7 @@ class LocalExecutor:
 
     def __init__(self, settings: InputSettings, load_appearance: AppearanceLoader | None) -> None:
         self._people = PersonDetector(settings, load_appearance(settings) if load_appearance else None)
+        self.detector = self._people.detector
 
     def setups(self, sources: Sequence[Source]) -> Iterator[tuple[Source, DetectorSetup]]:
         with ThreadPoolExecutor(self._people.detector.workers) as pool:
@@ -107,12 +140,12 @@ class LocalExecutor:
         return DetectorSetup(size, clock_patches(footage.frames(opening), size.size) if opening.end_s < end_s else ())
 
     def pieces(self, tasks: Sequence[Task]) -> Iterator[tuple[Source, Piece]]:
-        """They follow each other from each task's start to its end."""
+        """All of the tasks have a student, or none has. Each task's pieces come in the order of time."""
+        if tasks and tasks[0].student:
+            yield from self._side_by_side(tasks)
+            return
         for task in tasks:
-            source, size = task.source, task.setup.input_size
-            run_up = replace(source.sampling, start_s=max(task.start_s - FLOW_GAP_S, source.sampling.start_s))
-            gate = MotionGate(size.size, task.setup.clocks, UNSEEN_S)
-            cutter = _Cutter(task, gate.over(source.footage.frames(run_up), task.start_s))
+            source, size, cutter = task.source, task.setup.input_size, _Cutter(task, task.gated_frames())
             while (start_s := cutter.next_s) < task.end_s:
                 stills: dict[float, Array] = {}
                 frames = _keeping_stills(cutter.piece(), source, stills)
@@ -120,6 +153,51 @@ class LocalExecutor:
                 if seen is not None:
                     _blank_people(stills, seen)
                 yield source, Piece(start_s, cutter.next_s, seen, stills)
+
+    def _side_by_side(self, tasks: Sequence[Task]) -> Iterator[tuple[Source, Piece]]:
+        """A student needs its pictures in order, so the cores take different footage."""
+        workers, stop = cpu_workers(), Event()
+        parts = [part for task in tasks for part in split(task, workers if len(tasks) % workers else 1)]
+        results: SimpleQueue[tuple[Source, Piece] | Future[None]] = SimpleQueue()
+
+        def work(task: Task) -> None:
+            for piece in self._by_student(task, stop):
+                results.put((task.source, piece))
+
+        with ThreadPoolExecutor(workers) as pool:
+            try:
+                for part in parts:
+                    pool.submit(work, part).add_done_callback(results.put)
+                for _ in parts:
+                    while not isinstance(result := results.get(), Future):
+                        yield result
+                    result.result()
+            finally:
+                stop.set()
+                pool.shutdown(cancel_futures=True)
+
+    def _by_student(self, task: Task, stop: Event) -> Iterator[Piece]:
+        assert task.student
+        source, size, student, start_s = task.source, task.setup.input_size, StudentDetector(task.student), task.start_s
+        frames = takewhile(lambda frame: frame.time_s < task.end_s and not stop.is_set(), task.gated_frames())
+        for stretch, own in groupby(frames, lambda frame: frame.time_s // STRETCH_S):
+            student.restart()
+            audit, stills, rows = Audit(), dict[float, Array](), list[tuple[float, Array, Detections]]()
+            for time_s, picture, changed, motion, _ in _keeping_stills(own, source, stills):
+                if changed or not rows:
+                    answer = student(time_s, picture)
+                    found = self._people.described(picture, answer.boxes, answer.scores)
+                audit.note(time_s, picture, answer)
+                if audit.is_other_view:
+                    break
+                rows.append((time_s, motion, found))
+            end_s = min((stretch + 1) * STRETCH_S, task.end_s)
+            if audit.passes(partial(find_people, self.detector, input_size=size), size.stacked):
+                _blank_people(stills, seen := sightings_of(source.name, source.footage.image_size, rows))
+                yield Piece(start_s, end_s, seen, stills, audit.agreement)
+            start_s = end_s
+        if start_s < task.end_s:
+            yield Piece(start_s, task.end_s, None, {})
 
 
 class _Cutter:

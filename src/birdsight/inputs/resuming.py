@@ -6,7 +6,7 @@ import platform
 import re
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from io import BytesIO
@@ -15,21 +15,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from birdsight import distillation
 from birdsight._version import __version__
 from birdsight.io import STAGING_PREFIX, atomic_file, rate_of
 from birdsight.perception import find_checkpoint
 from birdsight.settings import InputSettings
 
 if TYPE_CHECKING:
+    from birdsight.distillation import Student
     from birdsight.inputs.detection import Source
+    from birdsight.io import Footage
 
 log = logging.getLogger(__name__)
 
-DETECTION = 3  # raise this when a change in the code gives other sightings
+DETECTION = 4  # raise this when a change in the code gives other sightings
 LIBRARIES = ("av", "nncf", "numpy", "opencv-python-headless", "openvino", "pillow", "rosbags", "torch", "transformers")
 SAMPLE_BYTES = 1 << 16  # of a video's middle, to tell it from another of its size
-SETUP, PIECE = "gaze", "piece"  # the kinds of file, as their names have them
-OWN_NAME = re.compile(rf"[0-9a-f]{{20}}-({SETUP}|{PIECE})-[0-9a-f]{{20}}\.npz")  # a fingerprint, a kind and a checksum
+SETUP, PIECE, ROUND = "gaze", "piece", "round"  # the kinds of file, as their names have them
+OWN_NAME = re.compile(rf"[0-9a-f]{{20}}-({SETUP}|{PIECE}|{ROUND})-[0-9a-f]{{20}}\.npz")  # fingerprint, kind, checksum
 
 
 class Unfinished:
@@ -73,12 +76,12 @@ def method_fingerprint(settings: InputSettings) -> str:
     """The code and the models, by their content. It is the same on any machine that would do the same work."""
     names = settings.detector, settings.appearance, settings.pose, settings.model
     models = [name and [zlib.crc32(file.read_bytes()) for file in _model_files(str(name))] for name in names]
-    return _digest(__version__, DETECTION, settings.method, models)
+    return _digest(__version__, DETECTION, settings.method, settings.distill, models)
 
 
-def footage_fingerprint(source: "Source") -> str:
+def footage_fingerprint(footage: "Footage") -> str:
     """Enough of the content to tell another file under the same path, and the same for a copy."""
-    files = source.footage.files()
+    files = footage.files()
     sizes = [file.stat().st_size for file in files]
     with files[0].open("rb") as file:
         file.seek(sizes[0] // 2)
@@ -95,6 +98,12 @@ def result_fingerprint(source: "Source", settings: InputSettings, method: str) -
             libraries.append((name, version(name)))
     frames = footage.topic, footage.span_s, footage.image_size, source.sampling, rate_of(settings.fps, source.name)
     return _digest(stamps, frames, method, settings.device, platform.machine(), libraries)
+
+
+def rounds_fingerprint(results: Iterable[str], students: Mapping[str, "Student"]) -> str:
+    """Students are taught on all cameras together, so their work depends on each."""
+    arrays = sorted(distillation.to_arrays(students).items())
+    return _digest(sorted(results), [(name, zlib.crc32(array.tobytes())) for name, array in arrays])
 
 
 def _model_files(name: str) -> list[Path]:

@@ -3,17 +3,30 @@
 import gc
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import astuple, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from birdsight._imports import require_extra
 from birdsight.core import Array, InputError, Sightings
+from birdsight.distillation import Agreement, Student, from_arrays, to_arrays
 from birdsight.inputs.detection import AppearanceLoader, DetectorSetup, LocalExecutor, Piece, Source, Task
 from birdsight.inputs.lens_cues import lens_cues
-from birdsight.inputs.resuming import PIECE, SETUP, Unfinished, method_fingerprint, result_fingerprint
+from birdsight.inputs.resuming import (
+    PIECE,
+    ROUND,
+    SETUP,
+    Unfinished,
+    method_fingerprint,
+    result_fingerprint,
+    rounds_fingerprint,
+)
+from birdsight.inputs.teaching import pays, taught
 from birdsight.io import Footage, Sampling, described, with_own_odometry
 from birdsight.perception import SAMPLE_RATE_HZ, InputSize, audio_offsets, onsets
 from birdsight.progress import progress_bar
@@ -22,18 +35,26 @@ from birdsight.viewer import Stills
 
 log = logging.getLogger(__name__)
 
+LEAST_HELP = 0.2  # of a camera's footage
 LIKELY_SCORE = 0.5  # footage with no box surer than this shows only furniture and shadows
+
+
+class Detected(NamedTuple):
+    sightings: Sightings
+    backgrounds: dict[str, Array | None]  # each camera's view without its people
+    students: dict[str, Student]  # those that did any of the work
+    shares: dict[str, dict[str, int]]  # of each camera: the pictures that each detector did, and the audit's counts
 
 
 def detect_footage(
     cameras: Mapping[str, Footage],
     settings: InputSettings,
     progress: bool,
-    unfinished: Unfinished | None,
-    backgrounds: dict[str, Array | None],
+    unfinished: Unfinished | None = None,
     load_appearance: AppearanceLoader | None = None,
-) -> Sightings:
-    """Fills `backgrounds` with each camera's view without its people."""
+    students: Mapping[str, Student] | None = None,
+) -> Detected:
+    """`students`, from earlier footage of these cameras, are tried first."""
     sampling = Sampling(settings.rate, *settings.span_s)
     sources = [Source(name, footage, sampling) for name, footage in cameras.items()]
     for source in sources:
@@ -42,14 +63,18 @@ def detect_footage(
     if settings.cluster:
         require_extra("cluster", "distributed", "--cluster")
     method = method_fingerprint(settings) if unfinished else ""
-    done = {each: Coverage(each, unfinished, method and result_fingerprint(each, settings, method)) for each in sources}
+    keys = {each: method and result_fingerprint(each, settings, method) for each in sources}
+    rounds = Rounds(
+        {name: each for name, each in (students or {}).items() if name in cameras}, unfinished, keys.values()
+    )
+    done = {each: Coverage(each, unfinished, keys[each], rounds.key) for each in sources}
     total_s = sum(source.span_s[1] - source.span_s[0] for source in sources)
     if unfinished and (share := 1 - sum(each.left_s for each in done.values()) / total_s) > 1e-6:
         log.warning("Going on from %s: %.0f %% of the footage is detected already.", unfinished.folder, 100 * share)
     if any(each.gaps_s for each in done.values()):
-        _complete(done, settings, load_appearance, progress)
+        _complete(done, rounds, settings, load_appearance, progress)
         gc.collect()  # a compiled network is in a cycle, and a long run's objects put off its collection
-    parts = []
+    parts, backgrounds = [], {}
     for source, each in done.items():  # only now, when the networks have given their memory back
         seen, backgrounds[source.name] = each.assembled()
         parts.append(seen)
@@ -58,14 +83,21 @@ def detect_footage(
         sightings = sightings.keep_boxes(np.zeros(len(sightings), bool))
     hints_s = clock_hints([cameras[name] for name in sightings.cameras], sampling)
     cues = {name: lens_cues(backgrounds[name], each.focal_35mm, each.image_size) for name, each in cameras.items()}
-    return replace(
-        with_own_odometry(sightings, cameras), clock_hints_s=hints_s, described=described(cameras), lens_cues=cues
-    )
+    sightings = with_own_odometry(sightings, cameras)
+    sightings = replace(sightings, clock_hints_s=hints_s, described=described(cameras), lens_cues=cues)
+    shares = {source.name: dict(each.shares) for source, each in done.items()}
+    used = {name: student for name, student in rounds.latest.items() if shares[name]["student"]}
+    return Detected(sightings, backgrounds, used, shares)
 
 
 def _complete(
-    done: Mapping[Source, "Coverage"], settings: InputSettings, load: AppearanceLoader | None, progress: bool
+    done: Mapping[Source, "Coverage"],
+    rounds: "Rounds",
+    settings: InputSettings,
+    load: AppearanceLoader | None,
+    progress: bool,
 ) -> None:
+    """Students do what they can, and are taught again on what they fail. The general detector does the rest."""
     if settings.cluster:
         from birdsight.inputs.cluster import connected
     total_s = sum(source.span_s[1] - source.span_s[0] for source in done)
@@ -74,10 +106,67 @@ def _complete(
             executor = cluster or LocalExecutor(settings, load)
             for source, setup in executor.setups([source for source, each in done.items() if not each.setup]):
                 done[source].add_setup(setup)
-        with progress_bar("Finding people", progress, total_s) as advance:
-            for source, piece in executor.pieces([task for each in done.values() for task in each.tasks()]):
-                done[source].add(piece)
-                advance(total_s - sum(each.left_s for each in done.values()))
+
+        def detect(tasks: Sequence[Task]) -> None:
+            with progress_bar("Finding people", progress and bool(tasks), total_s) as advance:
+                for source, piece in executor.pieces(tasks):
+                    done[source].add(piece)
+                    advance(total_s - sum(each.left_s for each in done.values()))
+
+        def left() -> dict[str, list[Task]]:
+            return {source.name: each.tasks() for source, each in done.items() if each.left_s}
+
+        while settings.distill and settings.method == "default" and not rounds.has_ended:
+            students = rounds.students
+            detect(
+                [
+                    replace(task, student=students[name])
+                    for name, own in left().items()
+                    if name in students
+                    for task in own
+                ]
+            )
+            # After a round that hardly helped a camera, another would do no better.
+            hopeful = {name: own for name, own in left().items() if rounds.has_helped(name, own)}
+            with progress_bar("Teaching", progress and pays(hopeful)):
+                useful = {source.name for source, each in done.items() if each.has_student_pieces}
+                earlier = {name: each for name, each in rounds.latest.items() if name in useful}
+                rounds.begin(taught(hopeful, executor.detector, earlier) if pays(hopeful) else {}, left())
+        detect([task for each in done.values() for task in each.tasks()])
+
+
+class Rounds:
+    """The students that are at work, and what each camera had left when they began. A resumed run takes them up."""
+
+    def __init__(self, given: Mapping[str, Student], unfinished: Unfinished | None, results: Iterable[str]) -> None:
+        self.students, self.latest, self.key = given, dict(given), rounds_fingerprint(results, given)
+        self._unfinished, self._number, self._left_s = unfinished, 0, dict[str, float]()
+        for arrays in sorted(
+            unfinished.read(f"{self.key}-{ROUND}") if unfinished else (), key=lambda each: each["number"]
+        ):
+            self._number, self._left_s = int(arrays.pop("number")), json.loads(str(arrays.pop("left_s")))
+            self.students = from_arrays(arrays)
+            self.latest |= self.students
+
+    @property
+    def has_ended(self) -> bool:
+        return self._number > 0 and not self.students
+
+    def has_helped(self, camera: str, left: Sequence[Task]) -> bool:
+        """Before any teaching, there is hope for all."""
+        return _length_s(left) <= (1 - LEAST_HELP) * self._left_s.get(camera, math.inf)
+
+    def begin(self, students: Mapping[str, Student], left: Mapping[str, Sequence[Task]]) -> None:
+        self.students, self._number = students, self._number + 1
+        self._left_s = {name: _length_s(own) for name, own in left.items()}
+        self.latest |= students
+        if self._unfinished:
+            state = {"number": self._number, "left_s": json.dumps(self._left_s)}
+            self._unfinished.write(f"{self.key}-{ROUND}", to_arrays(students) | state)
+
+
+def _length_s(tasks: Sequence[Task]) -> float:
+    return float(sum(np.ptp(task.span_s) for task in tasks))
 
 
 def clock_hints(cameras: Sequence[Footage], sampling: Sampling) -> Array | None:
@@ -95,8 +184,10 @@ def clock_hints(cameras: Sequence[Footage], sampling: Sampling) -> Array | None:
 class Coverage:
     """Which of one camera's footage is detected. With `unfinished`, the pieces are kept there, under `key`."""
 
-    def __init__(self, source: Source, unfinished: Unfinished | None, key: str) -> None:
+    def __init__(self, source: Source, unfinished: Unfinished | None, key: str, rounds_key: str) -> None:
         self.source, self._unfinished, self._key = source, unfinished, key
+        self._rounds_key, self.has_student_pieces = rounds_key, False
+        self.shares = Counter(general_detector=0, student=0, audited=0, audited_boxes=0, agreed_boxes=0)
         self.setup: DetectorSetup | None = None
         for arrays in unfinished.read(f"{key}-{SETUP}") if unfinished else ():
             (size, stacked, row_bias), clocks = json.loads(str(arrays["json"]))
@@ -124,7 +215,8 @@ class Coverage:
             columns = {field.name: getattr(piece.seen, field.name, None) for field in fields(Sightings)}
             arrays = {name: column for name, column in columns.items() if isinstance(column, np.ndarray)}
             stills = {"stills_s": list(piece.stills), "stills": list(piece.stills.values())}
-            self._unfinished.write(f"{self._key}-{PIECE}", arrays | stills | {"span_s": (piece.start_s, piece.end_s)})
+            others = {"span_s": (piece.start_s, piece.end_s), "audit": piece.audit or (), "rounds": self._rounds_key}
+            self._unfinished.write(f"{self._key}-{PIECE}", arrays | stills | others)
         else:
             self._held.append(piece)
         self._take(piece)
@@ -137,6 +229,12 @@ class Coverage:
             if (piece.start_s, piece.end_s) in self._taken_s:
                 self._taken_s.remove((piece.start_s, piece.end_s))
                 parts += [] if piece.seen is None else [piece.seen]
+                pictures, (audited, boxes, agreed, _) = (
+                    len(piece.seen.frame_time_s) if piece.seen is not None else 0,
+                    piece.audit or Agreement(),
+                )
+                self.shares["student" if piece.audit else "general_detector"] += pictures
+                self.shares.update(audited=audited, audited_boxes=boxes, agreed_boxes=agreed)
                 for still in piece.stills.items():
                     slot = self.source.still_slot(still[0])
                     firsts[slot] = min(firsts.get(slot, still), still, key=lambda each: each[0])
@@ -155,7 +253,10 @@ class Coverage:
         for arrays in self._unfinished.read(f"{self._key}-{PIECE}") if self._unfinished else ():
             (start_s, end_s), stills_s = arrays.pop("span_s").tolist(), arrays.pop("stills_s").tolist()
             stills = dict(zip(stills_s, arrays.pop("stills"), strict=True))
-            yield Piece(start_s, end_s, Sightings((self.source.name,), **arrays) if arrays else None, stills)
+            counts, rounds_key = arrays.pop("audit").tolist(), arrays.pop("rounds")
+            seen = Sightings((self.source.name,), **arrays) if arrays else None
+            if not counts or rounds_key == self._rounds_key:
+                yield Piece(start_s, end_s, seen, stills, Agreement(*counts) if counts else None)
 
     def _take(self, piece: Piece) -> None:
         """One that fits no gap is of a second run in the same folder, which did the same work."""
@@ -163,6 +264,7 @@ class Coverage:
             beside_s = [each for each in ((start_s, piece.start_s), (piece.end_s, end_s)) if each[0] < each[1]]
             self.gaps_s = sorted({*self.gaps_s, *beside_s} - {(start_s, end_s)})
             self._taken_s.add((piece.start_s, piece.end_s))
+            self.has_student_pieces |= bool(piece.audit)
 
 
 def _nothing_chosen(footage: Footage) -> InputError:

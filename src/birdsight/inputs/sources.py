@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -10,9 +11,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from birdsight import io
+from birdsight import distillation, io
 from birdsight.core import MOST_CAMERAS, Array, InputError, Sightings
-from birdsight.inputs.resuming import Unfinished
+from birdsight.inputs.resuming import Unfinished, footage_fingerprint
 from birdsight.io import (
     Odometry,
     VideoInfo,
@@ -30,6 +31,7 @@ from birdsight.io import (
 from birdsight.settings import InputSettings
 
 if TYPE_CHECKING:
+    from birdsight.distillation import Student
     from birdsight.inputs.detection import AppearanceLoader
     from birdsight.io import Footage
 
@@ -50,12 +52,15 @@ class Inputs:
         seen = [(name, path) for name, path in self.named if holds_sightings(path)]
         self.tables += [read_any_sightings(name, path, reading) for name, path in seen]
         _check_apart(self.tables, [path for _, path in seen])
-        self.backgrounds: dict[str, Array | None] = {}  # each filmed camera's view without its people, once detected
+        self.backgrounds: dict[str, Array | None] = {}  # these three are those of `Detected`, once footage is detected
+        self.students: dict[str, Student] = {}
+        self.shares: dict[str, dict[str, int]] = {}
         self.footage: dict[str, Footage] = {}
         if filmed := [(name, path) for name, path in self.named if (name, path) not in seen]:
             from birdsight.io import find_footage  # slow to import, and work on sightings needs none
 
             self.footage = find_footage(filmed, reading.fps, reading.topics)
+            self.students = given_students(reading)
         counted = [name for name, each in self.footage.items() if each.counts_frames]
         for table, (_, path) in zip(self.tables, seen, strict=False):
             counted += table.cameras if sightings_files(path) else ()
@@ -90,9 +95,10 @@ class Inputs:
         if self.footage and detects:
             from birdsight.inputs.scheduling import detect_footage
 
-            parts.append(
-                detect_footage(self.footage, self.settings, progress, self._unfinished, self.backgrounds, appearance)
+            seen, self.backgrounds, self.students, self.shares = detect_footage(
+                self.footage, self.settings, progress, self._unfinished, appearance, self.students
             )
+            parts.append(seen)
         sightings = _joined(parts).in_order()
         stretch = "" if whole else " between --start and --end"
         if not len(sightings.frame_time_s):
@@ -102,10 +108,22 @@ class Inputs:
             raise InputError(f"{self}: nobody is seen{stretch}. birdsight needs people in view.")
         return _with_odometry(sightings, odometry) if odometry else sightings
 
+    def start_from(self, folder: Path) -> None:
+        """Takes that run's students, unless they were taught on this very footage: a repeated run repeats exactly."""
+        if self.footage and self.settings.distill and not self.settings.student:
+            with suppress(InputError):  # there are none, or they are damaged, and new ones are taught
+                kept = distillation.read_students(folder)
+                own = {name: footage_fingerprint(each) for name, each in self.footage.items()}
+                self.students = {name: each for name, each in kept.items() if each.footage != own.get(name)}
+
     def finish(self) -> None:
         """Once the result is safe, the pieces that it came from are deleted."""
         if self._unfinished and self.footage:
             self._unfinished.clear()
+
+
+def given_students(reading: InputSettings) -> dict[str, "Student"]:
+    return distillation.read_students(Path(reading.student).expanduser()) if reading.student else {}
 
 
 def is_table(path: Path) -> bool:

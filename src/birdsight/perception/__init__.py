@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         Detector,
         InputSize,
         choose_input_size,
+        find_people,
         resized,
     )
     from birdsight.perception.lines import line_segments

@@ -141,8 +141,11 @@ class BackgroundFlow:
         if last is None:
             return UNKNOWN
         points = POINTS * np.array([width, height], np.float32)
-        moved, found, _ = cv2.calcOpticalFlowPyrLK(last, grey, points, points.copy(), winSize=(15, 15), maxLevel=4)
-        before, after = points[found[:, 0] > 0], moved[found[:, 0] > 0]
+        # Most cameras are fixed, and a quick look at a few points shows it.
+        before, after = _followed(last, grey, points[::3], 0, 3)
+        if (np.linalg.norm(after - before, axis=1) < STILL_PX / 2).sum() >= FEWEST_INLIERS:
+            return STILL
+        before, after = _followed(last, grey, points, 4, 30)
         if len(before) < FEWEST_INLIERS:
             return UNKNOWN
         if (np.linalg.norm(after - before, axis=1) < STILL_PX).mean() > STILL_SHARE:
@@ -152,3 +155,11 @@ class BackgroundFlow:
             return UNKNOWN
         small_from_whole = np.diag([*np.divide((width, height), image_size), 1])
         return np.ravel(np.linalg.inv(small_from_whole) @ warp @ small_from_whole)
+
+
+def _followed(last: Array, grey: Array, points: Array, levels: int, steps: int) -> tuple[Array, Array]:
+    ending = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, steps, 0.01
+    moved, found, _ = cv2.calcOpticalFlowPyrLK(
+        last, grey, points.copy(), points.copy(), winSize=(15, 15), maxLevel=levels, criteria=ending
+    )
+    return points[found[:, 0] > 0], moved[found[:, 0] > 0]

@@ -32,12 +32,16 @@ class PersonDetector:
     def __call__(self, pictures: Sequence[Array], input_size: InputSize) -> list[Detections]:
         """For as many pictures as go into the detector at once."""
         found = zip(pictures, find_people(self.detector, pictures, input_size), strict=True)
-        return [
-            {"boxes": boxes, "score": score, **self._described(picture, boxes)} for picture, (boxes, score) in found
-        ]
+        return [self.described(picture, boxes, score) for picture, (boxes, score) in found]
 
-    def _described(self, picture: Array, boxes: Array) -> Detections:
-        columns = dict(zip(("appearance", "pose_features"), describe(picture, boxes), strict=True))
+    def described(self, picture: Array, boxes: Array, score: Array) -> Detections:
+        columns = dict(
+            zip(
+                ("boxes", "score", "appearance", "pose_features"),
+                (boxes, score, *describe(picture, boxes)),
+                strict=True,
+            )
+        )
         if self._embed:
             columns["appearance"] = np.hstack([columns["appearance"], self._embed(picture, boxes)])
         if self._appearance:

@@ -42,6 +42,8 @@ def run(
     if folder:
         check_run_folder(folder)
     opened = open_inputs(inputs, reading, folder and folder / SIGHTINGS, folder and folder / "unfinished", progress)
+    if folder:
+        opened.start_from(folder)
     return run_opened(opened, settings, folder, progress, on_detected)
 
 
@@ -69,7 +71,8 @@ def run_opened(
         else:
             rig = calibration.place(sightings, online)
             tracks = _tracked(sightings, rig, online, area, progress)
-        result = Result(sightings, rig, tracks, backgrounds=inputs.backgrounds)
+        result = Result(sightings, rig, tracks, backgrounds=inputs.backgrounds, students=inputs.students)
+        about |= {"detection": inputs.shares} if inputs.shares else {}
 
     result = replace(result, about=about)
     if folder:

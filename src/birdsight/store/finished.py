@@ -54,6 +54,7 @@ class Description(io.Document):
     settings: Settings = Settings()
     area_m: list[list[float]] | None = None  # `settings.area` in the present frame
     moves: list[FrameMove] = Field(default_factory=list)
+    detection: dict[str, dict[str, int]] = Field(default_factory=dict)  # what each detector did, by camera
     digests: dict[str, str] | None = None  # of the files that birdsight could make again as they are
 
     @classmethod

@@ -4,7 +4,7 @@ import html
 import logging
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from birdsight.store.finished import NOTABLE_M, Description, Input
 from birdsight.store.frames import FLOOR, FrameMove, standing_pins, total
 from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS_FILE, Contents, check_run_folder, readable, store
 from birdsight.viewer import report_html
+
+if TYPE_CHECKING:
+    from birdsight.distillation import Student
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +88,9 @@ def _with_footage(new: Contents, old: Description, added: list[Input]) -> Conten
     settings = new.description.settings
     reading = {"fps": settings.fps or old.settings.fps, "topics": settings.topics or old.settings.topics}
     return new.described(
-        inputs=[*old.inputs, *added] or new.description.inputs, settings=settings.model_copy(update=reading)
+        inputs=[*old.inputs, *added] or new.description.inputs,
+        settings=settings.model_copy(update=reading),
+        detection=old.detection | new.description.detection,
     )
 
 
@@ -107,6 +112,7 @@ class Result:
     tracks: Tracks
     about: dict[str, Any] = field(default_factory=dict)  # the inputs and settings, for run.json
     backgrounds: dict[str, Array | None] = field(default_factory=dict, repr=False)  # views without their people
+    students: dict[str, "Student"] = field(default_factory=dict, repr=False)
 
     @property
     def start_s(self) -> float:
@@ -141,6 +147,7 @@ def saved(result: Result, folder: Path, *, crops: bool = False) -> Result:
         Description.of(result.about),
         {FLOOR: floor} if floor else {},
         camera_times_s=result._instants_s() if moved else None,
+        students=result.students,
     )
     stored = store_run(folder, contents, result.sightings, crops=crops)
     assert stored.tracks is not None

@@ -12,12 +12,12 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import shapely
 
-from birdsight import io
+from birdsight import distillation, io
 from birdsight.analytics import Stats
 from birdsight.core import Array, InputError, Rig, Scale, Sightings, Sim2, Tracks, landmarks
 from birdsight.io import (
@@ -37,6 +37,9 @@ from birdsight.store.finished import DESCRIPTION, Description, digest, used_rig_
 from birdsight.store.frames import FLOOR, PLAN, ZONES, FrameMove, Shapes, laid_overlay, read_shapes
 from birdsight.store.live_folder import MANIFEST, RIG, check_not_live
 from birdsight.viewer import report_html
+
+if TYPE_CHECKING:
+    from birdsight.distillation import Student
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +64,7 @@ class Contents:
     shapes: Shapes = field(default_factory=dict)
     camera_times_s: Array | None = None  # the instants of cameras.csv
     edited: frozenset[str] = frozenset()  # the files that the user may have changed
+    students: dict[str, "Student"] = field(default_factory=dict)  # new ones. Without any, the folder's own stay
 
     @classmethod
     def read(cls, folder: Path, rig: Rig | None = None, *, with_tracks: bool = False) -> "Contents":
@@ -221,6 +225,8 @@ def _write(
         io.write_text(report_html(rig, contents.tracks, *overlays, contents.shapes), staging / REPORT)
     if contents.camera_times_s is not None:
         io.write_camera_paths(rig, contents.camera_times_s, staging / CAMERAS)
+    if contents.students:
+        distillation.write_students(contents.students, staging / distillation.STUDENT_FILE)
     if contents.shapes:
         write_drawing(Drawing(contents.shapes, marks), staging / ZONES)
     for name, overlay in contents.overlays.items():

@@ -64,6 +64,7 @@ class Footage(Protocol):
     path: Path  # as the user gave it
     image_size: tuple[int, int]  # width and height, upright and with square pixels
     span_s: tuple[float, float]  # the first and last timestamp, roughly
+    rate_hz: float  # of its frames, roughly
     clock_zero_s: float | None  # the Unix time of timestamp 0, by the file's own word
     counts_frames: bool = False  # whether its times follow from a frame rate, which the user may correct
     topic: str = ""  # which of the files' cameras it is
@@ -90,7 +91,6 @@ class IndexedFootage(Footage):
     """Its pictures' times are known beforehand, and each picture is decoded on its own."""
 
     _times_s: Array
-    _rate_hz: float
 
     def frames(self, sampling: Sampling) -> Iterator[tuple[float, Array]]:
         faults: list[str] = []
@@ -109,7 +109,7 @@ class IndexedFootage(Footage):
     def _picked(self, sampling: Sampling) -> Iterator[int]:
         first = max(int(np.searchsorted(self._times_s, sampling.start_s)) - RUN_UP_FRAMES, 0)
         timed = ((float(self._times_s[index]), index) for index in range(first, len(self._times_s)))
-        return (index for _, index in sampling.pick(timed, self._rate_hz))
+        return (index for _, index in sampling.pick(timed, self.rate_hz))
 
     @abstractmethod
     def _pictures(self, indices: Iterable[int], faults: list[str]) -> Iterator[tuple[int, Array]]:

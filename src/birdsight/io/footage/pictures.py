@@ -31,14 +31,14 @@ class ImageSequence(IndexedFootage):
         self.path, self._folder = files[0].parent, files[0].parent.absolute()
         self.clock_zero_s: float | None = None
         if (named_s := _stamps_s(files)) is not None:
-            self.clock_zero_s, self._rate_hz = float(named_s.min()), float(1 / np.median(np.diff(np.sort(named_s))))
-            if fps and abs(fps / self._rate_hz - 1) > EVEN:
-                log.warning("%s is timed by its names, at %.3g a second, and not by --fps.", self.path, self._rate_hz)
+            self.clock_zero_s, self.rate_hz = float(named_s.min()), float(1 / np.median(np.diff(np.sort(named_s))))
+            if fps and abs(fps / self.rate_hz - 1) > EVEN:
+                log.warning("%s is timed by its names, at %.3g a second, and not by --fps.", self.path, self.rate_hz)
         elif fps is None:
             raise InputError(f"{self.path} holds pictures, which have no timestamps. Give their rate with --fps.")
         else:  # a gap in the numbering is a gap in time
             numbers, self.counts_frames = _frame_numbers(files), True
-            named_s, self._rate_hz = (np.arange(len(files)) if numbers is None else numbers) / fps, fps
+            named_s, self.rate_hz = (np.arange(len(files)) if numbers is None else numbers) / fps, fps
         self._names, self._named_s = [files[index].name for index in np.argsort(named_s)], np.sort(named_s)
         self._count_from(self._named_s[0])
         height, width = _read(self.path / self._names[0]).shape[:2]
@@ -67,7 +67,7 @@ class ImageSequence(IndexedFootage):
 
     def _count_from(self, zero_s: float) -> None:
         self._times_s = (self._named_s - zero_s).round(6)
-        self.span_s = float(self._times_s[0]), float(self._times_s[-1] + 1 / self._rate_hz)
+        self.span_s = float(self._times_s[0]), float(self._times_s[-1] + 1 / self.rate_hz)
         self.clock_zero_s = self.clock_zero_s and float(zero_s)
 
 

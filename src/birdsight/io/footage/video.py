@@ -68,8 +68,8 @@ class Video(Footage):
             if not self._is_timed and fps is None:
                 raise InputError(f"{path} has no timestamps. Give its frames per second with --fps.")
             stated_hz = float((stream.average_rate or stream.guessed_rate or 25) if self._is_timed else fps or 0)
-            self._rate_hz = true_fps or stated_hz
-            self._stretch = stated_hz / self._rate_hz  # true seconds in one of the file's
+            self.rate_hz = true_fps or stated_hz
+            self._stretch = stated_hz / self.rate_hz  # true seconds in one of the file's
             may_reorder = stream.codec_context.name in ("h264", "hevc")
             self._is_reordered = container.format.name in DECODING_ORDER and may_reorder
             self._time_base, self._delay_s = stream.time_base or 1, 0.0
@@ -89,9 +89,9 @@ class Video(Footage):
             stated_s = (container.duration or 0) / av.time_base if container.format.name.startswith("matroska") else 0.0
         with self._opened() as container:
             self._scan = counted or _scan_packets(
-                container, self._index, 1 / self._rate_hz, self._is_timed, self._stretch
+                container, self._index, 1 / self.rate_hz, self._is_timed, self._stretch
             )
-        self.span_s = first[0], max(self._scan.end_s, first[0] + 1 / self._rate_hz)
+        self.span_s = first[0], max(self._scan.end_s, first[0] + 1 / self.rate_hz)
         # Matroska states the length of its longest stream, which may be the sound.
         is_short = stated_s - self._scan.file_end_s > MISSING_END_S
         self._promised_end_s = counted.end_s if counted else self._stretch * stated_s if is_short else -math.inf
@@ -104,12 +104,12 @@ class Video(Footage):
             self._seek(container, sampling.start_s - RUN_UP_S - self._scan.overshoot_s)
             decoded = self._decoded(container, sampling, log.warning)
             time_s = -math.inf
-            for time_s, frame in sampling.pick(decoded, self._rate_hz):
+            for time_s, frame in sampling.pick(decoded, self.rate_hz):
                 yield (
                     time_s,
                     resized(self._upright(frame), self.image_size, f"{self.path}: the frame at {time_s:.2f} s"),
                 )
-            allowed_s = MISSING_END_S + 2 / (sampling.rate_for(self._rate_hz) or self._rate_hz)
+            allowed_s = MISSING_END_S + 2 / (sampling.rate_for(self.rate_hz) or self.rate_hz)
             if -math.inf < time_s < min(self._promised_end_s, sampling.end_s) - allowed_s:
                 log.warning(f"{self.path} is cut off: it ends at {time_s:.0f} s, not at {self._promised_end_s:.0f} s.")
 
@@ -117,7 +117,7 @@ class Video(Footage):
         start_s, end_s = sampling.within(self.span_s)
         with self._opened() as container:
             if not self._scan.is_steady:  # there is no seeking, so one a second from the start
-                seconds = Sampling(1.0, start_s, end_s).pick(self._decoded(container), self._rate_hz)
+                seconds = Sampling(1.0, start_s, end_s).pick(self._decoded(container), self.rate_hz)
                 yield from (self._upright(frame) for _, frame in islice(seconds, count))
                 return
             shown, most_steps = set(), SAMPLE_PIXELS // math.prod(self.image_size)
@@ -163,7 +163,7 @@ class Video(Footage):
     ) -> Iterator[tuple[float, av.VideoFrame]]:
         """Frames with rising times."""
         stamped = ((self._stamp_s(frame), frame) for frame in self._intact(container, sampling, warn))
-        return _monotonic(stamped, 1 / self._rate_hz, lambda fault: warn(f"{self.path}: {fault}"))
+        return _monotonic(stamped, 1 / self.rate_hz, lambda fault: warn(f"{self.path}: {fault}"))
 
     def _stamp_s(self, frame: av.VideoFrame) -> float | None:
         stamp = frame.dts if self._is_reordered else frame.pts
@@ -180,13 +180,13 @@ class Video(Footage):
         decoder, damaged = stream.codec_context, 0
         if not decoder.is_open:
             decoder.thread_type = "AUTO"
-        rate_hz, tick_s = (sampling.rate_for(self._rate_hz), sampling.tick_s) if sampling else (None, 0.0)
+        rate_hz, tick_s = (sampling.rate_for(self.rate_hz), sampling.tick_s) if sampling else (None, 0.0)
         can_skip = self._is_timed and container.format.name.startswith(("mov", "matroska"))  # their packets have times
         try:
             for packet in container.demux(stream):
                 if rate_hz and can_skip and (stamp_s := packet_time_s(packet)) is not None:
                     ticks = (stamp_s * self._stretch - tick_s) * rate_hz
-                    far = abs(ticks - round(ticks)) / rate_hz > 1 / self._rate_hz
+                    far = abs(ticks - round(ticks)) / rate_hz > 1 / self.rate_hz
                     decoder.skip_frame = "NONREF" if far else "DEFAULT"
                 try:
                     yield from decoder.decode(packet)

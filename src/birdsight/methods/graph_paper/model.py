@@ -20,9 +20,9 @@ from birdsight.core import ASSUMED_STATURE_M, JOINT_NAMES, Array, InputError
 from birdsight.io import SIGNATURE, Document, atomic_files, read_document, write_document
 from birdsight.methods.graph_paper.dataset import GAIN
 from birdsight.methods.graph_paper.propagation import Thresholds
-from birdsight.methods.training import load_weights, read_arrays, weights_of, write_arrays
 from birdsight.perception import DEVICE_LOCK, find_checkpoint
 from birdsight.settings import DEFAULT_BACKBONE
+from birdsight.training import load_weights, read_arrays, weights_of, write_arrays
 
 SHIPPED = Path(__file__).parent / "shipped"
 MODEL_FILES = ABOUT, LOCONET, APPEARANCE = "model.json", "loconet.safetensors", "appearance.safetensors"

@@ -33,12 +33,12 @@ from birdsight.methods.graph_paper.propagation import (
     register,
     similarities,
 )
-from birdsight.methods.training import Trainer, check_out, descend, weights_of, write_arrays
 from birdsight.perception import PoseModel, torch_device
 from birdsight.progress import progress_bar
 from birdsight.registration import Order, path_lengths
 from birdsight.settings import DEFAULT_BACKBONE, DEFAULT_EPOCHS, DEFAULT_LOCONET_STEPS, DEFAULT_LOCONET_WIDTH
 from birdsight.simulation import skeletons
+from birdsight.training import Trainer, check_out, descend, weights_of, write_arrays
 
 log = logging.getLogger(__name__)
 

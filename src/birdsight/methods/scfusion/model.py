@@ -13,7 +13,7 @@ from pydantic import model_validator
 from birdsight import io
 from birdsight.core import Array, InputError, Rig
 from birdsight.io import SIGNATURE, Document, atomic_files, read_document, write_document
-from birdsight.methods.training import read_arrays, write_arrays
+from birdsight.training import read_arrays, write_arrays
 
 MODEL_FILES = ABOUT, RIG, WEIGHTS, VIEWS = "model.json", "rig.json", "network.safetensors", "views.safetensors"
 FORMAT = "birdsight.scene-model"

@@ -221,10 +221,17 @@ def _busiest(
     parts = []
     for offset_s in sorted({round(camera.clock_offset_s(start_s)) for camera in rig.placed}):
         own = {each.name: footage[each.name] for each in rig.placed if round(each.clock_offset_s(start_s)) == offset_s}
-        stretch = replace(reading, model=None, start=start_s - offset_s, end=start_s - offset_s + length_s)
+        stretch = replace(
+            reading,
+            model=None,
+            distill=False,
+            student=None,
+            start=start_s - offset_s,
+            end=start_s - offset_s + length_s,
+        )
         sampling = Sampling(None, *stretch.span_s)
         if own := {name: each for name, each in own.items() if np.diff(sampling.within(each.span_s)) > 1}:
-            parts.append(detect_footage(own, stretch, progress, None, {}))
+            parts.append(detect_footage(own, stretch, progress).sightings)
     if sum(len(part.cameras) for part in parts) < min(2, len(footage)):
         raise ModelMismatchError("by its clocks, its cameras do not record at the same time")
     return Sightings.concatenate(parts)

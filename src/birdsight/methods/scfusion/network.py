@@ -14,8 +14,8 @@ from torch.nn.functional import embedding_bag, interpolate, max_pool2d, relu
 from birdsight.core import Array
 from birdsight.methods.scfusion.model import CENTRE, OUTPUTS, Design
 from birdsight.methods.scfusion.projection import Projection
-from birdsight.methods.training import load_weights
 from birdsight.perception import IMAGENET_MEAN, IMAGENET_SPREAD
+from birdsight.training import load_weights
 
 DILATIONS = (2, 4, 1)
 EMPTY_FLOOR_LOGIT = -4.0  # where training starts: nearly all cells hold nobody

@@ -27,10 +27,10 @@ from birdsight.methods.scfusion.model import MODEL_FILES, PUBLISHED, Design, Gri
 from birdsight.methods.scfusion.network import Projector, SCFusion, Trunk, fused, mixed_precision
 from birdsight.methods.scfusion.peaks import find_peaks
 from birdsight.methods.scfusion.projection import Projection
-from birdsight.methods.training import Trainer, check_out, descend, load_weights, read_arrays, weights_of
 from birdsight.perception import find_weights, torch_device
 from birdsight.settings import DEFAULT_SCENE_BACKBONE, DEFAULT_SCENE_STEPS, Fps, InputSettings
 from birdsight.store import check_not_live
+from birdsight.training import Trainer, check_out, descend, load_weights, read_arrays, weights_of
 
 CHECKPOINT, PLOT = "checkpoint.safetensors", "loss.png"
 VALIDATIONS, PLOTTED_POINTS = 6, 60  # in one training

@@ -165,8 +165,8 @@ class TopicFootage(IndexedFootage):
         self._bags, self._publishers, self._name = bags, frozenset(publishers), publishers[0].topic
         self._rows, self._times_s = rows[clock.rising], clock.times_s[clock.rising]
         steps_s = np.diff(self._times_s)
-        self._rate_hz = 1 / float(np.median(steps_s)) if len(steps_s) else 1.0
-        self.span_s = float(self._times_s[0]), float(self._times_s[-1] + 1 / self._rate_hz)
+        self.rate_hz = 1 / float(np.median(steps_s)) if len(steps_s) else 1.0
+        self.span_s = float(self._times_s[0]), float(self._times_s[-1] + 1 / self.rate_hz)
         faults: list[str] = []
         first = next(self._pictures(islice(range(len(self._rows)), FIRST_TRIES), faults), None)
         if first is None:
@@ -177,8 +177,8 @@ class TopicFootage(IndexedFootage):
         return [file for bag in self._bags for file in bag.files()]
 
     def _picked(self, sampling: Sampling) -> Iterator[int]:
-        if (self._times_s[-1] - self._times_s[0]) * (sampling.rate_for(self._rate_hz) or self._rate_hz) < 1:
-            sampling = replace(sampling, rate_hz=self._rate_hz)  # so short that it may hold no instant to sample at
+        if (self._times_s[-1] - self._times_s[0]) * (sampling.rate_for(self.rate_hz) or self.rate_hz) < 1:
+            sampling = replace(sampling, rate_hz=self.rate_hz)  # so short that it may hold no instant to sample at
         return super()._picked(sampling)
 
     def _where(self, index: int) -> str:

@@ -1,4 +1,4 @@
-"""What both papers' trainings share: files of weights, the gradient step, the loop, and checkpoints to resume from.
+"""What all trainings share: files of weights, the gradient step, the loop, and checkpoints to resume from.
 
 PyTorch is imported only where it is used, since a scene model runs on a CPU without it.
 """

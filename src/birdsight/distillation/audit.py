@@ -1,0 +1,95 @@
+"""The audit of a student, by sequential sampling: the general detector checks its most suspect pictures first.
+
+A picture is suspect if change has gone unexplained in it for a while. One clean check of the worst picture passes a
+whole stretch, and each faulty check calls for another.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from birdsight.core import Array, box_intersections, box_iou
+from birdsight.distillation.student import Answer
+
+SURE_SCORE = 0.9
+SAME_PERSON_IOU = 0.45  # the general detector is no steadier than this on small people
+NEAR_SHARE = (
+    0.3  # of a box: if another covers so much of it, the two disagree on a shape and not on somebody's presence
+)
+LEAST_AGREEMENT = 0.85  # tuned. Students that give the general detector's MODA reach 0.9 or more
+LASTING_S, SLOT_S = 1.0, 3.0  # unexplained change counts once it has lasted, and one picture of each slot is kept
+MOST_CHECKS, MOST_FAULTS = 6, 3  # the second is how far faulty checks may outnumber clean ones
+OTHER_VIEW = 0.3  # of the picture: with so much unexplained, the camera has turned or the light is another
+
+Teacher: TypeAlias = Callable[[Sequence[Array]], list[tuple[Array, Array]]]  # pictures → each one's boxes and scores
+
+
+class Agreement(NamedTuple):
+    """Counts of the boxes that either detector was sure of."""
+
+    pictures: int = 0
+    boxes: int = 0
+    agreed: int = 0
+    overlooked: int = 0  # the other had nothing there at all
+
+    @classmethod
+    def of(cls, teachers: tuple[Array, Array], students: tuple[Array, Array]) -> "Agreement":
+        counts = np.zeros(3, int)
+        for (boxes, scores), (others, _) in ((teachers, students), (students, teachers)):
+            sure = boxes[scores >= SURE_SCORE]
+            shares = box_intersections(sure, others) / (sure[:, 2:] - sure[:, :2]).prod(axis=1, keepdims=True)
+            same = box_iou(sure, others).max(axis=1, initial=0) >= SAME_PERSON_IOU
+            counts += len(sure), same.sum(), (shares.max(axis=1, initial=0) < NEAR_SHARE).sum()
+        return cls(1, *counts.tolist())
+
+    def plus(self, other: "Agreement") -> "Agreement":
+        return Agreement(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
+
+    @property
+    def is_poor(self) -> bool:
+        """Below the least agreement by over a standard deviation. Boxes come in pairs, one from each detector."""
+        spread = math.sqrt(2 * self.boxes * LEAST_AGREEMENT * (1 - LEAST_AGREEMENT))
+        return self.agreed < LEAST_AGREEMENT * self.boxes - spread
+
+
+class _Suspect(NamedTuple):
+    suspicion: tuple[float, int]
+    picture: Array
+    answer: Answer
+
+
+class Audit:
+    """Of one stretch of one camera."""
+
+    def __init__(self) -> None:
+        self.agreement, self.is_other_view = Agreement(), False
+        self._recent: deque[tuple[float, float]] = deque()
+        self._suspects: dict[float, _Suspect] = {}
+
+    def note(self, time_s: float, picture: Array, answer: Answer) -> None:
+        self._recent.append((time_s, answer.unexplained))
+        while len(self._recent) > 1 and self._recent[1][0] <= time_s - LASTING_S:
+            self._recent.popleft()
+        lasting = min(share for _, share in self._recent) if self._recent[0][0] <= time_s - LASTING_S else 0.0
+        self.is_other_view |= lasting > OTHER_VIEW
+        slot, suspicion = time_s // SLOT_S, (lasting, len(answer.scores))
+        if slot not in self._suspects or suspicion > self._suspects[slot].suspicion:
+            self._suspects[slot] = _Suspect(suspicion, picture, answer)
+        if len(self._suspects) > MOST_CHECKS:
+            del self._suspects[min(self._suspects, key=lambda each: self._suspects[each].suspicion)]
+
+    def passes(self, teacher: Teacher, at_once: int) -> bool:
+        """`at_once` is how many pictures cost the general detector as much as one."""
+        suspects, faults = iter(sorted(self._suspects.values(), key=lambda each: each.suspicion, reverse=True)), 0
+        while not self.is_other_view and (some := list(islice(suspects, at_once))):
+            for suspect, found in zip(some, teacher([each.picture for each in some]), strict=True):
+                check = Agreement.of(found, suspect.answer[:2])
+                self.agreement = self.agreement.plus(check)
+                faults += 1 if check.overlooked or check.is_poor else -1
+            if faults < 0 or faults >= MOST_FAULTS:
+                break
+        return not self.is_other_view and faults <= 0 and not self.agreement.is_poor
