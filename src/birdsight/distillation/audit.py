@@ -6,26 +6,19 @@ whole stretch, and each faulty check calls for another.
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from birdsight.core import Array, box_intersections, box_iou
+from birdsight.core import Array, box_iou
 from birdsight.distillation.student import Answer
+from birdsight.distillation.teacher import SAME_PERSON_IOU, SURE_SCORE, Sample, Teacher, is_alone
 
-SURE_SCORE = 0.9
-SAME_PERSON_IOU = 0.45  # the general detector is no steadier than this on small people
-NEAR_SHARE = (
-    0.3  # of a box: if another covers so much of it, the two disagree on a shape and not on somebody's presence
-)
 LEAST_AGREEMENT = 0.85  # tuned. Students that give the general detector's MODA reach 0.9 or more
 LASTING_S, SLOT_S = 1.0, 3.0  # unexplained change counts once it has lasted, and one picture of each slot is kept
 MOST_CHECKS, MOST_FAULTS = 6, 3  # the second is how far faulty checks may outnumber clean ones
 OTHER_VIEW = 0.3  # of the picture: with so much unexplained, the camera has turned or the light is another
-
-Teacher: TypeAlias = Callable[[Sequence[Array]], list[tuple[Array, Array]]]  # pictures → each one's boxes and scores
 
 
 class Agreement(NamedTuple):
@@ -37,13 +30,12 @@ class Agreement(NamedTuple):
     overlooked: int = 0  # the other had nothing there at all
 
     @classmethod
-    def of(cls, teachers: tuple[Array, Array], students: tuple[Array, Array]) -> "Agreement":
+    def of(cls, sample: Sample, answer: Answer) -> "Agreement":
         counts = np.zeros(3, int)
-        for (boxes, scores), (others, _) in ((teachers, students), (students, teachers)):
-            sure = boxes[scores >= SURE_SCORE]
-            shares = box_intersections(sure, others) / (sure[:, 2:] - sure[:, :2]).prod(axis=1, keepdims=True)
-            same = box_iou(sure, others).max(axis=1, initial=0) >= SAME_PERSON_IOU
-            counts += len(sure), same.sum(), (shares.max(axis=1, initial=0) < NEAR_SHARE).sum()
+        for one, other in ((sample, answer), (answer, sample)):
+            sure = one.boxes[one.scores >= SURE_SCORE]
+            same = box_iou(sure, other.boxes).max(axis=1, initial=0) >= SAME_PERSON_IOU
+            counts += len(sure), same.sum(), is_alone(sure, other.boxes).sum()
         return cls(1, *counts.tolist())
 
     def plus(self, other: "Agreement") -> "Agreement":
@@ -82,12 +74,11 @@ class Audit:
         if len(self._suspects) > MOST_CHECKS:
             del self._suspects[min(self._suspects, key=lambda each: self._suspects[each].suspicion)]
 
-    def passes(self, teacher: Teacher, at_once: int) -> bool:
-        """`at_once` is how many pictures cost the general detector as much as one."""
+    def passes(self, teacher: Teacher) -> bool:
         suspects, faults = iter(sorted(self._suspects.values(), key=lambda each: each.suspicion, reverse=True)), 0
-        while not self.is_other_view and (some := list(islice(suspects, at_once))):
-            for suspect, found in zip(some, teacher([each.picture for each in some]), strict=True):
-                check = Agreement.of(found, suspect.answer[:2])
+        while not self.is_other_view and (some := list(islice(suspects, teacher.size.stacked))):
+            _, pictures, answers = zip(*some, strict=True)
+            for check in map(Agreement.of, teacher.reconsidered(teacher.labelled(pictures), answers), answers):
                 self.agreement = self.agreement.plus(check)
                 faults += 1 if check.overlooked or check.is_poor else -1
             if faults < 0 or faults >= MOST_FAULTS:

@@ -61,20 +61,31 @@ def covered(boxes: Array, cell_px: int = 1) -> list[tuple[slice, slice]]:
     return [(slice(top, bottom + 1), slice(left, right + 1)) for left, top, right, bottom in corners]
 
 
-def median_background(pictures: Sequence[Array], boxes: Sequence[Array]) -> Array:
-    """Of each pixel, in the pictures where no box covers it, or in all if there is none."""
+def median_background(pictures: Sequence[Array], boxes: Sequence[Array]) -> tuple[Array, Array]:
+    """Of each pixel, in the pictures where no box covers it. Also marks the pixels that are always covered."""
     is_covered = np.zeros((len(pictures), *pictures[0].shape[:2]), bool)
     for mask, own in zip(is_covered, boxes, strict=True):
         for where in covered(own):
             mask[where] = True
-    is_covered &= ~is_covered.all(axis=0)
+    is_covered &= ~(is_unknown := is_covered.all(axis=0))
     # Covered pixels count as black and as white in turn, which leaves the median where it is.
     filling = (255 * (np.cumsum(is_covered, axis=0, dtype=np.uint8) % 2)).astype(np.uint8)
-    ranked = [relit(picture, pictures[0]).copy() for picture in pictures]
+    ranked = [relit(picture, pictures[len(pictures) // 2]).copy() for picture in pictures]
     for picture, mask, levels in zip(ranked, is_covered, filling, strict=True):
         cv2.copyTo(cv2.cvtColor(levels, cv2.COLOR_GRAY2RGB), mask.view(np.uint8), picture)
     middle = (len(ranked) - 1) // 2
     for rank in range(middle + 1):  # a selection sort of whole pictures is ten times quicker than NumPy's median
         for other in range(rank + 1, len(ranked)):
             ranked[rank], ranked[other] = cv2.min(ranked[rank], ranked[other]), cv2.max(ranked[rank], ranked[other])
-    return ranked[middle]
+    return ranked[middle], np.asarray(is_unknown)
+
+
+def completed(medians: Sequence[tuple[Array, Array]]) -> list[Array]:
+    """Where somebody stood throughout, a background takes the pixels of the nearest one in time that knows them."""
+    backgrounds = []
+    for index, (background, is_unknown) in enumerate(medians):
+        backgrounds.append(whole := background.copy())
+        for other in sorted(range(len(medians)), key=lambda other: abs(other - index)):
+            if (is_filled := is_unknown & ~medians[other][1]).any():
+                whole[is_filled], is_unknown = relit(medians[other][0], background)[is_filled], is_unknown & ~is_filled
+    return backgrounds

@@ -18,11 +18,11 @@ from birdsight.distillation.loss import detection_loss, outputs
 from birdsight.distillation.network import COARSEST_PX, Weights
 from birdsight.training import Trainer, descend
 
-V = lambda k, d: float(os.environ.get(k, d))
-BATCH, RATE, CLIP_NORM = int(V("BATCH", 6)), V("RATE", 1e-3), 5.0
-CROP_PX, CROP_HEIGHTS = (128, 256), 1.3
+BATCH, RATE, CLIP_NORM = 6, 1e-3, 5.0  # these and the rest are tuned on terrace, plaza and ufes
+CROP_PX, CROP_HEIGHTS = (128, 160), 1.3  # the least and the most, and its side in tall people
 WITH_PERSON = 0.8  # of the crops. The rest lie anywhere, and teach what is nobody
-ZOOM, LIGHT, TINT = V("ZOOM", 0.12), 0.25, V("TINT", 0.15)  # standard deviations
+ZOOM, LIGHT, TINT = 0.12, 0.25, 0.15  # standard deviations
+WITH_GHOSTS, GHOST_REACH = 0.2, 8  # the share of crops, and how many samples away their ghosts may come from
 LEAST_SHOWN = 0.4  # of a box that a crop cuts
 
 
@@ -50,9 +50,7 @@ class FineTuning(Trainer):
     def step(self, index: int) -> float:
         rng = np.random.default_rng(index)
         inputs, labels = zip(*(self._crop(rng) for _ in range(BATCH)), strict=True)
-        with torch.autocast("cpu", torch.bfloat16, enabled=V("BF", 0) > 0):
-            heads = outputs(self._weights, np.array(inputs))
-        loss = detection_loss(heads, labels)
+        loss = detection_loss(outputs(self._weights, np.array(inputs)), labels)
         return descend(self.optimiser, loss, RATE * min((index + 1) / 20, 1 - index / self._steps), CLIP_NORM)
 
     def _crop(self, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -68,6 +66,13 @@ class FineTuning(Trainer):
         ).astype(int)
         left, top = first = np.clip(middle - extent / 2, 0, whole.shape[1::-1] - extent).astype(int)
         crop = cv2.resize(whole[top : top + extent[1], left : left + extent[0]], self._size.tolist())
+        if rng.random() < WITH_GHOSTS:  # of people who were part of the background, and have left
+            other = self._inputs[
+                int(np.clip(index + rng.integers(-GHOST_REACH, GHOST_REACH + 1), 0, len(self._inputs) - 1))
+            ]
+            if other.shape == whole.shape:
+                ghosts = other[top : top + extent[1], left : left + extent[0], 3]
+                crop[..., 3] = np.maximum(crop[..., 3], cv2.resize(ghosts, self._size.tolist()))
         corners = (labels[:, :4].reshape(-1, 2, 2) - first) * self._size / extent
         cut = corners.clip(0, self._size)
         shown = np.diff(cut, axis=1).prod(axis=2)[:, 0] / np.diff(corners, axis=1).prod(axis=2)[:, 0]

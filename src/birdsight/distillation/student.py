@@ -17,6 +17,7 @@ from birdsight.measurement import kernel
 
 LOWEST_QUALITY, LOWEST_VOTER = 0.25, 0.03  # the network's scores, which estimate a box's IoU
 SAME_PERSON_IOU, VOTER_IOU = 0.55, 0.65
+DOUBTFUL_QUALITY, DOUBTFUL_IOU = 0.45, 0.4  # a poor box is sooner taken for a part of a better one
 QUALITIES, SCORES = (LOWEST_QUALITY, 0.45, 0.6, 0.9), (0.3, 0.85, 0.97, 0.999)  # to the general detector's scale
 UPDATE_S = 1.0  # between updates of the background, and between looks at the whole picture
 CONTEXT_CELLS = 3  # round what is looked at
@@ -127,7 +128,7 @@ def voted_boxes(heads: Array) -> tuple[Array, Array]:
                 for edge in range(4):
                     found[kept, edge] += votes[cell, edge] * other[edge]
                     total[edge] += votes[cell, edge]
-            if shared >= SAME_PERSON_IOU * both:
+            if shared >= (SAME_PERSON_IOU if qualities[cell] > DOUBTFUL_QUALITY else DOUBTFUL_IOU) * both:
                 left[cell] = 0
         for edge in range(4):
             found[kept, edge] /= total[edge]

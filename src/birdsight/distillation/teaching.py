@@ -4,40 +4,52 @@ A box weighs more if the picture differs from the background there. Training run
 PyTorch's memory and threads out of the caller's.
 """
 
+import logging
 import math
 import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, reduce
+from threading import Lock
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from birdsight.core import Array, box_intersections
-from birdsight.distillation.audit import OTHER_VIEW, SURE_SCORE, Agreement
-from birdsight.distillation.background import covered, difference, foreground, median_background, relit, student_input
+from birdsight.distillation.audit import OTHER_VIEW, Agreement
+from birdsight.distillation.background import (
+    completed,
+    covered,
+    difference,
+    foreground,
+    median_background,
+    relit,
+    student_input,
+)
 from birdsight.distillation.network import CELL_PX, COARSEST_PX, Weights
 from birdsight.distillation.storage import pretrained_weights
-from birdsight.distillation.student import Student, StudentDetector, shrunk
+from birdsight.distillation.student import Answer, Student, StudentDetector, shrunk
+from birdsight.distillation.teacher import SURE_SCORE, Sample, Teacher
+
+log = logging.getLogger(__name__)
 
 # Tuned on terrace and plaza.
-SMALL_PERSON_PX, SMALL_PERCENT = 36.0, 10  # the student's size makes all but that share of people so tall
-LEAST_AREA_PX = 48_000  # a smaller size would save little
+PERCENTILES, PERSON_PX = (
+    (10, 90),
+    (36.0, 135.0),
+)  # small people get the first height, and large ones the second if it is cheap
+CHEAP_AREA_PX = 60_000
 FEWEST_PEOPLE = 40  # sure boxes, in all samples together
 HELD_OUT = 7  # one sample in so many
-LIKELY_SCORE = 0.7  # such a box is left out of the background
 TWIN_SHARE = 0.6  # of a doubtful box: if a surer one covers so much, it is the same person again
 CHANGED_SHARE = 0.2  # of a box's cells
 SCORES, IF_CHANGED, IF_UNCHANGED = (0.3, 0.6, SURE_SCORE), (0.45, 0.8, 1.0), (0.05, 0.3, 1.0)  # the weights of labels
 THUMBNAIL = (256, 160)
 
-
-class Sample(NamedTuple):
-    picture: Array  # no larger than the general detector's input
-    boxes: Array
-    scores: Array
+Groups: TypeAlias = Sequence[Sequence[Sample]]  # one camera's. Each is of about one time, and gets a background
 
 
 class Teaching:
@@ -46,50 +58,43 @@ class Teaching:
     def __init__(self, threads: int, niceness: int = 0) -> None:
         command = [sys.executable, "-P", "-m", "birdsight.distillation.fine_tuning", str(niceness)]
         own = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "passive"}
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | own)
+        pipe, self._talking, self._threads = subprocess.PIPE, Lock(), threads
+        self._process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | own, start_new_session=True
+        )
 
     def close(self) -> None:
         """Safe to call from another thread, whose teaching then fails."""
         self._process.kill()
-        with suppress(OSError, ValueError):
-            self._process.communicate()
+        with self._talking, self._process:  # closes its pipes, and waits for it
+            pass
 
     def students(
-        self, groups: Mapping[str, Sequence[Sequence[Sample]]], steps: int, start: Weights | None = None
+        self, cameras: Mapping[str, tuple[Teacher, Groups]], steps: int, start: Weights | None = None
     ) -> dict[str, Student]:
-        """Each camera's samples come in groups of about the same time, each of which gets a background."""
-        inputs, labels, held_out, backgrounds = [], [], {name: list[Sample]() for name in groups}, dict[str, Array]()
-        for name, own in groups.items():
-            size, found = _student_size([sample for group in own for sample in group]), []
-            for group in own:
-                small = [_scaled(sample, size) for sample in group]
-                likely = [each.boxes[each.scores >= LIKELY_SCORE] for each in small]
-                background = median_background([each.picture for each in small], likely)
-                differences = [difference(each.picture, relit(background, each.picture)) for each in small]
-                if np.median(list(map(_unexplained, differences, likely))) > OTHER_VIEW / 2:  # the camera moves
-                    continue
-                found.append(background)
-                for index, (sample, differs) in enumerate(zip(small, differences, strict=True), 1):
-                    if index % HELD_OUT == HELD_OUT // 2 + 1:
-                        held_out[name].append(sample)
-                    else:
-                        inputs.append(student_input(sample.picture, differs))
-                        labels.append(_labels(sample, foreground(differs)))
-            backgrounds |= {name: np.array(found)} if found else {}
-        if sum(np.count_nonzero(each[:, 4] == 1) for each in labels) < FEWEST_PEOPLE:
-            return {}
-        weights = self._fine_tuned(start or pretrained_weights(), inputs, labels, steps)
-        if weights is None:
-            return {}
-        students = {name: Student(weights, own) for name, own in backgrounds.items()}
-        agreements = {name: _agreement(student, held_out[name]) for name, student in students.items()}
+        start = start or pretrained_weights()
+        with ThreadPoolExecutor(self._threads) as pool:
+            sets = dict(
+                zip(cameras, pool.map(partial(_training_set, start), *zip(*cameras.values(), strict=True)), strict=True)
+            )
+            inputs = [one for each in sets.values() for one in each.inputs]
+            labels = [one for each in sets.values() for one in each.labels]
+            if sum(np.count_nonzero(each[:, 4] == 1) for each in labels) < FEWEST_PEOPLE:
+                return {}
+            if (weights := self._fine_tuned(start, inputs, labels, steps)) is None:
+                return {}
+            students = {name: Student(weights, each.backgrounds) for name, each in sets.items() if each.inputs}
+            found = pool.map(lambda name: _agreement(students[name], cameras[name][0], sets[name].held_out), students)
+            agreements = dict(zip(students, found, strict=True))
+        log.info("On held-out pictures, the students agree so: %s", agreements)
         passed = {name: each for name, each in agreements.items() if not each.is_poor}
-        together = Agreement(*np.sum([Agreement(), *passed.values()], axis=0).tolist())
+        together = reduce(Agreement.plus, passed.values(), Agreement())
         return {} if together.is_poor else {name: students[name] for name in passed}
 
     def _fine_tuned(self, *job: object) -> Weights | None:
-        output, errors = self._process.communicate(pickle.dumps(job))
+        with self._talking:
+            is_closed = self._process.returncode is not None
+            output, errors = (b"", b"") if is_closed else self._process.communicate(pickle.dumps(job))
         if self._process.returncode:
             cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or "it was killed"
             raise OSError(f"The student's training failed: {cause}. --no-distill does without it.")
@@ -97,11 +102,47 @@ class Teaching:
         return weights
 
 
+class _TrainingSet(NamedTuple):
+    inputs: list[Array]
+    labels: list[Array]
+    held_out: list[Sample]
+    backgrounds: Array
+
+
+def _training_set(start: Weights, teacher: Teacher, groups: Groups) -> _TrainingSet:
+    size = _student_size([sample for group in groups for sample in group])
+    small = [[_scaled(sample, size) for sample in group] for group in groups]
+    backgrounds = completed(
+        [median_background([each.picture for each in own], [each.boxes for each in own]) for own in small]
+    )
+    # Where the pictures of a group have no background in common, the camera moves.
+    fixed = [
+        index
+        for index, own in enumerate(small)
+        if np.median([_unexplained(each, backgrounds[index]) for each in own]) < OTHER_VIEW / 2
+    ]
+    found = _TrainingSet([], [], [], np.array([backgrounds[index] for index in fixed]))
+    samples = [sample for index in fixed for sample in groups[index]]
+    answers = _answers(Student(start, found.backgrounds), samples) if samples else []
+    own_backgrounds = (backgrounds[index] for index in fixed for _ in groups[index])
+    for number, (sample, background) in enumerate(
+        zip(teacher.reconsidered(samples, answers), own_backgrounds, strict=True)
+    ):
+        if number % HELD_OUT == HELD_OUT // 2:
+            found.held_out.append(sample)
+        else:
+            sample = _scaled(sample, size)
+            differs = difference(sample.picture, relit(background, sample.picture))
+            found.inputs.append(student_input(sample.picture, differs))
+            found.labels.append(_labels(sample, foreground(differs)))
+    return found
+
+
 def most_varied(pictures: Sequence[Array], count: int) -> tuple[list[int], float]:
     """Greedily, those with the most change in places that earlier ones left out; and the share that show any change."""
     small = [shrunk(picture, THUMBNAIL) for picture in pictures]
     some = small[:: len(small) // 9 + 1]
-    background = median_background(some, [np.empty((0, 4))] * len(some))
+    background, _ = median_background(some, [np.empty((0, 4))] * len(some))
     cells = np.array([foreground(difference(each, relit(background, each))).ravel() for each in small], np.float32)
     worth, fresh, chosen = np.ones(cells.shape[1]), np.ones(len(cells)), []
     for _ in range(min(count, len(cells))):
@@ -116,8 +157,10 @@ def _student_size(samples: Sequence[Sample]) -> tuple[int, int]:
     height, width = samples[-1].picture.shape[:2]
     sure = [each.boxes[each.scores >= SURE_SCORE] * height / len(each.picture) for each in samples]
     heights = np.concatenate([boxes[:, 3] - boxes[:, 1] for boxes in sure])
-    scale = SMALL_PERSON_PX / np.percentile(heights, SMALL_PERCENT) if len(heights) >= FEWEST_PEOPLE / 8 else 1.0
-    scale = max(min(scale, 1.0), math.sqrt(LEAST_AREA_PX / (width * height)))
+    small_px, large_px = np.percentile(heights, PERCENTILES) if len(heights) >= FEWEST_PEOPLE / 8 else PERSON_PX
+    scale = min(
+        max(PERSON_PX[0] / small_px, min(PERSON_PX[1] / large_px, math.sqrt(CHEAP_AREA_PX / (width * height)))), 1
+    )
     across, down = (COARSEST_PX * max(round(side * scale / COARSEST_PX), 2) for side in (width, height))
     return across, down
 
@@ -127,9 +170,9 @@ def _scaled(sample: Sample, size: tuple[int, int]) -> Sample:
     return Sample(shrunk(sample.picture, size), sample.boxes * scale, sample.scores)
 
 
-def _unexplained(differs: Array, boxes: Array) -> float:
-    cells = foreground(differs)
-    for where in covered(boxes, CELL_PX):
+def _unexplained(sample: Sample, background: Array) -> float:
+    cells = foreground(difference(sample.picture, relit(background, sample.picture)))
+    for where in covered(sample.boxes, CELL_PX):
         cells[where] = 0
     return float(cells.mean())
 
@@ -144,9 +187,14 @@ def _labels(sample: Sample, cells: Array) -> Array:
     return np.asarray(np.column_stack([boxes, weights])[~is_twin], np.float32)
 
 
-def _agreement(student: Student, samples: Sequence[Sample]) -> Agreement:
-    detector, total = StudentDetector(student), Agreement()
-    for picture, boxes, scores in samples:
+def _answers(student: Student, samples: Sequence[Sample]) -> list[Answer]:
+    detector, answers = StudentDetector(student), []
+    for sample in samples:
         detector.restart()
-        total = total.plus(Agreement.of((boxes, scores), detector(0.0, picture)[:2]))
-    return total
+        answers.append(detector(0.0, sample.picture))
+    return answers
+
+
+def _agreement(student: Student, teacher: Teacher, samples: Sequence[Sample]) -> Agreement:
+    answers = _answers(student, samples)
+    return reduce(Agreement.plus, map(Agreement.of, teacher.reconsidered(samples, answers), answers), Agreement())

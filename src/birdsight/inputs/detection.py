@@ -13,7 +13,7 @@ from threading import Event
 from typing import TypeAlias
 
 from birdsight.core import Array, Sightings
-from birdsight.distillation import Agreement, Audit, Student, StudentDetector
+from birdsight.distillation import Agreement, Audit, Student, StudentDetector, Teacher
 from birdsight.io import Footage, Sampling
 from birdsight.perception import (
     CLOCK_SEARCH_RATE_HZ,
@@ -32,7 +32,7 @@ from birdsight.perception import (
     clock_patches,
     cpu_workers,
     detect_sequence,
-    find_people,
+    one_thread_each,
     sightings_of,
 )
 from birdsight.settings import InputSettings
@@ -164,7 +164,7 @@ class LocalExecutor:
             for piece in self._by_student(task, stop):
                 results.put((task.source, piece))
 
-        with ThreadPoolExecutor(workers) as pool:
+        with one_thread_each(), ThreadPoolExecutor(workers) as pool:
             try:
                 for part in parts:
                     pool.submit(work, part).add_done_callback(results.put)
@@ -192,7 +192,7 @@ class LocalExecutor:
                     break
                 rows.append((time_s, motion, found))
             end_s = min((stretch + 1) * STRETCH_S, task.end_s)
-            if audit.passes(partial(find_people, self.detector, input_size=size), size.stacked):
+            if audit.passes(Teacher(self.detector, size)):
                 _blank_people(stills, seen := sightings_of(source.name, source.footage.image_size, rows))
                 yield Piece(start_s, end_s, seen, stills, audit.agreement)
             start_s = end_s

@@ -12,10 +12,10 @@ from functools import partial
 
 import numpy as np
 
-from birdsight.distillation import Sample, Student, Teaching, most_varied, shrunk
+from birdsight.distillation import Sample, Student, Teacher, Teaching, most_varied, shrunk
 from birdsight.inputs.detection import Task, split
 from birdsight.inputs.resuming import footage_fingerprint
-from birdsight.perception import Detector, cpu_workers, find_people
+from birdsight.perception import Detector, cpu_workers, one_thread_each
 
 STEP_PX, START_PX = 50_000, 10_000_000  # measured: a step of training, and importing PyTorch
 MOST_SHARE = 0.4  # of the general detector's work, which is the most that a failed teaching can waste
@@ -32,14 +32,17 @@ def taught(
 ) -> dict[str, Student]:
     """For the cameras that have these tasks left. Training goes on from an `earlier` student."""
     counts, _, steps = _budget(tasks)
-    with closing(Teaching(min(cpu_workers(), MOST_THREADS))) as teaching:
+    with one_thread_each(), closing(Teaching(min(cpu_workers(), MOST_THREADS))) as teaching:
         with ThreadPoolExecutor(detector.workers) as pool:
             found = dict(zip(tasks, pool.map(partial(_sampled, detector), tasks.values(), counts), strict=True))
         saved_px = sum(_pictures(tasks[name]) * _area_px(tasks[name]) * share for name, (_, share) in found.items())
         if steps * STEP_PX > MOST_SHARE * saved_px:  # the motion gate leaves the general detector little to do
             return {}
         start = next((earlier[name].weights for name in tasks if name in earlier), None)
-        students = teaching.students({name: groups for name, (groups, _) in found.items() if groups}, steps, start)
+        cameras = {
+            name: (Teacher(detector, tasks[name][0].setup.input_size), own) for name, (own, _) in found.items() if own
+        }
+        students = teaching.students(cameras, steps, start)
     return {
         name: each._replace(footage=footage_fingerprint(tasks[name][0].source.footage))
         for name, each in students.items()
@@ -87,10 +90,8 @@ def _sampled(detector: Detector, tasks: Sequence[Task], count: int) -> tuple[lis
         chosen, share = most_varied(pictures, each)
         shares.append(share)
         if share or not groups:
-            pictures = [pictures[index] for index in (chosen if share else chosen[:: size.stacked + 2])]
-            batches = (pictures[first : first + size.stacked] for first in range(0, len(pictures), size.stacked))
-            found = [one for batch in batches for one in find_people(detector, batch, size)]
-            groups.append([Sample(picture, *own) for picture, own in zip(pictures, found, strict=True)])
+            chosen = chosen if share else chosen[:: len(chosen) // 2 + 1]
+            groups.append(Teacher(detector, size).labelled([pictures[index] for index in chosen]))
         if (busy := busy + bool(share)) == wanted:
             break
     return groups, float(np.mean(shares or [0]))

@@ -10,7 +10,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import MOST_CAMERAS, InputError, Instant, Rig, Sightings, Synchroniser
-from birdsight.inputs import Inputs, InputsLike, given_rig, named_paths, named_texts, read_any_rig
+from birdsight.inputs import Inputs, InputsLike, given_rig, given_students, named_paths, named_texts, read_any_rig
 from birdsight.io import described, is_address, named_streams, poses_at
 from birdsight.live.sources import FrameGrabber, Playlist, SightingsPlayer
 from birdsight.live.state import CameraState, add_frames
@@ -63,10 +63,13 @@ class Cameras:
         self._players = self._players or [SightingsPlayer(table, self.playlist) for table in self.playlist.tables]
         if self.pictures and not self._worker:
             from birdsight.live.detection import DetectionWorker  # slow to import, and sightings need none
+            from birdsight.live.distillation import OnlineDistillation
             from birdsight.perception import PersonDetector
 
             sizes = {each.image_size for each in self.playlist.footage.values()}
-            self._worker = DetectionWorker(self.pictures, PersonDetector(self._settings), sizes)
+            students, people = given_students(self._settings), PersonDetector(self._settings)
+            distillation = OnlineDistillation(people, students) if self._settings.distill else None
+            self._worker = DetectionWorker(self.pictures, people, sizes, distillation)
 
     def align(self, rig: Rig) -> None:
         self._synchroniser.align(rig)

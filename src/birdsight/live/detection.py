@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from threading import Event, Thread
@@ -11,6 +12,7 @@ import numpy as np
 
 from birdsight.core import Array, Frame, Instant, Sightings
 from birdsight.io import Picture
+from birdsight.live.distillation import OnlineDistillation
 from birdsight.live.sources import POLL_S, FrameGrabber
 from birdsight.live.state import CameraState
 from birdsight.perception import (
@@ -78,10 +80,16 @@ class _Pending(NamedTuple):
 
 
 class DetectionWorker:
-    def __init__(self, pictures: FrameGrabber, people: PersonDetector, image_sizes: set[tuple[int, int]]) -> None:
+    def __init__(
+        self,
+        pictures: FrameGrabber,
+        people: PersonDetector,
+        image_sizes: set[tuple[int, int]],
+        distillation: OnlineDistillation | None,
+    ) -> None:
         for size in image_sizes or {USUAL_SIZE}:  # a size's first picture takes seconds, and may take a conversion
             people([np.zeros((*size[::-1], 3), np.uint8)], choose_input_size(people.detector, size, list))
-        self._pictures, self._people = pictures, people
+        self._pictures, self._people, self._distillation = pictures, people, distillation
         self._setups: dict[str, OnlineSetup] = {}
         self._pool, self._sizer = ThreadPoolExecutor(people.detector.workers), ThreadPoolExecutor(1)
         self._begun: deque[Instant[_Pending]] = deque(maxlen=MOST_UNTAKEN)
@@ -116,6 +124,8 @@ class DetectionWorker:
             self._thread.join()
         for pool in (self._pool, self._sizer):
             pool.shutdown(cancel_futures=True)
+        if self._distillation:
+            self._distillation.close()
 
     def _run(self) -> None:
         futures: set[Future[list[Detections]]] = set()
@@ -134,7 +144,9 @@ class DetectionWorker:
             self._failure = error
 
     def _begin(self, instant: Instant[Picture]) -> Instant[_Pending]:
-        alike: dict[tuple[object, InputSize], list[tuple[OnlineSetup, Array]]] = defaultdict(list)  # may be stacked
+        alike: dict[tuple[object, InputSize], list[tuple[OnlineSetup, Frame[Array]]]] = defaultdict(
+            list
+        )  # may be stacked
         gated = []
         for name, time_s, make_picture in instant.frames:
             picture = make_picture()
@@ -142,21 +154,33 @@ class DetectionWorker:
             if not setup or setup.image_size != size:
                 setup = self._setups[name] = OnlineSetup(size, choose_input_size(self._people.detector, size, list))
             gated.append((name, setup, frame := setup.gate(time_s, picture)))
-            if frame.changed:
-                alike[size, replace(setup.input_size, row_bias=0.0)].append((setup, picture))
+            if not frame.changed:
+                continue
+            if self._distillation and (found := self._distillation.detect(name, time_s, picture, setup.input_size)):
+                setup.job = _Job(Future(), 0)
+                setup.job.future.set_result([found])
+            else:
+                alike[size, replace(setup.input_size, row_bias=0.0)].append((setup, Frame(name, time_s, picture)))
                 if samples := setup.sample(time_s, picture):
                     self._sizer.submit(self._choose_size, setup, samples)
         for (_, input_size), group in alike.items():
             for first in range(0, len(group), input_size.stacked):
                 setups, pictures = zip(*group[first : first + input_size.stacked], strict=True)
                 row_bias = float(np.mean([setup.input_size.row_bias for setup in setups]))
-                future = self._pool.submit(self._people, pictures, replace(input_size, row_bias=row_bias))
+                future = self._pool.submit(self._detected, pictures, replace(input_size, row_bias=row_bias))
                 for place, each in enumerate(setups):
                     each.job = _Job(future, place)
         frames = [
             Frame(name, at.time_s, _Pending(own.image_size, at.motion, own.job)) for name, own, at in gated if own.job
         ]
         return Instant(instant.time_s, frames)
+
+    def _detected(self, frames: Sequence[Frame[Array]], size: InputSize) -> list[Detections]:
+        found = self._people([frame.content for frame in frames], size)
+        for frame, own in zip(frames, found, strict=True):
+            if self._distillation:
+                self._distillation.label(*frame, size, own)
+        return found
 
     def _choose_size(self, setup: OnlineSetup, samples: list[Array]) -> None:
         setup.input_size = choose_input_size(

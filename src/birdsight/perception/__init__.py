@@ -44,7 +44,13 @@ if TYPE_CHECKING:
         find_weights,
     )
     from birdsight.perception.runtime.conversion import CALIBRATION_PICTURES, calibration_pictures, quantised, traced
-    from birdsight.perception.runtime.inference import DEVICE_LOCK, best_device, cpu_workers, torch_device
+    from birdsight.perception.runtime.inference import (
+        DEVICE_LOCK,
+        best_device,
+        cpu_workers,
+        one_thread_each,
+        torch_device,
+    )
     from birdsight.perception.runtime.modules import load_module
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from birdsight.core import Array
+from birdsight.measurement import kernel
 from birdsight.perception.detector import resized
 from birdsight.perception.runtime.checkpoint import find_checkpoint
 from birdsight.perception.runtime.inference import load_network
@@ -27,6 +28,7 @@ _ACROSS = (np.arange(WIDTH) + 0.5) / WIDTH - 0.5
 _SPREAD = np.interp(np.arange(HEIGHT) / HEIGHT, [0.1, 0.2, 0.5, 1.0], [0.11, 0.17, 0.17, 0.2])
 BODY = np.exp(-0.5 * (_ACROSS / _SPREAD[:, None]) ** 2).reshape(STRIPES, -1).astype(np.float32)
 BODY /= BODY.sum(axis=1, keepdims=True)
+LAB_UNITS = ((np.arange(256)[None, :, None] - np.array([0, 128, 128])) / (100, 20, 20)).astype(np.float32)
 
 
 def describe(picture: Array, boxes: Array) -> tuple[Array, Array]:
@@ -47,12 +49,12 @@ def colour_distance(one: Array, other: Array) -> Array:
 
 
 def _lab_crops(picture: Array, boxes: Array) -> Array:
-    crops = np.concatenate([_crop(picture, box) for box in boxes] or [np.zeros((HEIGHT, WIDTH, 3), np.uint8)])
-    lab: Array = cv2.cvtColor(crops, cv2.COLOR_RGB2LAB).astype(np.float32)
-    return np.asarray((lab - np.array([0, 128, 128], np.float32)) / np.array([100, 20, 20], np.float32))
+    """(N × HEIGHT, WIDTH, 3), with lightness in hundreds and colour in twenties."""
+    crops = np.concatenate([_crop(picture, box) for box in boxes.tolist()] or [np.zeros((HEIGHT, WIDTH, 3), np.uint8)])
+    return np.asarray(cv2.LUT(cv2.cvtColor(crops, cv2.COLOR_RGB2LAB), LAB_UNITS))
 
 
-def _crop(picture: Array, box: Array) -> Array:
+def _crop(picture: Array, box: list[float]) -> Array:
     height, width = picture.shape[:2]
     left, top = min(max(round(box[0]), 0), width - 1), min(max(round(box[1]), 0), height - 1)
     part = picture[top : max(round(box[3]), top + 1), left : max(round(box[2]), left + 1)]
@@ -66,7 +68,7 @@ def _colours(lab: Array) -> Array:
     stripes = lab.reshape(-1, STRIPES, BODY.shape[1], 3)
     mean = (BODY[:, None] @ stripes)[:, :, 0]
     spread = np.sqrt(np.maximum((BODY[:, None] @ stripes**2)[:, :, 0] - mean**2, 0))
-    shade = (BODY * np.log(stripes[..., 0] + 0.1)).sum(axis=2, keepdims=True)
+    shade = (BODY[:, None] @ np.log(stripes[..., :1] + np.float32(0.1)))[:, :, 0]
     mean[..., 1:] = np.arcsinh(4 * mean[..., 1:]) / 2  # most clothes are nearly grey
     return np.concatenate([mean, np.log(spread + 0.05), shade], axis=2).reshape(len(stripes), -1)
 
@@ -80,22 +82,40 @@ def _pool(image: Array, cell: int) -> Array:
 def _pose_features(lab: Array) -> Array:
     """Histograms of edge directions over the body, and the layout of light and colour round the head."""
     light: Array = np.sqrt(lab[..., 0]).reshape(-1, HEIGHT, WIDTH)
-    down, across = np.gradient(light, axis=(1, 2))
-    strength, angle = cv2.cartToPolar(across.reshape(-1, WIDTH), down.reshape(-1, WIDTH))
-    position = angle.ravel() * np.float32(ORIENTATIONS / np.pi)
-    lower = position.astype(np.int64)
-    upper_share = strength.ravel() * (position - lower)
-    row, column = np.arange(len(lab))[:, None] // CELL, np.arange(WIDTH) // CELL
-    first = ((row * (WIDTH // CELL) + column) * ORIENTATIONS).ravel()
-    size = strength.size // CELL**2 * ORIENTATIONS
-    edges = np.bincount(first + lower % ORIENTATIONS, strength.ravel() - upper_share, size)
-    edges += np.bincount(first + (lower + 1) % ORIENTATIONS, upper_share, size)
-    edges = edges.reshape(len(light), -1, ORIENTATIONS)
+    edges = _histograms(*cv2.cartToPolar(*_gradients(light)))
     totals = edges.sum(axis=2, keepdims=True)
     edges = np.sqrt(edges / (totals + 0.5 * totals.mean(axis=1, keepdims=True) + 1e-3))
     head = _pool(lab, HEAD_CELL)[:, : HEAD_ROWS // HEAD_CELL, 1:-1, :2]
     head = head - head.mean(axis=(1, 2), keepdims=True)
     return np.concatenate([edges.reshape(len(light), -1), 0.4 * head.reshape(len(light), -1)], axis=1)
+
+
+@kernel
+def _gradients(light: Array) -> tuple[Array, Array]:
+    """Across and down, as stacks of crops: central differences, and one-sided ones at a crop's border."""
+    across, down = np.empty_like(light), np.empty_like(light)
+    for crop in range(len(light)):
+        for row in range(HEIGHT):
+            above, below = max(row - 1, 0), min(row + 1, HEIGHT - 1)
+            for column in range(WIDTH):
+                left, right = max(column - 1, 0), min(column + 1, WIDTH - 1)
+                across[crop, row, column] = (light[crop, row, right] - light[crop, row, left]) / (right - left)
+                down[crop, row, column] = (light[crop, below, column] - light[crop, above, column]) / (below - above)
+    return across.reshape(-1, WIDTH), down.reshape(-1, WIDTH)
+
+
+@kernel
+def _histograms(strength: Array, angle: Array) -> Array:
+    """(N, cells, ORIENTATIONS). Each pixel is shared between its two nearest directions."""
+    edges = np.zeros((len(angle) // CELL, WIDTH // CELL, ORIENTATIONS))
+    for row in range(len(angle)):
+        for column in range(WIDTH):
+            position = angle[row, column] * (ORIENTATIONS / np.pi)
+            lower = int(position)
+            upper_share = strength[row, column] * (position - lower)
+            edges[row // CELL, column // CELL, lower % ORIENTATIONS] += strength[row, column] - upper_share
+            edges[row // CELL, column // CELL, (lower + 1) % ORIENTATIONS] += upper_share
+    return edges.reshape(len(angle) // HEIGHT, -1, ORIENTATIONS)
 
 
 def crops(picture: Array, boxes: Array, size: tuple[int, int]) -> Array:

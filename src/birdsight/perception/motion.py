@@ -142,10 +142,10 @@ class BackgroundFlow:
             return UNKNOWN
         points = POINTS * np.array([width, height], np.float32)
         # Most cameras are fixed, and a quick look at a few points shows it.
-        before, after = _followed(last, grey, points[::3], 0, 3)
-        if (np.linalg.norm(after - before, axis=1) < STILL_PX / 2).sum() >= FEWEST_INLIERS:
+        before, after = _followed(last, grey, few := points[::3], 0, 3)
+        if (np.linalg.norm(after - before, axis=1) < STILL_PX).sum() > STILL_SHARE * len(few):
             return STILL
-        before, after = _followed(last, grey, points, 4, 30)
+        before, after = _followed(last, grey, points, 4, 12)
         if len(before) < FEWEST_INLIERS:
             return UNKNOWN
         if (np.linalg.norm(after - before, axis=1) < STILL_PX).mean() > STILL_SHARE:

@@ -42,6 +42,7 @@ FOCAL_KEY = "com.apple.quicktime.camera.focal_length.35mm_equivalent"
 # These keep no times to show frames at. A frame takes the time at which it leaves the decoder, less the first one's.
 DECODING_ORDER = ("avi", "asf")
 RUN_UP_S = 1.0  # decoded before a chosen start, so that the same frames are picked as without one
+NEAR_FRAMES = 0.75  # the nearest frame to a tick is within half a frame of it, and a little more if they are uneven
 MISSING_END_S = 2.0  # a file that ends earlier than it promises by more than this is cut off
 SAMPLE_PIXELS = 30_000_000  # decoded on the way to one moment: a small share of the time to look at it
 
@@ -186,7 +187,7 @@ class Video(Footage):
             for packet in container.demux(stream):
                 if rate_hz and can_skip and (stamp_s := packet_time_s(packet)) is not None:
                     ticks = (stamp_s * self._stretch - tick_s) * rate_hz
-                    far = abs(ticks - round(ticks)) / rate_hz > 1 / self.rate_hz
+                    far = abs(ticks - round(ticks)) / rate_hz > NEAR_FRAMES / self.rate_hz
                     decoder.skip_frame = "NONREF" if far else "DEFAULT"
                 try:
                     yield from decoder.decode(packet)

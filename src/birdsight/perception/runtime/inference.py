@@ -8,12 +8,15 @@ import logging
 import os
 import platform
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from threading import RLock
 from typing import Any, Literal, TypeAlias
 
+import cv2
 import numpy as np
 
 from birdsight.core import Array, InputError
@@ -111,6 +114,17 @@ def load_network(checkpoint: Checkpoint, task: Task, device: str) -> "OpenVinoNe
 
 def cpu_workers() -> int:
     return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MOST_WORKERS)
+
+
+@contextmanager
+def one_thread_each() -> Iterator[None]:
+    """For workers that keep all cores busy: OpenCV's own threads would only spin and wait for them."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)
 
 
 class OpenVinoNetwork:

@@ -1,0 +1,175 @@
+"""The student beside the general detector and beside a nano YOLO: whole commands, with default settings.
+
+    python benchmarks/distillation.py FOLDER JOB...
+
+- terrace-hour, plaza-hour: the videos repeated, which no cache profits from. YOLO_PYTHON is for peer_yolo.py.
+- 1080p-hour: 24 simulated seconds repeated, against decoding every frame.
+- short: terrace, ufes and plaza as they are, against --no-distill or the checkout whose src is BASELINE.
+- rate-7: plaza eight times, against --no-distill.
+- small: simulated videos with people 40 to 100 pixels tall, against --no-distill.
+- changes: terrace, in which the light halves, a camera turns, a corner is uncovered, or clothes change colour. Each is
+  done twice: as one recording, and with the second half given to the student of the first.
+
+FOLDER keeps the footage and the runs.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from whole_runs import SHARED, TERRACE, repeat, timed, warm_up
+
+from birdsight import io
+from birdsight.core import box_iou
+
+sys.path.append(str(SHARED))
+import score
+
+PLAZA, UFES = SHARED / "data/plaza", SHARED / "data/ufes"
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+def run(videos, out, *options, **others):
+    shutil.rmtree(out, ignore_errors=True)
+    wall_s, cpu_s, peak_gb = timed("run", videos, "--out", out, *options, **QUIET, **others)
+    shares = json.loads((out / "run.json").read_text()).get("detection", {}).values()
+    sums = {key: sum(each[key] for each in shares) for key in next(iter(shares), ())}
+    print(f"  {out.name}: {wall_s:.1f} s, {cpu_s:.1f} s of CPU, {peak_gb:.2f} GB; {sums}", flush=True)
+    return wall_s, cpu_s, sums.get("student", 0) + sums.get("general_detector", 0)
+
+
+def scores(scene, out, span=None):
+    found = score.score_tracks(scene, out / "tracks.csv", out / "rig.json", span)
+    return ", ".join(f"{key} {found[key]:.2f}" for key in ("MODA", "MODP", "recall", "IDF1"))
+
+
+def looped(videos, folder, length_s, loops):
+    if not folder.exists():
+        folder.mkdir()
+        for video in videos.iterdir():
+            repeat([video] * loops, folder / video.name, length_s)
+    return folder
+
+
+def hour(scene, length_s, folder):
+    videos = looped(scene / "videos", folder / f"{scene.name}-hour", length_s, round(3600 / length_s))
+    _, cpu_s, pictures = run(videos, folder / f"{scene.name}-hour-run")
+    peer = Path(__file__).with_name("peer_yolo.py"), folder / "yolo", "4", *(scene / "videos").iterdir()
+    yolo = json.loads(subprocess.check_output([os.environ["YOLO_PYTHON"], *peer]).splitlines()[-1])
+    each_ms = 1000 * cpu_s / pictures
+    print(f"{scene.name}: {each_ms:.2f} ms a picture, {each_ms / yolo['ms']:.2f} of the peer's: {yolo}")
+
+
+def simulated(folder, *arguments):
+    if not folder.exists():
+        timed("simulate", *arguments, "--videos", "--out", folder, **QUIET)
+    return folder
+
+
+def full_hd(folder):
+    scene = simulated(folder / "1080p", "1080p", "--duration", 24)
+    wall_s, cpu_s, _ = run(looped(scene / "videos", folder / "1080p-hour", 24, 150), folder / "1080p-hour-run")
+    began = time.perf_counter(), time.process_time()
+    for video in 3 * [*(scene / "videos").iterdir()]:
+        with av.open(video) as container:
+            container.streams.video[0].thread_type = "AUTO"
+            sum(1 for _ in container.decode(video=0))
+    decoding = 50 * np.subtract((time.perf_counter(), time.process_time()), began)
+    print(f"1080p: {np.divide((wall_s, cpu_s), decoding).round(2)} times decoding's {decoding.round()} s and s of CPU")
+
+
+def short(folder, scenes=(TERRACE, UFES, PLAZA)):
+    source = os.environ.get("BASELINE")
+    options, others = ((), {"env": os.environ | {"PYTHONPATH": source}}) if source else (("--no-distill",), {})
+    timed("run", TERRACE / "videos", "--start", 100, "--end", 103, "--out", folder / "warm-baseline", **QUIET, **others)
+    for scene in scenes:
+        ours = run(scene / "videos", folder / scene.name)
+        theirs = run(scene / "videos", folder / f"{scene.name}-baseline", *options, **others)
+        print(f"{scene.name}: {theirs[0] / ours[0]:.2f}× as fast, and {theirs[1] / ours[1]:.2f}× in CPU time")
+    print("terrace:", *(scores(TERRACE, folder / name) for name in ("terrace", "terrace-baseline")), sep="\n  ")
+
+
+def rate_7(folder):
+    videos = looped(PLAZA / "videos", folder / "plaza-8", 60, 8)
+    ours, theirs = (run(videos, folder / f"rate-7{flag}", "--rate", 7, flag) for flag in ("--distill", "--no-distill"))
+    print(f"rate 7: {theirs[0] / ours[0]:.2f}× as fast, and {theirs[1] / ours[1]:.2f}× in CPU time")
+
+
+def small(folder):
+    scene = simulated(folder / "small", *os.environ.get("SCENE", "junction --cameras 4 --duration 90 --seed 7").split())
+    for flag in ("--distill", "--no-distill"):
+        run(scene / "videos", out := folder / f"small{flag}", flag)
+        seen = io.read_sightings(out / "sightings.parquet")
+        heights = np.percentile(np.diff(seen.boxes[seen.score > 0.9, 1::2]), [10, 50, 90]).round()
+        print(f"small {flag}: {scores(scene, out)}; heights {heights}")
+
+
+def changed(kind, picture, is_after):
+    if kind == "corner":  # hidden until the change
+        return picture if is_after else cv2.rectangle(picture.copy(), (240, 0), (360, 288), (120, 115, 110), cv2.FILLED)
+    if not is_after:
+        return picture
+    if kind == "light":
+        return picture // 2
+    if kind == "turn":
+        return cv2.warpAffine(
+            picture, cv2.getRotationMatrix2D((400, 500), 3, 1), (360, 288), borderMode=cv2.BORDER_REPLICATE
+        )
+    darkness = (1 - picture.max(axis=2, keepdims=True) / 90).clip(0)  # dark clothes turn orange
+    return (picture + np.minimum(2 * darkness, 1) * (210, 90, 0)).clip(0, 255).astype(np.uint8)
+
+
+def changes(folder, halfway_s=100):
+    """Recall is of the drawn boxes, on two cameras."""
+    drawn = io.read_sightings(TERRACE / "boxes_25fps.csv")
+    for kind in ("light", "turn", "corner", "colours"):
+        (videos := folder / kind).mkdir(exist_ok=True)
+        for name in ("c0", "c1") if not any(videos.iterdir()) else ():
+            frames = io.find_footage([(name, TERRACE / f"videos/{name}.mp4")], None, "")[name].frames(io.Sampling())
+            io.write_video(videos / f"{name}.mp4", ((at, changed(kind, each, at >= halfway_s)) for at, each in frames))
+        after, first = ("--start", halfway_s), folder / f"{kind}-first"
+        run(videos, first, "--end", halfway_s + 20 * (os.environ.get("LONGER") is not None))
+        for label, options in {
+            "whole": (),
+            "later": (*after, "--student", first),
+            "general": (*after, "--no-distill"),
+        }.items():
+            run(videos, out := folder / f"{kind}-{label}", *options)
+            print(
+                f"{kind}, {label}: recall {recall(io.read_sightings(out / 'sightings.parquet'), drawn, halfway_s):.1f}"
+            )
+
+
+def recall(seen, drawn, start_s):
+    hits = []
+    for name in seen.cameras:
+        ours, theirs = seen.of_cameras([name]), drawn.of_cameras([name])
+        for time_s in ours.frame_time_s[ours.frame_time_s >= start_s]:
+            found = ours.boxes[(ours.time_s == time_s) & (ours.score >= 0.5)]
+            hits += list(box_iou(theirs.boxes[abs(theirs.time_s - time_s) < 0.015], found).max(axis=1, initial=0) > 0.4)
+    return 100 * np.mean(hits)
+
+
+JOBS = {
+    "terrace-hour": partial(hour, TERRACE, 200.4),
+    "plaza-hour": partial(hour, PLAZA, 60),
+    "1080p-hour": full_hd,
+    "short": short,
+    "rate-7": rate_7,
+    "small": small,
+    "changes": changes,
+}
+
+if __name__ == "__main__":
+    (kept := Path(sys.argv[1])).mkdir(exist_ok=True)
+    warm_up(kept)
+    for job in sys.argv[2:]:
+        JOBS[job](kept)
