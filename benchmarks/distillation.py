@@ -7,10 +7,10 @@
 - short: terrace, ufes and plaza as they are, against --no-distill or the checkout whose src is BASELINE.
 - rate-7: plaza eight times, against --no-distill.
 - small: simulated videos with people 40 to 100 pixels tall, against --no-distill.
-- changes: terrace, in which the light halves, a camera turns, a corner is uncovered, or clothes change colour. Each is
-  done twice: as one recording, and with the second half given to the student of the first.
+- changes: terrace, in which the light halves, a camera turns, people enter a new third, or clothes change colour.
+  Each is done twice: as one recording, and with the second half given to the student of the first.
 
-FOLDER keeps the footage and the runs.
+FOLDER keeps the footage, and those runs of the general detector that are not timed.
 """
 
 import json
@@ -34,6 +34,7 @@ sys.path.append(str(SHARED))
 import score
 
 PLAZA, UFES = SHARED / "data/plaza", SHARED / "data/ufes"
+TURN = cv2.getRotationMatrix2D((400, 500), 3, 1)
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
@@ -104,45 +105,55 @@ def rate_7(folder):
 
 
 def small(folder):
-    scene = simulated(folder / "small", *os.environ.get("SCENE", "junction --cameras 4 --duration 90 --seed 7").split())
+    scene = simulated(folder / "small", "junction", "--duration", 90, "--seed", 7)
     for flag in ("--distill", "--no-distill"):
-        run(scene / "videos", out := folder / f"small{flag}", flag)
+        if not (out := folder / f"small{flag}").exists() or flag == "--distill":
+            run(scene / "videos", out, flag)
         seen = io.read_sightings(out / "sightings.parquet")
         heights = np.percentile(np.diff(seen.boxes[seen.score > 0.9, 1::2]), [10, 50, 90]).round()
         print(f"small {flag}: {scores(scene, out)}; heights {heights}")
 
 
-def changed(kind, picture, is_after):
-    if kind == "corner":  # hidden until the change
-        return picture if is_after else cv2.rectangle(picture.copy(), (240, 0), (360, 288), (120, 115, 110), cv2.FILLED)
+def changed(kind, picture, empty, is_after):
     if not is_after:
+        return np.hstack([picture[:, :240], empty[:, 240:]]) if kind == "corner" else picture
+    if kind == "corner":
         return picture
     if kind == "light":
         return picture // 2
     if kind == "turn":
-        return cv2.warpAffine(
-            picture, cv2.getRotationMatrix2D((400, 500), 3, 1), (360, 288), borderMode=cv2.BORDER_REPLICATE
-        )
+        return cv2.warpAffine(picture, TURN, (360, 288), borderMode=cv2.BORDER_REPLICATE)
     darkness = (1 - picture.max(axis=2, keepdims=True) / 90).clip(0)  # dark clothes turn orange
     return (picture + np.minimum(2 * darkness, 1) * (210, 90, 0)).clip(0, 255).astype(np.uint8)
 
 
 def changes(folder, halfway_s=100):
     """Recall is of the drawn boxes, on two cameras."""
-    drawn = io.read_sightings(TERRACE / "boxes_25fps.csv")
     for kind in ("light", "turn", "corner", "colours"):
+        drawn = io.read_sightings(TERRACE / "boxes_25fps.csv")
+        if kind == "turn":
+            middles = (drawn.boxes[:, :2] + drawn.boxes[:, 2:]) / 2
+            drawn.boxes[:] += np.tile(middles @ TURN[:, :2].T + TURN[:, 2] - middles, 2)
         (videos := folder / kind).mkdir(exist_ok=True)
         for name in ("c0", "c1") if not any(videos.iterdir()) else ():
-            frames = io.find_footage([(name, TERRACE / f"videos/{name}.mp4")], None, "")[name].frames(io.Sampling())
-            io.write_video(videos / f"{name}.mp4", ((at, changed(kind, each, at >= halfway_s)) for at, each in frames))
+            frames = list(io.find_footage([(None, TERRACE / "videos")], None, "")[name].frames(io.Sampling()))
+            io.write_video(
+                videos / f"{name}.mp4",
+                ((at, changed(kind, each, frames[0][1], at >= halfway_s)) for at, each in frames),
+            )
         after, first = ("--start", halfway_s), folder / f"{kind}-first"
-        run(videos, first, "--end", halfway_s + 20 * (os.environ.get("LONGER") is not None))
+        (before := folder / f"{kind}-before").mkdir(exist_ok=True)
+        for name, footage in io.find_footage([(None, videos)], None, "").items() if not any(before.iterdir()) else ():
+            frames = list(footage.frames(io.Sampling(end_s=halfway_s)))  # twice, so that teaching pays
+            io.write_video(before / f"{name}.mp4", ((at + k * halfway_s, each) for k in (0, 1) for at, each in frames))
+        run(before, first)
         for label, options in {
             "whole": (),
             "later": (*after, "--student", first),
             "general": (*after, "--no-distill"),
         }.items():
-            run(videos, out := folder / f"{kind}-{label}", *options)
+            if not (out := folder / f"{kind}-{label}").exists() or label != "general":
+                run(videos, out, *options)
             print(
                 f"{kind}, {label}: recall {recall(io.read_sightings(out / 'sightings.parquet'), drawn, halfway_s):.1f}"
             )

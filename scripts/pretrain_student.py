@@ -3,8 +3,9 @@
     python scripts/pretrain_student.py [STEPS]
 
 It trains on drawings alone, by domain randomisation (Tobin et al., 2017): jointed figures in random clothes on random
-backgrounds, with shadows, occluders, vehicles, ghosts in the background and people who are part of it. From those the
-student learns to part silhouettes and to find their edges, which a few seconds on real footage could not teach it.
+backgrounds. There are shadows on floors and walls, occluders, vehicles, ghosts in the background and people who are
+part of it. From those the student learns to part silhouettes and to find their edges, which a few seconds on real
+footage could not teach it. It takes about 25 minutes on one core with bfloat16.
 """
 
 import math
@@ -146,7 +147,7 @@ def scene(size, figures, backgrounds):
     picture, owner, shadows = background.copy(), np.zeros(size[::-1], np.uint8), np.zeros(size[::-1], np.uint8)
     tall_px = math.exp(rng.uniform(math.log(max(26, height * 0.45 - 50)), math.log(height * 0.95)))
     growth, sun, people = rng.uniform(0, 1) * min(tall_px / height * 1.6, 1.1), rng.normal(0, (0.6, 0.28)), []
-    feet = np.zeros(2)
+    feet, has_wall, faint = np.zeros(2), rng.random() < 0.15, np.zeros_like(shadows)
     for index in range(rng.poisson(min(rng.uniform(0.2, 1.3) * width * height / tall_px**2 + 0.8, 6))):
         is_beside = index and rng.random() < 0.4
         feet = (
@@ -166,6 +167,9 @@ def scene(size, figures, backgrounds):
             [0, -sun[1], feet[1] - 0.03 * own_px + sun[1] * own_px],
         ]
         shadows |= cv2.warpAffine(sprite[..., 3], np.array(cast), size) * (people[-1][3] > 0.08)
+        if has_wall and rng.random() < 0.6:  # the shadow stands up, as a reflection in glass does
+            upright = np.column_stack([np.diag(rng.uniform(0.7, 1.1, 2)), corner + rng.normal(0, (0.6, 0.15)) * own_px])
+            faint |= cv2.warpAffine(sprite[..., 3], upright, size)
         if rng.random() < 0.06:  # a bicycle or a trolley, which is no part of the box
             half, colour, radius = rng.normal(0, (0.25 * own_px, 0.06 * own_px)), cloth().tolist(), int(0.19 * own_px)
             hubs = [(feet + side * half - (0, 0.1 * own_px)).astype(int).tolist() for side in (-1, 1)]
@@ -174,6 +178,7 @@ def scene(size, figures, backgrounds):
                 cv2.ellipse(picture, hub, (int(abs(half[0]) * 0.6), radius), 0, 0, 360, (25,) * 3, 1 + radius // 9)
     depth, softness = (rng.uniform(0.5, 0.85), 2) if rng.random() < 0.2 else (rng.random() ** 2 * 0.6, 3 + tall_px // 5)
     shade = cv2.blur(shadows, (rng.integers(1, softness + 1),) * 2) * np.float32(depth / 255)
+    shade += cv2.blur(faint, (rng.integers(2, 4 + tall_px // 12),) * 2) * np.float32(rng.uniform(-0.1, 0.35) / 255)
     light = np.exp(noise((rng.integers(1, 7),) * 2, size) * rng.exponential(0.04)) - shade
     picture = cv2.multiply(picture, cv2.merge([light] * 3), dtype=cv2.CV_8U)
 
@@ -266,7 +271,7 @@ def main(steps=STEPS):
     material, net, losses = drawings(), Normalised().to(memory_format=torch.channels_last), []
     optimiser = torch.optim.AdamW(net.parameters(), RATE, weight_decay=0.03, fused=True)
     for step in range(steps := int(steps)):
-        size = SIZES[rng.choice(len(SIZES), p=[0.3, 0.25, 0.2, 0.15, 0.1])]
+        size = SIZES[rng.choice(len(SIZES), p=[0.25, 0.2, 0.2, 0.2, 0.15])]
         inputs, labels = zip(*(scene(size, *material) for _ in range(BATCH)), strict=True)
         with torch.autocast("cpu", torch.bfloat16):
             heads = net(np.array(inputs))

@@ -8,7 +8,15 @@ import pytest
 # Numba's kernels and the converted detector each take long to make, and are then kept on disk. So one worker starts
 # with tests that need the kernels, and the other with tests that need the detector. Neither waits or repeats the other.
 KERNELS_FIRST = ("analytics/test_examples", "registration/test_moving", "registration/", "tracking/", "fusion/")
-NETWORKS_FIRST = ("perception/test_detector", "perception/", "simulation/", "networks/", "paper/", "scene/")
+NETWORKS_FIRST = (
+    "perception/test_detector",
+    "perception/",
+    "distillation/",
+    "simulation/",
+    "networks/",
+    "paper/",
+    "scene/",
+)
 THEN_WITH_NETWORKS = ("pipeline/", "cli/")  # where the detector is loaded already
 SIZES_KEPT = 8
 

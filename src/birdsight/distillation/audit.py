@@ -13,29 +13,33 @@ import numpy as np
 
 from birdsight.core import Array, box_iou
 from birdsight.distillation.student import Answer
-from birdsight.distillation.teacher import SAME_PERSON_IOU, SURE_SCORE, Sample, Teacher, is_alone
+from birdsight.distillation.teacher import LIKELY_SCORE, SAME_PERSON_IOU, SURE_SCORE, Sample, Teacher, is_alone
 
 LEAST_AGREEMENT = 0.85  # tuned. Students that give the general detector's MODA reach 0.9 or more
+CLAIMED_SCORE = 0.4  # a student that doubts everybody has not found them
 LASTING_S, SLOT_S = 1.0, 3.0  # unexplained change counts once it has lasted, and one picture of each slot is kept
 MOST_CHECKS, MOST_FAULTS = 6, 3  # the second is how far faulty checks may outnumber clean ones
-OTHER_VIEW = 0.3  # of the picture: with so much unexplained, the camera has turned or the light is another
+OTHER_VIEW = 0.15  # of the picture: with so much unexplained, the camera has turned or the light is another
 
 
 class Agreement(NamedTuple):
-    """Counts of the boxes that either detector was sure of."""
+    """Counts of the boxes that either detector believed in."""
 
     pictures: int = 0
     boxes: int = 0
     agreed: int = 0
-    overlooked: int = 0  # the other had nothing there at all
+    overlooked: int = 0  # one was sure, and the other had nothing there at all
 
     @classmethod
     def of(cls, sample: Sample, answer: Answer) -> "Agreement":
-        counts = np.zeros(3, int)
+        counts, claimed = np.zeros(3, int), answer.boxes[answer.scores >= CLAIMED_SCORE]
+        for own, others in (
+            (sample.boxes[sample.scores >= SURE_SCORE], claimed),
+            (answer.boxes[answer.scores >= LIKELY_SCORE], sample.boxes),
+        ):
+            counts[:2] += len(own), (box_iou(own, others).max(axis=1, initial=0) >= SAME_PERSON_IOU).sum()
         for one, other in ((sample, answer), (answer, sample)):
-            sure = one.boxes[one.scores >= SURE_SCORE]
-            same = box_iou(sure, other.boxes).max(axis=1, initial=0) >= SAME_PERSON_IOU
-            counts += len(sure), same.sum(), is_alone(sure, other.boxes).sum()
+            counts[2] += is_alone(one.boxes[one.scores >= SURE_SCORE], other.boxes).sum()
         return cls(1, *counts.tolist())
 
     def plus(self, other: "Agreement") -> "Agreement":
@@ -43,8 +47,8 @@ class Agreement(NamedTuple):
 
     @property
     def is_poor(self) -> bool:
-        """Below the least agreement by over a standard deviation. Boxes come in pairs, one from each detector."""
-        spread = math.sqrt(2 * self.boxes * LEAST_AGREEMENT * (1 - LEAST_AGREEMENT))
+        """Below the least agreement by over a standard deviation."""
+        spread = math.sqrt(self.boxes * LEAST_AGREEMENT * (1 - LEAST_AGREEMENT))
         return self.agreed < LEAST_AGREEMENT * self.boxes - spread
 
 
@@ -81,6 +85,8 @@ class Audit:
             for check in map(Agreement.of, teacher.reconsidered(teacher.labelled(pictures), answers), answers):
                 self.agreement = self.agreement.plus(check)
                 faults += 1 if check.overlooked or check.is_poor else -1
-            if faults < 0 or faults >= MOST_FAULTS:
+            if faults >= MOST_FAULTS or (
+                faults < 0 and self.agreement.agreed >= LEAST_AGREEMENT * self.agreement.boxes
+            ):
                 break
         return not self.is_other_view and faults <= 0 and not self.agreement.is_poor

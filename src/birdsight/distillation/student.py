@@ -74,7 +74,10 @@ class StudentDetector:
             boxes, qualities = voted_boxes(self._request.infer(inputs, share_inputs=True, share_outputs=True)[0][0])
             self._boxes = boxes + np.array([left, top, left, top])
         if is_due:
-            self._background, self._updated_s = updated(self._background, small, self._boxes), time_s
+            self._background, self._updated_s = (
+                updated(self._background, small, self._boxes[qualities > DOUBTFUL_QUALITY]),
+                time_s,
+            )
         for where in covered(self._boxes, CELL_PX):
             cells[where] = 0
         scale = np.array([picture.shape[1] / self._size[0], picture.shape[0] / self._size[1]] * 2)

@@ -52,16 +52,17 @@ class Teacher(NamedTuple):
         ]
         counts = np.maximum(np.floor_divide(self.size.size, TILE_PX), 1)
         tile, each = np.floor_divide(self.size.size, counts), int(counts.prod())
-        mosaics = np.full((-(-len(disputed) // each), *self.size.size[::-1], 3), 128, np.uint8)
+        # Spare tiles show the scene. DETR takes plain grey for padding, and then misplaces its boxes.
+        mosaics = [cv2.resize(samples[index].picture, self.size.size) for index, _ in disputed[::each]]
         drawn = np.empty((len(disputed), 4))
         for number, (index, box) in enumerate(disputed):
             scale, middle = FILLED * (tile / (box[2:] - box[:2])).min(), (box[:2] + box[2:]) / 2
             left, top = corner = tile * divmod(number % each, counts[0])[::-1]
             warp = np.column_stack([scale * np.eye(2), tile / 2 - scale * middle])
             crop = cv2.warpAffine(samples[index].picture, warp, tile.tolist(), borderMode=cv2.BORDER_REPLICATE)
-            mosaics[number // each, top : top + tile[1], left : left + tile[0]] = crop
+            mosaics[number // each][top : top + tile[1], left : left + tile[0]] = crop
             drawn[number] = (scale * box.reshape(2, 2) + warp[:, 2] + corner).ravel()
-        looks, samples = self.labelled(list(mosaics)), list(samples)
+        looks, samples = self.labelled(mosaics), list(samples)
         for number, (index, box) in enumerate(disputed):
             (_, boxes, scores), (picture, own, own_scores) = looks[number // each], samples[index]
             score = scores[box_iou(boxes, drawn[number, None])[:, 0] >= SAME_PERSON_IOU].max(initial=0)

@@ -1,6 +1,6 @@
 """Teaching: pictures that the general detector has labelled → each camera's student, if it passes on held-out ones.
 
-A box weighs more if the picture differs from the background there. Training runs in a process of its own, which keeps
+A doubtful box weighs more if the untaught student finds it too. Training runs in a process of its own, which keeps
 PyTorch's memory and threads out of the caller's.
 """
 
@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from birdsight.core import Array, box_intersections
+from birdsight.core import Array, box_intersections, box_iou
 from birdsight.distillation.audit import OTHER_VIEW, Agreement
 from birdsight.distillation.background import (
     completed,
@@ -32,7 +32,7 @@ from birdsight.distillation.background import (
 from birdsight.distillation.network import CELL_PX, COARSEST_PX, Weights
 from birdsight.distillation.storage import pretrained_weights
 from birdsight.distillation.student import Answer, Student, StudentDetector, shrunk
-from birdsight.distillation.teacher import SURE_SCORE, Sample, Teacher
+from birdsight.distillation.teacher import SAME_PERSON_IOU, SURE_SCORE, Sample, Teacher
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +45,8 @@ CHEAP_AREA_PX = 60_000
 FEWEST_PEOPLE = 40  # sure boxes, in all samples together
 HELD_OUT = 7  # one sample in so many
 TWIN_SHARE = 0.6  # of a doubtful box: if a surer one covers so much, it is the same person again
-CHANGED_SHARE = 0.2  # of a box's cells
-SCORES, IF_CHANGED, IF_UNCHANGED = (0.3, 0.6, SURE_SCORE), (0.45, 0.8, 1.0), (0.05, 0.3, 1.0)  # the weights of labels
+# The weights of labels. The general detector can be rather sure of a shadow.
+SCORES, IF_CONFIRMED, IF_ALONE = (0.3, 0.75, SURE_SCORE, 0.99), (0.6, 1.0, 1.0, 1.0), (0.02, 0.2, 0.55, 1.0)
 THUMBNAIL = (256, 160)
 
 Groups: TypeAlias = Sequence[Sequence[Sample]]  # one camera's. Each is of about one time, and gets a background
@@ -119,7 +119,7 @@ def _training_set(start: Weights, teacher: Teacher, groups: Groups) -> _Training
     fixed = [
         index
         for index, own in enumerate(small)
-        if np.median([_unexplained(each, backgrounds[index]) for each in own]) < OTHER_VIEW / 2
+        if np.median([_unexplained(each, backgrounds[index]) for each in own]) < OTHER_VIEW
     ]
     found = _TrainingSet([], [], [], np.array([backgrounds[index] for index in fixed]))
     samples = [sample for index in fixed for sample in groups[index]]
@@ -131,10 +131,10 @@ def _training_set(start: Weights, teacher: Teacher, groups: Groups) -> _Training
         if number % HELD_OUT == HELD_OUT // 2:
             found.held_out.append(sample)
         else:
-            sample = _scaled(sample, size)
-            differs = difference(sample.picture, relit(background, sample.picture))
-            found.inputs.append(student_input(sample.picture, differs))
-            found.labels.append(_labels(sample, foreground(differs)))
+            labels, picture = _labels(sample, answers[number]), shrunk(sample.picture, size)
+            labels[:, :4] *= np.tile(np.divide(size, sample.picture.shape[1::-1]), 2)
+            found.inputs.append(student_input(picture, difference(picture, relit(background, picture))))
+            found.labels.append(labels)
     return found
 
 
@@ -177,13 +177,13 @@ def _unexplained(sample: Sample, background: Array) -> float:
     return float(cells.mean())
 
 
-def _labels(sample: Sample, cells: Array) -> Array:
+def _labels(sample: Sample, answer: Answer) -> Array:
     """(N, 5) corners and weights."""
     _, boxes, scores = sample
     shares = box_intersections(boxes, boxes) / (boxes[:, 2:] - boxes[:, :2]).prod(axis=1, keepdims=True)
     is_twin = ((shares > TWIN_SHARE) & (scores > scores[:, None])).any(axis=1) & (scores < SURE_SCORE)
-    is_changed = [cells[where].mean() > CHANGED_SHARE for where in covered(boxes, CELL_PX)]
-    weights = np.where(is_changed, np.interp(scores, SCORES, IF_CHANGED), np.interp(scores, SCORES, IF_UNCHANGED))
+    is_confirmed = box_iou(boxes, answer.boxes[answer.scores >= SURE_SCORE]).max(axis=1, initial=0) >= SAME_PERSON_IOU
+    weights = np.where(is_confirmed, np.interp(scores, SCORES, IF_CONFIRMED), np.interp(scores, SCORES, IF_ALONE))
     return np.asarray(np.column_stack([boxes, weights])[~is_twin], np.float32)
 
 

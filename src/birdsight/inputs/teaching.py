@@ -20,7 +20,7 @@ from birdsight.perception import Detector, cpu_workers, one_thread_each
 STEP_PX, START_PX = 50_000, 10_000_000  # measured: a step of training, and importing PyTorch
 MOST_SHARE = 0.4  # of the general detector's work, which is the most that a failed teaching can waste
 # For 2,400 pictures, tuned on terrace. Longer footage gets more of both, but far less than in proportion.
-USUAL_PICTURES, USUAL_SAMPLES, USUAL_STEPS, GROWTH, MOST_GROWTH = 2400, 140, 400, 0.3, 4.0
+USUAL_PICTURES, USUAL_SAMPLES, USUAL_STEPS, GROWTH, MOST_GROWTH = 2400, 110, 250, 0.3, 4.0
 MOST_SAMPLED_SHARE, MOST_SAMPLED_PX, FEWEST_SAMPLES = 0.125, 100_000_000, 7  # the second bounds the memory
 GROUP, CANDIDATES = 12, 2.5  # samples from one stretch at most, and the pictures that each is chosen from
 MOST_SEARCHED = 0.2  # the share of the stretches that is searched for people
