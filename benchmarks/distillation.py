@@ -111,7 +111,13 @@ def small(folder):
             run(scene / "videos", out, flag)
         seen = io.read_sightings(out / "sightings.parquet")
         heights = np.percentile(np.diff(seen.boxes[seen.score > 0.9, 1::2]), [10, 50, 90]).round()
-        print(f"small {flag}: {scores(scene, out)}; heights {heights}")
+        # The truth has more instants than a run looks at.
+        (thinned := folder / "small-truth").mkdir(exist_ok=True)
+        for name in ("rig.json", "scene.json"):
+            shutil.copy(scene / name, thinned)
+        truth, times_s = io.read_tracks(scene / "truth.csv"), seen.times_of(seen.cameras[0])
+        io.write_tracks(truth[np.isin(truth.time_s.round(2), times_s.round(2))], thinned / "truth.csv")
+        print(f"small {flag}: {scores(thinned, out)}; heights {heights}")
 
 
 def changed(kind, picture, empty, is_after):
