@@ -6,6 +6,7 @@ the person is a margin clear of the border, so that jitter gives none. Its time 
 
 import math
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
@@ -45,6 +46,23 @@ class Steps:
         """The steps that may come within reach of the rectangle x0, y0, x1, y1."""
         (x0, y0, x1, y1), (left, bottom, right, top) = bounds_m, self._bounds_m
         return self[(right >= x0 - reach_m) & (top >= y0 - reach_m) & (left <= x1 + reach_m) & (bottom <= y1 + reach_m)]
+
+    def place_m(self, time_s: Array | float) -> Array:
+        return np.asarray(self.from_m + (self.to_m - self.from_m) * (time_s - self.from_s) / (self.to_s - self.from_s))
+
+    def cut(self, rows: Array, shares: Array) -> "Steps":
+        """With each of these steps cut in two at that share of its length. Both are sorted."""
+        from_s, to_s, from_m, to_m = (column[rows] for column in (self.from_s, self.to_s, self.from_m, self.to_m))
+        cut_s, cut_m = from_s + shares * (to_s - from_s), from_m + shares * (to_m - from_m)
+        return Steps(
+            np.insert(self.id, rows, self.id[rows]),
+            np.insert(self.from_s, rows + 1, cut_s),
+            np.insert(self.to_s, rows, cut_s),
+            np.insert(self.from_m, rows + 1, cut_m),
+            np.insert(self.to_m, rows, cut_m),
+            np.insert(self.first, rows, False),
+            np.insert(self.last, rows, False),
+        )
 
     @cached_property
     def _bounds_m(self) -> list[Array]:
@@ -94,12 +112,13 @@ class ZoneCounter:
         self._zone, self._margin_m, self._visits = zone, margin_m, dict[int, _Visit]()
         self._inward_m = min(margin_m, shapely.maximum_inscribed_circle([zone])[0].length)
         self._core, self._around = zone.buffer(-self._inward_m), zone.buffer(margin_m)
+        self._border = zone.boundary
 
     def update(self, steps: Steps) -> Found:
         steps = steps.within(self._zone.bounds, self._margin_m)
         # Most steps stay well inside or well outside, and change nothing.
         stays_deep = _holds(self._core, steps.from_m) & _holds(self._core, steps.to_m)
-        steps = steps[~stays_deep | steps.first | steps.last]
+        steps = self._between_passes(steps[~stays_deep | steps.first | steps.last])
         steps = steps[_holds(self._around, steps.from_m) | _holds(self._around, steps.to_m)]
         inside, near = _holds(self._zone, steps.to_m), _holds(self._around, steps.to_m)
         deep = _holds(self._core, steps.to_m)
@@ -117,16 +136,28 @@ class ZoneCounter:
             if is_inside:
                 visit = self._visits[person] = visit or _Visit(border_s, border_m)
                 visit.left_s = None
+            elif visit and visit.left_s is None:
+                visit.left_s, time_s, place_m = border_s, border_s, border_m
+            if visit and not visit.counts:
                 moved = is_deep or abs(place_m - visit.entered_m) >= self._inward_m
-                if not visit.counts and (moved or time_s - visit.entered_s >= SETTLED_S):
+                if moved or time_s - visit.entered_s >= SETTLED_S:
                     visit.counts = True
                     yield visit.entered_s, person, "enter"
-            elif visit and visit.left_s is None:
-                visit.left_s = border_s
             if visit and (last or not (is_near if visit.counts else is_inside)):
                 del self._visits[person]
                 if visit.counts:
                     yield time_s if visit.left_s is None else visit.left_s, person, "leave"
+
+    def _between_passes(self, steps: Steps) -> Steps:
+        """Cut so that each passes the border once at most: one step can lead right across a narrow zone."""
+        paths = np.asarray(shapely.linestrings(np.stack([steps.from_m, steps.to_m], 1).view(float).reshape(-1, 2, 2)))
+        shapely.prepare(self._border)
+        rows = np.flatnonzero(shapely.intersects(self._border, paths) & (steps.from_m != steps.to_m))
+        passes_m, index = shapely.get_coordinates(shapely.intersection(paths[rows], self._border), return_index=True)
+        rows = rows[index]
+        shares = np.abs((passes_m @ (1, 1j) - steps.from_m[rows]) / (steps.to_m[rows] - steps.from_m[rows]))
+        shares, again = shares[np.lexsort((shares, rows))], np.flatnonzero(np.diff(rows) == 0)
+        return steps.cut(rows[again], (shares[again] + shares[again + 1]) / 2)
 
     def _share_to_border(self, from_m: Array, to_m: Array, ends_inside: Array) -> Array:
         share = np.full(len(from_m), 0.5)
@@ -233,6 +264,16 @@ class Watcher:
     def finish(self) -> list[Event]:
         """Ends every visit where its person was last seen."""
         return self._events(self._stepper.update(None, math.inf))
+
+    def pending(self) -> list[Event]:
+        """What `finish` would give now. The watch goes on."""
+        return deepcopy(self, self._geometries).finish()
+
+    @property
+    def _geometries(self) -> dict[int, Any]:
+        """They never change, and are slow to copy."""
+        parts = (part for counter in self._counters.values() for part in vars(counter).values())
+        return {id(part): part for part in parts if isinstance(part, BaseGeometry | list)}
 
     def _events(self, steps: Steps) -> list[Event]:
         events = [

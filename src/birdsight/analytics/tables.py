@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.analytics.events import Event, Stepper, Watcher, is_line
+from birdsight.analytics.events import LOST_S, Event, Stepper, Steps, Watcher, is_line
 from birdsight.core import Array, InputError, Scale, Tracks
 from birdsight.settings import DEFAULT_MARGIN_M
 
@@ -38,15 +38,17 @@ def measure(
     shapes: Mapping[str, BaseGeometry],
     margin_m: float = DEFAULT_MARGIN_M,
     interval_s: float | None = None,
+    span_s: tuple[float, float] = (-math.inf, math.inf),
 ) -> Stats:
-    edges_s = _interval_edges(tracks, interval_s)
+    """Events are found in all of the tracks, and then cut to `span_s`, so that stretches add up to the whole."""
+    edges_s = _interval_edges(np.clip(tracks.time_s[[0, -1]] if len(tracks) else (0.0, 0.0), *span_s), interval_s)
     watcher = Watcher(shapes, margin_m)
     events = watcher.update(tracks) + watcher.finish()
     zones, lines = ([name for name, shape in shapes.items() if is_line(shape) == line] for line in (False, True))
-    visits = _visits(events)
+    visits, crossed = _visits(events, *span_s), (e for e in events if e.kind not in ("enter", "leave"))
     crossings = _table(
         {"line": str, "id": int, "time_s": float, "direction": str},
-        [(e.name, e.id, e.time_s, e.kind) for e in events if e.kind not in ("enter", "leave")],
+        [(e.name, e.id, e.time_s, e.kind) for e in crossed if span_s[0] <= e.time_s < span_s[1]],
     )
     crossings = _in_order(crossings, "time_s")
     by_zone = {name: {key: column[visits["zone"] == name] for key, column in visits.items()} for name in zones}
@@ -56,12 +58,12 @@ def measure(
         occupancy=_occupancy(by_zone, edges_s),
         lines=_lines(lines, crossings),
         crossings=crossings,
-        people=_people(tracks),
+        people=_people(_during(tracks, *span_s)),
     )
 
 
-def _interval_edges(tracks: Tracks, interval_s: float | None) -> Array:
-    start_s, end_s = (tracks.time_s[0], tracks.time_s[-1]) if len(tracks) else (0.0, 0.0)
+def _interval_edges(span_s: Array, interval_s: float | None) -> Array:
+    start_s, end_s = span_s
     if interval_s is None:
         interval_s = next((s for s in INTERVALS_S if end_s - start_s <= s * USUAL_INTERVALS), INTERVALS_S[-1])
     if not 0 < interval_s < math.inf or (end_s - start_s) / interval_s > MOST_INTERVALS:
@@ -70,13 +72,15 @@ def _interval_edges(tracks: Tracks, interval_s: float | None) -> Array:
     return np.unique([start_s, *round_s[round_s > start_s], end_s]).astype(float)
 
 
-def _visits(events: Sequence[Event]) -> Table:
+def _visits(events: Sequence[Event], start_s: float, end_s: float) -> Table:
     entered_s, rows = {}, []
     for time_s, person, name, kind in events:
         if kind == "enter":
             entered_s[name, person] = time_s
         elif kind == "leave":
-            rows.append((name, person, entered_s[name, person], time_s, time_s - entered_s[name, person]))
+            from_s, to_s = max(entered_s[name, person], start_s), min(time_s, end_s)
+            if from_s < to_s or start_s <= entered_s[name, person] < end_s:
+                rows.append((name, person, from_s, to_s, to_s - from_s))
     kinds = {"zone": str, "id": int, "enter_s": float, "leave_s": float, "dwell_s": float}
     return _in_order(_table(kinds, rows), "enter_s")
 
@@ -120,6 +124,22 @@ def _lines(names: Sequence[str], crossings: Table) -> Table:
         rightward = (crossings["direction"][own] == "left_to_right").sum()
         rows.append((name, own.sum(), rightward, own.sum() - rightward, len(np.unique(crossings["id"][own]))))
     return _table({"line": str} | dict.fromkeys(("crossings", "left_to_right", "right_to_left", "people"), int), rows)
+
+
+def _during(tracks: Tracks, start_s: float, end_s: float) -> Tracks:
+    """With a row at either end for everybody who is between two rows then."""
+
+    def at(time_s: float, steps: Steps) -> Tracks:
+        places_m, unknown = steps.place_m(time_s), np.full(len(steps.id), np.nan)
+        return Tracks(np.full(len(steps.id), time_s), steps.id, places_m.view(float).reshape(-1, 2), unknown, unknown)
+
+    first, last = (Stepper().update(tracks.between(s - LOST_S, s + LOST_S), math.inf) for s in (start_s, end_s))
+    parts = (
+        at(start_s, first[(first.from_s < start_s) & (first.to_s > start_s)]),
+        tracks.between(start_s, end_s),
+        at(end_s, last[(last.from_s < end_s) & (last.to_s >= end_s)]),
+    )
+    return Tracks(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def _people(tracks: Tracks) -> Table:
