@@ -25,6 +25,10 @@ class Refusal(Enum):
         "seems to move, and could not be followed",
         "fix it firmly, or give its lens and mount and name it in --moving",
     )
+    NEVER_FOUND = (
+        "moves, and never shared enough people with the others to be found",
+        "give its lens and mount in --rig, and have it look at several people whom another camera sees",
+    )
     MIRRORED = (
         "shows a mirror image of what the others see",
         "turn off mirroring in the camera, or flip its footage from left to right",

@@ -149,7 +149,9 @@ def with_moving(
         return with_moving(sightings, rig, told, known, moving, {n: s for n, s in suspects.items() if n not in cleared})
     if cleared == unplaced.keys():
         return rig
-    found = {n: replace(each, verdict=Refusal.NOBODY.verdict()) for n, each in unplaced.items() if n not in cleared}
+    found = {
+        n: replace(each, verdict=Refusal.NEVER_FOUND.verdict()) for n, each in unplaced.items() if n not in cleared
+    }
     for name in found.keys() & paths.keys():
         found[name] = _on_path(found[name], priors[name], paths[name], sightings, name in suspects)
     links = tuple(link for link in rig.links if not found.keys() & link.cameras)
@@ -285,4 +287,4 @@ def _on_path(camera: Camera, prior: Estimate, path: Trajectory, sightings: Sight
     verdict = Verdict("placed", round(metres, 3), round(math.degrees(radians), 2), reason, advice)  # 95 % bounds
     lens = camera.lens or (opencv_lens(prior.view[0]) if share else None)
     camera = replace(camera, lens=lens, time_offset_s=prior.offset_s - prior.drift * prior.tracklets.middle_s)
-    return with_path(camera, moves, verdict, Refusal.SHARES_NOBODY.verdict())
+    return with_path(camera, moves, verdict, Refusal.NEVER_FOUND.verdict())
