@@ -1,8 +1,11 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from shapely import LineString, Polygon, box
 
-from birdsight.analytics import Watcher, measure
+import birdsight
+from birdsight.analytics import Totals, Watcher, measure
 from birdsight.core import InputError, Tracks
 
 DOOR = LineString([(0, -1), (0, 1)])  # seen from its first point, west is left
@@ -71,13 +74,51 @@ def test_somebody_who_is_lost_for_long_is_not_made_up():
     assert watcher.update(lost[:0], time_s=16) == [(10, 0, "room", "leave")]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_instant_by_instant_gives_the_same_events(seed):
-    rng = np.random.default_rng(seed)
+@pytest.mark.parametrize("width_m", [0.5, 0.2, 0.1, 0.02])
+@pytest.mark.parametrize("rate_hz", [0.5, 3])
+def test_a_strip_is_visited_however_narrow_it_is(width_m, rate_hz):
+    there_and_back = walk([(0, -2.1, 0), (4, 1.9, 0), (8, -2.1, 0)], rate_hz=rate_hz)
+    visits = measure(there_and_back, {"strip": box(0, -1, width_m, 1)}).visits
+    assert visits["dwell_s"] == pytest.approx([width_m] * 2, abs=0.005)
+
+
+SHAPES = {"room": ROOM, "strip": box(-1, -3, -0.9, 5), "bend": LineString([(-2, 0), (2, 1), (2, 4)])}
+
+
+def wandering(rng):
     paths = [np.c_[np.cumsum(rng.uniform(1, 6, 12)), rng.uniform(-3, 5, (12, 2))] for _ in range(8)]
     tracks = walk(*paths, rate_hz=3, jitter_m=0.08)
-    tracks = tracks[(tracks.time_s + 5 * tracks.id) % 30 > 7]
-    shapes = {"room": ROOM, "bend": LineString([(-2, 0), (2, 1), (2, 4)])}
+    return tracks[(tracks.time_s + 5 * tracks.id) % 30 > 7]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_stretches_of_any_split_add_up_to_the_whole(seed):
+    tracks = wandering(rng := np.random.default_rng(seed))
+    cuts_s = np.sort([-np.inf, *rng.uniform(0, 50, 8), *rng.choice(tracks.time_s, 4), np.inf])
+    whole, parts = birdsight.stats(tracks, SHAPES), []
+    for span_s in pairwise(np.unique(cuts_s).tolist()):
+        start, end = (each if np.isfinite(each) else None for each in span_s)
+        parts.append(birdsight.stats(tracks, SHAPES, start=start, end=end))
+    for table, column in (("lines", "left_to_right"), ("lines", "right_to_left"), ("zones", "total_dwell_s")):
+        assert sum(vars(part)[table][column] for part in parts) == pytest.approx(vars(whole)[table][column])
+    assert sum(part.people["seen_s"].sum() for part in parts) == pytest.approx(whole.people["seen_s"].sum())
+
+
+def test_running_totals_are_those_of_the_rows_so_far():
+    tracks, totals = wandering(np.random.default_rng(0)), Totals(SHAPES)
+    for first, last in pairwise(range(0, len(tracks), 77)):
+        totals.update(tracks[first:last])
+        stats, figures = measure(tracks[:last], SHAPES), totals.figures()
+        for table, names in ((stats.zones, ("room", "strip")), (stats.lines, ("bend",))):
+            for row, name in enumerate(names):
+                known = {key: value for key, value in figures[name].items() if value is not None}
+                assert known == pytest.approx({key: table[key][row] for key in known}, abs=1e-3)
+    assert len(known) == 3 and min(known.values()) > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_instant_by_instant_gives_the_same_events(seed):
+    tracks, shapes = wandering(np.random.default_rng(seed)), SHAPES
     whole, live = Watcher(shapes), Watcher(shapes)
     expected = whole.update(tracks) + whole.finish()
     found = [event for time_s in np.unique(tracks.time_s) for event in live.update(tracks[tracks.time_s == time_s])]

@@ -1,6 +1,7 @@
 import csv
 import json
 from dataclasses import replace
+from importlib import import_module
 from xml.etree import ElementTree
 
 import numpy as np
@@ -176,3 +177,16 @@ def test_names_stay_text_and_nobody_elses_table_is_replaced(run, command):
 def test_zones_that_cannot_be_right(scene, tmp_path, content, cause):
     with pytest.raises(birdsight.InputError, match=f"zones.json.*{cause}"):
         birdsight.stats(scene.truth, written(tmp_path / "zones.json", content))
+
+
+def test_a_shape_that_is_saved_while_a_pin_is_at_work_is_kept(scene, run, tmp_path, monkeypatch):
+    rig, module = read_rig(run / "rig.json"), import_module("birdsight.pipeline.pin")
+
+    def fit_meanwhile(*arguments, fit=module.fit_pins):
+        write_drawing(Drawing({"late": box(3, -8, 4, -7)}, landmarks(rig)), run / "zones.geojson")
+        return fit(*arguments)
+
+    write_drawing(Drawing({"early": box(0, 0, 1, 1)}, landmarks(rig)), run / "zones.geojson")
+    monkeypatch.setattr(module, "fit_pins", fit_meanwhile)
+    birdsight.pin(run, written(tmp_path / "pins.csv", camera_pins(scene)))
+    assert FinishedRun(run).shapes()["late"].exterior.coords[3] == pytest.approx((0, 0), abs=0.002)

@@ -17,8 +17,8 @@ from birdsight.cli import main
 from birdsight.io import read_rig, read_sightings, read_tracks, write_rig, write_sightings
 from birdsight.io.files import is_own
 from birdsight.simulation import simulate
+from birdsight.store.editing import save_shapes
 from birdsight.store.finished import FinishedRun
-from birdsight.store.frames import save_shapes
 
 PINS = "map_x_m,map_y_m,x_m,y_m\n0,0,{x},1\n5,0,{x},6.5\n"
 TILL = {"type": "Polygon", "coordinates": [[[7, 7], [10, 7], [10, 13], [7, 13], [7, 7]]]}

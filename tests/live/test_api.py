@@ -20,6 +20,7 @@ from birdsight import InputError
 from birdsight.core.frames import Sim2, landmarks
 from birdsight.live.server import Publisher
 from birdsight.store.frames import read_shapes
+from birdsight.store.live_folder import LiveFolder, Manifest
 
 MANUAL = (Path(__file__).parents[2] / "docs/api.md").read_text("utf-8")
 
@@ -64,6 +65,8 @@ def test_the_manuals_reader_runs_and_its_messages_are_the_real_ones(start, tmp_p
         eventually(lambda: printed, [(0, "on the map")])
         walk_in(publisher)
         eventually(lambda: len(printed), 4)
+        LiveFolder(tmp_path).write_manifest(Manifest())
+        eventually(lambda: bool(ask(publisher, "/api/v1/state", **login)[1]["zones"][0]["total"]))
         now, (crossing, entry) = (ask(publisher, f"/api/v1/{path}", **login)[1] for path in ("state", "events"))
     assert isinstance(reader.exception(), ConnectionClosed)
     assert {(1, "on the map"), ("person 7: left_to_right door",), ("person 7: enter till",)} < set(printed)
@@ -89,6 +92,9 @@ def test_health_says_what_a_supervisor_needs(start, monkeypatch):
         (snapshot(1, rig=None, moving=RIG.cameras), (200, "mapping")),
         (snapshot(2, cameras=lost), (503, "blind")),
         (snapshot(3, cameras=(lost[0], RUNNING[1])), (200, "mapping")),
+        (snapshot(4, cameras=(*lost, replace(RUNNING[0], name="not placed"))), (503, "blind")),
+        (snapshot(5, age_s=2e3), (503, "stalled")),
+        (snapshot(6), (200, "mapping")),
     ):
         publisher.publish(made)
         eventually(health, expected)
@@ -99,7 +105,7 @@ def test_health_says_what_a_supervisor_needs(start, monkeypatch):
 def test_zones_follow_their_file_and_the_frame_but_not_a_knocked_camera(start, tmp_path):
     draw(tmp_path, landmarks=landmarks(RIG))
     walk_in(publisher := start())
-    eventually(lambda: state(publisher, "zones"), [{"name": "till", "count": 1}])
+    eventually(lambda: state(publisher, "zones"), [{"name": "till", "count": 1, "total": None}])
 
     drawing = ask(publisher, "/api/v1/zones")[1]
     drawing["features"].append({"properties": {"name": "all"}, "geometry": box(-3, -3, 3, 3).__geo_interface__})
@@ -114,10 +120,78 @@ def test_zones_follow_their_file_and_the_frame_but_not_a_knocked_camera(start, t
     (tmp_path / "zones.geojson").write_text('{"features": [')
     eventually(lambda: "zones.geojson is not a GeoJSON" in state(publisher, "zones_fault"))
     assert [zone["count"] for zone in state(publisher, "zones")] == [1, 1]
-    assert state(publisher, "lines") == [{"name": "door", "left_to_right": 1, "right_to_left": 0}]
+    assert state(publisher, "lines") == [
+        {"name": "door", "left_to_right": 1, "right_to_left": 0, "watched": True, "total": None}
+    ]
     assert ask(publisher, "/api/v1/zones", "PUT", json.dumps(drawing))[0] == 400
     with pytest.raises(InputError, match="GeoJSON"):
         start()
+
+
+def test_a_zone_that_no_running_camera_covers_has_no_count(start, tmp_path):
+    rig = replace(RIG, cameras=(camera(RIG.names[0], 0, 0, (-6, 0)), camera("far", 1, 0, (7, 0))))
+    zones = {"west": (-7, -1, -5, 1), "east": (6, -1, 8, 1), "both": (-7, -1, 8, 1), "neither": (0, 9, 1, 10)}
+    draw(tmp_path, {name: box(*bounds) for name, bounds in zones.items()})
+    publisher, down = start(), (replace(RUNNING[0], link="lost"), RUNNING[1])
+    for time_s, places, cameras, counts in (
+        (0, [(7, 0), (-6, 0)], RUNNING, [1, 1, 2, None]),
+        (1, [(7, 0)], down, [None, 1, None, None]),
+        (1.5, [(7, 0)], RUNNING, [None, 1, None, None]),  # the tracker may not have found them again yet
+        (2.5, [(7, 0)], RUNNING, [0, 1, 1, None]),  # whoever was there is not taken to be hidden
+    ):
+        publisher.publish(snapshot(time_s, places, rig, cameras))
+        eventually(lambda: state(publisher, "time_s") - 1.8e9 if state(publisher, "time_s") else None, time_s)
+        eventually(lambda: [zone["count"] for zone in state(publisher, "zones")], counts)
+
+
+def line(name, x_m=0):
+    return {"properties": {"name": name}, "geometry": {"type": "LineString", "coordinates": [[x_m, 0], [x_m, 1]]}}
+
+
+def test_one_shape_is_changed_against_what_its_editor_read(start, tmp_path):
+    (publisher := start()).publish(snapshot(0))
+    eventually(lambda: state(publisher, "status"), "mapping")
+    about = ask(publisher, "/api/v1/zones")[1]["birdsight"]
+
+    def edit(before, after, **more):
+        body = json.dumps({"before": before, "after": after, "birdsight": about} | more)
+        code, answer = ask(publisher, "/api/v1/zones", "PATCH", body)
+        return answer["name"] if code == 200 else code
+
+    assert [edit(None, line("a", x_m)) for x_m in (0, 0, 1, 1)] == ["a", "a", "a 2", "a 2"]
+    assert [edit(line("a"), line(name)) for name in ("a 2", "b", "b", "c")] == [409, "b", "b", 409]
+    assert [edit(line("a"), None), edit(line("b", 5), None), edit(None, None)] == [409, 409, 400]
+    assert [edit(line("b"), None, id=1), edit(None, line("b")), edit(line("b"), None, id=1)] == [None, "b", None]
+    publisher.publish(snapshot(1, rig=(knocked := Sim2(1, 0.3).rig(RIG))))  # all cameras are refined, in one frame
+    eventually(lambda: state(publisher, "time_s"), 1.8e9 + 1)
+    assert edit(line("a 2", 1), None) is None
+    publisher.publish(snapshot(2, rig=(pinned := Sim2(1, 100).rig(knocked)), frame=1))
+    eventually(lambda: state(publisher, "frame"), 1)
+    assert edit(None, line("d", 2), birdsight={"landmarks": landmarks(knocked)}) == "d"
+    assert {name: each.bounds[0] for name, each in read_shapes(tmp_path / "zones.geojson", pinned).items()} == {
+        "b": 100,
+        "d": 102,
+    }
+
+
+def test_a_bad_drawing_is_refused_with_its_cause_and_changes_nothing(start, tmp_path):
+    draw(tmp_path)
+    publisher, before = start(), (tmp_path / "zones.geojson").read_text()
+    sliver = {"type": "Polygon", "coordinates": [[[0, 0], [1, 0.0001], [2, 0], [0, 0]]]}
+    for content, cause in (
+        ({"features": [line("a"), {"geometry": {"type": "Point", "coordinates": [0, 0]}}]}, "shape 2 is a Point"),
+        ({"features": [None]}, "shape 1 is not a feature"),
+        ({"features": [{"geometry": 3}]}, "no geometry"),
+        ({"features": None}, "no list of features"),
+        ({"features": [line("a")], "birdsight": {"landmarks": {"far": None}}}, "key birdsight"),
+        ({"features": [sliver]}, "encloses nothing"),
+        ('{"features": [', "not JSON"),
+    ):
+        code, text = ask(
+            publisher, "/api/v1/zones", "PUT", content if isinstance(content, str) else json.dumps(content)
+        )
+        assert (code, cause in text) == (400, True), text
+    assert (tmp_path / "zones.geojson").read_text() == before
 
 
 def test_a_reader_that_never_reads_costs_no_memory_and_delays_nobody(start, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from staging import SIZE, circle, film, square
+from staging import SIZE, camera, circle, film, square
 
 from birdsight import Mapper
 from birdsight.core import Rig, Sightings
@@ -100,17 +100,37 @@ def test_the_map_drops_instants_when_it_is_behind_and_empties_when_frames_stop()
     assert not len(snapshots[-1].people) and {camera.link for camera in snapshots[-1].cameras} == {"ended"}
 
 
-def test_a_slow_detector_does_not_empty_the_map():
+def stepped(engine, fake, seconds):
+    """The snapshot that stands at each twentieth of a second."""
+    snapshots = [None]
+    for step in range(20 * seconds):
+        fake.time_s = START_S + step / 20
+        snapshots.append([snapshots[-1], *engine.step()][-1])
+    return snapshots[1:]
+
+
+def test_a_slow_detector_does_not_empty_the_map_but_makes_it_old(monkeypatch):
     fake, times_s = FakeClock(), np.append(np.arange(16) / 8, 100)
-    seen = film(square(), times_s, [circle(times_s)])
-    engine = engine_for(seen, fake)
-    snapshots = {}
-    for step in range(8 * 40):
-        fake.time_s = START_S + step / 8
-        snapshots |= dict(zip([step // 8], engine.step(), strict=False))
+    monkeypatch.setattr("birdsight.live.sources.NO_PICTURE_S", 100)  # as if pictures went on coming
+    snapshots = stepped(engine_for(film(square(), times_s, [circle(times_s)]), fake), fake, 40)[::20]
     assert all(len(snapshots[second].people) == 1 for second in range(2, 30))
-    assert snapshots[29].time_s == snapshots[2].time_s
+    assert snapshots[29].time_s == snapshots[2].time_s and snapshots[29].age_s == pytest.approx(27, abs=1)
     assert not len(snapshots[39].people) and snapshots[39].cameras[0].link == "lost"
+
+
+def test_within_3_s_a_silent_camera_is_lost_and_its_people_are_gone():
+    """Only camera a sees the first person, and only b the second."""
+    fake, times_s, rig = FakeClock(), np.arange(100) / 8, Rig((camera("a", 0, 0, (-6, 0)), camera("b", 1, 0, (7, 0))))
+    seen = film(rig, times_s, [np.tile(place, (100, 1)) for place in ((-6.0, 0), (7.0, 0))])
+    is_a, time_s = seen.frame_camera == 0, seen.frame_time_s
+    seen = seen.keep_frames((time_s <= 3) | ~is_a | (time_s >= 8))
+    cameras = open_cameras(seen, InputSettings())
+    cameras.playlist.clock = fake
+    snapshots = stepped(Engine(cameras, Mapper(rig), clock=fake), fake, 10)
+    for at_s, link, wanted in ((3, "running", 1), (5.9, "lost", 0), (7.9, "lost", 0), (9.5, "running", 1)):
+        snapshot = snapshots[round(20 * at_s)]
+        assert [each.link for each in snapshot.cameras] == [link, "running"]
+        assert ((snapshot.people.xy_m[:, 0] < 0).sum(), (snapshot.people.xy_m[:, 0] > 0).sum()) == (wanted, 1)
 
 
 def test_an_instant_joins_other_sizes_and_other_models():

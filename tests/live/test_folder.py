@@ -10,15 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from staging import circle, film, square
+from publishing import SHAPES, ask, draw, eventually, hurry, snapshot
+from staging import circle, film, square, walk
 from streaming import until
 
 import birdsight
 from birdsight import io
 from birdsight.cli import main
 from birdsight.core import InputError, Rig, Tracks
-from birdsight.core.frames import Sim2
+from birdsight.core.frames import Sim2, landmarks
 from birdsight.live.recorder import FolderFrame, Recorder, locked_folder
+from birdsight.live.server import Publisher
 from birdsight.live.state import Snapshot
 from birdsight.store import live_folder
 from birdsight.store.finished import FinishedRun
@@ -90,6 +92,56 @@ def test_a_full_disk_loses_only_its_own_rows(tmp_path, monkeypatch, caplog):
             publish(after_s)
     assert (FinishedRun(tmp_path).tracks.time_s - START_S).tolist() == [0, 3]
     assert caplog.text.count("No space left") == 1
+
+
+def test_totals_come_from_the_folder_and_stretches_add_up(tmp_path, monkeypatch):
+    """Somebody waits on the line for two hours before they cross, and others cross in each hour."""
+    hurry(monkeypatch)
+    monkeypatch.setattr("birdsight.live.totals.EVERY_S", 0.01)
+    out, times_s = tmp_path / "map", np.arange(0, 3 * 3600, 2.0)
+    waiting = walk(times_s, (0, -4, 0), (4, -2.1, 0), (10, -1.9, 0), (7300, -1.9, 0), (7304, 0, 0), (7310, 0, 0))
+    pacing = walk(times_s, *((600 * turn, 3 * (-1) ** turn - 1, 0.5) for turn in range(19)))
+    with writing(out) as publish:
+        publish(-1)
+    with closing(live_folder.PartitionWriter(out / "tracks", io.TRACKS_HEADER)) as writer:
+        for hour in np.split(np.arange(len(times_s)), 3):
+            rows = np.stack([waiting[hour], pacing[hour]], 1).reshape(-1, 2)
+            time_s, ids = START_S + times_s[hour].repeat(2), np.tile([2, 3], len(hour))
+            writer.append(
+                io.track_lines(Tracks(time_s, ids, rows, 0 * time_s, 0 * time_s)[~np.isnan(rows[:, 0])]), time_s[0], 0
+            )
+    draw(out, landmarks=landmarks(square()))
+    halves = [birdsight.stats(out, **{end: START_S + 1000}) for end in ("end", "start")]
+    assert [half.lines["crossings"][0] for half in halves] == [3, 16]
+
+    def agrees(name):
+        stats, state = birdsight.stats(out), ask(publisher, "/api/v1/state")[1]
+        (zone,), (line,) = (
+            [each["total"] for each in state[kind] if each["name"] in ("till", name)] or [None]
+            for kind in ("zones", "lines")
+        )
+        wanted = {
+            key: table[key][0]
+            for table, total in ((stats.zones, zone), (stats.lines, line))
+            for key in total or ()
+            if key in table
+        }
+        return (
+            bool(zone and line)
+            and {key: (zone | line)[key] for key in wanted} == pytest.approx(wanted, abs=1e-3)
+            and line["since_s"]
+        )
+
+    with closing(Publisher(out, port=0)) as publisher:
+        publisher.publish(snapshot(0, rig=square()))
+        eventually(lambda: agrees("door"), START_S - 1)
+        draw(out, {"till": SHAPES["till"], "gate": SHAPES["door"]}, landmarks(square()))
+        eventually(lambda: agrees("gate"), START_S - 1)
+        birdsight.pin(out, pins(tmp_path))
+        publisher.publish(snapshot(1, rig=FinishedRun(out).rig, frame=1))
+        for partition in live_folder.partitions(out / "tracks")[:2]:  # as --keep-days does
+            partition.path.unlink()
+        eventually(lambda: agrees("gate"), START_S + 3600)
 
 
 def test_a_pin_holds_for_old_tracks_for_the_running_map_and_for_a_mapper_in_another_frame(tmp_path, monkeypatch):

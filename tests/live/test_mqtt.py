@@ -14,9 +14,11 @@ from dataclasses import replace
 import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
-from publishing import RUNNING, SHAPES, ask, draw, eventually, hurry, snapshot, walk_in
+from publishing import RIG, RUNNING, SHAPES, ask, draw, eventually, hurry, snapshot, walk_in
+from staging import camera
 
 from birdsight import InputError
+from birdsight.core import Rig
 from birdsight.live.mqtt import parse_broker
 from birdsight.live.server import Publisher
 
@@ -109,21 +111,25 @@ def test_counts_events_and_discovery_over_tls(broker, start, tmp_path, monkeypat
         assert [json.loads(event)["name"] for event in heard["shop/1/events"]] == ["door", ODD_NAME]
         assert json.loads(heard["shop/1/people"][-1])["people"][0]["id"] == 7
         with broker.listening() as retained:
-            eventually(lambda: len(latest(retained)), 12)
+            eventually(lambda: len(latest(retained)), 13)
         kept = latest(retained)
         configs = {topic: json.loads(kept.pop(topic)) for topic in list(kept) if topic.startswith("homeassistant/")}
         counts = {"count": "1", "cameras": "2", f"zones/{ODD_LEVEL}/count": "1"}
         counts |= {"lines/door/left_to_right": "1", "lines/door/right_to_left": "0"}
-        assert kept == {f"shop/1/{topic}": value for topic, value in (counts | {"status": "online"}).items()}
+        statuses = {"status": "online", f"zones/{ODD_LEVEL}/status": "online"}
+        assert kept == {f"shop/1/{topic}": value for topic, value in (counts | statuses).items()}
         assert all(re.fullmatch(r"homeassistant/(binary_)?sensor/\w+/\w+/config", each, re.ASCII) for each in configs)
         assert {config["state_topic"] for config in configs.values()} == {f"shop/1/{topic}" for topic in counts}
-        assert {config["availability_topic"] for config in configs.values()} == {"shop/1/status"}
+        needs = [config.get("availability") or [{"topic": config["availability_topic"]}] for config in configs.values()]
+        both = tuple(f"shop/1/{topic}" for topic in statuses)
+        assert {tuple(each["topic"] for each in own) for own in needs} == {both[:1], both}
         assert len({config["unique_id"] for config in configs.values()}) == 6
 
         publisher.publish(snapshot(5, cameras=(replace(RUNNING[0], link="lost"),)))
         eventually(lambda: heard["shop/1/status"][-1], "offline")
-        publisher.publish(snapshot(6))
+        publisher.publish(snapshot(6, rig=Rig((RIG.cameras[0], camera("far", 5, 4, (9, 9)))), cameras=RUNNING[1:]))
         eventually(lambda: heard["shop/1/status"][-1], "online")
+        assert [heard[f"shop/1/zones/{ODD_LEVEL}/{topic}"][-1] for topic in ("count", "status")] == ["", "offline"]
         publisher.close()
         eventually(lambda: heard["shop/1/status"][-1], "offline")
 

@@ -11,9 +11,9 @@ from threading import Thread
 from urllib.parse import quote
 
 import av
-import cv2
 import numpy as np
 import pytest
+from faulty_cameras import jpeg_of
 from streaming import PASSWORD, USER, Cable, encoded, filming, media_server, until
 
 import birdsight
@@ -71,7 +71,7 @@ def mjpeg_camera():
             if not self.path.endswith("pwd=s3cr@t"):
                 return self.send_error(401)
             self.send_response(200)
-            jpeg = cv2.imencode(".jpg", np.full((48, 64, 3), 99, np.uint8))[1].tobytes()
+            jpeg = jpeg_of(grey := np.full((48, 64, 3), 99, np.uint8), rng := np.random.default_rng())
             if self.path.startswith("/still"):
                 self.end_headers()
                 return self.wfile.write(jpeg)
@@ -80,6 +80,7 @@ def mjpeg_camera():
             with suppress(OSError):
                 while self.wfile.write(b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)):
                     self.wfile.write(jpeg + b"\r\n")
+                    jpeg = jpeg_of(grey, rng)
                     time.sleep(0.1)
 
         def log_message(self, *_):
@@ -133,7 +134,7 @@ def test_http_cameras_and_a_wrong_password():
                 return min(sum(frame.camera == name for frame in frames) for name in inputs) >= 4
 
             until(enough)
-            assert {int(frame.content().mean()) for frame in frames} == {99}
+            assert {round(frame.content().mean()) for frame in frames} == {99}
             assert [state.link for state in cameras.states()] == ["running", "running", "lost"]
             assert "password" in cameras.states()[2].note
 
@@ -193,7 +194,8 @@ def test_terrace_over_rtsp_and_from_a_file_is_mapped(port, shared, tmp_path):
     terrace, truth = shared / "data/terrace", io.read_tracks(shared / "data/terrace/truth.csv")
     footage = find_footage([(None, terrace / "videos")], None)
     stills = {name: next(each.frames(Sampling(None, 119.99)))[1] for name, each in footage.items()}
-    videos = {name: encoded(((i / 2, still) for i in range(120)), 1) for name, still in stills.items() if name < "c3"}
+    flickering = lambda still: ((i / 2, np.maximum(still, 2) - np.uint8(i % 3)) for i in range(120))  # noqa: E731
+    videos = {name: encoded(flickering(still), 1) for name, still in stills.items() if name < "c3"}
     (tmp_path / "c2.mkv").write_bytes(videos.pop("c2"))
     inputs = [tmp_path / "c2.mkv", *(f"{name}={address(port, name)}" for name in videos)]
     wanted = truth.xy_m[truth.time_s == 120]

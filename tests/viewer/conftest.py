@@ -5,6 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from drawing import NOTE_CAMERAS
 from playwright.sync_api import expect, sync_playwright
 
 from birdsight import Result
@@ -15,7 +16,7 @@ from birdsight.viewer import report_html
 from birdsight.viewer.floor import Stills
 
 # Chromium's own notes on refused requests, on a server that a test has stopped, and on a form with no user name.
-EXPECTED_LOGS = re.compile("status of 40[01]|ERR_CONNECTION_|WebSocket|Password forms")
+EXPECTED_LOGS = re.compile("status of (40[0139]|507)|ERR_CONNECTION_|WebSocket|Password forms")
 
 expect.set_options(timeout=20_000)
 
@@ -26,7 +27,20 @@ def window():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium).new_page()
+        context = playwright.chromium.launch(executable_path=chromium).new_context(reduced_motion="reduce")
+        context.add_init_script(NOTE_CAMERAS)
+        yield context.new_page()
+
+
+@pytest.fixture
+def second(window):
+    """A window of another browser."""
+    errors = []
+    with window.context.browser.new_context(reduced_motion="reduce") as context:
+        context.add_init_script(NOTE_CAMERAS)
+        context.on("weberror", lambda error: errors.append(error.error))
+        yield context.new_page()
+    assert not errors
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ import cv2
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+from shapely import LineString, Polygon, box
 
+from birdsight.analytics import measure
 from birdsight.core import Camera, Lens, Link, Move, Rig, Scale, Tracks, Verdict
 from birdsight.core.geometry import pose_from_angles
 from birdsight.io.files import is_own
@@ -22,7 +24,7 @@ def walkers(start_s=0.0):
     """Person 7 walks east through the map's middle at 10 s. Person 42 stands, with no heading, and leaves a while."""
     time_s = np.arange(0, 20.01, 0.04)
     stays = time_s[(time_s < 5) | (time_s > 15)]
-    rows = [(t, 7, (t - 10) / 2, 0, 0, 0.5) for t in time_s] + [(t, 42, -3, 2, np.nan, 0) for t in stays]
+    rows = [(t, 7, (t - 10) / 2, 0, 0, 0.5) for t in time_s] + [(t, 42, -3, 2, np.nan, 0.63) for t in stays]
     table = np.array(sorted(rows))
     return Tracks(start_s + table[:, 0], table[:, 1].astype(int), table[:, 2:4], table[:, 4], table[:, 5])
 
@@ -89,7 +91,7 @@ def test_it_works_by_keyboard(report):
     for key in "...,nn":
         page.keyboard.press(key)
     expect(page.locator("#clock")).to_have_text("0:02.0")
-    expect(page.locator("#picked")).to_have_text("Person 42 · (−3.00, 2.00) m · 0.0 m/s")
+    expect(page.locator("#picked")).to_have_text("Person 42 · (−3.00, 2.00) m · 0.6 m/s")
     page.keyboard.press("Tab")
     whole = map_picture(page)
     page.keyboard.press("ArrowLeft")
@@ -129,13 +131,36 @@ def test_a_camera_that_moves_at_every_instant_is_animated_and_stays_small(report
     moves = [
         Move(t, pose_from_angles((t / 2 - 6, -4, 1), 90, 0, 0) if not 8 <= t < 9 else None) for t in np.arange(500) / 25
     ]
-    rig = Rig((replace(LEFT, moves=tuple(moves)), RIGHT))
+    rig = Rig((replace(LEFT, moves=tuple(moves), verdict=Verdict("placed", 0.3)), RIGHT))
     assert len(report_html(rig, walkers())) - len(report_html(RIG, walkers())) < 60_000
     page = report(rig, walkers())
     expect(page.locator(".camera").first).to_contain_text("It is lost once on its way.")
     for time_s, text in (("4", "At (−4.00, −4.00) m"), ("8.5", "No pose"), ("16", "At (2.00, −4.00) m")):
         page.locator("#time").fill(time_s)
         expect(page.locator(".pose").first).to_contain_text(text)
+        tone, verdict = ("warn", "Lost") if text == "No pose" else ("good", "Placed ±0.30 m")
+        expect(page.locator(f".camera.{tone} .badge").first).to_have_text(verdict)
+
+
+def test_the_page_counts_a_new_shape_as_stats_does(window):
+    rng, time_s = np.random.default_rng(0), np.repeat(np.arange(400) / 4, 6)
+    xy_m = 3 * np.sin(np.cumsum(rng.normal(0.04, 0.08, (400, 6, 2)), axis=0) + rng.uniform(0, 7, (6, 2))).reshape(-1, 2)
+    tracks = Tracks(time_s, np.tile(np.arange(6), 400), xy_m.round(2), 0 * time_s, 0 * time_s)
+    tracks = tracks[(time_s + 7 * tracks.id) % 40 > tracks.id * 1.6]
+    ring = Polygon(box(-2.005, -2.005, 2.005, 2.005).exterior, [box(-0.505, -0.505, 0.505, 0.505).exterior])
+    shapes = {
+        "ring": ring,
+        "strip": box(-9, 0.955, 9, 1.055),
+        "bend": LineString([(-3, 0.005), (0.005, 1.005), (1, 4)]),
+    }
+    count = "run.drawing.features.map(({ geometry }) => countedRow(tracks, geometry, run.counting))"
+    window.set_content(report_html(RIG, tracks, shapes=shapes).replace("describeRun();", f"globalThis.rows = {count};"))
+    window.wait_for_selector("#clock:not(:empty)")
+    stats, (*zones, line) = measure(tracks, shapes), window.evaluate("rows")
+    window.goto("about:blank")
+    for key in ("people", "visits", "mean_dwell_s"):
+        assert [zone[key] for zone in zones] == pytest.approx(stats.zones[key], abs=0.01)
+    assert line == {way: stats.lines[way][0] for way in line} and min(*line.values(), *stats.zones["visits"]) > 5
 
 
 def test_a_dark_phone(report):

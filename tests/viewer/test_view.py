@@ -1,7 +1,6 @@
 import http.client
 import json
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -13,12 +12,13 @@ import av
 import cv2
 import numpy as np
 import pytest
+from drawing import SHOWN_CAMERAS
 from PIL import Image
 from playwright.sync_api import expect
 
 import birdsight
-from birdsight.cli import main
-from birdsight.io import TRACKS_HEADER, read_rig, read_tracks, track_lines, write_rig
+from birdsight.core import Tracks
+from birdsight.io import TRACKS_HEADER, read_rig, read_tracks, track_lines, write_rig, write_tracks
 from birdsight.store.finished import FinishedRun
 from birdsight.store.live_folder import LiveFolder, Manifest, PartitionWriter
 
@@ -133,7 +133,7 @@ def test_zones_are_drawn_named_counted_and_kept(visit, address, run):
     page.get_by_text("Draw a line").press("Enter")
     for key in ("ArrowDown", "Enter", "ArrowUp", "ArrowUp", "Enter", "Enter"):  # by keyboard alone
         page.keyboard.press(key)
-    figures = [re.compile(r"1 visit · median [45]\.\d s"), "1 crossing · 1 L→R · 0 R→L"]
+    figures = [re.compile(r"1 person · 1 visit.*\sMean dwell [45]\.\d s"), "1 crossing · 1 L→R · 0 R→L"]
     expect(page.locator("#zone-list .note")).to_have_text(figures)
     stats = birdsight.stats(run)
     assert (stats.zones["zone"], stats.lines["left_to_right"]) == (["=1+1 <i>n</i>"], [1])
@@ -161,16 +161,47 @@ def test_a_plan_is_pinned_by_clicks(visit, address, run, tmp_path):
     assert_pinned(run)
 
 
-def test_the_report_hands_over_its_clicks_and_the_command(visit, run, tmp_path, monkeypatch):
-    page = visit((run / "report.html").as_uri(), offline=True)
-    click_plan(page, tmp_path)
-    with page.expect_download() as download:
-        page.click("#plan-pin")
-    download.value.save_as(tmp_path / download.value.suggested_filename)
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(SystemExit, match="0"):
-        main(shlex.split(page.inner_text("#plan-command").replace("DIR", "run"))[1:])
-    assert_pinned(run)
+def test_a_click_picks_the_body_under_it_and_an_old_picture_is_marked(filmed, visit, run):
+    """One instant every 2 s. Person 42 stands behind person 7 and a little aside, within the width of their ring."""
+    far, time_s = filmed.rig["far"], np.repeat(np.arange(0, 11, 2), 2)
+    ahead, aside = np.array([-5, -4]) / np.hypot(5, 4), np.array([4, -5]) / np.hypot(5, 4)
+    places = np.array([-1.5 * ahead, 0.39 * aside])
+    write_tracks(
+        Tracks(time_s, np.tile([7, 42], 6), np.tile(places, (6, 1)), 0.0 * time_s, 0.0 * time_s), run / "tracks.csv"
+    )
+    with birdsight.view(run) as address:
+        page, held = visit(address), []
+        page.locator("#time").fill("3")
+        figure = page.locator("figure").last
+        expect(figure).to_have_attribute("data-time", "3")
+        for place, name in zip(places, ("Person 7", "Person 42"), strict=True):
+            pixel = far.project(np.array([*place, 0.9])) * figure.bounding_box()["width"] / 320
+            figure.click(position=dict(zip("xy", pixel, strict=True)))
+            expect(page.locator("#picked")).to_contain_text(name)
+        page.route("**/videos/*", lambda route: held.append(route))
+        page.locator("#time").fill("9")
+        expect(page.locator("figure.stale .note")).to_have_text(["picture of 0:03.0"] * 2)
+        page.unroute("**/videos/*")
+        expect(figure).to_have_attribute("data-time", "9")
+        expect(page.locator("figure.stale")).to_have_count(0)
+
+
+def test_the_keys_work_after_any_click_and_a_phone_may_lie_on_its_side(filmed, visit, address):
+    page = visit(address, size=(667, 375))
+    assert abs(np.diff(np.array(page.evaluate(SHOWN_CAMERAS)) @ (1, 1j))) > 250
+    page.click("#layers summary")
+    for second, control in enumerate(("[name=trails]", "[data-tab=zones]", "#speed"), start=1):
+        page.click(control)
+        if control == "#speed":
+            page.keyboard.press("Escape")  # closes its menu
+        page.keyboard.press(".")
+        expect(page.locator("#clock")).to_have_text(f"0:0{second}.0")
+        before = page.evaluate(SHOWN_CAMERAS)
+        page.keyboard.press("ArrowLeft")
+        assert page.evaluate(SHOWN_CAMERAS)[0][0] == pytest.approx(before[0][0] + 60)
+    page.click("[data-tab=cameras]")
+    page.keyboard.press("Space")
+    expect(page.locator("#play")).to_have_attribute("aria-label", "Pause")
 
 
 def test_a_result_draws_itself_in_a_notebook(filmed, visit, tmp_path):
@@ -190,19 +221,19 @@ def test_the_command_serves_its_own_page_and_nothing_else(run):
             def status(path, method="GET", query=address.query, **headers):
                 path += ("&" if "?" in path else "?") + query
                 connection = http.client.HTTPConnection(address.netloc)
-                body = json.dumps({"features": []}) if method == "PUT" else None
+                body = json.dumps({"after": json.loads(mine)}) if method == "PATCH" else None
                 connection.request(method, path, body, headers | {"Content-Type": "application/json"})
                 return connection.getresponse().status
 
             assert address.hostname == "127.0.0.1"
-            assert [status("/"), status("/videos/1?time_s=3"), status("/videos/1?time_s=nan")] == [200, 200, 422]
+            assert [status("/"), status("/videos/1?time_s=3"), status("/videos/1?time_s=nan")] == [200, 200, 400]
             for query in ("", "token=", address.query[:-1]):
                 asked = ("/", "/videos/1?time_s=3", "/videos/1/floor?time_s=3&u=9&v=200")
                 assert {status(path, query=query) for path in asked} == {403}
-                assert status("/zones", "PUT", query) == status("/pin", "POST", query) == 403
+                assert status("/zones", "PATCH", query) == status("/pin", "POST", query) == 403
             assert {status(path) for path in ("/run.json", "/../run.json", "/videos/2?time_s=0", "/docs")} == {404}
-            assert status("/", Host="example.test") == status("/zones", "PUT", Origin="http://example.test") == 403
-            assert (status("/zones", "PUT"), (run / "zones.geojson").read_text()) == (400, mine)
+            assert status("/", Host="example.test") == status("/zones", "PATCH", Origin="http://example.test") == 403
+            assert (status("/zones", "PATCH"), (run / "zones.geojson").read_text()) == (400, mine)
             with pytest.raises(birdsight.InputError, match="--port"), birdsight.view(run, port=address.port):
                 pass
         finally:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         check_writable,
         existing_file,
         is_own,
+        locked,
         parsing,
         read_text,
         recover_folder,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from birdsight.io.footage.pictures import read_still
     from birdsight.io.footage.video import write_video
     from birdsight.io.geojson import (
+        ConflictError,
         Drawing,
         drawing_content,
         parse_drawing,

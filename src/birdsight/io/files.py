@@ -187,7 +187,7 @@ def write_text(text: str, path: PathLike) -> None:
 
 def _rename_together(folder: Path, renames: Sequence[tuple[Path, Path]], scratch: Path) -> None:
     """No target may exist when its turn comes. `scratch` is a free path on the same disk."""
-    with _locked(folder):
+    with locked(folder):
         _roll_back(folder)
         with scratch.open("w", encoding="ascii") as log:
             json.dump([[os.path.relpath(path, folder) for path in pair] for pair in renames], log)
@@ -206,7 +206,7 @@ def _rename_together(folder: Path, renames: Sequence[tuple[Path, Path]], scratch
 def recover_folder(folder: Path) -> None:
     """Before reading: waits for a living writer's renames, and rolls back a dead one's."""
     if _has_undo_log(folder):
-        with _locked(folder):
+        with locked(folder):
             _roll_back(folder)
 
 
@@ -215,13 +215,14 @@ def _has_undo_log(folder: Path) -> bool:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    try:
-        with FileLock(folder / LOCK):
+def locked(folder: Path, name: str = LOCK) -> Iterator[None]:
+    """Against other threads and processes. It leaves no file behind."""
+    with FileLock(folder / name):
+        try:
             yield
-    finally:
-        with suppress(OSError):
-            (folder / LOCK).unlink()
+        finally:
+            with suppress(OSError):
+                (folder / name).unlink()
 
 
 def _roll_back(folder: Path) -> None:

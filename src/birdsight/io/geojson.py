@@ -13,7 +13,7 @@ import shapely
 from shapely.geometry import mapping, shape
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.core import Tracks
+from birdsight.core import InputError, Tracks
 from birdsight.io.files import SIGNATURE, parsing, read_text, write_text
 from birdsight.io.georeferencing import EQUATOR_RADIUS_M, to_degrees, to_metres
 from birdsight.io.names import FARTHEST_PLACE_M, tidy_name
@@ -27,6 +27,10 @@ SMALLEST_M = 0.05  # a whole drawing that is smaller than this is in degrees
 FARTHEST_M = 20_000  # from the map's origin
 MOST_SHAPES = 1000  # bounds the work that a page's request can cause
 MOST_CORNERS = 2000  # of one shape: the margin round a jagged outline costs their square
+
+
+class ConflictError(InputError):
+    """A change to a shape that is no longer as its editor read it."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +47,24 @@ def read_drawing(path: Path, origin_deg: tuple[float, float] | None) -> Drawing:
         return parse_drawing(json.loads(read_text(path)), origin_deg)
 
 
-def parse_drawing(content: Any, origin_deg: tuple[float, float] | None) -> Drawing:
-    features = content if isinstance(content, list) else content.get("features", [content])
+def parse_drawing(content: Any, origin_deg: tuple[float, float] | None, *, strict: bool = False) -> Drawing:
+    """Other programs' files hold points too, which are left out. If `strict`, those are refused."""
+    features = content.get("features", [content]) if isinstance(content, dict) else content
+    if not isinstance(features, list):
+        raise ValueError("it has no list of features")
     if len(features) > MOST_SHAPES:
         raise ValueError(f"it has {len(features)} shapes, and birdsight takes {MOST_SHAPES}")
     shapes: dict[str, BaseGeometry] = {}
     for number, feature in enumerate(features, start=1):
+        if not isinstance(feature, dict) or not isinstance(feature.get("properties") or {}, dict):
+            raise ValueError(f"shape {number} is not a feature")
         geometry = feature.get("geometry", feature) or {"type": "nothing"}
+        if not isinstance(geometry, dict) or not isinstance(geometry.get("type"), str):
+            raise ValueError(f"shape {number} has no geometry with a type")
         kind = KINDS.get(geometry["type"].strip().lower())
         name = _name(feature) or f"{'line' if 'Line' in (kind or '') else 'zone'} {number}"
+        if kind is None and strict:
+            raise ValueError(f"shape {number} is a {geometry['type']}, which is neither a zone nor a line")
         if kind is None:
             log.warning("Shape %d is left out: a %s is neither a zone nor a line.", number, geometry["type"])
         elif name in shapes:
@@ -61,8 +74,11 @@ def parse_drawing(content: Any, origin_deg: tuple[float, float] | None) -> Drawi
     if features and not shapes:
         raise ValueError("it has no polygon and no line")
     about = content.get("birdsight", {}) if isinstance(content, dict) else {}
+    marks = about.get("landmarks", {}) if isinstance(about, dict) else None
+    if not isinstance(marks, dict) or not all(map(_is_landmark, marks.values())):
+        raise ValueError("its key birdsight is not as birdsight gave it")
     in_metres = _in_metres(shapes, origin_deg)
-    return Drawing(in_metres, about.get("landmarks", {}), in_metres is not shapes)
+    return Drawing(in_metres, marks, in_metres is not shapes)
 
 
 def drawing_content(drawing: Drawing) -> dict[str, Any]:
@@ -90,6 +106,10 @@ def write_tracks_geojson(tracks: Tracks, origin_deg: tuple[float, float], path: 
         features.append({"type": "Feature", "properties": about, "geometry": geometry})
     content = {"type": "FeatureCollection", "birdsight": {"origin": SIGNATURE}, "features": features}
     write_text(json.dumps(content, separators=(",", ":")) + "\n", path)
+
+
+def _is_landmark(points: Any) -> bool:
+    return np.shape(points) == (2, 2) and np.array(points).dtype.kind in "if" and bool(np.isfinite(points).all())
 
 
 def _name(feature: Mapping[str, Any]) -> str:

@@ -70,6 +70,7 @@ class Pins:
     map_m: Array  # (N, 2) NaN where a camera is named
     time_s: Array  # (N,) when a camera that moves was there; NaN for its first pose
     origin_deg: tuple[float, float] | None = None
+    map_frame: int | None = None  # how often the map had moved when `map_m` was read off it
 
 
 def read_pins(path: Path) -> Pins:
@@ -116,7 +117,11 @@ def _pins(table: Table) -> Pins:
         str(name) or (f"camera {seer}" if seer and np.isnan(spot[0]) else f"point {number}")
         for number, (name, seer, spot) in enumerate(zip(given_names, camera, pixel, strict=True), start=1)
     ]
-    return Pins(names, true, camera, pixel, map_m, time_s, origin_deg)
+    frames = table.numbers(["map_frame"])["map_frame"] if "map_frame" in table.names else np.empty(0)
+    frames = frames[np.isfinite(frames)]
+    if (frames != frames[:1].round().clip(0)).any():
+        raise InputError(f"{table.path}: map_frame must be one whole number for all points, as the page wrote it.")
+    return Pins(names, true, camera, pixel, map_m, time_s, origin_deg, int(frames[0]) if len(frames) else None)
 
 
 def _pair(table: Table, spellings: tuple[tuple[str, str], ...]) -> Array:
@@ -139,7 +144,10 @@ def read_plan(source: Path | BinaryIO, name: str) -> Array:
     """(H, W, 4) a floor plan's picture, upright, on white, and without its file's metadata."""
     try:
         with Image.open(source) as image:
-            plan = ImageOps.exif_transpose(image).convert("RGBA")
+            plan = ImageOps.exif_transpose(image)
+            if plan.mode.startswith("I"):  # grey in 16 bits, which Pillow would clip to 8
+                plan = Image.fromarray((np.asarray(plan) // 257).clip(0, 255).astype(np.uint8))
+            plan = plan.convert("RGBA")
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{name} cannot be read as a picture. Save the plan as PNG or JPEG.") from error
     plan.thumbnail((PLAN_SIDE_PX, PLAN_SIDE_PX))

@@ -13,17 +13,18 @@ from threading import Lock
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
-from fastapi import Body, Query, Response, WebSocket, WebSocketDisconnect
+from fastapi import Query, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import HTMLResponse
 from pydantic_core import to_json
 
 from birdsight.analytics import Event
-from birdsight.core import Array, Camera, Rig, ahead
+from birdsight.core import MOST_CAMERAS, Array, Camera, Rig, ahead
+from birdsight.live.coverage import present_cameras, working_and_down
 from birdsight.live.engine import HEARTBEAT_S
 from birdsight.live.state import NO_RIG, Snapshot
 from birdsight.live.zones import Counts, ZonesFile
-from birdsight.store import FLOOR, PLAN, laid_overlay
-from birdsight.viewer import Access, describe_overlay, describe_rig, guarded_app, padded_bounds_m, page_html
+from birdsight.store import FLOOR, PLAN, folder_key, is_live, laid_overlay
+from birdsight.viewer import Access, JsonBody, describe_overlay, describe_rig, guarded_app, padded_bounds_m, page_html
 
 Json: TypeAlias = dict[str, Any]
 Status: TypeAlias = Literal["starting", "waiting", "mapping", "blind", "stalled"]
@@ -63,7 +64,16 @@ class StateMessage:
             return "stalled"
         if not self.running:
             return "blind"
-        return "mapping" if any(self._poses.values()) else "waiting"
+        working, down = working_and_down(self.snapshot)
+        return "mapping" if working else "blind" if down else "waiting"
+
+    @cached_property
+    def zone_counts(self) -> dict[str, int | None]:
+        return {name: count if self.status == "mapping" else None for name, count in self.counts.zones.items()}
+
+    @property
+    def recording_fault(self) -> str:
+        return self.snapshot.recording_fault if self.snapshot else ""
 
     @property
     def running(self) -> int:
@@ -103,9 +113,16 @@ class StateMessage:
             "waiting_for": snapshot.waiting_for if snapshot else "",
             "people": self.people,
             "cameras": self.cameras,
-            "zones": [{"name": name, "count": count if sees else None} for name, count in counts.zones.items()],
-            "lines": [{"name": name, **crossings} for name, crossings in counts.lines.items()],
+            "zones": [
+                {"name": name, "count": count, "total": counts.totals.get(name)}
+                for name, count in self.zone_counts.items()
+            ],
+            "lines": [
+                {"name": name, **ways, "watched": sees and name in counts.watched, "total": counts.totals.get(name)}
+                for name, ways in counts.lines.items()
+            ],
             "zones_fault": counts.fault,
+            "recording_fault": self.recording_fault,
             "malformed_messages": snapshot.malformed_messages if snapshot else 0,
             "frame": snapshot and snapshot.frame,
             "layout": self.layout,
@@ -113,24 +130,14 @@ class StateMessage:
         return json_text(content)
 
     def present_cameras(self) -> list[Camera]:
-        """Every camera that has been described, with its present pose alone."""
-        moving = {camera.name: camera for camera in (self.snapshot.moving if self.snapshot else ())}
-        return list(({camera.name: _latest(camera) for camera in self.rig.cameras} | moving).values())
+        return list(present_cameras(self.snapshot).values()) if self.snapshot else []
 
     @cached_property
     def _poses(self) -> dict[str, Json | None]:
-        return _fixed_poses(self.rig) | {c.name: _pose(c) for c in (self.snapshot.moving if self.snapshot else ())}
+        return {camera.name: _pose(camera) for camera in self.present_cameras()}
 
 
-def _latest(camera: Camera) -> Camera:
-    return replace(camera, world_from_camera=camera.pose_at(np.inf), moves=())
-
-
-@lru_cache(maxsize=1)
-def _fixed_poses(rig: Rig) -> dict[str, Json | None]:
-    return {camera.name: _pose(_latest(camera)) for camera in rig.cameras}
-
-
+@lru_cache(maxsize=2 * MOST_CAMERAS)
 def _pose(camera: Camera) -> Json | None:
     if (pose := camera.world_from_camera) is None or not camera.placed:
         return None
@@ -163,8 +170,11 @@ class WebApp:
         self._folder, self._zones, self._events = folder, zones, events
         self._state, self._sent_s = StateMessage(), time.monotonic()
         self._mqtt: str | None = None
+        self._page = page_html(
+            "live", key=folder_key(folder) if folder else "", open="" if access.has_login else "hidden"
+        )
         self._readers: list[Callable[[], object]] = []
-        self._layout: tuple[object, str] = None, ""
+        self._layout: tuple[object, Json] = None, {}
         self._describing = Lock()
         self.app = app = guarded_app(access, MOST_REQUEST_BYTES)
         app.api_route("/", methods=["GET", "HEAD"])(self.page)
@@ -174,6 +184,7 @@ class WebApp:
         app.get("/api/v1/events")(self.events)
         app.get("/api/v1/zones")(self.zones)
         app.put("/api/v1/zones", status_code=204, response_class=Response)(self.save_zones)
+        app.patch("/api/v1/zones")(self.edit_zones)
         app.websocket("/api/v1/stream")(self.stream)
 
     def send(self, state: StateMessage, mqtt: str | None) -> None:
@@ -182,7 +193,7 @@ class WebApp:
             wake()
 
     def page(self) -> HTMLResponse:
-        return HTMLResponse(page_html("live"))
+        return HTMLResponse(self._page)
 
     def layout(self) -> Response:
         """What the page draws under the people. It is no part of the API, and is worked out once for all pages."""
@@ -190,18 +201,21 @@ class WebApp:
             state = self._state
             key = state.layout, [camera.name for camera in state.present_cameras() if camera.placed]
             if key != self._layout[0]:
-                self._layout = key, json_text(describe_layout(state, self._zones, self._folder))
-            return Response(self._layout[1], media_type="application/json")
+                self._layout = key, describe_layout(state, self._folder)
+            return _json(self._layout[1] | self._zones.described())
 
     async def health(self) -> Response:
-        state = self._state
-        status = "stalled" if time.monotonic() - self._sent_s > STALLED_S else state.status
+        state = self._present()
         cameras = {"running": state.running, "all": len(state.cameras)}
-        content = {"status": status, "cameras": cameras, "readers": len(self._readers), "mqtt": self._mqtt}
-        return _json(content, 200 if status in ("mapping", "waiting") else 503)
+        content = {"status": state.status, "cameras": cameras, "readers": len(self._readers), "mqtt": self._mqtt}
+        content["recording_fault"] = state.recording_fault
+        return _json(content, 200 if state.status in ("mapping", "waiting") else 503)
 
     async def state(self) -> Response:
-        return Response(self._state.text, media_type="application/json")
+        return Response(self._present().text, media_type="application/json")
+
+    def _present(self) -> StateMessage:
+        return replace(self._state, stalled=True) if time.monotonic() - self._sent_s > STALLED_S else self._state
 
     async def events(self, after: Annotated[int, Query(ge=0)] = 0) -> Response:
         return _json(self._events.after(after))
@@ -209,8 +223,11 @@ class WebApp:
     def zones(self) -> Response:
         return _json(self._zones.content())
 
-    def save_zones(self, content: Annotated[dict[str, Any], Body()]) -> None:
+    def save_zones(self, content: JsonBody) -> None:
         self._zones.save(content)
+
+    def edit_zones(self, edit: JsonBody) -> Response:
+        return _json({"name": self._zones.edit(edit), "drawing": self._zones.content()})
 
     async def stream(self, socket: WebSocket, rate_hz: Annotated[float, Query(ge=0.01)] = math.inf) -> None:
         await socket.accept()
@@ -244,15 +261,15 @@ def _json(content: Any, status: int = 200) -> Response:
     return Response(json_text(content), status, media_type="application/json")
 
 
-def describe_layout(state: StateMessage, zones: ZonesFile, folder: Path | None) -> Json:
+def describe_layout(state: StateMessage, folder: Path | None) -> Json:
     rig = replace(state.rig, cameras=tuple(state.present_cameras()))
     return describe_rig(rig, _watched_m(rig.placed)) | {
         "layout": state.layout,
+        "frame": state.snapshot and state.snapshot.frame,
+        "recorded": bool(folder and is_live(folder)),
         "moving": [camera.name for camera in state.snapshot.moving] if state.snapshot else [],
         "floor": describe_overlay(laid_overlay(folder / FLOOR, state.rig) if folder else None),
         "plan": describe_overlay(laid_overlay(folder / PLAN, state.rig) if folder else None),
-        "drawing": zones.content(),
-        "editable": zones.editable,
     }
 
 

@@ -12,12 +12,14 @@ import numpy as np
 from birdsight.core import FORGOTTEN_S, Instant, Rig, Sightings, Tracks
 from birdsight.inputs import SAME_SHAPE
 from birdsight.io import Clock, now
+from birdsight.live.coverage import in_sight, working_and_down
 from birdsight.live.state import CameraState, MapperLike, Sink, Snapshot, Source
 from birdsight.tracking import join_tracks
 
 POLL_S = 0.005  # adds little to a frame's delay
 BEHIND_S = 0.5  # an instant is dropped if one that is this much later is ready too
 HEARTBEAT_S = 1.0  # so often at least, readers hear something, and can tell an empty floor from a dead link
+REVIEW_S = 0.1  # so soon, readers hear that a camera's link has changed
 STARVED_S = 30.0  # a camera is of no use if none of its frames has reached the map for so long
 RATED_S = 5.0  # a camera's rate is over this long
 NOBODY = join_tracks([])
@@ -42,7 +44,9 @@ class Engine:
         self._rig: Rig | None = None
         self._sizes: dict[str, tuple[int, int]] = {}
         self._mapped: dict[str, deque[tuple[float, float]]] = {}  # lately: when a frame was published, and its delay
-        self._time_s = self._next_beat_s = -math.inf
+        self._links: dict[str, str] = {}  # as the source last gave them
+        self._absent_s: dict[str, float] = {}  # when each was last seen not to run
+        self._time_s = self._next_beat_s = self._next_review_s = -math.inf
         self._people, self._stopped = NOBODY, False
 
     def run(self, duration_s: float | None = None) -> Iterator[Snapshot]:
@@ -69,10 +73,16 @@ class Engine:
         timely = [instant for instant in ready if instant.time_s > ready[-1].time_s - BEHIND_S]
         self.dropped += len(ready) - len(timely)
         snapshots = [snapshot for instant in timely for snapshot in self._map(instant)]
-        if not snapshots and now_s >= self._next_beat_s:
+        if not snapshots and (now_s >= self._next_beat_s or self._links_have_changed(now_s)):
             self._next_beat_s = now_s + HEARTBEAT_S
             return [self._publish(now_s, None)]
         return snapshots
+
+    def _links_have_changed(self, now_s: float) -> bool:
+        if now_s < self._next_review_s:
+            return False
+        self._next_review_s = now_s + REVIEW_S
+        return self._links != {state.name: state.link for state in self._source.states()}
 
     def _map(self, instant: Instant[Sightings]) -> list[Snapshot]:
         sightings = merged([frame.content for frame in instant.frames], self._sizes)
@@ -104,6 +114,11 @@ class Engine:
         """Between instants, the last is repeated while a camera runs: a slow machine must not empty the map."""
         now_s = self._clock()
         states = sorted(self._source.states(), key=lambda state: state.name)
+        self._links = {state.name: state.link for state in states}
+        self._absent_s = {
+            name: self._absent_s.get(name, -math.inf) if link == "running" else now_s
+            for name, link in self._links.items()
+        }
         cameras = tuple(self._rated(state, now_s) for state in states)
         if people is not None or not any(camera.link == "running" for camera in cameras):
             self._time_s, self._people = max(self._time_s, time_s), NOBODY if people is None else people
@@ -112,14 +127,28 @@ class Engine:
         if not any(camera.link in ("running", "ended") for camera in cameras):
             waiting_for = "Waiting for a camera."
         rig, moving = self._mapper.rig, self._mapper.moving
-        snapshot = self._edit(Snapshot(self._time_s, self._people, rig, cameras, waiting_for, malformed, moving))
+        snapshot = Snapshot(self._time_s, self._people, rig, cameras, waiting_for, malformed, moving)
+        self._people = self._still_seen(snapshot, now_s)
+        snapshot = self._edit(replace(snapshot, people=self._people, age_s=max(now_s - self._time_s, 0.0)))
         for sink in self._sinks:
             sink.publish(snapshot)
         return snapshot
 
+    def _still_seen(self, snapshot: Snapshot, now_s: float) -> Tracks:
+        """Without those whom only a lost camera could see: the tracker would carry them on for seconds."""
+        gone = {state.name for state in snapshot.cameras if state.link == "lost"}
+        ended = (name for name, link in self._links.items() if link == "ended" and name in self._mapped)
+        gone |= {name for name in ended if self._mapped[name][-1][0] < now_s - HEARTBEAT_S}
+        if not gone or not len(people := snapshot.people):
+            return snapshot.people
+        working, down = working_and_down(snapshot)
+        others = working + [camera for camera in down if camera.name not in gone]
+        doubted = np.flatnonzero(in_sight((camera for camera in down if camera.name in gone), people.xy_m))
+        return people[np.delete(np.arange(len(people)), doubted[~in_sight(others, people.xy_m[doubted])])]
+
     def _rated(self, state: CameraState, now_s: float) -> CameraState:
         lately = self._mapped.get(state.name)
-        if state.link == "running" and not lately:
+        if state.link == "running" and (not lately or lately[-1][0] < self._absent_s[state.name]):
             return CameraState(state.name, "connecting", note=state.note)
         if state.link == "running" and lately and lately[-1][0] < now_s - STARVED_S:
             return CameraState(state.name, "lost", note="none of its frames reaches the map")

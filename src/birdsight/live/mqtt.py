@@ -89,28 +89,34 @@ class Topics:
     def leftovers(self) -> list[str]:
         """Filters for what an earlier start may have left on the broker, of shapes that have gone since."""
         configs = [f"{self._discovery}/+/{self._device}/+/config"] if self._discovery else []
-        return [f"{self.prefix}/zones/+/count", *(f"{self.prefix}/lines/+/{way}" for way in WAYS), *configs]
+        zones, lines = ("count", "status", "total"), (*WAYS, "total")
+        own = [*(f"zones/+/{each}" for each in zones), *(f"lines/+/{each}" for each in lines)]
+        return [*(f"{self.prefix}/{each}" for each in own), *configs]
 
     def retained(self, state: StateMessage) -> dict[str, str]:
-        """The status comes last, so that no old count is taken for new. A map that sees nothing counts nothing."""
-        zones, lines = state.counts.zones, state.counts.lines
+        """A status goes online after its counts, so that no old one is taken for new. What is unknown is empty."""
+        zones, lines, totals = state.zone_counts, state.counts.lines, state.counts.totals
         topics = self._configs(tuple(zones), tuple(lines)) | {f"{self.prefix}/cameras": str(state.running)}
+        topics[f"{self.prefix}/recording_fault"] = state.recording_fault
+        for name, count in zones.items():
+            topics[self._zone(name)] = "" if count is None else str(count)
+            topics[self._zone(name, "status")] = "offline" if count is None else "online"
+        named = {name: self._zone(name, "total") for name in zones} | {n: self._line(n, "total") for n in lines}
+        topics |= {topic: json_text(totals[name]) if name in totals else "" for name, topic in named.items()}
         if state.snapshot is None or state.status != "mapping":
-            return topics | {self.status: "offline"}
+            return {self.status: "offline"} | topics
         topics[f"{self.prefix}/count"] = str(len(state.snapshot.people))
-        topics |= {self._zone(name): str(count) for name, count in zones.items()}
         topics |= {self._line(name, way): str(count) for name, ways in lines.items() for way, count in ways.items()}
         return topics | {self.status: "online"}
 
-    def _zone(self, name: str) -> str:
-        return f"{self.prefix}/zones/{level(name)}/count"
+    def _zone(self, name: str, what: str = "count") -> str:
+        return f"{self.prefix}/zones/{level(name)}/{what}"
 
     def _line(self, name: str, way: str) -> str:
         return f"{self.prefix}/lines/{level(name)}/{way}"
 
     def _describe(self, zones: tuple[str, ...], lines: tuple[str, ...]) -> dict[str, str]:
         shared = {
-            "availability_topic": self.status,
             "device": {"identifiers": [self._device], "name": self.prefix, "sw_version": __version__},
             "origin": {"name": "birdsight", "sw_version": __version__},
         }
@@ -118,6 +124,8 @@ class Topics:
         for platform, name, topic, kind in self._entities(zones, lines) if self._discovery else ():
             key = _digest(f"{platform} {topic}")
             own = {"name": name, "unique_id": f"{self._device}_{key}", "state_topic": topic}
+            if "availability" not in kind:
+                own["availability_topic"] = self.status
             configs[f"{self._discovery}/{platform}/{self._device}/{key}/config"] = json_text(own | kind | shared)
         return configs
 
@@ -125,8 +133,10 @@ class Topics:
         yield "sensor", "People", f"{self.prefix}/count", PEOPLE
         yield "sensor", "Cameras running", f"{self.prefix}/cameras", CAMERAS
         for name in zones:
-            yield "sensor", f"{name} people", self._zone(name), PEOPLE
-            yield "binary_sensor", f"{name} occupancy", self._zone(name), OCCUPIED
+            statuses = [{"topic": topic} for topic in (self.status, self._zone(name, "status"))]
+            watched = {"availability": statuses, "availability_mode": "all"}
+            yield "sensor", f"{name} people", self._zone(name), PEOPLE | watched
+            yield "binary_sensor", f"{name} occupancy", self._zone(name), OCCUPIED | watched
         for name in lines:
             for way, words in WAYS.items():
                 yield "sensor", f"{name} {words}", self._line(name, way), CROSSINGS
@@ -207,14 +217,14 @@ class MqttClient:
             else:
                 self._held.setdefault(topic, None)
         wanted = self._topics.retained(state)
-        if state.status == "mapping" and not state.counts.fault:  # only then is it known which shapes have gone
-            wanted = dict.fromkeys(self._held.keys() - wanted.keys(), "") | wanted
-        for topic, payload in wanted.items():
+        is_known = state.status == "mapping" and not state.counts.fault  # which shapes have gone
+        gone = self._held.keys() - wanted.keys() if is_known else set()
+        for topic, payload in (dict.fromkeys(gone, "") | wanted).items():
             if self._held.get(topic) != payload:
                 self._client.publish(topic, payload, retain=True)
                 self._held[topic] = payload
-            if not payload:
-                del self._held[topic]
+        for topic in gone:
+            del self._held[topic]
 
     def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
         if reason.is_failure:

@@ -19,6 +19,7 @@ from birdsight.store import (
     MANIFEST,
     PLAN,
     RIG,
+    SPARE_PLAN,
     TRACKS,
     ZONES,
     FrameMove,
@@ -129,14 +130,14 @@ class FolderFrame:
             self._folder.add_move(move, is_pin=False, origin_deg=snapshot.rig.origin_deg if snapshot.rig else None)
         else:
             self._set_aside(snapshot.time_s)
-        self._stamp, self._moves = _stamp(self._folder), self._folder.state()[1]
+        self._stamp, self._moves = _stamp(self._folder), self._folder.moves()
         self._move, self._count = Sim2(), self._count + 1
 
     def _set_aside(self, time_s: float) -> None:
         """What cannot be brought into the new frame becomes a live folder of its own."""
         self.before_setting_aside()
         folder = self._folder.path
-        drawn = [name for name in (ZONES, PLAN) if is_own(folder / name)]
+        drawn = [name for name in (ZONES, PLAN, SPARE_PLAN) if is_own(folder / name)]
         if self._moves or drawn or partitions(folder / TRACKS):
             aside = LiveFolder(earlier_folder(folder, time_s))
             aside.write_manifest(self._folder.manifest())
@@ -187,6 +188,10 @@ class Recorder:
         self._written_s = -math.inf
         folder_frame.before_setting_aside = self._close_partitions
         folder.write_manifest(manifest)
+
+    @property
+    def fault(self) -> str:
+        return self._tracks.fault or self._paths.fault
 
     def publish(self, snapshot: Snapshot) -> None:
         people, time_s = snapshot.people, snapshot.time_s

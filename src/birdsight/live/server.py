@@ -6,16 +6,19 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from threading import Event, Thread
 
 from birdsight._imports import require_extra
-from birdsight.core import InputError
+from birdsight.core import InputError, landmarks
 from birdsight.live.api import STALLED_S, EventLog, StateMessage, WebApp
 from birdsight.live.engine import HEARTBEAT_S
 from birdsight.live.state import NO_RIG, Snapshot
+from birdsight.live.totals import FolderTotals
 from birdsight.live.zones import ZoneCounter, ZonesFile
 from birdsight.settings import DEFAULT_DISCOVERY_PREFIX, DEFAULT_LIVE_HOST, DEFAULT_LIVE_PORT, PathLike
+from birdsight.store import Shapes
 from birdsight.viewer import choose_access, serving
 
 log = logging.getLogger(__name__)
@@ -45,7 +48,7 @@ class Publisher:
             raise InputError("--mqtt-ca needs --mqtt.")
         access, folder = choose_access(host, allow_host or (), token_file), None if folder is None else Path(folder)
         self._zones, self._counter = ZonesFile(folder, None if zones is None else Path(zones)), ZoneCounter()
-        self._counter.watch(self._zones.shapes)
+        self._watched: tuple[Shapes, str] | None = None
         self._events, self._layout, self._rig = EventLog(), secrets.token_hex(4), NO_RIG
         self._incoming, self._uncounted = deque[Snapshot](maxlen=MOST_WAITING), list[Snapshot]()
         self._frame: int | None = None
@@ -54,6 +57,8 @@ class Publisher:
         self._wake, self._closed = Event(), False
         self._web = WebApp(folder, self._zones, self._events, access)
         with ExitStack() as stack:
+            self._totals = stack.enter_context(closing(FolderTotals(folder)))
+            self._follow_zones()
             self.address = stack.enter_context(serving(self._web.app, access, port))
             self._mqtt = None
             if mqtt is not None:
@@ -111,8 +116,9 @@ class Publisher:
 
     def _send(self) -> None:
         self._sent_s = time.monotonic()
-        stalled = self._sent_s - self._heard_s > STALLED_S
-        state = StateMessage(self._latest, self._counter.counts(self._zones.fault), stalled, self._layout)
+        stalled = self._sent_s - self._heard_s + (self._latest.age_s if self._latest else 0) > STALLED_S
+        counts = replace(self._counter.counts(self._latest), totals=self._totals.figures(), fault=self._zones.fault)
+        state = StateMessage(self._latest, counts, stalled, self._layout)
         self._web.send(state, self._mqtt.link if self._mqtt else None)
         if self._mqtt:
             self._mqtt.send(state)
@@ -123,7 +129,11 @@ class Publisher:
         return bool(events)
 
     def _follow_zones(self) -> bool:
-        if changed := self._zones.follow(self._rig, self._frame):
-            self._layout = secrets.token_hex(4)
-            self._events.add(self._counter.watch(self._zones.shapes))
-        return changed
+        self._zones.follow(self._rig, self._frame)
+        shapes, fault = self._zones.shapes, self._zones.fault
+        if self._watched and self._watched[0] is shapes and self._watched[1] == fault:
+            return False
+        self._watched, self._layout = (shapes, fault), secrets.token_hex(4)
+        self._events.add(self._counter.watch(shapes))
+        self._totals.watch(shapes, landmarks(self._rig))
+        return True

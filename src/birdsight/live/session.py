@@ -134,7 +134,9 @@ def live_map(
             settings=json.loads(json.dumps(settings.stored() | {"keep_days": keep_days}, default=str)),
         )
         recorder = stack.enter_context(closing(Recorder(folder, manifest, folder_frame, keep_days)))
-        engine = Engine(
-            source, mapper, [recorder, *outlets], last_id=0 if swarm else earlier.last_id, edit=folder_frame
-        )
+
+        def edit(snapshot: Snapshot) -> Snapshot:
+            return replace(folder_frame(snapshot), recording_fault=recorder.fault)
+
+        engine = Engine(source, mapper, [recorder, *outlets], last_id=0 if swarm else earlier.last_id, edit=edit)
         yield LiveMap(engine, reading.duration, address)

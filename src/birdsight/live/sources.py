@@ -1,5 +1,6 @@
 """Where live frames come from: streams, and files that are played as if their cameras were filming now."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -11,13 +12,16 @@ import numpy as np
 
 from birdsight.core import FRAME_COLUMNS, OPTIONAL_COLUMNS, Frame, InputError, Instant, Rig, Sightings, Synchroniser
 from birdsight.io import Address, Connection, Decoder, Footage, Picture, Sampling, check_connections, now
-from birdsight.live.state import CameraState, single_frame
+from birdsight.live.state import NO_PICTURE_S, CameraState, single_frame
+
+log = logging.getLogger(__name__)
 
 BEHIND_S = 2.0  # footage that takes longer to decode than to play leaps ahead when it is this late
 SAME_RECORDING_S = 600.0  # a camera that begins this long after all others have ended has a clock of its own
 POLL_S = 0.02  # how soon it is seen that a frame will not come
 CLOSING_S = 1.0  # for all threads to end; one that waits for a silent camera is left behind
 FULLER_S = 0.5  # an instant with more cameras is preferred to one that is at most this much newer
+FROZEN, NO_PICTURE, GAP = "its picture is frozen", "it sends no picture that can be decoded", "its file has a gap here"
 
 
 class Playlist:
@@ -118,7 +122,7 @@ class SightingsPlayer:
         self._order, self._played = np.argsort(self._due_s, kind="stable"), 0
         self._sorted_s = self._due_s[self._order]
         self._left = Counter(table.cameras[camera] for camera in table.frame_camera.tolist())
-        self._begun: set[str] = set()
+        self._played_s: dict[str, float] = {}
 
     @property
     def has_ended(self) -> bool:
@@ -131,15 +135,18 @@ class SightingsPlayer:
         return [self._play(frame) for frame in frames.tolist()]
 
     def states(self) -> list[CameraState]:
-        return [
-            CameraState(name, "ended" if not self._left[name] else "running" if name in self._begun else "connecting")
-            for name in self._table.cameras
-        ]
+        return [self._state(name) for name in self._table.cameras]
+
+    def _state(self, name: str) -> CameraState:
+        if not self._left[name] or name not in self._played_s:
+            return CameraState(name, "connecting" if self._left[name] else "ended")
+        is_silent = self._playlist.clock() > self._played_s[name] + NO_PICTURE_S
+        return CameraState(name, "lost", note=GAP) if is_silent else CameraState(name, "running")
 
     def _play(self, frame: int) -> Sightings:
         table, camera, rows = self._table, self._table.frame_camera[frame], slice(*self._starts[frame : frame + 2])
         self._left[name := table.cameras[camera]] -= 1
-        self._begun.add(name)
+        self._played_s[name] = self._playlist.clock()
         chosen = dict.fromkeys(("boxes", "score", *OPTIONAL_COLUMNS), rows) | dict.fromkeys(
             FRAME_COLUMNS, slice(frame, frame + 1)
         )
@@ -154,7 +161,11 @@ class FrameGrabber:
         self._changed = Condition()
         self._synchroniser: Synchroniser[Picture] = Synchroniser()
         self._latest: Instant[Picture] | None = None
-        self._decoders = {name: Decoder(rate_hz, partial(self._add, name)) for name in streams}
+        self._patience_s = max(NO_PICTURE_S, 2 / rate_hz if rate_hz else 0.0)
+        self._pictured_s: dict[str, float] = {}
+        self._linked_s: dict[str, float] = {}  # when each was first seen to be connected
+        self._faults: dict[str, str] = {}
+        self._decoders = {name: Decoder(rate_hz, partial(self._add, name), self._patience_s) for name in streams}
         self._connections = [Connection(name, streams[name], decoder) for name, decoder in self._decoders.items()]
         self._players = [FootagePlayer(name, playlist, rate_hz, partial(self._add, name)) for name in playlist.footage]
         self._sources: list[Connection | FootagePlayer] = [*self._connections, *self._players]
@@ -189,7 +200,7 @@ class FrameGrabber:
         return instant
 
     def states(self) -> list[CameraState]:
-        return [CameraState(source.name, source.link, note=source.note) for source in self._sources]
+        return [self._state(source) for source in self._sources]
 
     def close(self) -> None:
         for source in self._sources:
@@ -198,7 +209,24 @@ class FrameGrabber:
         for source in self._sources:
             source.join(max(end_s - now(), 0.0))
 
+    def _state(self, source: Connection | FootagePlayer) -> CameraState:
+        """A camera runs for as long as it gives new pictures, whatever its connection says."""
+        name, now_s, decoder = source.name, now(), self._decoders.get(source.name)
+        if source.link != "running":
+            return CameraState(name, source.link, note=source.note)
+        fault, pictured_s = "", self._pictured_s.get(name) or self._linked_s.setdefault(name, now_s)
+        if decoder and decoder.is_frozen(now_s):
+            fault = FROZEN
+        elif now_s > pictured_s + self._patience_s:
+            fault = NO_PICTURE if decoder else GAP
+        if decoder and fault != self._faults.get(name, ""):
+            log.warning("Camera %s: %s.", name, fault or "it gives new pictures")
+            self._faults[name] = fault
+        link: Literal["lost", "connecting"] = "lost" if name in self._pictured_s else "connecting"
+        return CameraState(name, link, note=fault) if fault else CameraState(name, "running")
+
     def _add(self, name: str, time_s: float, picture: Picture) -> None:
+        self._pictured_s[name] = now()
         with self._changed:
             self._synchroniser.add(Frame(name, time_s, picture), now())
             self._gather(now())

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from birdsight.core import Camera, Frame, Instant, Rig, Sightings, Synchroniser, Tracks
 
 NO_RIG = Rig(())
+NO_PICTURE_S = 2.4  # a camera is lost after so long without a new picture, and every reader knows within 3 s
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Snapshot:
     malformed_messages: int = 0
     moving: tuple[Camera, ...] = ()  # where they are now, with no pose while lost. `rig` has no pose for them
     frame: int | None = None  # changes when the frame moves, and not when the rig is only refined. None: not known
+    age_s: float = 0.0  # of its instant, which is repeated until there is a newer one
+    recording_fault: str = ""  # why the folder is not being written
 
 
 class Source(Protocol):

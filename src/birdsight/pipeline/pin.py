@@ -34,6 +34,7 @@ from birdsight.store import (
     PLAN,
     RUN_FILES,
     SIGHTINGS,
+    SPARE_PLAN,
     ZONES,
     Contents,
     FinishedRun,
@@ -42,6 +43,7 @@ from birdsight.store import (
     check_run_folder,
     earlier_folder,
     is_live,
+    overlay_file,
     set_aside_stale,
     standing_pins,
     store,
@@ -78,7 +80,7 @@ def pin(
         folder = Path(out)
         store(folder, new, Contents.read(folder), source / SIGHTINGS, precious=(*RUN_FILES[:3], *DRAWN), is_tied=False)
     elif entry or laid:
-        store(source, new, old, precious=[PLAN] if is_new_plan else [])
+        store(source, new, old, precious=[PLAN, SPARE_PLAN] if is_new_plan else [])
     return pinning
 
 
@@ -87,7 +89,7 @@ def unpin(run: io.PathLike) -> None:
     if is_live(Path(run)):
         folder = LiveFolder(Path(run))
         with folder.pinning(), folder.moving:
-            move, about = _undoing(folder.state()[1], Path(run))
+            move, about = _undoing(folder.moves(), Path(run))
             folder.add_move(move, **about)
         set_aside_stale(folder.path)
         return
@@ -131,17 +133,17 @@ def _moved(old: Contents, entry: FrameMove) -> Contents:
 def _pin_live(path: Path, pins: Pins, points: io.PathLike, plan: Overlay | None) -> Pinning:
     """It may be running. What was drawn on the map finds its place by its landmarks."""
     folder, timed_s = LiveFolder(path), pins.time_s[np.isfinite(pins.time_s)]
-    io.check_writable([path / PLAN] if plan else [])
+    io.check_writable([overlay_file(path / PLAN)] if plan else [])
     with folder.pinning(), folder.moving:
         rig = folder.read((timed_s.min() - PARTITION_S, timed_s.max() + 1) if len(timed_s) else (0, 0))[0]
         if not rig.cameras:
             raise InputError(f"{path} has no camera placed yet, so there is no map to pin.")
-        pinning, entry = _pinned(pins, points, rig, folder.state()[1])
+        pinning, entry = _pinned(pins, points, rig, folder.moves())
         if entry:
             folder.add_move(entry.move, is_pin=True, origin_deg=entry.origin_deg, points=entry.points)
             set_aside_stale(path)
         if plan:
-            write_overlay(plan, landmarks(folder.state()[0] or rig), path / PLAN)
+            write_overlay(plan, landmarks(folder.state()[0] or rig), overlay_file(path / PLAN))
     return pinning
 
 
@@ -151,8 +153,11 @@ def _pinned(pins: Pins, points: io.PathLike, rig: Rig, moves: Sequence[FrameMove
     rows = sorted(map(repr, zip(pins.camera.tolist(), numbers, strict=True)))
     key = hashlib.sha256(repr((rows, pins.origin_deg)).encode()).hexdigest()[:20]
     repeats = [index for index in standing_pins(moves) if moves[index].points == key]
-    if repeats:  # their places on the map are those of the frame that they were first given in
-        pins = replace(pins, map_m=total(moves[repeats[0] :]).points(pins.map_m))
+    # Their places on the map are those of the frame that they name, or else that they were first given in.
+    frame = next(each for each in (pins.map_frame, *repeats, len(moves)) if each is not None)
+    if frame > len(moves):
+        raise InputError(f"{points} was clicked on another map. Open this one, and click the points again.")
+    pins = replace(pins, map_m=total(moves[frame:]).points(pins.map_m))
     pinning = _fitted(pins, points, rig)
     if repeats and pinning.move.reach_m(rig) < UNMOVED_M:
         log.warning("The map is pinned to these points already.")

@@ -9,13 +9,15 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from birdsight import analytics, io
-from birdsight.analytics import Stats, measure
+from birdsight.analytics import LOST_S, Stats, measure
 from birdsight.core import Tracks
 from birdsight.io import SIGNATURE, read_drawing, write_table
 from birdsight.settings import DEFAULT_MARGIN_M, InputSettings
 from birdsight.store import PLOTS, FinishedRun
 
 log = logging.getLogger(__name__)
+
+CONTEXTS_S = (60, 3600, 86400)  # each is tried until nobody is present throughout it
 
 
 def stats(
@@ -30,23 +32,37 @@ def stats(
 ) -> Stats:
     """From a run's folder, a tracks file or tracks. `zones` is GeoJSON or named Shapely shapes; by default, the run's.
 
-    With `out`, the tables and the plots are written to that folder.
+    With `out`, the tables and the plots are written to that folder. If it lies in the run's, the report gets the
+    shapes too.
     """
     start_s, end_s = InputSettings(start, end).span_s
     if isinstance(run, Tracks):
-        tracks, scale = run, None
+        tracks, scale, finished = run, None, None
         shapes = zones or {} if zones is None or isinstance(zones, Mapping) else read_drawing(Path(zones), None).shapes
     else:
-        finished = FinishedRun(run, (start_s, end_s))
+        finished = _with_context(run, start_s, end_s)
         shapes = zones if isinstance(zones, Mapping) else finished.shapes(zones)
         tracks, scale = finished.tracks, finished.rig.scale
     trodden = shapely.box(*tracks.xy_m.min(axis=0), *tracks.xy_m.max(axis=0)) if len(tracks) else None
     if trodden and (astray := [name for name, shape in shapes.items() if shape.distance(trodden) > margin]):
         log.warning("Nobody comes near %s. Zones and lines are in the map's metres.", ", ".join(astray))
-    found = replace(measure(tracks.between(start_s, end_s), shapes, margin, interval), scale=scale)
+    found = replace(measure(tracks, shapes, margin, interval, (start_s, end_s)), scale=scale)
     if out is not None:
         _save(found, Path(out))
+        if finished and shapes and Path(out).resolve().parent == finished.folder.resolve():
+            finished.show_in_report(dict(shapes))
     return found
+
+
+def _with_context(run: io.PathLike, start_s: float, end_s: float) -> FinishedRun:
+    """Of a live map, the stretch with the walks that lead into it and out of it, since those decide what counts."""
+    for context_s in CONTEXTS_S:
+        finished = FinishedRun(run, (start_s - context_s, end_s + context_s))
+        edges_s = (start_s, start_s - context_s), (end_s, end_s + context_s)
+        there = [[set(finished.tracks.between(s - LOST_S, s + LOST_S).id.tolist()) for s in pair] for pair in edges_s]
+        if not (finished.live and any(inner & outer for inner, outer in there)):
+            break
+    return finished
 
 
 def _save(found: Stats, folder: Path) -> None:

@@ -1,39 +1,55 @@
 """The interactive map of a finished run: its page, its cameras' pictures, and saving what is drawn."""
 
 import base64
+import logging
 import secrets
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from fastapi import Body, HTTPException
+from fastapi import HTTPException
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import Base64Bytes, FiniteFloat
 
 from birdsight import io
-from birdsight.core import InputError
-from birdsight.io import Document, is_own
+from birdsight.core import InputError, landmarks, since
+from birdsight.io import Document
 from birdsight.pipeline.pin import pin
 from birdsight.settings import Fps
-from birdsight.store import FLOOR, FRAMES, PLAN, TRACKS, ZONES, FinishedRun, is_live, save_shapes
+from birdsight.store import (
+    FRAMES,
+    PLAN,
+    TRACKS,
+    ZONES,
+    FinishedRun,
+    ShapeEditor,
+    Shapes,
+    folder_key,
+    is_live,
+    zones_lock,
+)
 from birdsight.viewer import (
     Access,
     Annotator,
+    JsonBody,
     Playback,
+    describe_shapes,
     guarded_app,
     map_bounds_m,
     report_html,
     serving,
-    shape_figures,
     shrunk,
 )
 
+log = logging.getLogger(__name__)
+
+OWN_PORTS = range(20_000, 30_000)  # below those that systems hand out, and none that browsers bar
 LONGEST_SIDE_PX = 960
 MOST_REQUEST_BYTES = 64_000_000  # of a floor plan
 JPEG_QUALITY = (cv2.IMWRITE_JPEG_QUALITY, 80)
@@ -43,6 +59,7 @@ class PlanPins(Document):
     points: str  # the table that `pin` takes
     plan: Base64Bytes
     plan_width: float
+    landmarks: dict[str, list[list[float]]]  # of the map that they were clicked on
 
 
 class _Stamps(NamedTuple):
@@ -61,25 +78,30 @@ def view(
     app.get("/")(site.page)
     app.get("/videos/{index}")(site.picture)
     app.get("/videos/{index}/floor")(site.floor_at)
-    app.put("/zones")(site.save_zones)
+    app.get("/zones")(site.zones)
+    app.patch("/zones")(site.edit_zones)
     app.post("/pin")(site.pin_plan)
-    return serving(app, access, port)
+    # A browser keeps unsaved shapes for one port, so a folder gets the same one whenever that is free.
+    return serving(app, access, port, preferred_port=OWN_PORTS[int(site.key, 16) % len(OWN_PORTS)])
 
 
 class _Site:
     def __init__(self, path: Path, videos: Iterable[io.PathLike] | None, fps: Fps) -> None:
         self._path, self._changing = path, Lock()
         self._stamps, run = _stamps(path), FinishedRun.lately(path)
-        self._footage = run.footage(videos, fps)
+        self._footage, self._editor = run.footage(videos, fps), ShapeEditor(run.folder / ZONES)
+        self.key = folder_key(run.folder)
         self._show(run)
-        run.shapes()  # so that a fault in them shows in the terminal
+        if fault := self._shapes()[1]:
+            log.warning("%s", fault)
 
     def page(self) -> HTMLResponse:
         with self._changing:
             self._refresh()
-            run = self._run
+            run, (shapes, fault) = self._run, self._shapes()
+            served = {"videos": list(self._footage), "key": self.key, "edition": self._edition, "zones_fault": fault}
             overlays = self._floor, run.overlay(PLAN)
-            return HTMLResponse(report_html(run.rig, run.tracks, *overlays, run.shapes(), list(self._footage)))
+            return HTMLResponse(report_html(run.rig, run.tracks, *overlays, shapes, self._frame, served))
 
     def picture(self, index: int, time_s: FiniteFloat) -> JSONResponse:
         playback = self._playback(index)
@@ -88,34 +110,41 @@ class _Site:
         jpeg = cv2.imencode(".jpg", cv2.cvtColor(shrunk(frame[1], LONGEST_SIDE_PX), cv2.COLOR_RGB2BGR), JPEG_QUALITY)[1]
         marks, drawn = self._annotator.marks(playback.camera, frame[0]), None
         if marks:
-            people = zip(
-                marks.person.tolist(), marks.rings.round(1).tolist(), marks.heads.round(1).tolist(), strict=True
-            )
+            ids = map(str, self._annotator.ids[marks.person].tolist())
+            people = zip(ids, marks.rings.round(1).tolist(), marks.heads.round(1).tolist(), strict=True)
             drawn = {"grid": [line.round(1).tolist() for line in marks.grid], "people": list(people)}
-        return JSONResponse({"time_s": frame[0], "jpeg": base64.b64encode(jpeg.tobytes()).decode(), "marks": drawn})
+        text = base64.b64encode(jpeg.tobytes()).decode()
+        return JSONResponse({"time_s": frame[0], "jpeg": text, "marks": drawn, "edition": self._edition})
 
-    def floor_at(self, index: int, time_s: FiniteFloat, u: FiniteFloat, v: FiniteFloat) -> list[float]:
-        camera = self._playback(index).camera
+    def floor_at(self, index: int, time_s: FiniteFloat, u: FiniteFloat, v: FiniteFloat) -> dict[str, Any]:
+        """With the landmarks of its frame, since the page that asks may be older than a pin."""
+        with self._changing:
+            camera, marks = self._playback(index).camera, landmarks(self._run.rig)
         camera = replace(camera, world_from_camera=camera.pose_at(time_s))
         if not camera.placed or np.isnan(place_m := camera.lift(np.array([u, v]))).any():
             raise InputError(f"That spot of {camera.name} is not on the map's floor.")
-        return list(place_m.tolist())
+        return {"place_m": place_m.tolist(), "landmarks": marks}
 
-    def save_zones(self, content: Annotated[dict[str, Any], Body()]) -> list[dict[str, Any]]:
+    def zones(self) -> dict[str, Any]:
         with self._changing:
-            if self._frame_has_changed():
-                self._refresh()
-            run = self._run
-            shapes = save_shapes(content, run.rig, run.folder / ZONES)
-            if is_own(run.folder / "report.html"):
-                report = report_html(run.rig, run.tracks, run.overlay(FLOOR), run.overlay(PLAN), shapes)
-                io.write_text(report, run.folder / "report.html")
-            return shape_figures(run.tracks, shapes)
+            self._follow_frame()
+            shapes, fault = self._shapes()
+            described = describe_shapes(self._run.rig, self._run.tracks, shapes)
+            return described | {"edition": self._edition, "zones_fault": fault}
+
+    def edit_zones(self, edit: JsonBody) -> dict[str, Any]:
+        with self._changing:
+            self._follow_frame()
+            name = self._editor.apply(edit, self._run.rig)
+            with suppress(OSError, InputError), zones_lock(self._run.folder):  # the shape itself is saved
+                self._follow_frame()
+                self._run.show_in_report(self._run.shapes())
+        return self.zones() | {"name": name}
 
     def pin_plan(self, pins: PlanPins) -> dict[str, float]:
         with self._changing, TemporaryDirectory() as name:
-            if self._frame_has_changed():
-                raise InputError("The run has changed since this page was opened. Reload it.")
+            self._follow_frame()
+            since(pins.landmarks, self._run.rig, "This page")  # which refuses another site's
             points, plan = Path(name, "Not pinned"), Path(name, "The plan")
             points.write_text(pins.points, "utf-8")
             plan.write_bytes(pins.plan)
@@ -141,10 +170,23 @@ class _Site:
         self._playbacks = [Playback(run.rig[name], each) for name, each in self._footage.items()]
         watched = run.tracks if self._footage else run.tracks[:0]
         self._annotator, self._floor = Annotator(watched, map_bounds_m(run.rig, watched)), run.floor(self._footage)
-        self._run = run
+        self._run, self._frame = run, len(run.moves)
 
-    def _frame_has_changed(self) -> bool:
-        return _stamps(self._path).frame != self._stamps.frame
+    def _follow_frame(self) -> None:
+        if _stamps(self._path).frame != self._stamps.frame:
+            self._refresh()
+
+    @property
+    def _edition(self) -> str:
+        """By which a page knows that the run has changed under it."""
+        return str(self._stamps.frame)
+
+    def _shapes(self) -> tuple[Shapes, str]:
+        """Or why their file cannot be used. The map is shown all the same."""
+        try:
+            return self._run.shapes(), ""
+        except InputError as error:
+            return {}, str(error)
 
 
 def _stamps(path: Path) -> _Stamps:

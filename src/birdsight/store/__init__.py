@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
+    from birdsight.store.editing import SAME_M, ShapeEditor, folder_key, save_shapes, zones_lock
     from birdsight.store.finished import FinishedRun, is_run, used_rig_file
     from birdsight.store.frames import (
         FLOOR,
         PLAN,
+        SPARE_PLAN,
         ZONES,
         FrameMove,
         Shapes,
         laid_overlay,
+        overlay_file,
         read_shapes,
-        save_shapes,
         standing_pins,
         total,
     )
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
         TRACKS,
         LiveFolder,
         Manifest,
+        Partition,
         PartitionWriter,
         check_not_live,
         is_live,

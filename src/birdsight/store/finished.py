@@ -19,12 +19,12 @@ from birdsight import inputs, io, viewer
 from birdsight._version import __version__
 from birdsight.core import InputError, Rig, Sim2, Tracks
 from birdsight.settings import Fps
-from birdsight.store.frames import FLOOR, ZONES, FrameMove, Shapes, laid_overlay, placed_shapes, total
+from birdsight.store.frames import FLOOR, PLAN, ZONES, FrameMove, Shapes, laid_overlay, placed_shapes, total
 from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
 
 log = logging.getLogger(__name__)
 
-DESCRIPTION = "run.json"
+DESCRIPTION, REPORT = "run.json", "report.html"
 LIBRARIES = ("av", "duckdb", "nncf", "numba", "numpy", "openvino", "scipy", "torch", "transformers")
 LATELY_BYTES = 100_000_000  # about the two million rows that a page takes
 NOTABLE_M = 0.05  # a smaller change of frame is within the map's own errors
@@ -123,7 +123,7 @@ class FinishedRun:
 
     @cached_property
     def moves(self) -> list[FrameMove]:
-        return self.live.state()[1] if self.live else Description.read(self.folder).moves
+        return self.live.moves() if self.live else Description.read(self.folder).moves
 
     @cached_property
     def tracks(self) -> Tracks:
@@ -155,6 +155,13 @@ class FinishedRun:
 
     def overlay(self, name: str) -> io.Overlay | None:
         return laid_overlay(self.folder / name, self.rig)
+
+    def show_in_report(self, shapes: Shapes) -> None:
+        """Writes the run's report again, if it has one."""
+        if self._tracks_file.name == "tracks.csv" and io.is_own(self.folder / REPORT):
+            overlays = self.overlay(FLOOR), self.overlay(PLAN)
+            page = viewer.report_html(self.rig, self.tracks, *overlays, shapes, len(self.moves))
+            io.write_text(page, self.folder / REPORT)
 
     def footage(self, videos: Iterable[io.PathLike] | None, fps: Fps) -> dict[str, "io.Footage"]:
         """The cameras' footage: the run's own inputs, unless the user says where it is."""

@@ -16,16 +16,13 @@ from birdsight.io import (
     Drawing,
     Overlay,
     is_own,
-    parse_drawing,
-    parsing,
     read_drawing,
     read_overlay,
-    write_drawing,
 )
 
 log = logging.getLogger(__name__)
 Shapes: TypeAlias = dict[str, BaseGeometry]
-ZONES, FLOOR, PLAN = "zones.geojson", "floor.png", "plan.png"
+ZONES, FLOOR, PLAN, SPARE_PLAN = "zones.geojson", "floor.png", "plan.png", "pinned-plan.png"
 
 
 class FrameMove(Document):
@@ -71,18 +68,16 @@ def read_shapes(path: Path, rig: Rig) -> Shapes:
     return placed_shapes(read_drawing(path, rig.origin_deg), rig, str(path))
 
 
-def save_shapes(content: Any, rig: Rig, path: Path) -> Shapes:
-    """Saves the GeoJSON that a page has sent."""
-    with parsing(Path("The drawing"), "GeoJSON"):
-        shapes = placed_shapes(parse_drawing(content, rig.origin_deg), rig, "The drawing")
-    if path.exists() and not is_own(path):
-        raise InputError(f"Not saved: {path.name} is yours, not birdsight's. Download this one instead.")
-    write_drawing(Drawing(shapes, landmarks(rig)), path)
-    return shapes
+def overlay_file(path: Path) -> Path:
+    """Where the picture of that name is kept. Users call their own plan plan.png too."""
+    if path.name != PLAN:
+        return path
+    spare = path.with_name(SPARE_PLAN)
+    return spare if is_own(spare) or (path.exists() and not is_own(path)) else path
 
 
 def laid_overlay(path: Path, rig: Rig) -> Overlay | None:
-    if not is_own(path):
+    if not is_own(path := overlay_file(path)):
         return None
     try:
         overlay, marks = read_overlay(path)

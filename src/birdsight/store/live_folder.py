@@ -60,6 +60,7 @@ MANIFEST, FRAMES, RIG, TRACKS, CAMERAS = "live.json", "frames.json", "rig.json",
 VERSION = 1
 ALL_TIME = (-math.inf, math.inf)
 EARLY_S = 60.0  # a partition's first rows may be of frames from before it was begun
+PROBE_BYTES = 8192  # more than the last block of a file can have left
 NOTICING_S = 5.0  # for a running map to see that it is pinned
 
 
@@ -80,6 +81,14 @@ class Partition(NamedTuple):
         """Without the header, or a last line that is still being written or that a power cut broke."""
         text = self.path.read_bytes()
         return text[text.find(b"\n") + 1 : text.rfind(b"\n") + 1]
+
+    def tracks_after(self, offset: int, most_bytes: int, moves: Sequence[FrameMove]) -> tuple[Tracks, int]:
+        """Some more of its rows, and the offset at which those end."""
+        with self.path.open("rb") as file, self._parsing():
+            start = file.seek(offset) if offset else len(file.readline())
+            text = file.read(most_bytes)
+            text = text[: text.rfind(b"\n") + 1]
+            return total(moves[self.frame :]).tracks(parse_track_lines(text)), start + len(text) if text else offset
 
     def tracks(self, moves: Sequence[FrameMove]) -> Tracks:
         """In the frame that all these moves lead to, as `poses` are too."""
@@ -140,7 +149,7 @@ class PartitionWriter:
     def __init__(self, folder: Path, header: str) -> None:
         self._folder, self._header = folder, header
         self._open: tuple[Partition, FileIO] | None = None
-        self._failing = False
+        self.fault = ""  # why it cannot write
 
     def append(self, lines: str, time_s: float, frame: int) -> None:
         try:
@@ -149,10 +158,12 @@ class PartitionWriter:
             self._open = self._open or self._begin(time_s, frame)
             if lines or not self._open[1].tell():
                 self._write(self._open[1], lines)
+            elif self.fault:
+                self._probe(self._open[1])
         except OSError as error:
-            if not self._failing:
+            if not self.fault:
                 log.warning("%s cannot be written: %s. The map goes on, unrecorded.", self._folder, error.strerror)
-            self._failing = True
+            self.fault = f"Tracks are not being recorded: {error.strerror}."
 
     def close(self) -> None:
         if self._open:
@@ -180,9 +191,17 @@ class PartitionWriter:
         except OSError:  # a full disk takes part of a line
             file.truncate(file.seek(before))
             raise
-        if self._failing and lines:
-            self._failing = False
+        if self.fault and lines:
+            self.fault = ""
             log.warning("%s is being written again.", self._folder)
+
+    def _probe(self, file: FileIO) -> None:
+        """With nobody to record, a line that never ends shows whether there is room again. Readers skip it."""
+        before = file.tell()
+        try:
+            self._write(file, " " * PROBE_BYTES)
+        finally:
+            file.truncate(file.seek(before))
 
 
 def is_live(path: Path) -> bool:
@@ -205,11 +224,14 @@ class LiveFolder:
     def write_manifest(self, manifest: Manifest) -> None:
         write_document(Manifest(**manifest.model_dump()), self.path / MANIFEST)
 
+    def moves(self) -> list[FrameMove]:
+        path = self.path / FRAMES
+        return read_document(path, _FrameMoves, "a list of a map's moves").moves if path.exists() else []
+
     def state(self) -> tuple[Rig | None, list[FrameMove]]:
         """The rig in the present frame, and the moves that led there."""
         rig = io.read_rig(self.path / RIG) if (self.path / RIG).exists() else None
-        listed = (self.path / FRAMES).exists()
-        moves = read_document(self.path / FRAMES, _FrameMoves, "a list of a map's moves").moves if listed else []
+        moves = self.moves()
         is_behind = rig and moves and rig.placed and landmarks(rig) == moves[-1].landmarks_before
         return moves[-1].rig(rig) if rig and is_behind else rig, moves
 
@@ -230,7 +252,7 @@ class LiveFolder:
             with suppress(FileNotFoundError):  # a pin has just rewritten it
                 tracks = _joined([partition.tracks(moves) for partition in tracked])
                 rig = _with_paths(rig or Rig(()), (row for each in paths for row in each.poses(moves)), span_s)
-                if len(self.state()[1]) == len(moves):
+                if len(self.moves()) == len(moves):
                     tracks = tracks[(tracks.time_s >= span_s[0]) & (tracks.time_s < span_s[1])]
                     return rig, tracks[np.lexsort((tracks.id, tracks.time_s))]
 
@@ -250,7 +272,7 @@ class LiveFolder:
         """For a block that adds a move. Then the finished tables are rewritten, for those who read them directly."""
         with FileLock(self.path / ".pinning.lock"):
             yield
-            moves, end_s = self.state()[1], time.monotonic() + NOTICING_S
+            moves, end_s = self.moves(), time.monotonic() + NOTICING_S
             while self._is_running() and all(each.frame < len(moves) for each in partitions(self.path / TRACKS)):
                 if time.monotonic() > end_s:
                     return

@@ -6,10 +6,11 @@ Whatever a command would replace, and birdsight could not make again, moves to e
 import filecmp
 import json
 import logging
+import os
 import shutil
 import time
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TypeVar
@@ -33,17 +34,28 @@ from birdsight.io import (
     write_drawing,
     write_overlay,
 )
-from birdsight.store.finished import DESCRIPTION, Description, digest, used_rig_file
-from birdsight.store.frames import FLOOR, PLAN, ZONES, FrameMove, Shapes, laid_overlay, read_shapes
+from birdsight.store.editing import zones_lock
+from birdsight.store.finished import DESCRIPTION, REPORT, Description, digest, used_rig_file
+from birdsight.store.frames import (
+    FLOOR,
+    PLAN,
+    SPARE_PLAN,
+    ZONES,
+    FrameMove,
+    Shapes,
+    laid_overlay,
+    overlay_file,
+    read_shapes,
+)
 from birdsight.store.live_folder import MANIFEST, RIG, check_not_live
 from birdsight.viewer import report_html
 
 log = logging.getLogger(__name__)
 
-SIGHTINGS, TRACKS_FILE, REPORT, CAMERAS = "sightings.parquet", "tracks.csv", "report.html", "cameras.csv"
+SIGHTINGS, TRACKS_FILE, CAMERAS = "sightings.parquet", "tracks.csv", "cameras.csv"
 USED_RIG, FILM, PLOTS = used_rig_file(Path(TRACKS_FILE)).name, "map.mp4", "plots.svg"
 RUN_FILES = (SIGHTINGS, RIG, TRACKS_FILE, REPORT, DESCRIPTION)
-DRAWN = (ZONES, PLAN, FLOOR)
+DRAWN = (ZONES, PLAN, SPARE_PLAN, FLOOR)
 STATS = tuple(f"stats/{name}" for name in (PLOTS, *(f"{table.name}.csv" for table in fields(Stats))))
 OTHER_FOLDERS = {"scene.json": "a scene", "model.json": "a scene model", MANIFEST: "a live map"}  # by what marks each
 
@@ -79,7 +91,7 @@ class Contents:
             readable(io.read_tracks, folder / TRACKS_FILE) if with_tracks else None,
             about,
             {name: overlay for name in (FLOOR, PLAN) if (overlay := laid_overlay(folder / name, rig))},
-            (readable(lambda path: read_shapes(path, rig), folder / ZONES) if is_own(folder / ZONES) else None) or {},
+            _drawn_shapes(folder, rig),
             readable(_instants_s, folder / CAMERAS) if is_own(folder / CAMERAS) else None,
             frozenset(name for name in present if (about.digests or {}).get(name) != digest(folder / name)),
         )
@@ -115,7 +127,10 @@ def store(
     A map that is not tied to the `earlier` one gets none of its drawings, so those leave with it.
     """
     outdated: dict[str, str | None] = {}
-    with io.atomic_files(folder, outdated) as staging:
+    lock = zones_lock(folder) if folder.is_dir() and os.access(folder, os.W_OK) else nullcontext()
+    with lock, io.atomic_files(folder, outdated) as staging:
+        if is_tied and _drawn_shapes(folder, earlier.rig) != earlier.shapes:  # a page has saved meanwhile
+            contents = replace(contents, shapes=_drawn_shapes(folder, contents.rig))
         _write(contents, earlier, sightings, folder, staging)
         written = [file.name for file in staging.iterdir()]
         io.check_writable([folder / name for name in written if name in RUN_FILES], any_file=is_run_folder(folder))
@@ -218,7 +233,7 @@ def _write(
     if contents.tracks is not None:
         io.write_tracks(contents.tracks, staging / TRACKS_FILE)
         overlays = contents.overlays.get(FLOOR), contents.overlays.get(PLAN)
-        io.write_text(report_html(rig, contents.tracks, *overlays, contents.shapes), staging / REPORT)
+        io.write_text(report_html(rig, contents.tracks, *overlays, contents.shapes, len(about.moves)), staging / REPORT)
     if contents.camera_times_s is not None:
         io.write_camera_paths(rig, contents.camera_times_s, staging / CAMERAS)
     if contents.shapes:
@@ -226,7 +241,7 @@ def _write(
     for name, overlay in contents.overlays.items():
         # A picture of the user's may have the floor's name. Then the floor is in the report alone.
         if name == PLAN or is_own(folder / name) or not (folder / name).exists():
-            write_overlay(overlay, marks, staging / name)
+            write_overlay(overlay, marks, staging / overlay_file(folder / name).name)
     digests = {name: digest(staging / name) for name in (RIG, TRACKS_FILE) if (staging / name).exists()}
     digests = {name: each for name, each in digests.items() if name not in contents.edited}
     ours, theirs = (
@@ -234,6 +249,10 @@ def _write(
     )
     moves = earlier.description.moves if ours == theirs else about.moves  # the frame is as old as it was
     about.model_copy(update={"digests": digests, "moves": moves}).write(staging)
+
+
+def _drawn_shapes(folder: Path, rig: Rig) -> Shapes:
+    return (readable(lambda path: read_shapes(path, rig), folder / ZONES) if is_own(folder / ZONES) else None) or {}
 
 
 def _is_plain(path: Path, rig: Rig) -> bool:

@@ -22,7 +22,7 @@ from shapely.geometry.base import BaseGeometry
 
 from birdsight.core import ASSUMED_STATURE_M, UNIX_TIME_S, Array, Camera, Rig, Tracks, ahead, person_colours
 from birdsight.io import Footage, Overlay, Sampling
-from birdsight.viewer.report import map_bounds_m
+from birdsight.viewer.report import Pieces, map_bounds_m
 
 Colour: TypeAlias = tuple[int, ...]
 
@@ -34,7 +34,6 @@ GRID_STEPS_M = (1, 2, 5, 10, 20, 50, 100)
 MOST_GRID_LINES = 40
 POINTS_PER_LINE = 65
 RING_M, RING_POINTS = 0.3, 16
-LONGEST_STEP_S = 1.0  # people are not drawn across a longer gap between instants
 
 RATE_HZ = 15.0  # faster footage is thinned to this
 SEEK_S = 4.0  # a longer jump ahead is quicker from a key frame
@@ -111,8 +110,11 @@ class Annotator:
     def __init__(self, tracks: Tracks, bounds_m: Array) -> None:
         self.ids, person = np.unique(tracks.id, return_inverse=True)
         self._tracks = replace(tracks, id=person)
-        self._instants_s, starts = np.unique(tracks.time_s, return_index=True)
-        self._starts = np.append(starts, len(tracks))
+        order, opens, _ = pieces = Pieces.of(tracks)
+        self._margin_s, self._opens, self._next = pieces.margin_s, np.empty_like(opens), np.empty_like(order)
+        self._opens[order] = opens
+        self._next[order] = np.where(np.roll(opens, -1), order, np.roll(order, -1))  # a piece's last row has itself
+        self._longest_s = (tracks.time_s[self._next] - tracks.time_s).max(initial=self._margin_s)
         self.step_m = next((m for m in GRID_STEPS_M if np.ptp(bounds_m, axis=0).max() <= m * MOST_GRID_LINES), 1000)
         (left, bottom), (right, top) = (np.array([np.floor, np.ceil][i](bounds_m[i] / self.step_m)) for i in (0, 1))
         ends = [((x, bottom, 0), (x, top, 0)) for x in np.arange(left, right + 1)]
@@ -121,18 +123,14 @@ class Annotator:
         self.grid_m = np.linspace(from_m, to_m, POINTS_PER_LINE, axis=1)
 
     def people_at(self, time_s: float) -> Tracks:
-        """With ranks for ids. Those in the nearest instant, each on the way to their place in the other."""
-        after = int(np.searchsorted(self._instants_s, time_s))
-        around = [index for index in (after - 1, after) if 0 <= index < len(self._instants_s)]
-        around.sort(key=lambda index: abs(self._instants_s[index] - time_s))
-        if not around or abs(self._instants_s[around[0]] - time_s) > LONGEST_STEP_S / 2:
-            return self._tracks[:0]
-        near, far = (self._tracks[self._starts[index] : self._starts[index + 1]] for index in (around[0], around[-1]))
-        xy_m, step_s = near.xy_m.copy(), far.time_s[0] - near.time_s[0]
-        if 0 < abs(step_s) <= LONGEST_STEP_S:
-            _, own, other = np.intersect1d(near.id, far.id, assume_unique=True, return_indices=True)
-            xy_m[own] += (far.xy_m[other] - xy_m[own]) * (time_s - near.time_s[0]) / step_s
-        return replace(near, xy_m=xy_m)
+        """With ranks for ids. They are those whom the page's map shows then, in the same places."""
+        tracks, margin_s = self._tracks, self._margin_s
+        rows = np.arange(*np.searchsorted(tracks.time_s, [time_s - self._longest_s, time_s + margin_s]))
+        from_s, to_s = tracks.time_s[rows], tracks.time_s[self._next[rows]]
+        shown = (time_s >= from_s - margin_s * self._opens[rows]) & (time_s < to_s + margin_s * (to_s == from_s))
+        share = np.clip((time_s - from_s) / np.maximum(to_s - from_s, 1e-9), 0, 1)[shown, None]
+        people, ahead_m = tracks[rows[shown]], tracks.xy_m[self._next[rows[shown]]]
+        return replace(people, xy_m=people.xy_m + share * (ahead_m - people.xy_m))
 
     def trails(self, from_s: float, to_s: float) -> Tracks:
         return self._tracks[slice(*np.searchsorted(self._tracks.time_s, [from_s, to_s]))]
@@ -232,7 +230,7 @@ class Film:
             for person, ring, head in zip(marks.person, marks.rings * factor, marks.heads * factor, strict=True):
                 draw_lines(tile, [ring], self._colours[person], 2, closed=True)
                 label(tile, str(self._annotator.ids[person]), head - (0, 12), FLOOR, self._colours[person])
-        note = "" if marks else " · no picture" if picture is None else " · not placed"
+        note = "" if marks else " · no picture" if picture is None else " · lost" if camera.stays() else " · not placed"
         label(tile, camera.name + note, (6, height - 15), BAD if note else TEXT, PAGE, 0)
         self._tiles[playback] = shown_s, tile
         return tile

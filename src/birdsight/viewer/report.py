@@ -6,31 +6,32 @@ Tracks are quantised, delta and zigzag encoded, split into byte planes and defla
 import base64
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cache
 from importlib.resources import files
 from io import BytesIO
 from string import Template
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.analytics import measure
+from birdsight.analytics import LOST_S, SETTLED_S, measure
 from birdsight.core import Array, Camera, Move, Rig, Tracks, Verdict, ahead, landmarks
 from birdsight.io import SIGNATURE, Drawing, Overlay, drawing_content
+from birdsight.settings import DEFAULT_MARGIN_M
 
 FINEST_STEP_S = 0.2  # the page interpolates, and walking is smooth at this step
 MOST_ROWS = 2_000_000  # longer or busier runs are thinned further
 GAP_STEPS = 2.5  # a person missing for more steps than this, and for over a second, is not drawn meanwhile
-UNITS = {"place_m": 0.01, "heading_deg": 2.0, "speed_m_s": 0.05}
+UNITS = {"place_m": 0.01, "heading_deg": 1.0, "speed_m_s": 0.1}  # as the page shows them: nothing is rounded twice
 UNKNOWN = -1
 
-MAP_SCRIPTS = "text outside viewport pen layers map picking cameras graph zones controls"
+MAP_SCRIPTS = "text outside frames viewport pen layers map picking cameras graph edits sketch zones controls"
 SCRIPTS = {
-    "report": f"{MAP_SCRIPTS} tracks timeline plan videos report",
+    "report": f"{MAP_SCRIPTS} tracks counting timeline plan videos report",
     "live": f"{MAP_SCRIPTS} trails stream framing fleet live",
     "login": "",
 }
@@ -44,16 +45,32 @@ STRAYS_PERCENT = 0.5  # a few far points do not decide the first view
 SMALLEST_VIEW_M = 4.0
 
 
+class Pieces(NamedTuple):
+    """Stretches in each of which one person is present throughout. The pages and the videos draw people by them."""
+
+    order: Array  # of the rows, by person and then time
+    opens: Array  # in that order, whether a row is the first of its piece
+    step_s: float  # the usual time between a person's rows
+
+    @classmethod
+    def of(cls, tracks: Tracks) -> "Pieces":
+        order = np.argsort(tracks.id, kind="stable")
+        same_person, steps_s = np.diff(tracks.id[order]) == 0, np.diff(tracks.time_s[order])
+        step_s = float(np.median(steps_s[same_person])) if same_person.any() else FINEST_STEP_S
+        opens = np.ones(len(tracks), bool)
+        opens[1:] = ~same_person | (steps_s > max(GAP_STEPS * step_s, 1.0))
+        return cls(order, opens, step_s)
+
+    @property
+    def margin_s(self) -> float:
+        """For so long, somebody is shown before a piece and after it."""
+        return min(self.step_s, 1.0) / 2 + 0.001
+
+
 def pack_tracks(tracks: Tracks) -> dict[str, Any]:
-    """Rows are grouped into pieces, in each of which one person is present throughout."""
-    order = np.argsort(tracks.id, kind="stable")
+    order, opens, step_s = pieces = Pieces.of(tracks)
     time_s = tracks.time_s[order]
     start_s, end_s = (time_s.min(), time_s.max()) if len(tracks) else (0.0, 0.0)
-    same_person, steps_s = np.diff(tracks.id[order]) == 0, np.diff(time_s)
-    step_s = float(np.median(steps_s[same_person])) if same_person.any() else FINEST_STEP_S
-    opens = np.ones(len(tracks), bool)
-    opens[1:] = ~same_person | (steps_s > max(GAP_STEPS * step_s, 1.0))
-
     thinned_s = max(FINEST_STEP_S, step_s * len(tracks) / MOST_ROWS)
     keep = opens | np.roll(opens, -1) | (np.diff((time_s - start_s + 1e-6) // thinned_s, prepend=-1) != 0)
     tracks, firsts = tracks[order[keep]], np.flatnonzero(opens[keep])
@@ -74,7 +91,7 @@ def pack_tracks(tracks: Tracks) -> dict[str, Any]:
         "ids": [str(person_id) for person_id in ids],
         "start_s": start_s,
         "end_s": end_s,
-        "step_s": step_s,
+        "margin_s": pieces.margin_s,
         "origin_m": origin_m.tolist(),
         "units": UNITS | {"time_s": tick_s},
         "columns": {name: _packed(column) for name, column in columns.items()},
@@ -146,7 +163,7 @@ def _stays(camera: Camera, bounds_m: Array) -> dict[str, Any]:
     reach_m = float(np.linalg.norm(np.abs(bounds_m - np.median(poses[:, :2, 3], axis=0)).max(axis=0)))
     angles = [np.angle([ahead(pose) for pose in poses]), np.arcsin(np.clip(-poses[:, 2, 2], -1, 1))]
     times_s = (np.ma.masked_invalid(each.round(3)) for each in (starts_s, ends_s))  # with None for no end
-    columns = *times_s, *poses[:, :3, 3].round(3).T, *np.degrees(angles).round(1), views.ravel()
+    columns = *times_s, *poses[:, :3, 3].round(3).T, *np.degrees(angles).round(2), views.ravel()
     return {
         "stays": list(zip(*(column.tolist() for column in columns), strict=True)),
         "views": [_view(camera, poses[first], reach_m, COARSER if many else 1) for first in firsts],
@@ -183,20 +200,23 @@ def report_html(
     floor: Overlay | None = None,
     plan: Overlay | None = None,
     shapes: Mapping[str, BaseGeometry] | None = None,
-    videos: Sequence[str] | None = None,
+    frame: int | None = None,
+    served: Mapping[str, Any] | None = None,
 ) -> str:
-    """With `videos`, even none, the page is for a server: it has those cameras' pictures, and saves what is drawn."""
+    """`frame` is how often the map's frame has moved. A page that is `served` has videos, and saves what is drawn."""
     run = describe_rig(rig, map_bounds_m(rig, tracks), float(tracks.time_s[:1].sum())) | {
         "tracks": pack_tracks(tracks),
         "floor": describe_overlay(floor),
         "plan": describe_overlay(plan),
-        "drawing": drawing_content(Drawing(dict(shapes or {}), landmarks(rig))),
-        "figures": shape_figures(tracks, shapes) if shapes else [],
-        "videos": videos,
+        **describe_shapes(rig, tracks, shapes or {}),
+        "counting": {"margin_m": DEFAULT_MARGIN_M, "lost_s": LOST_S, "settled_s": SETTLED_S},
+        "frame": frame,
+        "videos": None,
+        **(served or {}),
     }
     # With no "<" in it, no name can end the element that holds the data.
     text = json.dumps(run, separators=(",", ":"), allow_nan=False, default=float).replace("<", "\\u003c")
-    return page_html("report", served=videos is not None, run=text)
+    return page_html("report", served=served is not None, run=text)
 
 
 def describe_rig(rig: Rig, bounds_m: Array, time_s: float = 0.0) -> dict[str, Any]:
@@ -210,11 +230,12 @@ def describe_rig(rig: Rig, bounds_m: Array, time_s: float = 0.0) -> dict[str, An
     }
 
 
-def shape_figures(tracks: Tracks, shapes: Mapping[str, BaseGeometry]) -> list[dict[str, Any]]:
-    """A row for each zone and each line."""
-    stats = measure(tracks, shapes)
+def describe_shapes(rig: Rig, tracks: Tracks, shapes: Mapping[str, BaseGeometry]) -> dict[str, Any]:
+    """The drawing, and a row of figures for each zone and each line."""
+    stats = measure(tracks if shapes else tracks[:0], shapes)
     tables = [{name: np.nan_to_num(column).tolist() for name, column in t.items()} for t in (stats.zones, stats.lines)]
-    return [dict(zip(table, row, strict=True)) for table in tables for row in zip(*table.values(), strict=True)]
+    rows = [dict(zip(table, row, strict=True)) for table in tables for row in zip(*table.values(), strict=True)]
+    return {"drawing": drawing_content(Drawing(dict(shapes), landmarks(rig))), "figures": rows}
 
 
 def map_bounds_m(rig: Rig, tracks: Tracks) -> Array:

@@ -5,33 +5,27 @@ bearer token or its cookie, and limits the size of requests.
 """
 
 import errno
-import hmac
-import os
-import re
+import json
 import socket
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from ipaddress import ip_address
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from threading import Thread
+from typing import Annotated, Any, TypeAlias
 from urllib.parse import parse_qs
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response, WebSocketDisconnect
+from fastapi.exceptions import RequestValidationError
 from fastapi.requests import HTTPConnection
 from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from birdsight.core import InputError
-from birdsight.io import read_text
-from birdsight.settings import LOOPBACK, PathLike
+from birdsight.io import ConflictError
+from birdsight.settings import LOOPBACK
+from birdsight.viewer.access import Access
 from birdsight.viewer.report import page_html
-
-TOKEN_VARIABLE = "BIRDSIGHT_TOKEN"
-TOKEN = re.compile(r"[!-~]{16,512}")  # fits a header, and is too long to guess
-MAKE_TOKEN = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe())"'
-HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
 
 MOST_LOGIN_BYTES = 4096
 TICKET_S = 400 * 24 * 3600  # the longest that browsers keep a cookie: a screen on a wall has no keyboard
@@ -44,74 +38,10 @@ HEADERS = {
     "X-Frame-Options": "DENY",
 }
 
+POLICY_VIOLATION = 1008  # a WebSocket's closing code
 MOST_CONNECTIONS = 256
 MOST_WEBSOCKET_BYTES = 4096  # readers have nothing to say
 SEND_BUFFER_BYTES = 1 << 17  # the system's own grows to megabytes: a slow reader would be shown old news from it
-
-
-@dataclass(frozen=True)
-class Access:
-    """By default: this machine alone, with no token."""
-
-    address: str = LOOPBACK
-    names: frozenset[str] = frozenset({"localhost"})
-    token: str | None = field(default=None, repr=False)
-    in_address: bool = False  # the token is made for one server and comes as ?token=, so there is no login
-
-    def knows(self, host_header: str) -> bool:
-        """A stranger's site can point its own name at this machine, but cannot be an IP address of it."""
-        if not (parts := HOST_HEADER.fullmatch(host_header.lower())):
-            return False
-        name = (parts[1] or parts[2]).rstrip(".")
-        try:
-            return ip_address(name).is_loopback or (self.token is not None and not self.in_address)
-        except ValueError:
-            return name in self.names
-
-    def is_token(self, given: str) -> bool:
-        return hmac.compare_digest(given.strip().encode(), (self.token or "").encode())
-
-    @property
-    def ticket(self) -> str:
-        """What a browser keeps in place of the token. It outlasts a restart, so an open page finds its way back."""
-        return hmac.new((self.token or "").encode(), b"birdsight page", "sha256").hexdigest()
-
-    def is_ticket(self, given: str) -> bool:
-        return hmac.compare_digest(given.encode(), self.ticket.encode())
-
-
-def choose_access(host: str, other_names: Iterable[str], token_file: PathLike | None) -> Access:
-    try:
-        found = socket.getaddrinfo(host.strip("[] "), None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"--host takes an address of this machine, or 0.0.0.0 for all, not {host}.") from error
-    address, token = str(min(found, key=lambda each: each[0])[4][0]), _token(token_file)
-    names = {_name(name) for name in other_names}
-    if not ip_address(address).is_loopback:
-        machine = socket.gethostname().lower()
-        names |= {machine, f"{machine.partition('.')[0]}.local"}
-    if names and token is None:
-        raise InputError(
-            "A map that other machines can reach needs a token.\n"
-            f"Put it in a file and give --token-file, or in the variable {TOKEN_VARIABLE}.\n{MAKE_TOKEN}"
-        )
-    return Access(address, frozenset({*names, "localhost", host.lower()}), token)
-
-
-def _name(text: str) -> str:
-    if not (parts := HOST_HEADER.fullmatch(text.strip().lower())):
-        raise InputError(f"--allow-host takes a name such as map.example.org, not {text}.")
-    return (parts[1] or parts[2]).rstrip(".")
-
-
-def _token(file: PathLike | None) -> str | None:
-    if file is not None and not os.path.exists(file):  # noqa: PTH110  It may be the token itself, and too long a name.
-        raise InputError("--token-file takes a file that holds the token, and there is no such file.")
-    text = os.environ.get(TOKEN_VARIABLE) if file is None else read_text(file)
-    if text is not None and not TOKEN.fullmatch(text.strip()):
-        source = file or TOKEN_VARIABLE
-        raise InputError(f"The token in {source} must be 16 to 512 ASCII characters with no space.\n{MAKE_TOKEN}")
-    return text and text.strip()
 
 
 class Guard:
@@ -124,14 +54,19 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(HEADERS)
+            if message["type"] == "websocket.send" and self._challenge(request):  # its token or ticket has lapsed
+                await send(
+                    {"type": "websocket.close", "code": POLICY_VIOLATION, "reason": "birdsight needs its token."}
+                )
+                raise WebSocketDisconnect(POLICY_VIOLATION)
             await send(message)
 
         request = HTTPConnection(scope)
-        has_login = self._access.token is not None and not self._access.in_address
-        logs_in = has_login and (scope.get("method"), scope["path"]) == ("POST", "/")
-        answer = self._refusal(request, MOST_LOGIN_BYTES if logs_in else self._most_bytes)
+        forms = {("POST", "/"): self._log_in, ("POST", "/sign-out"): self._sign_out} if self._access.has_login else {}
+        form = forms.get((scope.get("method", ""), scope["path"]))
+        answer = self._refusal(request, MOST_LOGIN_BYTES if form else self._most_bytes)
         if answer is None:
-            answer = await self._log_in(Request(scope, receive)) if logs_in else self._challenge(request)
+            answer = await form(Request(scope, receive)) if form else self._challenge(request)
         await (answer or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, request: HTTPConnection, most_bytes: int) -> Response | None:
@@ -167,7 +102,12 @@ class Guard:
         if not self._access.is_token(form.get("token", [""])[0]):
             return _login_page("That is not the token.")
         response, secure = RedirectResponse("./", 303), request.headers.get("origin", "").startswith("https:")
-        response.set_cookie(_cookie_name(request), self._access.ticket, TICKET_S, httponly=True, secure=secure)
+        response.set_cookie(_cookie_name(request), self._access.new_ticket(), TICKET_S, httponly=True, secure=secure)
+        return response
+
+    async def _sign_out(self, request: Request) -> Response:
+        self._access.sign_out(request.cookies.get(_cookie_name(request), ""))
+        (response := RedirectResponse("./", 303)).delete_cookie(_cookie_name(request))
         return response
 
 
@@ -180,17 +120,39 @@ def _login_page(fault: str) -> Response:
     return HTMLResponse(page_html("login", fault=fault), 401, CHALLENGE)
 
 
+async def _json_body(request: Request) -> Any:
+    try:
+        return json.loads(await request.body())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The request's body is not JSON: {error}.") from error
+
+
+JsonBody: TypeAlias = Annotated[Any, Depends(_json_body)]
+
+
+def _invalid_request(_: Request, error: Any) -> Response:
+    return PlainTextResponse(" ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()), 400)
+
+
+def _failed_write(request: Request, error: Any) -> Response:
+    outcome = "Not read" if request.method == "GET" else "Not saved"
+    return PlainTextResponse(f"{outcome}: {error.strerror or error}.", 507 if error.errno == errno.ENOSPC else 503)
+
+
 def guarded_app(access: Access, most_request_bytes: int) -> FastAPI:
-    """An InputError in a route becomes its plain message, with status 400."""
+    """A fault of the request or of the disk is answered with its cause, as text."""
     app = FastAPI(openapi_url=None)
     app.add_exception_handler(InputError, lambda _, error: PlainTextResponse(str(error), 400))
+    app.add_exception_handler(ConflictError, lambda _, error: PlainTextResponse(str(error), 409))
+    app.add_exception_handler(RequestValidationError, _invalid_request)
+    app.add_exception_handler(OSError, _failed_write)
     app.add_middleware(Guard, access=access, most_bytes=most_request_bytes)
     return app
 
 
 @contextmanager
-def serving(app: FastAPI, access: Access, port: int) -> Iterator[str]:
-    """Gives the address that opens it on this machine. Port 0 is any that is free."""
+def serving(app: FastAPI, access: Access, port: int, preferred_port: int = 0) -> Iterator[str]:
+    """Gives the address that opens it on this machine. Port 0 is the preferred one, or else any that is free."""
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -204,7 +166,7 @@ def serving(app: FastAPI, access: Access, port: int) -> Iterator[str]:
         timeout_graceful_shutdown=2,
     )
     server = _Server(config)
-    with _listener(access.address, port) as listener:
+    with _listener(access.address, port, preferred_port) as listener:
         host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(access.address, access.address)
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
         thread = Thread(target=server.run, args=([listener],), daemon=True)
@@ -225,7 +187,10 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _listener(address: str, port: int) -> socket.socket:
+def _listener(address: str, port: int, preferred_port: int = 0) -> socket.socket:
+    if preferred_port and not port:
+        with suppress(InputError):
+            return _listener(address, preferred_port)
     try:
         listener = socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
     except (OSError, OverflowError) as error:

@@ -22,6 +22,7 @@ from birdsight.io.files import SIGNATURE
 from birdsight.io.footage.base import Sampling, checked_size
 from birdsight.io.footage.video import DisplayTransform, packet_time_s
 from birdsight.io.streams.connection import Arrival
+from birdsight.io.streams.freezing import FreezeDetector
 
 BEHIND_S = 0.5  # of decoding still to do; past this, packets are skipped up to a key frame
 ONE_THREAD_PIXELS = 2_100_000  # 1080p. Larger pictures need more threads, each of which holds a frame back
@@ -38,21 +39,32 @@ Deliver: TypeAlias = Callable[[float, Picture], None]
 
 
 class Decoder:
-    def __init__(self, rate_hz: float | None, deliver: Deliver) -> None:
+    """A picture that has been repeated for longer than `patience_s` is no longer delivered."""
+
+    def __init__(self, rate_hz: float | None, deliver: Deliver, patience_s: float = math.inf) -> None:
         self.tick_s = 0.0  # one of the instants to sample at
-        self._sampling, self._deliver = Sampling(rate_hz), deliver
+        self._sampling, self._deliver, self._patience_s = Sampling(rate_hz), deliver, patience_s
         self._last_s, self._period_s, self._tick = -math.inf, math.nan, -math.inf
+        self._freezing = FreezeDetector()
+
+    def is_frozen(self, time_s: float) -> bool:
+        return time_s > self._freezing.since_s + self._patience_s
 
     def __call__(self, stream: av.VideoStream, arrivals: Iterator[Arrival]) -> None:
         codec = stream.codec_context
         large = codec.width * codec.height > ONE_THREAD_PIXELS and not codec.codec.intra_only
         codec.thread_type, codec.thread_count = ("AUTO", THREADS) if large else ("SLICE", 1)
+        if codec.name == "mjpeg":  # else a damaged picture is given as far as it goes
+            codec.options = codec.options | {"err_detect": "explode"}
         for arrival, frame in (
             self._single(stream, arrivals) if codec.codec.intra_only else _decoded_in_time(stream, arrivals)
         ):
-            time_s = _time_s(arrival, frame.time)
-            if codec.codec.intra_only or self._wanted(time_s):
+            time_s, is_key = _time_s(arrival, frame.time), codec.codec.intra_only or frame.key_frame
+            is_wanted = codec.codec.intra_only or self._wanted(time_s)
+            if is_wanted or is_key:
                 checked_size(frame.width, frame.height, Path("it"))
+                self._freezing.add(time_s, frame, is_key)
+            if is_wanted and not self.is_frozen(time_s):
                 self._deliver(time_s, partial(DisplayTransform.of(stream, frame).picture, frame))
 
     def _single(self, stream: av.VideoStream, arrivals: Iterator[Arrival]) -> Iterator[tuple[Arrival, av.VideoFrame]]:

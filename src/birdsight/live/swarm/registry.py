@@ -8,11 +8,10 @@ from typing import Any
 
 from birdsight.core import FORGOTTEN_S, MOST_CAMERAS, Camera, InputError, Sightings
 from birdsight.io import StreamClock, tidy_name
-from birdsight.live.state import CameraState, single_frame
+from birdsight.live.state import NO_PICTURE_S, CameraState, single_frame
 from birdsight.live.swarm.messages import BITS, FrameMessage, decode_camera, decode_columns
 
 SILENT_S = 1.5  # three times as long as a node may say nothing
-NO_FRAME_S = 3.0  # a camera is lost without one, even if its node is there
 STALE_S = 1.0  # a frame that was held up for so long is of no use to a live map
 OVERLAP_S = 1.0  # a node's last messages may come this long after its successor's first
 POLL_S = 1.0  # a model is chosen among those that the nodes show in this time
@@ -97,10 +96,10 @@ class NodeRegistry:
         doubled = {source.name for source in self._heard(now_s) if source.is_double}
         states = []
         for name, source in self._holders.items():
-            if source.timing.heard_s < now_s - NO_FRAME_S:
+            if source.timing.heard_s < now_s - NO_PICTURE_S:
                 cause = _doubled(name) if name in doubled else source.note or "its node is silent"
                 states.append(CameraState(name, "lost", note=cause))
-            elif source.note or source.framed_s < now_s - NO_FRAME_S:
+            elif source.note or source.framed_s < now_s - NO_PICTURE_S:
                 is_new = source.framed_s == -math.inf and not source.refusal
                 states.append(CameraState(name, "connecting" if is_new else "lost", note=source.refusal or source.note))
             else:
@@ -166,7 +165,7 @@ class NodeRegistry:
         return ""
 
     def _heard(self, now_s: float) -> list[RemoteCamera]:
-        return [source for source in self._sources.values() if source.timing.heard_s > now_s - NO_FRAME_S]
+        return [source for source in self._sources.values() if source.timing.heard_s > now_s - NO_PICTURE_S]
 
 
 def _doubled(name: str) -> str:

@@ -26,6 +26,12 @@ function poseAt({ stays }, time_s) {
 
 const wasKnocked = ({ moves, travels }) => moves.length > 0 && !travels;
 const toneOf = (camera) => (camera.verdict.status === "not placed" ? "bad" : wasKnocked(camera) ? "warn" : "good");
+const isLost = (camera, time_s) => camera.stays.length > 0 && poseAt(camera, time_s).lost;
+const toneAt = (camera, time_s) => (isLost(camera, time_s) ? "warn" : toneOf(camera));
+
+function showTone(node, tone) {
+  for (const each of ["good", "warn", "bad"]) node.classList.toggle(each, each === tone);
+}
 
 function poseText({ place_m: [x, y, z], heading_deg, pitch_deg }) {
   const tilt = `${fixed(Math.abs(pitch_deg), 0)}° ${pitch_deg < 0 ? "up" : "down"}`;
@@ -83,6 +89,8 @@ class CameraList {
       card.classList.toggle("picked", camera === picked);
       if (!camera.stays.length) continue;
       const { stay, lost } = poseAt(camera, time_s);
+      showTone(card, toneAt(camera, time_s));
+      write(card.querySelector(".badge"), lost ? "Lost" : verdictText(camera.verdict));
       write(card.querySelector(".pose"), lost ? "No pose at this time" : poseText(stay));
     }
   }

@@ -17,7 +17,9 @@ function bindTabs() {
   tabs.forEach((tab, index) => {
     tab.addEventListener("click", () => showTab(tab.dataset.tab));
     tab.addEventListener("keydown", ({ key }) => {
-      const next = tabs.at((index + ({ ArrowLeft: -1, ArrowRight: 1 }[key] ?? 0)) % tabs.length);
+      const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
+      if (!step) return;
+      const next = tabs.at((index + step) % tabs.length);
       next.focus();
       showTab(next.dataset.tab);
     });
@@ -58,8 +60,28 @@ const toolKeys = (picker, zoneTool, activeTool) => ({
   n: () => picker.nextPerson(),
   N: () => picker.nextPerson(),
   Backspace: () => activeTool()?.undo(),
-  Escape: () => (byId("layers").open ? (byId("layers").open = false) : zoneTool.draft ? zoneTool.cancel() : picker.pick({})),
+  Undo: () => (activeTool() ?? (zoneTool.editable ? zoneTool : undefined))?.undo(),
+  Escape: () => (byId("layers").open ? (byId("layers").open = false) : zoneTool.sketch.draft ? zoneTool.sketch.cancel() : picker.pick({})),
+  // With the cross, it is a click. After the mouse, it finishes a shape, or else brings the cross.
+  Enter: (viewport) => {
+    if (viewport.canvas.matches(".aiming")) return viewport.onClick(viewport.centre);
+    if (zoneTool.sketch.canFinish) return zoneTool.sketch.finish();
+    viewport.aim();
+  },
 });
+
+// Gives a test of whether a control has the focus only because it was clicked. Its keys are then the map's.
+function followClicks(viewports) {
+  let [pointing, clicked] = [false, undefined];
+  addEventListener("pointerdown", ({ target }) => {
+    [pointing, clicked] = [true, target];
+    for (const { canvas } of Object.values(viewports)) canvas.classList.remove("aiming");
+  }, true);
+  addEventListener("click", () => pointing && (clicked = document.activeElement));
+  addEventListener("focusin", ({ target }) => pointing || target === clicked || (clicked = undefined));
+  addEventListener("keydown", () => (pointing = false), true);
+  return (target) => target === clicked || target === document.body;
+}
 
 // `viewports` are by their canvas's id. Keys for moving go to the one with the focus, or else to the map.
 function bindKeys(viewports, actions, onSlider = {}) {
@@ -80,17 +102,25 @@ function bindKeys(viewports, actions, onSlider = {}) {
     ArrowRight: pan(-1, 0),
     ArrowUp: pan(0, 1),
     ArrowDown: pan(0, -1),
-    Enter: (viewport) => viewport.onClick(viewport.centre),
   };
-  document.addEventListener("keydown", (event) => {
-    const { target, key } = event;
-    const typing = target.matches("select, input:not([type])");
-    const taken = typing || (key === " " && target.matches("button, summary, [type=checkbox]"));
-    const action = (target.id in viewports ? onCanvas : target.id === "time" ? onSlider : {})[key] ?? anywhere[key];
-    if (!action || taken || event.ctrlKey || event.metaKey || event.altKey) return;
+  const wasClicked = followClicks(viewports);
+  addEventListener("keydown", (event) => {
+    const { target, ctrlKey, metaKey, altKey, shiftKey } = event;
+    const key = ctrlKey || metaKey || altKey ? event.key === "z" && !altKey && !shiftKey && "Undo" : event.key;
+    const forMap = target.id in viewports || wasClicked(target);
+    const taken = target.matches("input:not([type])") || (!forMap && target.id !== "time" && (key === " " || key === "Enter"));
+    const action = (target.id === "time" ? onSlider : forMap ? onCanvas : {})[key] ?? anywhere[key];
+    if (!action || taken) return;
     event.preventDefault();
-    action(viewports[target.id] ?? viewports.map, event);
-  });
+    event.stopPropagation();
+    const viewport = viewports[target.id] ?? viewports.map;
+    const needsFocus = key === "Enter" || action === onCanvas[key] || (key === " " && target.matches("button, summary, select, [type=checkbox]"));
+    if (needsFocus && target !== viewport.canvas) {
+      viewport.canvas.focus({ preventScroll: true });
+      viewport.canvas.classList.remove("aiming");
+    }
+    action(viewport, event);
+  }, true);
   for (const [id, key] of [["zoom-in", "+"], ["zoom-out", "-"], ["fit", 0]]) {
     byId(id).addEventListener("click", () => anywhere[key](viewports.map));
   }

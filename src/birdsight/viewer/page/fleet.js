@@ -45,12 +45,12 @@ class Fleet {
 
   fill(card, { link, rate_hz, delay_s, note, pose }, camera) {
     const [title, pace, place, advice] = card.children;
-    const tone = link === "running" && !pose ? "warn" : LINK_TONES[link];
-    const verdict = camera?.verdict ?? {};
+    const tone = link === "running" && !pose ? "warn" : link === "connecting" && note ? "bad" : LINK_TONES[link];
+    const verdict = (!camera?.travels && camera?.verdict) || {}; // its advice is for a camera that stands still
     const delay = delay_s !== null && `${fixed(1000 * delay_s, 0)} ms delay`;
     card.className = `card camera ${tone}${card.classList.contains("picked") ? " picked" : ""}`;
     card.style.order = ["bad", "warn", "good"].indexOf(tone);
-    write(title.lastChild, capital(link));
+    write(title.lastChild, link === "running" && !pose && camera?.travels ? "Finding its place" : capital(link));
     write(pace, link === "running" ? [`${fixed(rate_hz, 1)} frames/s`, delay].filter(Boolean).join(" · ") : "");
     const placed = camera?.travels ? "Moving" : verdict.status === "placed" ? verdictText(verdict) : "Placed as given";
     write(place, pose ? (camera ? placed : "") : camera?.travels ? "Moving, with no place now" : "Not placed");

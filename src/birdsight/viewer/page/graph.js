@@ -76,7 +76,10 @@ class CameraGraph {
     byId("graph-section").hidden = !lines.length && !groups.length && !lone.length;
   }
 
-  show(picked) {
-    for (const [camera, node] of this.nodes) node.classList.toggle("picked", camera === picked);
+  show(time_s, picked) {
+    for (const [camera, node] of this.nodes) {
+      node.classList.toggle("picked", camera === picked);
+      showTone(node, toneAt(camera, time_s));
+    }
   }
 }

@@ -38,7 +38,7 @@ class Cells {
 function blurred(values, stride, sigma) {
   const reach = Math.ceil(2.5 * sigma);
   const weights = Array.from({ length: 2 * reach + 1 }, (_, index) => Math.exp(-0.5 * ((index - reach) / sigma) ** 2));
-  const total = weights.reduce((a, b) => a + b);
+  const total = sum(weights);
   const spread = new Float32Array(values.length);
   values.forEach((value, cell) => {
     if (value) weights.forEach((weight, index) => (spread[cell + (index - reach) * stride] += (value * weight) / total));

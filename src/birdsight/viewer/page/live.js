@@ -5,7 +5,7 @@ const LAYOUT_MS = 1000; // between two requests for the layout
 const NOTICES = {
   starting: ["warn", "Starting", "The map has not reported yet."],
   waiting: ["warn", "No map yet", "Let people walk through the cameras’ views."],
-  blind: ["bad", "No camera is running", ""],
+  blind: ["bad", "The map is blind", "No placed camera is running."],
   stalled: ["bad", "The map has stalled", ""],
   cut: ["bad", "No connection", "Trying again…"],
 };
@@ -16,11 +16,27 @@ const viewport = new Viewport(byId("map"), [[-2, -2], [2, 2]], redraw, (place) =
 const map = new FloorMap(byId("floor"), byId("map"), viewport, [], trails);
 const [picker, framing] = [new Picker(map, redraw), new Framing(viewport)];
 const fleet = new Fleet((camera) => picker.camera(camera));
-const zoneTool = new ZoneTool({ drawing: { features: [] }, figures: [] }, viewport, redraw, (content) => ask("api/v1/zones", "PUT", content));
+const zoneTool = new ZoneTool({ key: document.body.dataset.key, path: "api/v1/zones", describe: describeShape, refresh: refreshZones }, viewport, redraw);
 let [state, layout, graph, fetching, listed_ms] = [undefined, undefined, undefined, false, -Infinity];
+let [rows, current, fetched_ms] = [new Map(), false, -Infinity];
 
 function activeTool() {
-  return zoneTool.hint ? zoneTool : undefined;
+  return zoneTool.sketch.hint ? zoneTool.sketch : undefined;
+}
+
+function describeShape({ savedName, geometry }) {
+  const row = rows.get(savedName);
+  if (!row) return { text: "" };
+  const [{ total, watched }, count] = [row, isLine(geometry) ? undefined : current ? row.count : null];
+  const now = count === null || (isLine(geometry) && !(watched && current)) ? "Not watched now" : count !== undefined && `${counted(count, "person", "people")} now`;
+  const since = total?.since_s && `Since ${new Date(1000 * total.since_s).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`;
+  const past = total ? [totalsText(total), since] : layout.recorded ? ["Counting the past…"] : isLine(geometry) ? [totalsText(row), "Since birdsight started"] : [];
+  return { count, text: [now, ...past].filter(Boolean).join("\n") };
+}
+
+// After a save, its answer has the drawing. Any other change comes with the next layout.
+function refreshZones(answer) {
+  if (answer) zoneTool.follow(answer.drawing, zoneTool.frame);
 }
 
 function redraw() {
@@ -34,8 +50,8 @@ function draw() {
   map.draw(trails.time_s, people, { layers, picked }, map.cameras.some(({ stays }) => stays.length) ? [zoneTool] : []);
   picker.show(trails.time_s, people);
   fleet.show(picked.camera);
-  graph?.show(picked.camera);
-  showHint(zoneTool.hint);
+  graph?.show(trails.time_s, picked.camera);
+  showHint(zoneTool.sketch.hint);
   clearTimeout(redraw.timer);
   if (trails.gliding(now_ms)) redraw.timer = setTimeout(redraw, GLIDE_FRAME_MS);
 }
@@ -43,13 +59,13 @@ function draw() {
 function hear(news) {
   const [before, now_ms] = [state, performance.now()];
   state = news;
-  if (before && state.frame !== before.frame) {
-    for (const each of [trails, framing]) each.forget();
-  }
-  trails.add(state.time_s ?? 0, state.people, now_ms);
-  if (fleet.move(state.cameras) || state.layout !== layout?.layout) fetchLayout();
-  if (state.zones_fault !== (before?.zones_fault ?? "")) setText("zones-fault", state.zones_fault);
-  zoneTool.list([...state.zones, ...state.lines]);
+  // Places of another frame wait for its layout, so that the map never shows two frames at once.
+  if (layout?.frame !== state.frame) fetchLayout(true);
+  else if (fleet.move(state.cameras) || state.layout !== layout.layout) fetchLayout(false);
+  if (layout?.frame === state.frame) trails.add(state.time_s ?? 0, state.people, now_ms);
+  else trails.forget();
+  rows = new Map([...state.zones, ...state.lines].map((row) => [row.name, row]));
+  zoneTool.fault = state.zones_fault;
   showStatus(state.status, state.waiting_for);
   const links = (each) => each?.cameras.map(({ link, pose }) => link + !pose).join();
   if (now_ms - listed_ms > PANEL_MS || links(before) !== links(state)) showPanel();
@@ -60,6 +76,8 @@ function showPanel() {
   listed_ms = performance.now();
   fleet.list(state.cameras);
   const cameras = state.cameras.filter(({ pose }) => pose).map(({ pose }) => [pose.x_m, pose.y_m]);
+  const holds = zoneTool.sketch.draft && framing.seen.length; // still, under the pointer
+  if (holds || layout?.frame !== state.frame) return;
   framing.follow([...state.people.map(({ x_m, y_m }) => [x_m, y_m]), ...cameras]);
 }
 
@@ -68,9 +86,11 @@ function showStatus(status, detail) {
   const stale = status === "cut" || status === "stalled";
   const clock = state?.time_s ? new Date(1000 * state.time_s).toLocaleTimeString() : "";
   document.body.classList.toggle("stale", stale);
+  current = !stale;
+  zoneTool.list();
   Object.assign(byId("notice"), { hidden: !title, className: tone ?? "" });
   setText("notice-title", title ?? "");
-  const told = status === "stalled" ? "" : detail && sentence(detail);
+  const told = status === "stalled" || status === "blind" ? "" : detail && sentence(detail);
   setText("notice-words", [stale && clock && `This is the map as it was at ${clock}.`, told || words].filter(Boolean).join(" "));
   setText("waiting", status === "mapping" && detail ? sentence(detail) : "");
   byId("status").className = `badge ${tone ?? "good"}`;
@@ -78,30 +98,43 @@ function showStatus(status, detail) {
   setText("clock", clock);
 
   const cameras = stale ? [] : state.cameras;
-  const [down, unplaced] = [({ link }) => link === "lost", ({ pose }) => !pose].map((test) => cameras.filter(test).length);
-  const alarm = down ? `${counted(down, "camera", "cameras")} lost` : `${counted(unplaced, "camera", "cameras")} not placed`;
+  const [down, unplaced] = [({ link }) => link !== "running", ({ pose }) => !pose].map((test) => cameras.filter(test).length);
+  const alarm = `${counted(down || unplaced, "camera", "cameras")} not ${down ? "running" : "placed"}`;
   byId("alarm").hidden = !down && !(unplaced && status === "mapping");
   setText("alarm", alarm);
+  byId("unrecorded").hidden = stale || !state.recording_fault;
+  setText("recording-fault", stale ? "" : state.recording_fault);
+  const running = cameras.length && `${down ? `${cameras.length - down} of ` : ""}${counted(cameras.length, "camera", "cameras")}`;
   const people = status === "mapping" && counted(state.people.length, "person", "people");
   const dropped = !stale && state.malformed_messages && counted(state.malformed_messages, "malformed message", "malformed messages");
-  setText("summary", [people, cameras.length && counted(cameras.length, "camera", "cameras"), dropped].filter(Boolean).join(" · "));
+  setText("summary", [people, running, dropped].filter(Boolean).join(" · "));
 }
 
 // If it fails, the next state asks again.
-async function fetchLayout() {
-  if (fetching || zoneTool.unsaved) return;
+async function fetchLayout(urgent) {
+  if (fetching || (!urgent && layout.cameras.length && performance.now() < fetched_ms + LAYOUT_MS)) return;
   fetching = true;
+  const { answers } = zoneTool.edits;
   const found = await ask("page/layout").catch(() => null);
-  setTimeout(() => (fetching = false), layout?.cameras.length ? LAYOUT_MS : 0);
-  if (!found || zoneTool.unsaved) return;
+  [fetching, fetched_ms] = [false, performance.now()];
+  if (!found || answers !== zoneTool.edits.answers) return;
+  const frame = found.drawing.birdsight;
+  const move = zoneTool.frame && moveBetween(zoneTool.frame, frame);
+  const stays = move && layout.bounds_m.every((place) => apart(move(place), place) < SAME_PLACES_M);
+  if (!stays) for (const each of [trails, framing]) each.forget();
   layout = found;
   map.cameras = fleet.describe(layout);
-  fleet.move(state.cameras);
+  if (layout.frame === state.frame) {
+    fleet.move(state.cameras);
+    trails.add(state.time_s ?? 0, state.people, performance.now());
+  }
   picker.picked.camera &&= fleet.cameras.get(picker.picked.camera.name);
   graph = new CameraGraph(map.cameras, layout.links, (camera) => picker.camera(camera));
   const placed = map.cameras.some(({ stays }) => stays.length);
-  zoneTool.follow(layout.drawing, layout.editable && placed);
-  setText("zones-how", layout.editable ? "They are saved in the map’s folder. Lines count since birdsight started." : "To change them, edit their file.");
+  zoneTool.editable = layout.editable && placed;
+  // A map that is starting has no frame yet, and what is being drawn must keep its own.
+  zoneTool.follow(layout.drawing, placed ? frame : zoneTool.frame ?? frame);
+  setText("zones-how", layout.editable ? "They are saved in the map’s folder, and counted as birdsight stats counts them." : "To change them, edit their file.");
   framing.fixed = [...layout.bounds_m, ...layout.drawing.features.flatMap(({ geometry }) => pathsOf(geometry).flat())];
   showFrame(layout);
   byId("scale").hidden = byId("scale-source").parentNode.hidden = !placed;
@@ -114,4 +147,8 @@ bindTabs();
 bindKeys({ map: viewport }, toolKeys(picker, zoneTool, activeTool));
 offerLayers({ videos: false, heat: false, floor: false, plan: false });
 setText("clock-source", "Times are shown in this device’s time zone.");
-new Stream(hear, (reason) => showStatus("cut", reason));
+new Stream(hear, (reason) => {
+  if (layout) layout.frame = undefined; // another start counts its frames anew
+  showStatus("cut", reason);
+  redraw();
+});

@@ -1,23 +1,27 @@
 // Pinning the map to a floor plan, by pairs of clicks: one on the plan, and one on the map or in a video.
 
-// The least-squares turn, scale and shift that take the first places to the second.
-function fittedMove(from, to) {
-  const [[x0, y0], [u0, v0]] = [centreOf(from), centreOf(to)];
-  let [along, across, spread] = [0, 0, 0];
-  from.forEach(([x, y], index) => {
-    const [u, v] = to[index];
-    along += (x - x0) * (u - u0) + (y - y0) * (v - v0);
-    across += (x - x0) * (v - v0) - (y - y0) * (u - u0);
-    spread += (x - x0) ** 2 + (y - y0) ** 2;
-  });
-  const [cos, sin] = [along / spread, across / spread];
-  return ([x, y]) => [u0 + cos * (x - x0) - sin * (y - y0), v0 + sin * (x - x0) + cos * (y - y0)];
+const UNITS_M = { "": 1, m: 1, metre: 1, meter: 1, cm: 0.01, mm: 0.001, ft: 0.3048, feet: 0.3048, foot: 0.3048, "'": 0.3048, in: 0.0254, inches: 0.0254, '"': 0.0254 };
+
+// From "20", "20,5 m", "2050cm" or "67 ft 3 in". NaN for anything else.
+function metresOf(text) {
+  const plain = text.toLowerCase().replaceAll(",", ".").replace(/[’′]/g, "'").replace(/[”″]/g, '"').replace(/(metre|meter)s/g, "$1");
+  const parts = [...plain.matchAll(/\s*(\d*\.?\d+)\s*([a-z'"]*)\s*/gy)];
+  const whole = sum(parts.map(([part]) => part.length)) === plain.length && (parts.length === 1 || parts.every(([, , unit]) => unit));
+  return whole ? sum(parts.map(([, number, unit]) => number * UNITS_M[unit])) : NaN;
+}
+
+// As a shell takes it, for a file of this machine.
+function quoted(path) {
+  const word = path.startsWith("-") ? `./${path}` : path;
+  if (/^[\w./:-]+$/.test(word)) return word;
+  return `'${word.replaceAll("'", navigator.platform.startsWith("Win") ? "''" : "'\\''")}'`;
 }
 
 // Places on the plan are in widths of its picture, from its lower left corner.
 class PlanTool {
-  constructor({ videos }, map, onChange) {
-    Object.assign(this, { map, onChange, served: videos !== null, onPlan: [], onMap: [] });
+  constructor({ videos, drawing, frame }, key, map, onChange) {
+    Object.assign(this, { map, onChange, frame, about: drawing.birdsight, served: videos !== null, onPlan: [], onMap: [] });
+    this.kept = new Kept("sessionStorage", `${key} plan`);
     this.viewport = new Viewport(byId("plan"), [[0, 0], [1, 1]], onChange, (place) => this.add(this.onPlan, place), [12, 12]);
     this.pen = new Pen(byId("plan"), this.viewport);
     byId("choose-plan").addEventListener("click", () => byId("plan-file").click());
@@ -41,7 +45,7 @@ class PlanTool {
   }
 
   get width_m() {
-    const length_m = Number(byId("plan-length").value.replace(",", "."));
+    const length_m = metresOf(byId("plan-length").value);
     const share = byId("plan-measure").value === "width" ? 1 : this.pairs >= 2 && apart(...this.onPlan);
     return length_m > 0 && share ? length_m / share : null;
   }
@@ -51,10 +55,29 @@ class PlanTool {
       Object.assign(new FileReader(), { onloadend: ({ target }) => done(target.result) }).readAsDataURL(file);
     });
     byId("plan-file").value = "";
+    await this.show({ name: file.name, address }, [], []);
+  }
+
+  // After a reload, the clicks go on where they were.
+  async resume() {
+    const [picture, clicks] = [this.kept.get("picture"), this.kept.get("clicks")];
+    const done = this.kept.get("done");
+    this.kept.set("done", null);
+    setText("plan-done", done ?? "");
+    if (done) showTab("plan");
+    if (!picture || !clicks) return;
+    const move = moveBetween(clicks.about, this.about);
+    [byId("plan-length").value, byId("plan-measure").value] = [clicks.length, clicks.measure];
+    await this.show(picture, move ? clicks.onPlan : [], move ? clicks.onMap.map(move) : []);
+    showTab("plan");
+  }
+
+  async show({ name, address }, onPlan, onMap) {
     const image = await loadedImage(address).catch(() => null);
-    if (!image) return (byId("plan-fault").textContent = `${file.name} cannot be read as a picture. Save the plan as PNG or JPEG.`);
+    if (!image) return (byId("plan-fault").textContent = `${name} cannot be read as a picture. Save the plan as PNG or JPEG.`);
     if (!this.image) this.earlier = this.map.pictures.plan;
-    Object.assign(this, { image, name: file.name, onPlan: [], onMap: [] });
+    Object.assign(this, { image, name, onPlan, onMap });
+    this.kept.set("picture", { name, address });
     this.changed();
     this.viewport.bounds_m = [[0, 0], [1, image.height / image.width]];
     this.viewport.fit();
@@ -63,6 +86,10 @@ class PlanTool {
 
   click(place) {
     this.add(this.onMap, place);
+  }
+
+  refuse(fault) {
+    byId("plan-fault").textContent = fault;
   }
 
   // A second click on the same side moves its point.
@@ -79,11 +106,14 @@ class PlanTool {
 
   cancel() {
     Object.assign(this, { image: undefined, onPlan: [], onMap: [] });
+    this.kept.set("picture", null);
     this.changed();
   }
 
   changed() {
-    const { pairs, width_m, image } = this;
+    const { pairs, width_m, image, about } = this;
+    const [length, measure] = ["plan-length", "plan-measure"].map((id) => byId(id).value);
+    this.kept.set("clicks", image && { onPlan: this.onPlan, onMap: this.onMap, about, length, measure });
     const [onPlan, onMap] = [this.onPlan, this.onMap].map((places) => places.slice(0, pairs));
     const toMap = pairs >= 2 && fittedMove(onPlan, onMap);
     const edge_m = toMap && [toMap([0, 0]), toMap([1, 0])];
@@ -95,25 +125,30 @@ class PlanTool {
     byId("plan-state").textContent = [
       pairs < 2 && "Two pairs are needed. Choose spots on the floor that are far apart.",
       pairs === 2 && "Two pairs always fit. A third shows how right they are.",
-      laid && (width_m ? `The map will be scaled by ${fixed(scale, 3)}.` : "Give the length, to fix the scale."),
+      laid && width_m && `The map will be scaled by ${fixed(scale, 3)}.`,
+      length.trim() ? !(metresOf(length) > 0) && "Write the length like 20.5 m, 2050 cm or 67 ft." : laid && "Give the length, to fix the scale.",
     ].filter(Boolean).join(" ");
     byId("plan-pin").disabled = !(laid && width_m);
     byId("plan-pane").hidden = byId("plan-steps").hidden = !image;
     byId("plan-start").hidden = Boolean(image);
-    byId("plan-fault").textContent = byId("plan-command").textContent = "";
+    for (const id of ["plan-fault", "plan-how", "plan-command"]) setText(id, "");
     this.onChange();
   }
 
+  // `map_frame` lets `pin` follow the pins that were made since this page was.
   table() {
     const row = (place, index) => [...this.onMap[index], ...place.map((value) => value * this.width_m)].map((value) => value.toFixed(3));
-    return `${["map_x_m,map_y_m,x_m,y_m", ...this.onPlan.slice(0, this.pairs).map(row)].join("\n")}\n`;
+    const rows = this.onPlan.slice(0, this.pairs).map((place, index) => `${row(place, index)},${this.frame ?? ""}\n`);
+    return `map_x_m,map_y_m,x_m,y_m,map_frame\n${rows.join("")}`;
   }
 
   async pin() {
     byId("plan-pin").disabled = true;
     try {
-      const { error_m } = await ask("/pin", "POST", { points: this.table(), plan: this.image.src.split(",")[1], plan_width: this.width_m });
-      sessionStorage.pinned = this.pairs > 2 ? `Pinned. The error left is ${fixed(error_m, 2)} m.` : "Pinned.";
+      const plan = { plan: this.image.src.split(",")[1], plan_width: this.width_m, landmarks: this.about.landmarks };
+      const { error_m } = await ask("/pin", "POST", { points: this.table(), ...plan });
+      this.kept.set("done", this.pairs > 2 ? `Pinned. The error left is ${fixed(error_m, 2)} m.` : "Pinned.");
+      this.cancel();
       location.reload();
     } catch (error) {
       byId("plan-fault").textContent = error.message;
@@ -123,8 +158,10 @@ class PlanTool {
 
   hand() {
     download("pins.csv", this.table());
-    const plan = /^[\w.-]+$/.test(this.name) ? this.name : "PLAN";
-    byId("plan-command").textContent = `birdsight pin DIR pins.csv --plan ${plan} --plan-width ${this.width_m.toFixed(3)}`;
+    const folder = location.protocol === "file:" && decodeURIComponent(new URL(".", location).pathname).replace(/^\/(?=\w:)/, "");
+    const where = folder ? `the folder that holds pins.csv and ${this.name}` : `the run’s folder, with pins.csv and ${this.name} in it`;
+    setText("plan-how", `Run this in ${where}:`);
+    setText("plan-command", `birdsight pin ${quoted(folder || ".")} pins.csv --plan ${quoted(this.name)} --plan-width ${this.width_m.toFixed(3)}`);
   }
 
   draw(mapPen) {

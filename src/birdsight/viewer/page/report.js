@@ -13,12 +13,42 @@ const timeline = new Timeline(tracks, redraw);
 const pickCamera = (camera) => picker.camera(camera);
 const cameraList = new CameraList(run.cameras, pickCamera);
 const graph = new CameraGraph(run.cameras, run.links, pickCamera);
-const zoneTool = new ZoneTool(run, viewport, redraw, run.videos && ((content) => ask("/zones", "PUT", content)));
-const planTool = new PlanTool(run, map, redraw);
-const videos = new Videos(run, tracks, { onChange: redraw, onCamera: pickCamera, onClick: clickVideo });
+const [key, frame] = [run.key ?? location.pathname, run.drawing.birdsight];
+const zoneTool = new ZoneTool({ key, path: run.videos && "/zones", describe: describeShape, refresh: refreshZones }, viewport, redraw);
+const planTool = new PlanTool(run, key, map, redraw);
+const videos = new Videos(run, tracks, { onChange: redraw, onCamera: pickCamera, onClick: clickVideo, isCurrent });
+const estimates = new Map();
+let figures = [];
 
 function activeTool() {
-  return [zoneTool, planTool].find((tool) => tool.hint);
+  return [zoneTool.sketch, planTool].find((tool) => tool.hint);
+}
+
+function isCurrent(edition) {
+  if (edition !== run.edition) byId("changed").hidden = false;
+  return edition === run.edition;
+}
+
+function describeShape({ savedName, geometry }) {
+  const row = figures.find(({ zone, line }) => savedName !== undefined && (zone ?? line) === savedName);
+  if (row) return { text: totalsText(row) };
+  const text = JSON.stringify(geometry);
+  if (!estimates.has(text)) estimates.set(text, countedRow(tracks, geometry, run.counting));
+  return { text: `${totalsText(estimates.get(text))}\nEstimated by this page` };
+}
+
+function showZones(answer) {
+  isCurrent(answer.edition);
+  [figures, zoneTool.fault] = [answer.figures, answer.zones_fault ?? ""];
+  zoneTool.follow(answer.drawing, frame);
+}
+
+// Another tab or program may have changed them. An answer that a save has overtaken is out of date.
+async function refreshZones(answer) {
+  if (answer || !run.videos) return answer && showZones(answer);
+  const { answers } = zoneTool.edits;
+  const found = await ask("/zones").catch(() => null);
+  if (found && answers === zoneTool.edits.answers) showZones(found);
 }
 
 function redraw() {
@@ -33,7 +63,7 @@ function draw(now_ms) {
   videos.show(time_s, timeline.playing, state);
   map.draw(time_s, people, state, [zoneTool, planTool]);
   cameraList.show(time_s, state.picked.camera);
-  graph.show(state.picked.camera);
+  graph.show(time_s, state.picked.camera);
   showHint(activeTool()?.hint);
   offerLayers({ floor: run.floor, plan: map.pictures.plan, videos: run.videos?.length, coverage: run.reference !== null });
   setText("clock", clockText(time_s));
@@ -46,8 +76,14 @@ function draw(now_ms) {
 // While a tool is in use, a click in a video is one on the floor that it shows.
 async function clickVideo(person, floorAt) {
   if (!activeTool()) return picker.pick({ camera: picker.picked.camera, person });
-  const fault = byId(activeTool() === zoneTool ? "zones-fault" : "plan-fault");
-  await floorAt().then((place) => activeTool()?.click(place), (error) => (fault.textContent = error.message));
+  try {
+    const { place_m, landmarks } = await floorAt();
+    const move = moveBetween({ landmarks }, frame);
+    if (move) activeTool()?.click(move(place_m));
+    else activeTool()?.refuse("The run has changed. Reload this page.");
+  } catch (error) {
+    activeTool()?.refuse(error.message);
+  }
 }
 
 function describeRun() {
@@ -60,14 +96,9 @@ function describeRun() {
   showFrame(run);
   byId("zones-how").textContent = run.videos
     ? "They are saved in the run’s folder, where birdsight stats finds them."
-    : "This page cannot save. Download them into the run’s folder, and birdsight stats counts them.";
+    : "This page cannot save, so this browser keeps your changes. Download them into the run’s folder, and birdsight stats counts them.";
   const day = tracks.start_s > UNIX_TIME_S ? `, in UTC from ${new Date(1000 * tracks.start_s).toISOString().slice(0, 10)}` : "";
   byId("clock-source").textContent = `Times are those of ${run.reference === null ? "the input" : `camera ${run.reference}`}${day}.`;
-  if (run.videos && sessionStorage.pinned) {
-    byId("plan-done").textContent = sessionStorage.pinned;
-    delete sessionStorage.pinned;
-    showTab("plan");
-  }
 }
 
 const step = (seconds) => () => timeline.seek(timeline.time_s + seconds);
@@ -79,5 +110,9 @@ bindKeys(
 );
 
 describeRun();
+showZones(run);
+addEventListener("focus", () => refreshZones());
+byId("changed").addEventListener("click", () => location.reload());
 timeline.play(!matchMedia("(prefers-reduced-motion: reduce)").matches);
 await map.loadPictures(run);
+await planTool.resume();

@@ -1,6 +1,7 @@
 // The link to a live map's server, which mends itself.
 
-const QUIET_MS = 4000; // the server speaks every second
+const QUIET_MS = 2900; // the server speaks every second
+const OPENING_MS = 4000;
 const BEHIND_S = 4; // states that come this much later than usual have been queued on the way
 const CLOCK_CREEP = 1e-3; // two machines' clocks part more slowly than this
 const RETRY_MS = [500, 4000]; // the first wait, and the longest
@@ -22,7 +23,7 @@ class Stream {
     this.socket.onmessage = ({ data }) => this.hear(JSON.parse(data));
     this.socket.onclose = ({ reason }) => this.lose(reason);
     this.usual = undefined;
-    this.after(QUIET_MS, () => this.lose(""));
+    this.after(OPENING_MS, () => this.lose(""));
   }
 
   hear(message) {
@@ -42,7 +43,7 @@ class Stream {
     this.after(this.retry_ms, () => this.open());
     this.retry_ms = Math.min(2 * this.retry_ms, RETRY_MS[1]);
     // A WebSocket does not tell why it was refused. With another token, the page must ask for it.
-    const options = { method: "HEAD", signal: AbortSignal.timeout(QUIET_MS) };
+    const options = { method: "HEAD", signal: AbortSignal.timeout(OPENING_MS) };
     fetch("./", options).then(({ status }) => status === 401 && location.reload(), () => {});
   }
 

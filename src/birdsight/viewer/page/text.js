@@ -17,7 +17,9 @@ function write(node, text) {
 const setText = (id, text) => write(byId(id), text);
 
 const apart = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
-const centreOf = (places) => [0, 1].map((axis) => places.reduce((sum, place) => sum + place[axis], 0) / places.length);
+const centreOf = (places) => [0, 1].map((axis) => sum(places.map((place) => place[axis])) / places.length);
+const between = (a, b, share) => [a[0] + share * (b[0] - a[0]), a[1] + share * (b[1] - a[1])];
+const sum = (values) => values.reduce((a, b) => a + b, 0);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const fixed = (value, digits) => Number(value.toFixed(digits)).toFixed(digits).replace("-", "−");
 const counted = (count, one, many) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;

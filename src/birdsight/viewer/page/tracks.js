@@ -1,4 +1,4 @@
-// The tracks that packing.py wrote, and who is where at any time.
+// The tracks that report.py wrote, and who is where at any time.
 
 async function unpacked(text) {
   const letters = atob(text);
@@ -22,11 +22,10 @@ class Tracks {
   }
 
   constructor(about, columns) {
-    Object.assign(this, about, { columns });
+    Object.assign(this, about, { columns, ranks: new Map(about.ids.map((id, rank) => [id, rank])) });
     this.pieces = Array.from(columns.first, (first, index) => {
       const last = (columns.first[index + 1] ?? columns.time.length) - 1;
-      const margin_s = Math.min(this.step_s, 1) / 2 + this.units.time_s;
-      const [from_s, to_s] = [this.time(first) - margin_s, this.time(last) + margin_s];
+      const [from_s, to_s] = [this.time(first) - this.margin_s, this.time(last) + this.margin_s];
       return { person: columns.person[index], first, last, from_s, to_s };
     });
   }
@@ -62,7 +61,7 @@ class Tracks {
         row,
         person: piece.person,
         id: this.ids[piece.person],
-        place: early.map((value, axis) => value + share * (late[axis] - value)),
+        place: between(early, late, share),
         heading_deg: this.heading(row, next, share),
         speed_m_s: speed < 0 ? null : speed * this.units.speed_m_s,
       };

@@ -17,7 +17,10 @@ class Trails {
   }
 
   add(time_s, people, now_ms) {
-    if (time_s === this.time_s) return;
+    if (time_s === this.time_s) {
+      const present = new Set(people.map(({ id }) => id));
+      return this.people.forEach((_, id) => present.has(id) || this.people.delete(id));
+    }
     const step_s = time_s - this.time_s;
     const known = new Map(step_s > 0 && step_s < TRAIL_S ? this.at(now_ms).map((each) => [each.person, each]) : []);
     this.people = new Map(people.map(({ id, x_m, y_m, heading_deg, speed_m_s }) => {
@@ -33,6 +36,7 @@ class Trails {
 
   forget() {
     this.people.clear();
+    this.time_s = 0;
   }
 
   gliding(now_ms) {
@@ -41,8 +45,7 @@ class Trails {
 
   at(now_ms) {
     const left = this.gliding(now_ms) ? 1 - (now_ms - this.came_ms) / this.glide_ms : 0;
-    const between = ({ from, to }) => to.map((value, axis) => value + left * (from[axis] - value));
-    return Array.from(this.people.values(), (each) => ({ ...each, place: between(each) }));
+    return Array.from(this.people.values(), (each) => ({ ...each, place: between(each.to, each.from, left) }));
   }
 
   path({ marks }, from_s, to_s) {

@@ -1,6 +1,7 @@
 // Which part of the floor the canvas shows, and the gestures that change it.
 
 const MARGINS_PX = [46, 70]; // room for the labels and the controls
+const MARGIN_SHARE = 0.13; // of a side, at most
 const CLICK_PX = 5;
 
 class Viewport {
@@ -32,7 +33,7 @@ class Viewport {
   fit() {
     this.measure();
     const [low, high] = this.bounds_m;
-    const room = [this.width, this.height].map((side, axis) => Math.max(side - 2 * this.margins_px[axis], 50));
+    const room = [this.width, this.height].map((side, axis) => Math.max(side - 2 * Math.min(this.margins_px[axis], MARGIN_SHARE * side), 1));
     this.centre = low.map((value, axis) => (value + high[axis]) / 2);
     this.px_per_m = this.fitted = Math.min(...room.map((side, axis) => side / (high[axis] - low[axis])));
     this.moved = false;
