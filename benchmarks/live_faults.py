@@ -91,9 +91,7 @@ def wrongs(state, down, up):
 
 def judge(states, faults, length_s, rng=None):
     """With `rng`, some cameras change every few seconds."""
-    last = next(
-        state for state in states if len(state["cameras"]) == sum(c["link"] == "running" for c in state["cameras"])
-    )
+    last = next(state for state in states if [each["link"] for each in state["cameras"]] == ["running"] * 4)
     start_s = next_s = time.time()
     since_s, marked_s, unmarked, found, seen = (
         dict.fromkeys(RIG.names, start_s),

@@ -5,6 +5,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 import pytest
+from staging import circle, film, missing, square
 
 from birdsight import io
 from birdsight.core import InputError, Mount, Sightings
@@ -80,6 +81,13 @@ def test_with_no_fixed_camera_the_map_outlives_its_first_and_is_said_to_drift():
     ]
     assert len(steps_m) > 15 and max(steps_m) < 0.8
     assert "drift" in rig["robot1"].verdict.reason
+
+
+def test_a_robot_that_is_never_found_gets_a_robots_advice():
+    times_s = np.arange(40) / 4
+    seen = missing(film(square(), times_s, [circle(times_s)]), 0, "d")
+    verdict = calibrate(seen, square(3), moving=["d"])["d"].verdict
+    assert verdict.status == "not placed" and "lens and mount" in verdict.advice
 
 
 def test_a_camera_that_pans_undeclared_is_found_to_move(yard):

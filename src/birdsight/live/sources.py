@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from birdsight.core import FRAME_COLUMNS, OPTIONAL_COLUMNS, Frame, InputError, Instant, Rig, Sightings, Synchroniser
-from birdsight.io import Address, Connection, Decoder, Footage, Picture, Sampling, check_connections, now
+from birdsight.io import OPENING_S, Address, Connection, Decoder, Footage, Picture, Sampling, check_connections, now
 from birdsight.live.state import NO_PICTURE_S, CameraState, single_frame
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,8 @@ SAME_RECORDING_S = 600.0  # a camera that begins this long after all others have
 POLL_S = 0.02  # how soon it is seen that a frame will not come
 CLOSING_S = 1.0  # for all threads to end; one that waits for a silent camera is left behind
 FULLER_S = 0.5  # an instant with more cameras is preferred to one that is at most this much newer
-FROZEN, NO_PICTURE, GAP = "its picture is frozen", "it sends no picture that can be decoded", "its file has a gap here"
+FROZEN, GAP = "its picture is frozen", "its file has a gap here"
+NO_PICTURE = "it sends no picture that can be decoded, or no key frame"
 
 
 class Playlist:
@@ -214,7 +215,8 @@ class FrameGrabber:
         name, now_s, decoder = source.name, now(), self._decoders.get(source.name)
         if source.link != "running":
             return CameraState(name, source.link, note=source.note)
-        fault, pictured_s = "", self._pictured_s.get(name) or self._linked_s.setdefault(name, now_s)
+        first_due_s = self._linked_s.setdefault(name, now_s) + OPENING_S  # its first key frame may take long
+        fault, pictured_s = "", self._pictured_s.get(name, first_due_s)
         if decoder and decoder.is_frozen(now_s):
             fault = FROZEN
         elif now_s > pictured_s + self._patience_s:
