@@ -229,7 +229,8 @@ def _with_verdict(camera: Camera, model: Reconstruction, map_from_model: Sim2, f
     corrections, camera = estimate.tracklets.corrections, replace(camera, clock_corrections=())
     frames_s, ends_s = corrected(frames_s, corrections), estimate.tracklets.frame_time_s[[0, -1]]
     clock_change_s = abs(estimate.common_time(ends_s) - camera.reference_time(ends_s)).max()
-    if not estimate.is_given or clock_change_s > SAME_TIMESTAMP_S:
+    # Things that stand still and are detected on and off fit some other clock by chance.
+    if not estimate.is_given or (clock_change_s > SAME_TIMESTAMP_S and estimate.tracklets.has_walkers):
         offset_s = estimate.offset_s - estimate.drift * estimate.tracklets.middle_s
         camera = replace(camera, time_offset_s=float(offset_s), clock_drift_ppm=float(1e6 * estimate.drift))
     if not estimate.is_given:
