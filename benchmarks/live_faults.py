@@ -1,12 +1,13 @@
 """Whether `birdsight live` ever gives a stale or blind count as current, or raises a false alarm.
 
-    python benchmarks/live_faults.py faults | empty  [SECONDS] [SEED]
+    python benchmarks/live_faults.py faults | empty | ghosts  [SECONDS] [SEED]
 
 faults  plays terrace as four MJPEG cameras, which are cut, silent, frozen, garbled, damaged and restored at random.
 empty   shows the empty terrace with a sensor's noise: two cameras as MJPEG, and two as H.264 over RTSP, with key frames
         every 2 s and 10 s. It needs mediamtx on the PATH.
+ghosts  is the same with the median of a busy stretch, in whose smears the detector finds people who never move.
 
-Both run the command with the real detector, and judge each state of its WebSocket until the next one comes.
+Each runs the command with the real detector, and judges each state of its WebSocket until the next one comes.
 """
 
 import json
@@ -133,14 +134,18 @@ def judge(states, faults, length_s, rng=None):
 
 
 def main(kind, length_s=240, seed=0):
-    rng, length_s, clips = np.random.default_rng(int(seed)), float(length_s), terrace(60, 160)
+    rng, length_s, clips = (
+        np.random.default_rng(int(seed)),
+        float(length_s),
+        terrace(0, 1) if kind == "empty" else terrace(60, 160),
+    )
     if kind != "faults":
         clips = {name: [np.median(pictures[::10], axis=0).astype(np.uint8)] for name, pictures in clips.items()}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         web = FaultyCameras(lambda name: clips[name][int(3 * time.time()) % len(clips[name])], RATE_HZ)
         addresses = stack.enter_context(closing(web)).addresses(RIG.names)
-        if kind == "empty":
+        if kind != "faults":
             port, steps = stack.enter_context(media_server(folder)), range(round((length_s + 90) * RATE_HZ))
             for name, key_every_s in (("c2", 2), ("c3", 10)):
                 video = encoded(((i / RATE_HZ, noisy(clips[name][0], rng)) for i in steps), key_every_s * RATE_HZ)

@@ -67,6 +67,7 @@ class Page:
 def page(tmp_path_factory):
     options, downloads = webdriver.FirefoxOptions(), tmp_path_factory.mktemp("downloads")
     options.binary_location, options.enable_bidi = shutil.which("firefox-esr") or shutil.which("firefox"), True
+    assert shutil.which("geckodriver"), "without it, Selenium would download one"
     options.add_argument("-headless")
     for name, value in {
         "ui.prefersReducedMotion": 1,

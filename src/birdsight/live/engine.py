@@ -46,7 +46,7 @@ class Engine:
         self._mapped: dict[str, deque[tuple[float, float]]] = {}  # lately: when a frame was published, and its delay
         self._links: dict[str, str] = {}  # as the source last gave them
         self._absent_s: dict[str, float] = {}  # when each was last seen not to run
-        self._time_s = self._next_beat_s = self._next_review_s = -math.inf
+        self._time_s = self._filmed_s = self._next_beat_s = self._next_review_s = -math.inf
         self._people, self._stopped = NOBODY, False
 
     def run(self, duration_s: float | None = None) -> Iterator[Snapshot]:
@@ -91,7 +91,7 @@ class Engine:
         people = replace(people, id=people.id + self._last_id)
         self._follow_rig()
         now_s = self._clock()
-        self._next_beat_s = now_s + HEARTBEAT_S
+        self._next_beat_s, self._filmed_s = now_s + HEARTBEAT_S, max(frame.time_s for frame in instant.frames)
         for frame in instant.frames:
             lately = self._mapped.setdefault(frame.camera, deque())
             lately.append((now_s, max(now_s - frame.time_s, 0.0)))
@@ -120,7 +120,8 @@ class Engine:
             for name, link in self._links.items()
         }
         cameras = tuple(self._rated(state, now_s) for state in states)
-        if people is not None or not any(camera.link == "running" for camera in cameras):
+        is_running = any(camera.link == "running" for camera in cameras)
+        if people is not None or not is_running:
             self._time_s, self._people = max(self._time_s, time_s), NOBODY if people is None else people
         malformed = getattr(self._source, "malformed_messages", 0)
         waiting_for = self._mapper.waiting_for
@@ -129,7 +130,8 @@ class Engine:
         rig, moving = self._mapper.rig, self._mapper.moving
         snapshot = Snapshot(self._time_s, self._people, rig, cameras, waiting_for, malformed, moving)
         self._people = self._still_seen(snapshot, now_s)
-        snapshot = self._edit(replace(snapshot, people=self._people, age_s=max(now_s - self._time_s, 0.0)))
+        age_s = max(now_s - self._filmed_s, 0.0) if is_running else 0.0
+        snapshot = self._edit(replace(snapshot, people=self._people, age_s=age_s))
         for sink in self._sinks:
             sink.publish(snapshot)
         return snapshot
