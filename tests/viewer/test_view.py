@@ -165,7 +165,7 @@ def test_a_click_picks_the_body_under_it_and_an_old_picture_is_marked(filmed, vi
     """One instant every 2 s. Person 42 stands behind person 7 and a little aside, within the width of their ring."""
     far, time_s = filmed.rig["far"], np.repeat(np.arange(0, 11, 2), 2)
     ahead, aside = np.array([-5, -4]) / np.hypot(5, 4), np.array([4, -5]) / np.hypot(5, 4)
-    places = np.array([-1.5 * ahead, 0.39 * aside])
+    places = np.array([-1.5 * ahead, 0.33 * aside])
     write_tracks(
         Tracks(time_s, np.tile([7, 42], 6), np.tile(places, (6, 1)), 0.0 * time_s, 0.0 * time_s), run / "tracks.csv"
     )
