@@ -9,6 +9,7 @@
 - small: simulated videos with people 40 to 100 pixels tall, against --no-distill.
 - changes: terrace, in which the light halves, a camera turns, people enter a new third, or clothes change colour.
   Each is done twice: as one recording, and with the second half given to the student of the first.
+- live: 16 cameras of 720p, played from files. For each half minute: the median rate and delay, and the worst 1 %.
 
 FOLDER keeps the footage, and those runs of the general detector that are not timed.
 """
@@ -19,14 +20,17 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from resource import RUSAGE_SELF, getrusage
 
 import av
 import cv2
 import numpy as np
 from whole_runs import SHARED, TERRACE, repeat, timed, warm_up
 
+import birdsight
 from birdsight import io
 from birdsight.core import box_iou
 
@@ -175,7 +179,36 @@ def recall(seen, drawn, start_s):
     return 100 * np.mean(hits)
 
 
+def live(folder, length_s=360):
+    """Each of the four simulated cameras stands for four, with the true rig."""
+    scene, short = simulated(folder / "1080p", "1080p", "--duration", 24), folder / "720p"
+    if not short.exists():
+        short.mkdir()
+        for name, footage in io.find_footage([(None, scene / "videos")], None).items():
+            frames = ((at, cv2.resize(each, (1280, 720))) for at, each in footage.frames(io.Sampling(30)))
+            io.write_video(short / f"{name}.mp4", frames)
+    videos, rig = looped(short, folder / "720p-looped", 24, 20), io.read_rig(scene / "rig.json")
+    began_s, count = time.process_time(), sum(1 for _ in av.open(short / "c0.mp4").decode(video=0))
+    allowed = os.cpu_count() * 24 / (time.process_time() - began_s)
+    print(f"decoding alone allows {allowed:.0f} cameras of {count / 24:.0f} Hz")
+    rig = replace(rig, cameras=tuple(replace(each, name=f"{each.name}-{k}") for each in rig.cameras for k in range(4)))
+    inputs, states = {name: videos / f"{name[:-2]}.mp4" for name in rig.names}, []
+    shutil.rmtree(folder / "live", ignore_errors=True)
+    with birdsight.live_map(inputs, folder / "live", rig=rig, duration=length_s) as snapshots:
+        began_s = last_s = time.monotonic()
+        cpu_s = time.process_time()
+        for snapshot in snapshots:
+            states += [(each.rate_hz, each.delay_s) for each in snapshot.cameras if each.rate_hz]
+            if (now_s := time.monotonic()) > last_s + 30 and states:
+                (rate_hz, late_s), latest_s = np.median(states, axis=0), np.percentile(states, 99, axis=0)[1]
+                cores = (time.process_time() - cpu_s) / (now_s - last_s)
+                print(f"{now_s - began_s:.0f} s: {rate_hz:.1f} Hz, {late_s:.2f} s late ({latest_s:.2f}),", end=" ")
+                print(f"{cores:.2f} cores, {getrusage(RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB", flush=True)
+                states, last_s, cpu_s = [], now_s, time.process_time()
+
+
 JOBS = {
+    "live": live,
     "terrace-hour": partial(hour, TERRACE, 200.4),
     "plaza-hour": partial(hour, PLAZA, 60),
     "1080p-hour": full_hd,

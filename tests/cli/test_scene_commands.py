@@ -186,15 +186,17 @@ def test_live_maps_with_a_model_until_it_is_unfit(made, filmed, tmp_path, monkey
     monkeypatch.setattr("birdsight.perception.people.Detector", Simulated)
     for name in ("c0", "c1"):
         io.write_video(tmp_path / f"{name}.mp4", ((step * 0.5, filmed[0][name][2][1]) for step in range(60)))
-    ids = []
+    ids = {}  # by instant, since a snapshot is repeated when a camera's link changes
     with live_map(sorted(tmp_path.iterdir()), tmp_path / "map", model=made / "model", device="torch-cpu") as running:
         for snapshot in running:
             if len(snapshot.people) and not ids:
                 monkeypatch.setattr(mapper.SceneMapper, "update", unfit)
-            ids += [snapshot.people.id] if len(snapshot.people) else []
+            if len(snapshot.people):
+                ids[snapshot.time_s] = snapshot.people.id
             if len(ids) == 2:
                 break
-    assert "it is dusk" in caplog.text and ids[1].min() > ids[0].max()
+    before, after = ids.values()
+    assert "it is dusk" in caplog.text and after.min() > before.max()
 
 
 def test_a_rig_gives_the_clocks_unless_it_puts_the_cameras_elsewhere(made):

@@ -149,6 +149,7 @@ def test_a_run_teaches_a_student_and_says_what_it_did(taught, recall):
     assert recall(boxes_of(result.sightings)) > 0.94
     assert read_students(folder).keys() == {"c1"} and not (folder / "unfinished").exists()
     birdsight.run(folder / "sightings.parquet", out=folder)
+    assert json.dumps([done], separators=(",", ":")) in (folder / "report.html").read_text()
     assert shares(folder) == done and read_students(folder).keys() == {"c1"}
 
 

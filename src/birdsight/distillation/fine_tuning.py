@@ -86,6 +86,7 @@ class FineTuning(Trainer):
 
 def main(niceness: str) -> None:
     """From a pickled job on stdin to its weights on stdout, or None if the training broke down."""
+    cv2.setNumThreads(1)
     if sys.platform != "win32":
         os.nice(int(niceness))
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # the first one imports much, while the job is not yet there

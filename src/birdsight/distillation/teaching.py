@@ -55,10 +55,11 @@ Groups: TypeAlias = Sequence[Sequence[Sample]]  # one camera's. Each is of about
 class Teaching:
     """Its process starts at once, so that PyTorch is imported while the pictures are labelled. It teaches once."""
 
-    def __init__(self, threads: int, niceness: int = 0) -> None:
+    def __init__(self, workers: int, niceness: int = 0) -> None:
         command = [sys.executable, "-P", "-m", "birdsight.distillation.fine_tuning", str(niceness)]
-        own = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "passive"}
-        pipe, self._talking, self._threads = subprocess.PIPE, Lock(), threads
+        # More threads gain little on so small a network.
+        own = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
+        pipe, self._talking, self._workers = subprocess.PIPE, Lock(), workers
         self._process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | own, start_new_session=True
         )
@@ -73,7 +74,7 @@ class Teaching:
         self, cameras: Mapping[str, tuple[Teacher, Groups]], steps: int, start: Weights | None = None
     ) -> dict[str, Student]:
         start = start or pretrained_weights()
-        with ThreadPoolExecutor(self._threads) as pool:
+        with ThreadPoolExecutor(self._workers) as pool:
             sets = dict(
                 zip(cameras, pool.map(partial(_training_set, start), *zip(*cameras.values(), strict=True)), strict=True)
             )

@@ -15,16 +15,15 @@ import numpy as np
 from birdsight.distillation import Sample, Student, Teacher, Teaching, most_varied, shrunk
 from birdsight.inputs.detection import Task, split
 from birdsight.inputs.resuming import footage_fingerprint
-from birdsight.perception import Detector, cpu_workers, one_thread_each
+from birdsight.perception import Detector, one_thread_each
 
 STEP_PX, START_PX = 50_000, 10_000_000  # measured: a step of training, and importing PyTorch
 MOST_SHARE = 0.4  # of the general detector's work, which is the most that a failed teaching can waste
 # For 2,400 pictures, tuned on terrace. Longer footage gets more of both, but far less than in proportion.
-USUAL_PICTURES, USUAL_SAMPLES, USUAL_STEPS, GROWTH, MOST_GROWTH = 2400, 110, 250, 0.3, 4.0
-MOST_SAMPLED_SHARE, MOST_SAMPLED_PX, FEWEST_SAMPLES = 0.125, 100_000_000, 7  # the second bounds the memory
+USUAL_PICTURES, USUAL_SAMPLES, USUAL_STEPS, GROWTH, MOST_GROWTH = 2400, 130, 320, 0.3, 4.0
+MOST_SAMPLED_SHARE, MOST_SAMPLED_PX, FEWEST_SAMPLES = 0.125, 50_000_000, 7  # the second bounds the memory
 GROUP, CANDIDATES = 12, 2.5  # samples from one stretch at most, and the pictures that each is chosen from
 MOST_SEARCHED = 0.2  # the share of the stretches that is searched for people
-MOST_THREADS = 4  # the network is too small for more
 
 
 def taught(
@@ -32,7 +31,7 @@ def taught(
 ) -> dict[str, Student]:
     """For the cameras that have these tasks left. Training goes on from an `earlier` student."""
     counts, _, steps = _budget(tasks)
-    with one_thread_each(), closing(Teaching(min(cpu_workers(), MOST_THREADS))) as teaching:
+    with one_thread_each(), closing(Teaching(detector.workers)) as teaching:
         with ThreadPoolExecutor(detector.workers) as pool:
             found = dict(zip(tasks, pool.map(partial(_sampled, detector), tasks.values(), counts), strict=True))
         saved_px = sum(_pictures(tasks[name]) * _area_px(tasks[name]) * share for name, (_, share) in found.items())

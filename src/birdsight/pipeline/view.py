@@ -101,7 +101,9 @@ class _Site:
             run, (shapes, fault) = self._run, self._shapes()
             served = {"videos": list(self._footage), "key": self.key, "edition": self._edition, "zones_fault": fault}
             overlays = self._floor, run.overlay(PLAN)
-            return HTMLResponse(report_html(run.rig, run.tracks, *overlays, shapes, self._frame, served))
+            return HTMLResponse(
+                report_html(run.rig, run.tracks, *overlays, shapes, self._frame, served, run.description.detection)
+            )
 
     def picture(self, index: int, time_s: FiniteFloat) -> JSONResponse:
         playback = self._playback(index)

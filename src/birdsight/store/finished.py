@@ -123,8 +123,12 @@ class FinishedRun:
         return io.read_rig(files[0]) if files else Rig(())
 
     @cached_property
+    def description(self) -> Description:
+        return Description() if self.live else Description.read(self.folder)
+
+    @cached_property
     def moves(self) -> list[FrameMove]:
-        return self.live.moves() if self.live else Description.read(self.folder).moves
+        return self.live.moves() if self.live else self.description.moves
 
     @cached_property
     def tracks(self) -> Tracks:
@@ -161,7 +165,9 @@ class FinishedRun:
         """Writes the run's report again, if it has one."""
         if self._tracks_file.name == "tracks.csv" and io.is_own(self.folder / REPORT):
             overlays = self.overlay(FLOOR), self.overlay(PLAN)
-            page = viewer.report_html(self.rig, self.tracks, *overlays, shapes, len(self.moves))
+            page = viewer.report_html(
+                self.rig, self.tracks, *overlays, shapes, len(self.moves), detection=self.description.detection
+            )
             io.write_text(page, self.folder / REPORT)
 
     def footage(self, videos: Iterable[io.PathLike] | None, fps: Fps) -> dict[str, "io.Footage"]:

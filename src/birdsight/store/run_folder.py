@@ -237,7 +237,8 @@ def _write(
     if contents.tracks is not None:
         io.write_tracks(contents.tracks, staging / TRACKS_FILE)
         overlays = contents.overlays.get(FLOOR), contents.overlays.get(PLAN)
-        io.write_text(report_html(rig, contents.tracks, *overlays, contents.shapes, len(about.moves)), staging / REPORT)
+        page = report_html(rig, contents.tracks, *overlays, contents.shapes, len(about.moves), None, about.detection)
+        io.write_text(page, staging / REPORT)
     if contents.camera_times_s is not None:
         io.write_camera_paths(rig, contents.camera_times_s, staging / CAMERAS)
     if contents.students:

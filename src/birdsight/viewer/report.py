@@ -202,6 +202,7 @@ def report_html(
     shapes: Mapping[str, BaseGeometry] | None = None,
     frame: int | None = None,
     served: Mapping[str, Any] | None = None,
+    detection: Mapping[str, Mapping[str, int]] | None = None,
 ) -> str:
     """`frame` is how often the map's frame has moved. A page that is `served` has videos, and saves what is drawn."""
     run = describe_rig(rig, map_bounds_m(rig, tracks), float(tracks.time_s[:1].sum())) | {
@@ -212,6 +213,7 @@ def report_html(
         "counting": {"margin_m": DEFAULT_MARGIN_M, "lost_s": LOST_S, "settled_s": SETTLED_S},
         "frame": frame,
         "videos": None,
+        "detection": list((detection or {}).values()),
         **(served or {}),
     }
     # With no "<" in it, no name can end the element that holds the data.

@@ -43,6 +43,7 @@ FOCAL_KEY = "com.apple.quicktime.camera.focal_length.35mm_equivalent"
 DECODING_ORDER = ("avi", "asf")
 RUN_UP_S = 1.0  # decoded before a chosen start, so that the same frames are picked as without one
 NEAR_FRAMES = 0.75  # the nearest frame to a tick is within half a frame of it, and a little more if they are uneven
+THREADED_PIXELS = 900_000  # 720p. Threads add a fifth to the work on smaller frames, which are quick enough
 MISSING_END_S = 2.0  # a file that ends earlier than it promises by more than this is cut off
 SAMPLE_PIXELS = 30_000_000  # decoded on the way to one moment: a small share of the time to look at it
 
@@ -180,7 +181,7 @@ class Video(Footage):
         assert isinstance(stream, av.VideoStream)
         decoder, damaged = stream.codec_context, 0
         if not decoder.is_open:
-            decoder.thread_type = "AUTO"
+            decoder.thread_type = "AUTO" if decoder.width * decoder.height >= THREADED_PIXELS else "NONE"
         rate_hz, tick_s = (sampling.rate_for(self.rate_hz), sampling.tick_s) if sampling else (None, 0.0)
         can_skip = self._is_timed and container.format.name.startswith(("mov", "matroska"))  # their packets have times
         try:

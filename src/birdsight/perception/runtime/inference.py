@@ -131,38 +131,38 @@ class OpenVinoNetwork:
     def __init__(self, checkpoint: Checkpoint, task: Task) -> None:
         self.workers = cpu_workers()
         self._checkpoint, self._task = checkpoint, task
+        # DETR's graph is known to hold for every size, and its accuracy is known to survive int8.
+        self._is_detr = checkpoint.config.get("model_type") == "detr" and task == "detection"
         self._lock = threading.Lock()
         self._compiled = lru_cache(self.workers + 1)(self._compile)  # each worker may be at another size
 
     def __call__(self, pictures: Array) -> list[Array]:
         with self._lock:
-            compiled, idle = self._compiled((pictures.shape[2], pictures.shape[1]))
+            compiled, idle = self._compiled(None if self._is_detr else (pictures.shape[2], pictures.shape[1]))
             request = idle.pop() if idle else compiled.create_infer_request()
         outputs = [request.infer(picture[None]).to_tuple() for picture in pictures]
         idle.append(request)
         return [np.concatenate(output) for output in zip(*outputs, strict=True)]
 
-    def _compile(self, size: tuple[int, int]) -> tuple[Any, list[Any]]:
+    def _compile(self, size: tuple[int, int] | None) -> tuple[Any, list[Any]]:
+        """For any size, if none is given. That is a twentieth slower, and spares a second and 240 MB for each."""
         import openvino as ov
 
-        # DETR's graph is known to hold for every size, and its accuracy is known to survive int8.
-        is_detr = self._checkpoint.config.get("model_type") == "detr" and self._task == "detection"
-        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        recipe = (None if is_detr else size, is_detr and is_x86)
+        is_int8 = self._is_detr and platform.machine().lower() in ("x86_64", "amd64")
+        recipe = (size, is_int8)
         libraries = [version(name) for name in ("openvino", "nncf", "transformers")]
         key = repr((CONVERSION, self._checkpoint.fingerprint, self._task, recipe, libraries))
         folder = cached(hashlib.sha256(key.encode()).hexdigest()[:20], partial(self._convert, *recipe))
         core = ov.Core()
         model = core.read_model(folder / "model.xml")
-        model.reshape([1, size[1], size[0], 3])
         # One picture per core at a time is faster than all cores on each picture.
         settings = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self.workers, "ENABLE_CPU_PINNING": False}
-        if not (is_detr and is_x86):
+        if not is_int8:
             settings["INFERENCE_PRECISION_HINT"] = "f32"
         compiled = core.compile_model(model, "CPU", settings)
         # OpenVINO's bindings deadlock if two threads make the first call at once, so it is made here, under the lock.
         request = compiled.create_infer_request()
-        request.infer(np.zeros((1, size[1], size[0], 3), np.uint8)).to_tuple()
+        request.infer(np.zeros((1, *(size or (64, 64))[::-1], 3), np.uint8)).to_tuple()
         return compiled, [request]
 
     def _convert(self, size: tuple[int, int] | None, int8: bool, folder: Path) -> None:

@@ -20,6 +20,17 @@ const videos = new Videos(run, tracks, { onChange: redraw, onCamera: pickCamera,
 const estimates = new Map();
 let figures = [];
 
+function showDetection() {
+  const total = (key) => sum(run.detection.map((camera) => camera[key]));
+  const [general, student] = [total("general_detector"), total("student")].map((count) => counted(count, "picture", "pictures"));
+  const boxes = total("audited_boxes");
+  const agreed = boxes ? `, and they agreed on ${fixed((100 * total("agreed_boxes")) / boxes, 0)} % of ${counted(boxes, "box", "boxes")}` : "";
+  const audit = `The general detector checked ${total("audited").toLocaleString("en")} of the student’s most doubtful pictures${agreed}.`;
+  byId("detection").hidden = !run.detection.length;
+  setText("detection-shares", total("student") ? `The student did ${student}, and the general detector ${general}. ${audit}` : `The general detector did all ${general}.`);
+}
+showDetection();
+
 function activeTool() {
   return [zoneTool.sketch, planTool].find((tool) => tool.hint);
 }
