@@ -16,12 +16,11 @@ from registration_moving import mounted, show
 from registration_real import DATA, load
 
 import birdsight
-from birdsight.core import Move, Rig
+from birdsight.core import Move, Rig, Tracks
 from birdsight.evaluation import score_paths, score_rig, score_tracks
 from birdsight.registration.fixed.pose_changes import degrees_between
 from birdsight.registration.online.calibrator import same_pose
 from birdsight.simulation import simulate
-from birdsight.tracking.output import join_tracks
 
 
 def instants(sightings):
@@ -39,7 +38,7 @@ def placed_as_it_goes(title, sightings, scene, from_s):
     if not mapper.rig:
         return show(title, {"placed": 0})
     scoring = {"fit": (mapper.rig, scene.rig), "area_m": scene.area_m, "span_s": (from_s, np.inf)}
-    scores = score_tracks(join_tracks(people), scene.truth, **scoring)
+    scores = score_tracks(Tracks.concatenate(people), scene.truth, **scoring)
     last = {"placed": len(mapper.rig.placed), "layout_at_end_m": score_rig(mapper.rig, scene.rig)["layout_m"]}
     show(title, first | last | {name: scores[name] for name in ("MOTA", "IDF1")})
 
@@ -119,7 +118,7 @@ def robots(args):
             core_share = (time.process_time() - began_s) / scene.scenario.duration_s
             paths = [replace(camera, moves=tuple(moves[camera.name])) for camera in driving]
             found = replace(given, cameras=(given.cameras[0], *paths))
-            tracks = score_tracks(join_tracks(people), scene.truth, area_m=scene.area_m)
+            tracks = score_tracks(Tracks.concatenate(people), scene.truth, area_m=scene.area_m)
             cameras = score_paths(found, scene.rig, scene.sightings.times_of(parked.name))
             scores.append(cameras | {"MODA": tracks["MODA"], "IDF1": tracks["IDF1"], "core_share": core_share})
         show(f"robots, {title}", {name: np.nanmean([each.get(name, np.nan) for each in scores]) for name in scores[0]})

@@ -6,10 +6,9 @@ import av
 import numpy as np
 
 from birdsight import io, simulation
-from birdsight.core import Sightings
+from birdsight.core import Sightings, Tracks
 from birdsight.pipeline.scenes import save_scene
 from birdsight.simulation.presets import Behaviour, Scenario, SimulatedCamera, aimed_camera, random_lens
-from birdsight.tracking.output import join_tracks
 
 
 def crowd_scene(folder):
@@ -51,7 +50,9 @@ def repeated_run(run, videos, folder, length_s, times):
     parts = [replace(seen, frame_time_s=seen.frame_time_s + by) for by in shifts_s]
     io.write_sightings(Sightings.concatenate(parts), folder / "sightings.parquet")
     io.write_rig(io.read_rig(run / "rig.json"), folder / "rig.json")
-    io.write_tracks(join_tracks([replace(tracks, time_s=tracks.time_s + by) for by in shifts_s]), folder / "tracks.csv")
+    io.write_tracks(
+        Tracks.concatenate([replace(tracks, time_s=tracks.time_s + by) for by in shifts_s]), folder / "tracks.csv"
+    )
     return folder
 
 

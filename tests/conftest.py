@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import runpy
@@ -7,7 +8,10 @@ from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pytest
+
+from birdsight import io
 
 pytest_plugins = ["economy"]
 
@@ -35,6 +39,26 @@ def judged(shared):
         return json.loads(printed.getvalue())
 
     return judge
+
+
+@pytest.fixture(scope="session")
+def hard_scenes(shared):
+    """The generator that comes with the recordings."""
+    with pytest.MonkeyPatch.context() as patched:
+        patched.syspath_prepend(shared / "cases")
+        return importlib.import_module("scenes")
+
+
+@pytest.fixture
+def site(hard_scenes, tmp_path):
+    """Writes one of its scenes, and gives the sightings and the true rig."""
+
+    def write(name, seed, change=lambda scene: scene):
+        rng = np.random.default_rng(seed)
+        hard_scenes.write_scene(change(getattr(hard_scenes, name)(rng)), rng, tmp_path)
+        return io.read_sightings(tmp_path / "detections.csv"), io.read_rig(tmp_path / "rig.json")
+
+    return write
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import numpy as np
 
 from birdsight.core import (
     ASSUMED_STATURE_M,
+    LONGEST_LAG_S,
     Array,
     Camera,
     InputError,
@@ -19,16 +20,20 @@ from birdsight.core import (
     Sim2,
     Tracks,
     frame_change,
+    nearest,
     run_starts,
 )
 from birdsight.fusion import Cues, FrameSet, Fused, Fuser, RigPoses, Schedule, make_schedule
-from birdsight.measurement import CROWD_PER_M2, DETECTION, INDEPENDENT_S
+from birdsight.measurement import CROWD_PER_M2, DETECTION, INDEPENDENT_S, PREDICTION, STANDING_M_S
 from birdsight.registration import LiveCameras
-from birdsight.tracking import OfflineTracker, Tracker, check_area, join_tracks, within
+from birdsight.tracking import OfflineTracker, Tracker, check_area, within
 
 LATEST_S = 1.0  # a camera's frame that is this much older than its last shows that its clock has gone back
 TRUSTED_S = 5.0  # a track serves as one person's label for this long, and the cues are refitted this often
 MOST_AT_ONCE = 8000  # boxes; learning from more would hold up an instant
+
+# To find which box is whom, in finished tracks. Tuned.
+PLACE_SLACK_M, STATURE_SLACK_M, STATURE_STEP_M, NO_BIRTHS_PER_M2 = 0.1, 0.1, 0.03, 1e-6
 
 # Guesses at a detector of floor points.
 POINT_NOISE_M = 0.04  # the least; the tracker learns how much more there is
@@ -60,7 +65,7 @@ class Points(NamedTuple):
         detections["mean"][:, :2], detections["mean"][:, 2] = xy_m, ASSUMED_STATURE_M
         detections["covariance"] = np.diag([POINT_NOISE_M**2, POINT_NOISE_M**2, 1e4])  # they say nothing of stature
         detections["log_evidence"] = math.log(POINT_RECALL / CROWD_PER_M2) + log_odds
-        detections["log_unseen"], detections["views"] = math.log(1 - POINT_RECALL), 2
+        detections["log_unseen"], detections["views"], detections["cameras"] = math.log(1 - POINT_RECALL), 2, 1
         *boxes, appearance = map(np.concatenate, zip(*crops, strict=True)) if crops else (none, none, none, None)
         return cls(Fused(detections, np.full(len(xy_m), -1), *boxes), appearance, motion_m)
 
@@ -228,12 +233,12 @@ class Mapper:
             rig = self._cameras.calibrator.rig
             self._keep_up(rig)
             if not (rig.placed or paths):
-                return join_tracks([])
+                return Tracks.concatenate([])
             if self._cameras.moving:
                 self._poses.adopt(replace(rig, cameras=(*rig.placed, *paths)))
         schedule, driver = make_schedule(sightings, self._poses, causal=True), self._driver
         people = [driver.update(time_s, seen)[0] for time_s, seen in schedule if time_s > driver.tracker.time_s]
-        return within(join_tracks(people), self._area)
+        return within(self._poses.on_maps(Tracks.concatenate(people))[0], self._area)
 
     def _keep_up(self, rig: Rig) -> None:
         if rig is not self.rig and (self.rig or rig.placed or any(camera.placed for camera in self.moving)):
@@ -256,14 +261,64 @@ class Mapper:
 
 def track_recording(sightings: Sightings, rig: Rig, *, online: bool = False, area: Array | None = None) -> Tracks:
     """`area` is an (N, 2) polygon in metres; people outside it are left out."""
-    if online:
-        return Mapper(rig, area=area).update(sightings)
-    area, schedule, driver = check_area(area), make_schedule(sightings, RigPoses(rig), causal=False), Driver()
-    if not len(schedule.whole.rows):
-        return join_tracks([])
+    area = check_area(area)
+    return within(track_site(sightings, [rig], online=online)[0], area)
+
+
+def track_site(sightings: Sightings, rigs: Sequence[Rig], *, online: bool = False) -> list[Tracks]:
+    """The people of a map, and of any groups beside it. An id means the same in all."""
+    poses, driver = RigPoses(*rigs), Driver()
+    schedule = make_schedule(sightings.in_order(), poses, causal=online)
+    if online or not len(schedule.whole.rows):
+        return poses.on_maps(Tracks.concatenate([driver.update(*each)[0] for each in (schedule if online else ())]))
     tracker, fused = driver.hindsight(starmap(driver.step, schedule), schedule)
     driver.cues.add_facing(fused, schedule.whole)
-    return within(tracker.tracks(), area)
+    return poses.on_maps(tracker.tracks())
+
+
+def identify(sightings: Sightings, rig: Rig, tracks: Tracks) -> Array:
+    """(N,) each box's id, or -1. The tracks are the predictions of one more fusion, so they may have been edited."""
+    ids, poses, fuser = np.full(len(sightings), -1), RigPoses(rig), Fuser()
+    if not len(tracks := tracks[np.isin(tracks.level, [level.name for level in rig.levels])]):
+        return ids
+    times_s, starts = np.unique(tracks.time_s, return_index=True)
+    predicted, bounds = _predictions(tracks, poses.laid_apart(tracks)), np.append(starts, len(tracks))
+    left, statures_m = np.ones(len(sightings.frame_time_s), bool), dict[int, float]()
+    # An instant takes one frame of each camera, so a camera that is quicker than the others needs several rounds.
+    while len((schedule := make_schedule(sightings.keep_frames(left), poses, causal=False)).whole.rows):
+        rows = np.flatnonzero(left[sightings.frame])
+        for (time_s, seen), now in zip(schedule, nearest(times_s, schedule.times_s, LONGEST_LAG_S), strict=True):
+            if now < 0:
+                continue
+            own, people = predicted[bounds[now] : bounds[now + 1]].copy(), tracks.id[bounds[now] : bounds[now + 1]]
+            own["mean"][:, :2] += own["velocity"] * (time_s - times_s[now])
+            own["mean"][:, 2] = [statures_m.get(each, fuser.stature_m) for each in people.tolist()]
+            fused = fuser.fuse(seen, own, NO_BIRTHS_PER_M2, 1.0)
+            person = np.append(np.append(people, -1)[fused.prediction], -1)
+            ids[rows[seen.rows]] = person[fused.detection_of]
+            for each, found in zip(person.tolist(), fused.detections, strict=False):
+                before_m, variance = statures_m.get(each, fuser.stature_m), found["covariance"][2, 2]
+                statures_m[each] = before_m + (found["mean"][2] - before_m) * STATURE_STEP_M**2 / (
+                    STATURE_STEP_M**2 + variance
+                )
+        left[sightings.frame[rows[schedule.whole.rows]]] = False
+    return ids
+
+
+def _predictions(tracks: Tracks, xy_m: Array) -> Array:
+    predicted, order = np.zeros(len(tracks), PREDICTION), np.argsort(tracks.id, kind="stable")
+    steps_s = np.diff(tracks.time_s[order])
+    is_step = (np.diff(tracks.id[order]) == 0) & (steps_s < LATEST_S)
+    velocity = np.diff(xy_m[order], axis=0)[is_step] / steps_s[is_step, None]
+    predicted["velocity"][order[1:][is_step]] = predicted["velocity"][order[:-1][is_step]] = velocity
+    predicted["mean"][:, :2], variance = (
+        xy_m,
+        np.nan_to_num(tracks.error_m, nan=PLACE_SLACK_M) ** 2 / 2 + PLACE_SLACK_M**2,
+    )
+    predicted["covariance"][:, 0, 0] = predicted["covariance"][:, 1, 1] = variance
+    predicted["covariance"][:, 2, 2], predicted["velocity_variance"] = STATURE_SLACK_M**2, STANDING_M_S**2
+    predicted["log_odds"], predicted["walked"] = 30.0, 1
+    return predicted
 
 
 def track_points(time_s: Array, xy_m: Array, *, online: bool = False, area: Array | None = None) -> Tracks:
@@ -272,9 +327,9 @@ def track_points(time_s: Array, xy_m: Array, *, online: bool = False, area: Arra
     times_s, instant = np.unique(np.asarray(time_s, float), return_inverse=True)
     rows = np.unique(np.column_stack([instant, xy_m])[np.isfinite(xy_m).all(axis=1)], axis=0)
     if not len(rows):
-        return join_tracks([])
+        return Tracks.concatenate([])
     places = np.split(rows[:, 1:], run_starts(rows[:, 0], len(times_s))[1:-1])
     instants = zip(times_s.tolist(), (Points.of(own, math.log(POINT_ODDS)) for own in places), strict=True)
     if online:
-        return within(join_tracks([driver.update(*each)[0] for each in instants]), area)
+        return within(Tracks.concatenate([driver.update(*each)[0] for each in instants]), area)
     return within(driver.hindsight(starmap(driver.step, instants))[0].tracks(), area)

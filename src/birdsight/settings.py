@@ -31,7 +31,7 @@ DEFAULT_DISCOVERY_PREFIX = "homeassistant"
 FORMATS = {
     "rigs": ("birdsight", "opencv", "colmap", "anipose", "camera-info"),
     "sightings": ("csv", "parquet"),
-    "tracks": ("csv", "parquet", "mot", "mot-3d", "geojson", "pedpy", "mcap"),
+    "tracks": ("csv", "parquet", "mot", "mot-3d", "geojson", "pedpy", "mcap", "boxes", "mot-boxes"),
 }
 # A known length outside these is in another unit, or a slip.
 LENGTHS_M = {"stature": (0.5, 2.5), "camera height": (0.05, 100.0), "camera distance": (0.05, 1000.0)}
@@ -103,6 +103,9 @@ class CalibrationSettings:
     )
     background: Mapping[str, PathLike] | None = option(
         list[str], "NAME=FILE", "A camera's picture, best with nobody in it, for boxes with no footage. Repeatable."
+    )
+    masks: PathLike | None = option(
+        Path, "FILE", "Parts of pictures to ignore: camera,x1,y1,x2,y2 in pixels. By default, DIR/masks.csv."
     )
     moving: Moving = option(str, "NAME,...", "The cameras that move, or all.", "")
     odometry: PathLike | None = option(Path, "FILE", "Moving cameras' own motion: time_s,camera,x_m,y_m,heading_deg.")

@@ -1,6 +1,5 @@
 """Shelves, stages, children, laps, mirrors and unsteady clocks, from a generator that shares nothing with birdsight."""
 
-import importlib
 from dataclasses import replace
 
 import numpy as np
@@ -11,20 +10,6 @@ from birdsight import io
 from birdsight.core import Sim2
 from birdsight.evaluation import score_rig
 from birdsight.registration import calibrate
-
-
-@pytest.fixture
-def site(shared, tmp_path, monkeypatch):
-    """Writes a scene, and gives its sightings and true rig."""
-    monkeypatch.syspath_prepend(shared / "cases")
-    scenes = importlib.import_module("scenes")
-
-    def write(name, seed, change=lambda scene: scene):
-        rng = np.random.default_rng(seed)
-        scenes.write_scene(change(getattr(scenes, name)(rng)), rng, tmp_path)
-        return io.read_sightings(tmp_path / "detections.csv"), io.read_rig(tmp_path / "rig.json")
-
-    return write
 
 
 @pytest.fixture
@@ -62,8 +47,8 @@ def test_people_on_a_stage_place_a_camera_and_are_mapped(site, scored):
     sightings, true = site("stage", 3)
     rig = calibrate(sightings)
     assert score_rig(rig, true)["layout_m"] < 0.05
-    assert [level.height_m for level in rig.levels] == pytest.approx([0.5], abs=0.05)
-    assert Sim2(2j, 5).rig(rig).levels[0].height_m == pytest.approx(1, abs=0.1)
+    assert [level.height_m for level in rig.platforms] == pytest.approx([0.5], abs=0.05)
+    assert Sim2(2j, 5).rig(rig).platforms[0].height_m == pytest.approx(1, abs=0.1)
     assert scored(sightings, rig)["MODA"] > 98
 
 

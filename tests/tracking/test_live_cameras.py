@@ -8,11 +8,10 @@ import pytest
 from staging import circle, film, ids_along, square
 
 from birdsight import Mapper
-from birdsight.core import Camera, Mount, Rig, Sightings
+from birdsight.core import Camera, Mount, Rig, Sightings, Tracks
 from birdsight.core.geometry import moved_pose, pose_angles
 from birdsight.evaluation import score_rig
 from birdsight.simulation import simulate
-from birdsight.tracking.output import join_tracks
 
 TODAY_S = 1.8e9
 RIG, TIMES_S = square(), np.arange(0, 12, 0.25)
@@ -43,7 +42,7 @@ def later(sightings, by_s):
 
 def play(mapper, sightings):
     times_s = np.unique(sightings.frame_time_s)
-    return join_tracks([mapper.update(sightings.between(time_s - 0.01, time_s + 0.01)) for time_s in times_s])
+    return Tracks.concatenate([mapper.update(sightings.between(time_s - 0.01, time_s + 0.01)) for time_s in times_s])
 
 
 def apart_m(camera, other):
@@ -118,7 +117,7 @@ def test_people_keep_their_ids_in_another_frame(survey):
     mapper.change_frame(Rig(tuple(camera.moved(turn, shift_m) for camera in RIG.cameras[:2])))
     after = play(mapper, sightings.between(6))
     back = (after.xy_m @ (1, 1j) - shift_m) / turn
-    tracks = join_tracks([before, replace(after, xy_m=np.column_stack([back.real, back.imag]))])
+    tracks = Tracks.concatenate([before, replace(after, xy_m=np.column_stack([back.real, back.imag]))])
     assert all(len(set(ids_along(tracks, TIMES_S, places))) == 1 for places in PEOPLE)
     assert len(mapper.rig.placed) == (4 if survey else 2)
 

@@ -5,10 +5,9 @@ import pytest
 from staging import circle, dressed, film, ids_along, square, walk
 
 import birdsight
-from birdsight.core import InputError, Rig
+from birdsight.core import InputError, Rig, Tracks
 from birdsight.evaluation import score_tracks
 from birdsight.simulation import simulate
-from birdsight.tracking.output import join_tracks
 
 RIG, TIMES_S = square(), np.arange(0, 20, 0.25)
 PEOPLE = [circle(TIMES_S, phase=phase) for phase in (0, 2, 4)]
@@ -16,7 +15,7 @@ SIGHTINGS = dressed(film(RIG, TIMES_S, PEOPLE), np.random.default_rng(0).normal(
 
 
 def play(mapper, sightings, times_s):
-    return join_tracks([mapper.update(sightings.between(time_s - 0.01, time_s + 0.01)) for time_s in times_s])
+    return Tracks.concatenate([mapper.update(sightings.between(time_s - 0.01, time_s + 0.01)) for time_s in times_s])
 
 
 def assert_same(one, other):
@@ -45,7 +44,9 @@ def test_a_camera_may_join_a_running_map():
     early = mapper.update(SIGHTINGS.between(end_s=10))
     mapper.adopt(RIG)
     late = mapper.update(SIGHTINGS.keep_frames((SIGHTINGS.frame_time_s >= 10) & (SIGHTINGS.frame_camera < 2)))
-    assert all(set(ids_along(join_tracks([early, late]), TIMES_S, places)) in ({1}, {2}, {3}) for places in PEOPLE)
+    assert all(
+        set(ids_along(Tracks.concatenate([early, late]), TIMES_S, places)) in ({1}, {2}, {3}) for places in PEOPLE
+    )
 
 
 def test_a_late_frame_is_dropped_and_a_clock_that_goes_back_is_refused():

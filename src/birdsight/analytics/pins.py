@@ -5,7 +5,7 @@ bearing of a spot on the floor far better than its range.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Pinning:
     move: Sim2
     names: tuple[str, ...]
     errors_m: Array  # (N,) how far each point is left from its true place
+    groups: dict[str, Sim2] = field(default_factory=dict)  # of those that were moved by fits of their own
 
     @property
     def error_m(self) -> float:

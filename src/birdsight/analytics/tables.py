@@ -139,7 +139,7 @@ def _during(tracks: Tracks, start_s: float, end_s: float) -> Tracks:
         tracks.between(start_s, end_s),
         at(end_s, last[(last.from_s < end_s) & (last.to_s >= end_s)]),
     )
-    return Tracks(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+    return Tracks.concatenate(parts)
 
 
 def _people(tracks: Tracks) -> Table:

@@ -26,9 +26,8 @@ def run(inputs: Inputs, out: OutFolder, **options: Any) -> None:
     from birdsight.cli import printing
 
     result = birdsight.run(inputs, out=out, progress=True, **options)
-    printing.show_map(
-        result.rig, result.start_s, result.tracks, f"Written to {out}. Open {out / 'report.html'} in a browser."
-    )
+    ending = f"Written to {out}. Open {out / 'report.html'} in a browser."
+    printing.show_map(result.rig, result.start_s, result.tracks, printing.groups_text(result, out) + ending)
 
 
 @takes(*names_in(InputSettings), but="size")

@@ -1,6 +1,7 @@
 """Results on the terminal. Names and paths are always printed as plain text."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from birdsight.core import Array, Camera, Rig, Scale, Sightings, Tracks, ahead
 
 if TYPE_CHECKING:
     from birdsight.pipeline import Scores
+    from birdsight.store import Result
 
 NOT_ALL_PLACED = 3
 WRONG_RATE_PPM = 900  # no crystal is this far off, but 30 frames a second for 29.97 is
@@ -30,6 +32,20 @@ def show_map(rig: Rig, start_s: float, tracks: Tracks | None, ending: str) -> No
         show_tracks(tracks)
     say(ending)
     exit_by_verdicts(rig)
+
+
+def groups_text(result: "Result", folder: Path) -> str:
+    from birdsight.store import group_folder
+
+    lines = [
+        f"{' and '.join(each.rig.names)}: mapped apart in {group_folder(folder, name)}, with {_people(each.tracks)}.\n"
+        for name, each in result.groups.items()
+    ]
+    return "".join(lines) + "To join them to the map, use `birdsight pin` or `birdsight view`.\n" * bool(lines)
+
+
+def _people(tracks: Tracks) -> str:
+    return "1 person" if (count := len(np.unique(tracks.id))) == 1 else f"{count} people"
 
 
 def show_rig(rig: Rig, start_s: float, advice: str = FIX_THE_SCALE) -> None:
@@ -49,8 +65,7 @@ def show_tracks(tracks: Tracks) -> None:
     if not len(tracks):
         say("Nobody was tracked.")
         return
-    people, at_once = len(np.unique(tracks.id)), np.unique(tracks.time_s, return_counts=True)[1].max()
-    who = "1 person" if people == 1 else f"{people} people"
+    who, at_once = _people(tracks), np.unique(tracks.time_s, return_counts=True)[1].max()
     say(f"Tracked {who}, at most {at_once} at once, from {tracks.time_s[0]:.1f} s to {tracks.time_s[-1]:.1f} s.")
 
 
@@ -148,6 +163,8 @@ def show_pinning(pinning: Pinning) -> None:
     else:
         say("The error left is 0 m, as two points always fit. A third would show how right they are.")
     say(f"The map is turned by {np.angle(pinning.move.turn, deg=True):z.1f}° and scaled by {pinning.scale:.3f}.")
+    for name, move in pinning.groups.items():
+        say(f"Group {name} is turned by {np.angle(move.turn, deg=True):z.1f}° and scaled by {abs(move.turn):.3f}.")
 
 
 def show_stats(stats: Stats) -> None:

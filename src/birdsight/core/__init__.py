@@ -14,14 +14,17 @@ from birdsight.core.geometry import (
     pose_from_angles,
 )
 from birdsight.core.lens import WIDEST_RAD, Lens, fisheye, pinhole
+from birdsight.core.parts import APART_M, part_of, part_origin_m
 from birdsight.core.rig import (
     ASSUMED_STATURE_M,
+    GROUND,
     MOST_CAMERAS,
     Camera,
     Level,
     Link,
     Mount,
     Move,
+    Platform,
     Rig,
     Scale,
     Verdict,

@@ -52,7 +52,13 @@ class Sim2(NamedTuple):
     def tracks(self, tracks: Tracks) -> Tracks:
         heading_deg = (tracks.heading_deg + np.angle(self.turn, deg=True) + 180) % 360 - 180
         speed_m_s = tracks.speed_m_s * abs(self.turn)
-        return replace(tracks, xy_m=self.points(tracks.xy_m), heading_deg=heading_deg, speed_m_s=speed_m_s)
+        return replace(
+            tracks,
+            xy_m=self.points(tracks.xy_m),
+            heading_deg=heading_deg,
+            speed_m_s=speed_m_s,
+            error_m=tracks.error_m * abs(self.turn),
+        )
 
     def reach_m(self, rig: Rig) -> float:
         """The furthest that it moves a camera's landmark, or without any, a point 10 m from the origin."""
@@ -60,8 +66,8 @@ class Sim2(NamedTuple):
         return float(np.linalg.norm(self.points(points) - points, axis=1).max())
 
     def rig(self, rig: Rig) -> Rig:
-        levels = tuple(level.moved(*self) for level in rig.levels)
-        return replace(rig, cameras=tuple(map(self._camera, rig.cameras)), levels=levels)
+        platforms = tuple(platform.moved(*self) for platform in rig.platforms)
+        return replace(rig, cameras=tuple(map(self._camera, rig.cameras)), platforms=platforms)
 
     def _camera(self, camera: Camera) -> Camera:
         verdict = camera.verdict

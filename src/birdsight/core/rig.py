@@ -1,7 +1,8 @@
 """A rig: each camera's intrinsics, extrinsics and clock, how far they can be trusted, and the map's scale."""
 
+import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
@@ -25,6 +26,17 @@ class Mount:
     height_m: float
     pitch_deg: float
     roll_deg: float
+
+
+@dataclass(frozen=True)
+class Level:
+    """A storey. Its cameras' poses are measured from its own floor, which lies at this height."""
+
+    name: str
+    height_m: float
+
+
+GROUND = Level("", 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +79,8 @@ class Camera:
     # For a clock that steps: timestamps, each with the seconds to add to it before the drift and the offset apply.
     # In between, the correction is linear, and before and after it is constant.
     clock_corrections: tuple[tuple[float, float], ...] = ()
+    group: str = ""  # if a pin joined it to the map, and not people whom they share
+    level: Level = GROUND
 
     @property
     def placed(self) -> bool:
@@ -158,15 +172,22 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Level:
+class Platform:
     """A stage, a step or a pit: a polygon in which people stand at another height than the floor's."""
 
     height_m: float
     corners_m: tuple[tuple[float, float], ...]
+    level: str = ""
 
-    def moved(self, turn: complex, shift_m: complex) -> "Level":
+    def holds(self, xy_m: Array) -> Array:
+        import shapely
+
+        return np.asarray(shapely.intersects_xy(shapely.Polygon(self.corners_m), xy_m[:, 0], xy_m[:, 1]))
+
+    def moved(self, turn: complex, shift_m: complex) -> "Platform":
         corners = (turn * complex(*corner) + shift_m for corner in self.corners_m)
-        return Level(float(abs(turn) * self.height_m), tuple((float(z.real), float(z.imag)) for z in corners))
+        corners_m = tuple((float(z.real), float(z.imag)) for z in corners)
+        return replace(self, height_m=float(abs(turn) * self.height_m), corners_m=corners_m)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +196,7 @@ class Rig:
     links: tuple[Link, ...] = ()
     scale: Scale = field(default_factory=Scale)
     origin_deg: tuple[float, float] | None = None  # latitude and longitude, if the map is pinned with x east, y north
-    levels: tuple[Level, ...] = ()
+    platforms: tuple[Platform, ...] = ()
 
     def __getitem__(self, name: str) -> Camera:
         return {camera.name: camera for camera in self.cameras}[name]
@@ -187,6 +208,42 @@ class Rig:
     @property
     def placed(self) -> tuple[Camera, ...]:
         return tuple(camera for camera in self.cameras if camera.placed)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        """Those with a placed camera, from the lowest."""
+        found = {camera.level for camera in self.cameras if camera.stays()}
+        return tuple(sorted(found, key=lambda level: (level.height_m, level.name)))
+
+    def of_cameras(self, names: Collection[str]) -> "Rig":
+        """With the links between them, and the platforms that are nearest to them."""
+        cameras = tuple(camera for camera in self.cameras if camera.name in names)
+        links = tuple(link for link in self.links if all(name in names for name in link.cameras))
+        platforms = tuple(each for each in self.platforms if self._nearest(each) in names)
+        return replace(self, cameras=cameras, links=links, platforms=platforms)
+
+    def _nearest(self, platform: Platform) -> str:
+        middle_m = np.mean(platform.corners_m, axis=0)
+        near = [
+            (c.level.name != platform.level, math.dist(middle_m, pose[:2, 3]), c.name)
+            for c in self.cameras
+            for _, _, pose in c.stays()[:1]
+        ]
+        return min(near)[-1] if near else ""
+
+    def with_cameras_of(self, other: "Rig") -> "Rig":
+        """They take the place of any with their names. Both rigs are in one frame."""
+        kept = self.of_cameras(set(self.names) - set(other.names))
+        cameras = tuple(sorted((*kept.cameras, *other.cameras), key=lambda camera: camera.name))
+        return replace(
+            self, cameras=cameras, links=kept.links + other.links, platforms=kept.platforms + other.platforms
+        )
+
+    def in_group(self, group: str, level: Level) -> "Rig":
+        cameras = tuple(replace(c, group=group, level=level) if c.stays() else c for c in self.cameras)
+        return replace(
+            self, cameras=cameras, platforms=tuple(replace(each, level=level.name) for each in self.platforms)
+        )
 
     @property
     def move_times_s(self) -> Array:

@@ -1,6 +1,7 @@
 """Where people are on the floor, and the colour that each has in every picture and export."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,11 @@ LIGHTNESS, CHROMA = 0.68, 0.15
 # Björn Ottosson's OKLab.
 CONES_FROM_OKLAB = [[1, 0.39633778, 0.21580376], [1, -0.10556135, -0.06385417], [1, -0.08948418, -1.29148555]]
 RGB_FROM_CONES = [[4.076742, -3.307712, 0.23097], [-1.268438, 2.609757, -0.341319], [-0.004196, -0.703419, 1.707615]]
+BLANKS = {"z_m": 0.0, "level": "", "cameras": np.nan, "error_m": np.nan}  # for tracks that lack these columns
+
+
+def _blank() -> Array:
+    return np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +34,30 @@ class Tracks:
     xy_m: Array  # (N, 2)
     heading_deg: Array  # (N,) anticlockwise from +x; NaN where unknown
     speed_m_s: Array  # (N,)
+    z_m: Array = field(default_factory=_blank)  # (N,) of the floor that they stand on
+    level: Array = field(default_factory=_blank)  # (N,) names
+    cameras: Array = field(default_factory=_blank)  # (N,) that saw them: 0 where a gap is bridged, NaN where unknown
+    error_m: Array = field(default_factory=_blank)  # (N,) the expected error of the place; NaN where unknown
+
+    def __post_init__(self) -> None:
+        for name, blank in BLANKS.items():
+            if len(column := getattr(self, name)) != len(self) or not len(column):
+                object.__setattr__(self, name, np.full(len(self), blank))
+
+    @classmethod
+    def concatenate(cls, parts: Iterable["Tracks"]) -> "Tracks":
+        """In the order given."""
+        nobody = cls(np.empty(0), np.empty(0, np.int64), np.empty((0, 2)), np.empty(0), np.empty(0))
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in (nobody, *parts)), strict=True)))
 
     def __len__(self) -> int:
         return len(self.time_s)
 
     def __getitem__(self, rows: Array | slice) -> "Tracks":
-        return Tracks(self.time_s[rows], self.id[rows], self.xy_m[rows], self.heading_deg[rows], self.speed_m_s[rows])
+        return Tracks(*(column[rows] for column in vars(self).values()))
+
+    def in_order(self) -> "Tracks":
+        return self[np.lexsort((self.id, self.time_s))]
 
     def inside(self, area_m: tuple[float, float, float, float]) -> "Tracks":
         """The rows within the rectangle x0, y0, x1, y1."""
@@ -44,7 +68,7 @@ class Tracks:
         """The columns of tracks.csv."""
         places = {"x_m": self.xy_m[:, 0], "y_m": self.xy_m[:, 1]}
         motion = {"heading_deg": self.heading_deg, "speed_m_s": self.speed_m_s}
-        return {"time_s": self.time_s, "id": self.id} | places | motion
+        return {"time_s": self.time_s, "id": self.id} | places | motion | {name: getattr(self, name) for name in BLANKS}
 
     def between(self, start_s: float, end_s: float) -> "Tracks":
         return self[(self.time_s >= start_s) & (self.time_s < end_s)]

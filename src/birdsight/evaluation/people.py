@@ -4,7 +4,7 @@ A self-calibrated run has a frame and a clock of its own. It is first aligned wi
 similarity is refined on the people by iterative closest point (ICP), with one-to-one pairs and a shrinking gate.
 """
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -105,7 +105,7 @@ def _with_instants(found: Tracks, wanted_s: Array) -> Tracks:
             share = (times_s[after] - time_s) / step_s
             xy_m = share * early.xy_m + (1 - share) * late.xy_m
             parts.append(replace(early, time_s=np.full(len(rows), time_s), xy_m=xy_m))
-    joined = Tracks(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Tracks)))
+    joined = Tracks.concatenate(parts)
     return joined[np.argsort(joined.time_s, kind="stable")]
 
 

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 
-from birdsight.core import ASSUMED_STATURE_M, Array, Level
+from birdsight.core import ASSUMED_STATURE_M, Array
 from birdsight.fusion.association import associate, log_exclusion
 from birdsight.fusion.factors import add, birth_prior, clear, solve
 from birdsight.fusion.records import BOX, CANDIDATE, WORK, Instant, SensorModel
@@ -68,8 +67,8 @@ class Fuser:
         boxes, room = len(seen.pixels), len(predicted) + len(seen.pixels)
         instant = Instant(seen.frames, seen.views, seen.pixels, np.zeros(boxes, BOX), np.zeros(room, CANDIDATE))
         lifted = self._lifted(seen, instant.boxes["floor_m"])
-        for level in seen.levels:
-            instant.candidates["floor_m"][: len(predicted)][_is_on(level, predicted["mean"])] = level.height_m
+        for platform in seen.platforms:
+            instant.candidates["floor_m"][: len(predicted)][platform.holds(predicted["mean"])] = platform.height_m
         score_boxes(self.model, instant, seen.scores, lifted, births_per_m2, self._work)
         associate(self.model, instant, predicted, births_per_m2, weight, self._work, Assignment.of(room, boxes))
         detections, prediction, detection_of = np.zeros(boxes, DETECTION), np.empty(boxes, np.int64), np.full(boxes, -1)
@@ -78,13 +77,13 @@ class Fuser:
         return Fused(detections[:count].copy(), prediction[:count], detection_of, seen.camera, visible)
 
     def _lifted(self, seen: FrameSet, floor_m: Array) -> Lifted:
-        """Fills in the level of each box. It is on one that its ray meets, unless it suits the floor far better."""
+        """Fills in each box's floor: a platform that its ray meets, unless the ground suits it far better."""
         stature = self.stature_m, STATURE_SPREAD * self.stature_m
         lifted = lift(seen.views, seen.frame, seen.pixels, *stature)
-        for level in seen.levels:
-            raised = lift(seen.views, seen.frame, seen.pixels, *stature, floor_m=level.height_m)
-            rows = _is_on(level, raised.mean) & (raised.misfit < lifted.misfit + WHOLE_BODY_CHI2)
-            floor_m[rows] = level.height_m
+        for platform in seen.platforms:
+            raised = lift(seen.views, seen.frame, seen.pixels, *stature, floor_m=platform.height_m)
+            rows = platform.holds(raised.mean) & (raised.misfit < lifted.misfit + WHOLE_BODY_CHI2)
+            floor_m[rows] = platform.height_m
             for ours, theirs in zip(lifted, raised, strict=True):
                 ours[rows] = theirs[rows]
         odd = np.flatnonzero(lifted.misfit > WHOLE_BODY_CHI2)
@@ -93,10 +92,6 @@ class Fuser:
             footless = lift(*boxes, *stature, feet_hidden=True, floor_m=floor_m[odd])
             lifted.mean[odd], lifted.covariance[odd] = footless.mean, footless.covariance
         return lifted
-
-
-def _is_on(level: Level, places: Array) -> Array:
-    return np.asarray(shapely.intersects_xy(shapely.Polygon(level.corners_m), places[:, 0], places[:, 1]))
 
 
 @kernel
@@ -132,6 +127,7 @@ def _conclude(instant: Instant, predicted: Array, stature_m: float, out: tuple[A
             for j in range(3):
                 detection.covariance[i, j] = work.after.covariance[i, j]
         detection.log_evidence, detection.log_unseen, detection.views = evidence, candidate.log_unseen, views
+        detection.cameras = candidate.views
         prediction[count], row = index if candidate.predicted else -1, candidate.box
         while row >= 0:
             detection_of[row], row = count, instant.boxes[row].sibling

@@ -1,23 +1,29 @@
 """What fusion gets at each instant: each camera's nearest frame, with its pose at that time and its boxes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from birdsight.core import (
+    APART_M,
     LONGEST_LAG_S,
     SIMULTANEOUS_S,
     Array,
+    Camera,
     InputError,
     Lens,
     Level,
+    Platform,
     Rig,
     Sightings,
+    Tracks,
     common_instants,
     corrected,
+    part_of,
+    part_origin_m,
     run_starts,
 )
 from birdsight.fusion.records import FRAME, MOVING
@@ -30,21 +36,27 @@ _POSE_HASH = np.random.default_rng(0).integers(2**24, size=(3, 4))
 class RigPoses:
     """The poses of a rig's cameras. Looking one up costs the same whether a camera has one or one for each frame."""
 
-    def __init__(self, rig: Rig | None = None) -> None:
+    def __init__(self, *rigs: Rig) -> None:
         self.numbers: dict[str, int] = {}
-        self.levels: tuple[Level, ...] = ()
-        if rig:
-            self.adopt(rig)
+        self.platforms: tuple[Platform, ...] = ()
+        self._parts: dict[tuple[int, Level], int] = {}
+        if rigs:
+            self.adopt(*rigs)
 
-    def adopt(self, rig: Rig) -> None:
-        """Changes to another rig. Cameras keep their numbers, and poses their ids."""
-        stays = {camera.name: camera.stays() for camera in rig.cameras}
-        if not any(stays.values()):
+    def adopt(self, *rigs: Rig) -> None:
+        """Changes to another map, and any groups beside it. Cameras keep their numbers, and poses their ids."""
+        if not rigs[0].levels:
             raise InputError("The rig places no camera, so there is no map to put people on.")
-        self.levels = rig.levels
-        self._cameras = {camera.name: camera for camera in rig.cameras if stays[camera.name]}
-        for name in sorted(self._cameras):
-            self.numbers.setdefault(name, len(self.numbers))
+        self.platforms, self._cameras, self._rigs = (), dict[str, Camera](), rigs
+        for index, rig in enumerate(rigs):
+            for level in rig.levels:
+                shift_m = APART_M * self._parts.setdefault((index, level), len(self._parts))
+                self.platforms += tuple(each.moved(1, shift_m) for each in rig.platforms if each.level == level.name)
+                own = (camera for camera in rig.cameras if camera.level == level and camera.stays())
+                self._cameras |= {camera.name: camera.moved(1, shift_m) if shift_m else camera for camera in own}
+            for name in sorted(self._cameras):
+                self.numbers.setdefault(name, len(self.numbers))
+        stays = {name: camera.stays() for name, camera in self._cameras.items()}
         cameras = [self._cameras[name] for name in self.numbers if name in self._cameras]
         rows = [(self.numbers[camera.name], *stay) for camera in cameras for stay in stays[camera.name]]
         number, self._start_s, self._end_s, poses = (np.array(column) for column in zip(*rows, strict=True))
@@ -70,6 +82,22 @@ class RigPoses:
         stay = np.searchsorted(self._starts, _by_camera_and_time(number, time_s), "right") - 1
         frame = np.flatnonzero((stay >= 0) & (self._starts.real[stay] == number) & (time_s < self._end_s[stay]))
         return frame, time_s[frame], number[frame].astype(np.int64), stay[frame]
+
+    def laid_apart(self, tracks: Tracks) -> Array:
+        """(N, 2) the places of the map's people, among the parts."""
+        part = sum((tracks.level == level.name) * part for (rig, level), part in self._parts.items() if not rig)
+        return np.asarray(tracks.xy_m + part_origin_m(part))
+
+    def on_maps(self, tracks: Tracks) -> list[Tracks]:
+        """For each rig, its people in its own frame, with their levels and heights."""
+        part, (rig, levels) = part_of(tracks.xy_m).clip(0, len(self._parts) - 1), zip(*self._parts, strict=True)
+        floor_m = np.zeros(len(tracks))
+        for platform in self.platforms:
+            floor_m[platform.holds(tracks.xy_m)] = platform.height_m
+        names, heights_m = np.array([each.name for each in levels]), np.array([each.height_m for each in levels])
+        xy_m = tracks.xy_m - part_origin_m(part)
+        tracks = replace(tracks, xy_m=xy_m, z_m=heights_m[part] + floor_m, level=names[part])
+        return [tracks[np.take(rig, part) == index] for index in range(len(self._rigs))]
 
     def views(self, stay: Array) -> Array:
         """VIEW records."""
@@ -102,7 +130,7 @@ class FrameSet(NamedTuple):
     scores: Array  # (N,)
     rows: Array  # (N,) of `sightings`
     sightings: Sightings
-    levels: tuple[Level, ...]
+    platforms: tuple[Platform, ...]
 
     @property
     def camera(self) -> Array:
@@ -129,7 +157,7 @@ class Schedule:
         for now, time_s in enumerate(self.times_s.tolist()):
             own, boxes = slice(*frame_starts[now : now + 2]), slice(*box_starts[now : now + 2])
             columns = frame[boxes] - own.start, pixels[boxes], scores[boxes], rows[boxes]
-            yield time_s, FrameSet(frames[own], views[own], *columns, self.whole.sightings, self.whole.levels)
+            yield time_s, FrameSet(frames[own], views[own], *columns, self.whole.sightings, self.whole.platforms)
 
 
 def make_schedule(sightings: Sightings, poses: RigPoses, *, causal: bool) -> Schedule:
@@ -155,7 +183,7 @@ def make_schedule(sightings: Sightings, poses: RigPoses, *, causal: bool) -> Sch
     frames["end"] = frames["first"] + np.diff(bounds)
     pixels, scores = sightings.boxes[rows].astype(float), np.nan_to_num(sightings.score[rows].astype(float), nan=1.0)
     frame_of_box = np.arange(len(used)).repeat(np.diff(bounds))
-    seen = FrameSet(frames, poses.views(stay[used]), frame_of_box, pixels, scores, rows, sightings, poses.levels)
+    seen = FrameSet(frames, poses.views(stay[used]), frame_of_box, pixels, scores, rows, sightings, poses.platforms)
     return Schedule(times_s, seen, frame_starts, bounds[frame_starts])
 
 
@@ -172,6 +200,9 @@ def _boxes_of(sightings: Sightings, frame: Array) -> tuple[Array, Array]:
 def _instants(time_s: Array, camera: Array, causal: bool) -> Array:
     """The first camera's times, continued by each next camera's where there are none yet."""
     changes = np.flatnonzero(np.diff(camera)) + 1
+    if not len(time_s):
+        return time_s
     if len(changes) == len(time_s) - 1 and np.ptp(time_s) <= LONGEST_LAG_S:
         return time_s.max(keepdims=True) if causal else time_s[:1]  # one frame from each camera is one instant
-    return common_instants(np.split(time_s, changes))
+    each_s = np.split(time_s, changes)
+    return common_instants(each_s if causal else [each_s[k] for k in np.argsort(camera[np.r_[0, changes]])])

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         SAME_SHAPE,
         check_cameras,
         check_numbering,
+        given_masks,
         given_rig,
         measured,
         moving_cameras,

@@ -158,6 +158,8 @@ def measured(settings: CalibrationSettings, image_sizes: Mapping[str, tuple[int,
     if settings.pins is None:
         return Known(lengths), None
     file, pins = io.read_pins(Path(settings.pins)), []
+    if file.levels:
+        raise InputError(f"{settings.pins} has levels. Only `birdsight pin` takes those.")
     for label, name, pixel, place in zip(file.names, file.camera.tolist(), file.pixel, file.true_m, strict=True):
         if not name:
             raise InputError(f"{settings.pins}: {label} is a place on a map. Only `birdsight pin` takes those.")
@@ -169,6 +171,15 @@ def measured(settings: CalibrationSettings, image_sizes: Mapping[str, tuple[int,
     if len({pin.place for pin in pins}) < 2:
         raise InputError(f"{settings.pins} needs at least two points in different places.")
     return Known(lengths, tuple(pins)), file
+
+
+def given_masks(path: io.PathLike | None, folder: Path | None, image_sizes: Mapping[str, tuple[int, int]]) -> io.Masks:
+    """Of that file, or else the folder's own, which may have more cameras than these."""
+    if path is None:
+        return io.read_masks(folder / io.MASKS) if folder and (folder / io.MASKS).is_file() else io.Masks()
+    masks = io.read_masks(path)
+    check_cameras(masks.camera.tolist(), tuple(image_sizes))
+    return masks
 
 
 def moving_cameras(moving: Moving, names: tuple[str, ...]) -> list[str]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         atomic_files,
         check_writable,
         existing_file,
+        file_name,
         is_own,
         locked,
         parsing,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
         write_tracks_geojson,
     )
     from birdsight.io.georeferencing import Overlay, Pins, read_overlay, read_pins, read_plan, write_overlay
+    from birdsight.io.masks import MASKS, Masks, read_masks, write_masks
     from birdsight.io.mcap import write_mcap
     from birdsight.io.names import (
         CAMERAS_HEADER,
@@ -56,7 +58,7 @@ if TYPE_CHECKING:
     )
     from birdsight.io.rigs import RigFile, read_rig, rig_document, rig_from, write_rig
     from birdsight.io.scenes import read_scene, write_scene
-    from birdsight.io.sightings import read_sightings, write_sightings
+    from birdsight.io.sightings import read_sightings, write_boxes, write_sightings
     from birdsight.io.streams import Address, is_address, redact_argument, redacted, split_name
     from birdsight.io.streams.connection import (
         OPENING_S,
@@ -85,7 +87,7 @@ if TYPE_CHECKING:
         write_camera_paths,
         write_tracks,
     )
-    from birdsight.io.trajectories import resampled, write_mot, write_pedpy
+    from birdsight.io.trajectories import resampled, write_mot, write_mot_boxes, write_pedpy
     from birdsight.settings import PathLike
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

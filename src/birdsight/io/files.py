@@ -19,7 +19,7 @@ from filelock import FileLock
 
 from birdsight._version import __version__
 from birdsight.core import InputError
-from birdsight.io.names import CAMERAS_HEADER, TRACKS_HEADER
+from birdsight.io.names import CAMERAS_HEADER, FIRST_TRACK_COLUMNS, TRACKS_HEADER
 from birdsight.settings import PathLike
 
 UNDO_LOG, LOCK = ".birdsight-renames", ".birdsight-lock"
@@ -27,7 +27,8 @@ UNDO_LOG, LOCK = ".birdsight-renames", ".birdsight-lock"
 SIGNATURE = f"made by birdsight {__version__}"
 # A CSV has no room for a signature, so birdsight's are known by headers that only it writes.
 OWN_FILE = re.compile(
-    rf"made by birdsight \d|\A{TRACKS_HEADER}|\A{CAMERAS_HEADER}|\Acamera,time_s,x1,[^\n]*,appearance_0,".encode()
+    rf"made by birdsight \d|\A{TRACKS_HEADER}|\A{CAMERAS_HEADER}|\A{FIRST_TRACK_COLUMNS}\n"
+    r"|\Acamera,time_s,x1,[^\n]*,appearance_0,".encode()
 )
 HEAD_BYTES = 1 << 16  # of a file, searched for its format or its signature; the latter may be as near to its end
 STAGING_PREFIX = ".birdsight-"  # starts the name of a folder in which files are being written

@@ -6,15 +6,17 @@ that lies on the map is a PNG file that carries its own place.
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin
 
-from birdsight.core import Array, InputError
+from birdsight.core import GROUND, Array, InputError, Level
 from birdsight.io.files import SIGNATURE, atomic_file, existing_file, parsing
+from birdsight.io.names import LEVEL_NAME, LEVEL_RULE
 from birdsight.io.tables import Table, column_names, open_table
 
 METRES = (("x_m", "y_m"), ("x", "y"), ("easting", "northing"))
@@ -22,6 +24,7 @@ DEGREES = (("longitude", "latitude"), ("lon", "lat"), ("lng", "lat"), ("long", "
 PIXELS = (("u_px", "v_px"), ("u", "v"), ("x_px", "y_px"), ("pixel_x", "pixel_y"), ("px", "py"))
 ON_MAP = (("map_x_m", "map_y_m"), ("map_x", "map_y"))
 OTHER_COLUMNS = ("", "camera", "name", "time_s", "id", "note", "z", "z_m", "height_m", "altitude", "elevation")
+OF_GROUPS = ("group", "level", "level_height_m")
 NEEDS = (
     "It needs x_m,y_m or latitude,longitude for each point's true place, and one of: camera (where that camera "
     "stands), camera,u_px,v_px (a spot of the floor in its picture), or map_x_m,map_y_m (a place on the map)."
@@ -71,6 +74,17 @@ class Pins:
     time_s: Array  # (N,) when a camera that moves was there; NaN for its first pose
     origin_deg: tuple[float, float] | None = None
     map_frame: int | None = None  # how often the map had moved when `map_m` was read off it
+    group: Array = field(default_factory=lambda: np.empty(0, str))  # (N,) that a row names, or ""
+    levels: tuple[Level | None, ...] = ()  # (N,) if the table has any. A height that is not given is NaN
+
+    def __getitem__(self, rows: Array) -> "Pins":
+        """By an (N,) mask."""
+        columns: dict[str, Any] = {
+            name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)
+        }
+        return replace(
+            self, names=list(compress(self.names, rows)), levels=tuple(compress(self.levels, rows)), **columns
+        )
 
 
 def read_pins(path: Path) -> Pins:
@@ -92,13 +106,16 @@ def _has_columns(path: Path, names: tuple[str, str]) -> bool:
 def _pins(table: Table) -> Pins:
     metres, degrees, pixel, map_m = (_pair(table, names) for names in (METRES, DEGREES, PIXELS, ON_MAP))
     blank = np.full(len(metres), "")
-    camera, given_names = (table.text(name) if name in table.names else blank for name in ("camera", "name"))
+    camera, given_names, group = (table.text(n) if n in table.names else blank for n in ("camera", "name", "group"))
     in_degrees = not np.isnan(degrees).all()
     if in_degrees and not np.isnan(metres).all():
         raise InputError(f"{table.path} gives true places both in metres and in degrees. Keep one pair of columns.")
     if not (camera != "").any() and np.isnan(map_m).all():
         raise InputError(f"{table.path} does not say which points of the map these are. {NEEDS}")
-    known = {name for pair in (METRES[0], *METRES[2:], *DEGREES, *PIXELS, *ON_MAP) for name in pair} | {*OTHER_COLUMNS}
+    known = {name for pair in (METRES[0], *METRES[2:], *DEGREES, *PIXELS, *ON_MAP) for name in pair} | {
+        *OTHER_COLUMNS,
+        *OF_GROUPS,
+    }
     known |= set() if in_degrees or "x_m" in table.names else {"x", "y"}
     if np.isnan(pixel).all() and np.isnan(map_m).all() and len(strange := set(table.names) - known) > 1:
         raise InputError(f"{table.path}: if its columns {', '.join(sorted(strange))} are pixels, name them u_px,v_px.")
@@ -121,7 +138,23 @@ def _pins(table: Table) -> Pins:
     frames = frames[np.isfinite(frames)]
     if (frames != frames[:1].round().clip(0)).any():
         raise InputError(f"{table.path}: map_frame must be one whole number for all points, as the page wrote it.")
-    return Pins(names, true, camera, pixel, map_m, time_s, origin_deg, int(frames[0]) if len(frames) else None)
+    frame = int(frames[0]) if len(frames) else None
+    return Pins(names, true, camera, pixel, map_m, time_s, origin_deg, frame, group, _levels(table))
+
+
+def _levels(table: Table) -> tuple[Level | None, ...]:
+    """A row with neither a name nor a height says nothing. One with the height 0 alone means the ground."""
+    if "level" not in table.names:
+        return ()
+    names = table.text("level")
+    heights_m = (
+        table.numbers(OF_GROUPS[2:])[OF_GROUPS[2]] if OF_GROUPS[2] in table.names else np.full(len(names), np.nan)
+    )
+    table.refuse(np.array([bool(name) and not LEVEL_NAME.fullmatch(name) for name in names.tolist()]), LEVEL_RULE)
+    table.refuse((names == "") & (np.nan_to_num(heights_m) != 0), "a level above or below the ground needs a name")
+    pairs = zip(names.tolist(), heights_m.tolist(), strict=True)
+    levels = tuple(Level(name, height_m) if name else GROUND if height_m == 0 else None for name, height_m in pairs)
+    return levels if any(levels) else ()
 
 
 def _pair(table: Table, spellings: tuple[tuple[str, str], ...]) -> Array:

@@ -16,6 +16,8 @@ GOPRO = re.compile(r"(?i)G(?:OPR|[HXLP](?P<chapter>\d\d))(?P<recording>\d{4})")
 
 # The columns of tracks.csv and cameras.csv, each with the decimals that it is rounded to, if it is.
 TRACK_COLUMNS = {"time_s": None, "id": None, "x_m": 3, "y_m": 3, "heading_deg": 1, "speed_m_s": 2}
+FIRST_TRACK_COLUMNS = ",".join(TRACK_COLUMNS)  # all that version 1 of the table must have
+TRACK_COLUMNS |= {"z_m": 2, "level": None, "cameras": 0, "error_m": 2}
 POSE_COLUMNS = ("x_m", "y_m", "heading_deg", "z_m", "pitch_deg", "roll_deg")
 CAMERA_COLUMNS = {"time_s": None, "camera": None} | dict.fromkeys(POSE_COLUMNS, 3)
 TRACKS_HEADER, CAMERAS_HEADER = ",".join(TRACK_COLUMNS) + "\n", ",".join(CAMERA_COLUMNS) + "\n"
@@ -28,6 +30,8 @@ FARTHEST_PLACE_M = 1e8  # from the origin: room for any national grid
 LONGEST_SIDE_PX = 100_000  # of a picture that a table or a rig describes
 TYPED_ROTATION_ERROR = 0.02  # of a rotation's singular values: what rounding it to two decimals leaves
 LONGEST_NAME = 255  # characters, as most file systems allow
+LEVEL_NAME = re.compile(r"\w([\w .-]{0,38}\w)?")  # fit for a cell, a folder and a topic
+LEVEL_RULE = "a level's name has up to 40 letters, digits, spaces, dots and hyphens, with a letter or digit at each end"
 
 OTHERS = "*"  # stands for every camera that is not named
 

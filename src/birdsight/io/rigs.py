@@ -7,13 +7,15 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
 
-from birdsight.core import Array, Camera, Lens, Level, Link, Mount, Move, Rig, Scale, Verdict
+from birdsight.core import GROUND, Array, Camera, Lens, Level, Link, Mount, Move, Platform, Rig, Scale, Verdict
 from birdsight.io.documents import Document, read_document, write_document
 from birdsight.io.files import SIGNATURE, PathLike
 from birdsight.io.names import (
     DISTORTION_TERMS,
     FARTHEST_PLACE_M,
     LATEST_TIME_S,
+    LEVEL_NAME,
+    LEVEL_RULE,
     LONGEST_NAME,
     LONGEST_SIDE_PX,
     TYPED_ROTATION_ERROR,
@@ -111,6 +113,8 @@ class CameraEntry(Document):
     moves: list[MoveEntry] = Field(default_factory=list)
     verdict: Verdict | None = None
     clock_corrections: Annotated[tuple[tuple[Seconds, Seconds], ...], AfterValidator(_in_order)] = ()
+    group: Annotated[str, Field(max_length=LONGEST_NAME)] = ""
+    level: Level = GROUND
 
     @model_validator(mode="after")
     def _check_poses(self) -> Self:
@@ -129,14 +133,19 @@ class RigFile(Document):
     origin_deg: tuple[Annotated[float, Field(ge=-90, le=90)], float] | None = None
     cameras: list[CameraEntry] = Field(min_length=1)
     links: tuple[Link, ...] = ()
-    levels: tuple[Level, ...] = ()
+    platforms: tuple[Platform, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.version > VERSION:
             raise ValueError("it comes from a later birdsight. Upgrade to read it")
-        if any(len(level.corners_m) < 3 for level in self.levels):
-            raise ValueError("a level needs at least 3 corners")
+        if any(len(platform.corners_m) < 3 for platform in self.platforms):
+            raise ValueError("a platform needs at least 3 corners")
+        levels = {camera.level for camera in self.cameras} - {GROUND}
+        if not all(LEVEL_NAME.fullmatch(level.name) for level in levels):
+            raise ValueError(LEVEL_RULE)
+        if twice := repeated(level.name for level in levels):
+            raise ValueError(f"level {twice[0]} has more than one height")
         if twice := repeated(camera.name for camera in self.cameras):
             raise ValueError(f"more than one camera is named {', '.join(sorted(twice))}")
         return self
@@ -151,13 +160,13 @@ def write_rig(rig: Rig, path: PathLike) -> None:
 
 
 def rig_from(file: RigFile) -> Rig:
-    return Rig(tuple(_camera(entry) for entry in file.cameras), file.links, file.scale, file.origin_deg, file.levels)
+    return Rig(tuple(_camera(entry) for entry in file.cameras), file.links, file.scale, file.origin_deg, file.platforms)
 
 
 def rig_document(rig: Rig) -> RigFile:
     heading = {"format": "birdsight.rig", "version": VERSION, "origin": SIGNATURE}
     content = {"scale": rig.scale, "cameras": [_entry(camera) for camera in rig.cameras], "links": rig.links}
-    if_any = {key: value for key in ("origin_deg", "levels") if (value := getattr(rig, key))}
+    if_any = {key: value for key in ("origin_deg", "platforms") if (value := getattr(rig, key))}
     return RigFile.model_validate(heading | if_any | content)
 
 
@@ -176,6 +185,8 @@ def _camera(entry: CameraEntry) -> Camera:
         ),
         verdict=entry.verdict,
         clock_corrections=entry.clock_corrections,
+        group=entry.group,
+        level=entry.level,
     )
 
 
@@ -193,6 +204,8 @@ def _entry(camera: Camera) -> dict[str, object]:
         "mount": asdict(camera.mount) if camera.mount else None,
         "moves": [{"time_s": move.time_s, "world_from_camera": _rows(move.world_from_camera)} for move in camera.moves],
         "verdict": asdict(camera.verdict) if camera.verdict else None,
+        "group": camera.group,
+        "level": camera.level.name and asdict(camera.level),
     }
     return always | {key: value for key, value in if_any.items() if value}
 

@@ -115,6 +115,13 @@ def write_sightings(sightings: Sightings, path: PathLike) -> None:
     write_table(columns, path, {"birdsight": json.dumps(about)})
 
 
+def write_boxes(sightings: Sightings, path: PathLike) -> None:
+    """Who is in each box."""
+    assert sightings.person_id is not None
+    columns = {"camera": np.array(sightings.cameras)[sightings.camera], "time_s": sightings.time_s}
+    write_table(columns | dict(zip(CORNERS, sightings.boxes.T, strict=True)) | {"id": sightings.person_id}, path)
+
+
 def read_ids(table: Table) -> Array:
     """Whole numbers stay as they are, other labels are numbered, and a blank is -1."""
     if (numbers := table.counts("id")) is not None:  # the usual case, and far quicker

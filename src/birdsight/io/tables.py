@@ -54,6 +54,7 @@ SHORTEST_STEP_S = 1e-3  # no camera that watches people is quicker
 HALF_DAY_S = 12 * 3600
 ROUNDED_UNIX_TIME = r"\d([.,]\d{1,8})?[eE]\+0?9"  # what a spreadsheet shows of one, and then saves
 
+COUNTS = ("id", "cameras")  # written as whole numbers, though NaN may stand for a blank
 WIDE_ROWS = 8192  # of a table with vectors, converted at once: as float32, all would be twice the size of the data
 
 
@@ -365,9 +366,13 @@ def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[
 
 def csv_lines(columns: Mapping[str, Array]) -> str:
     """The rows as `write_table` spells them, for a file that grows: DuckDB cannot append."""
-    cells = (_guarded(c) if c.dtype.kind == "U" else np.where(np.isnan(c), np.array(None), c) for c in columns.values())
+    cells = (_guarded(c) if c.dtype.kind == "U" else _numbers(c, name in COUNTS) for name, c in columns.items())
     csv.writer(text := StringIO(), lineterminator="\n").writerows(zip(*(c.tolist() for c in cells), strict=True))
     return text.getvalue()
+
+
+def _numbers(column: Array, is_count: bool) -> Array:
+    return np.where(np.isnan(column), np.array(None), np.nan_to_num(column).astype(np.int64) if is_count else column)
 
 
 def _guarded(words: Array) -> Array:
@@ -386,9 +391,10 @@ def _copy(database: duckdb.DuckDBPyConnection, columns: Mapping[str, Array], pat
             # As indices: DuckDB reads NumPy's strings only through pandas.
             words, flat[name] = np.unique(column, return_inverse=True)
             words = words if is_parquet(path) else _guarded(words)
-            selected.append(f"[{', '.join(_literal(word) for word in words)}][{name} + 1] AS {name}")
+            listed = ", ".join(_literal(word) if word else "NULL" for word in words)
+            selected.append(f"([{listed}]::VARCHAR[])[{name} + 1] AS {name}")
         else:
             flat[name] = np.ascontiguousarray(column)
-            selected.append(f"{name}::BIGINT AS {name}" if name == "id" else name)
+            selected.append(f"{name}::BIGINT AS {name}" if name in COUNTS else name)
     database.register("flat", flat)
     database.execute(f"COPY (SELECT {', '.join(selected)} FROM flat) TO {_literal(str(path))} ({options})")

@@ -23,6 +23,7 @@ from birdsight.io.tables import GUARDED_FORMULA, Table, column_names, csv_lines,
 log = logging.getLogger(__name__)
 
 POINT_COLUMNS = ("time_s", "x_m", "y_m")
+OPTIONAL_NUMBERS = ("heading_deg", "speed_m_s", "z_m", "cameras", "error_m")
 ODOMETRY_COLUMNS = (*POINT_COLUMNS, "heading_deg")
 LONGEST_GAP_S = 1.0  # odometry is not interpolated across more: a robot may have turned meanwhile
 
@@ -48,15 +49,13 @@ def holds_points(path: PathLike) -> bool:
 def read_tracks(path: PathLike) -> Tracks:
     """Also reads truth files, which have no heading or speed."""
     with open_table(path, (*POINT_COLUMNS, "id")) as table:
-        columns, xy_m = _places(table, *(name for name in ("heading_deg", "speed_m_s") if name in table.names))
+        columns, xy_m = _places(table, *(name for name in OPTIONAL_NUMBERS if name in table.names))
         ids, placed = read_ids(table), ~np.isnan(xy_m[:, 0])
         table.refuse(placed & (ids < 0), "id is empty")
-    unknown = np.full(len(ids), np.nan)
-    tracks = Tracks(
-        columns["time_s"], ids, xy_m, columns.get("heading_deg", unknown), columns.get("speed_m_s", unknown)
-    )
-    tracks = tracks[placed]
-    tracks = tracks[np.lexsort((tracks.id, tracks.time_s))]
+        level = table.text("level") if "level" in table.names else np.empty(0)
+    heading_deg, speed_m_s, z_m, *others = (columns.get(name, np.full(len(ids), np.nan)) for name in OPTIONAL_NUMBERS)
+    tracks = Tracks(columns["time_s"], ids, xy_m, heading_deg, speed_m_s, np.nan_to_num(z_m), level, *others)
+    tracks = tracks[placed].in_order()
     again = (np.diff(tracks.time_s, prepend=np.nan) == 0) & (np.diff(tracks.id, prepend=-1) == 0)
     clash = again & (np.diff(tracks.xy_m, axis=0, prepend=np.nan) != 0).any(axis=1)
     if clash.any():
@@ -76,10 +75,14 @@ def track_lines(tracks: Tracks) -> str:
 
 def parse_track_lines(text: bytes) -> Tracks:
     """For birdsight's own lines alone. A folder may hold thousands of files, and DuckDB takes long to open each."""
-    filled = BytesIO(text.replace(b",,", b",nan,").replace(b",\n", b",nan\n"))
+    filled = text.replace(b",,", b",+nan,").replace(b",,", b",+nan,").replace(b",\n", b",+nan\n")
+    count = filled.partition(b"\n")[0].count(b",") + 1 if text else len(TRACK_COLUMNS)
+    kinds = [(name, object if name == "level" else float) for name in TRACK_COLUMNS][: max(count, 6)]
     with warnings.catch_warnings(action="ignore"):  # that it is empty
-        rows: Array = np.loadtxt(filled, delimiter=",", ndmin=2, usecols=range(6)).reshape(-1, 6)
-    return Tracks(rows[:, 0], rows[:, 1].astype(np.int64), rows[:, 2:4], rows[:, 4], rows[:, 5])
+        rows: Array = np.loadtxt(BytesIO(filled), kinds, delimiter=",", ndmin=1, encoding="utf-8", quotechar='"')
+    time_s, ids, x_m, y_m, *others = (rows[name].copy() for name, _ in kinds)
+    others = [np.where(each == "+nan", "", each).astype(str) if each.dtype == object else each for each in others]
+    return Tracks(time_s, ids.astype(np.int64), np.column_stack([x_m, y_m]), *others)
 
 
 def write_camera_paths(rig: Rig, times_s: Array, path: PathLike) -> None:

@@ -2,13 +2,14 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from birdsight.core import UNIX_TIME_S, Array, InputError, Tracks
-from birdsight.io.files import SIGNATURE, write_text
+from birdsight.core import UNIX_TIME_S, Array, InputError, Sightings, Tracks
+from birdsight.io.files import SIGNATURE, file_name, write_text
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,21 @@ def write_mot(frames: ResampledTracks, path: Path, world_columns: bool) -> None:
     square = f"%.3f,%.3f,{MOT_SQUARE_M:g},{MOT_SQUARE_M:g},1,-1,-1,-1"
     line = "%d,%d," + ("-1,-1,-1,-1,1,%.3f,%.3f,0" if world_columns else square) + "\n"
     write_text(_lines(line, frames.frame[order] + 1, frames.id[order] + first_id, *xy_m.T), path)
+
+
+def write_mot_boxes(sightings: Sightings, folder: Path, fps: Mapping[str, float | None]) -> None:
+    """NAME.txt for each camera, with frames on its own clock. By default, the rate is that of the sightings."""
+    assert sightings.person_id is not None
+    for index, name in enumerate(sightings.cameras):
+        times_s, own = sightings.times_of(name), sightings.camera == index
+        rate, zero_s = fps[name] or _own_rate(times_s), 0.0 if 0 <= times_s[0] < UNIX_TIME_S else times_s[0]
+        log.warning("%s: frame 1 is at %.10g s, and there are %g frames a second.", name, zero_s, rate)
+        frame = np.floor((sightings.time_s[own] - zero_s) * rate + 0.5 + 1e-3).astype(np.int64) + 1
+        # At a lower rate than the boxes', several share a frame.
+        _, rows = np.unique(np.column_stack([frame, sightings.person_id[own]]), axis=0, return_index=True)
+        boxes, others = sightings.boxes[own][rows], (frame[rows], sightings.person_id[own][rows])
+        cells = *others, *(boxes[:, :2] + 1).T, *(boxes[:, 2:] - boxes[:, :2]).T, sightings.score[own][rows]
+        write_text(_lines("%d,%d,%.2f,%.2f,%.2f,%.2f,%.3f,-1,-1,-1\n", *cells), folder / f"{file_name(name)}.txt")
 
 
 def write_pedpy(frames: ResampledTracks, path: Path) -> None:

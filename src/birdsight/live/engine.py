@@ -14,7 +14,6 @@ from birdsight.inputs import SAME_SHAPE
 from birdsight.io import Clock, now
 from birdsight.live.coverage import in_sight, working_and_down
 from birdsight.live.state import CameraState, MapperLike, Sink, Snapshot, Source
-from birdsight.tracking import join_tracks
 
 POLL_S = 0.005  # adds little to a frame's delay
 BEHIND_S = 0.5  # an instant is dropped if one that is this much later is ready too
@@ -22,7 +21,7 @@ HEARTBEAT_S = 1.0  # so often at least, readers hear something, and can tell an 
 REVIEW_S = 0.1  # so soon, readers hear that a camera's link has changed
 STARVED_S = 30.0  # a camera is of no use if none of its frames has reached the map for so long
 RATED_S = 5.0  # a camera's rate is over this long
-NOBODY = join_tracks([])
+NOBODY = Tracks.concatenate([])
 
 
 class Engine:

@@ -13,7 +13,6 @@ from birdsight.live.cameras import Cameras, on_live_clock
 from birdsight.live.state import CameraState, MapperLike, single_frame
 from birdsight.methods import ModelMismatchError, SceneMapper, SceneModel, clocked_rig
 from birdsight.settings import InputSettings
-from birdsight.tracking import join_tracks
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +86,7 @@ class SceneModelMapper:
             else:
                 self._last_id = max(self._last_id, int(people.id.max(initial=0)))
                 return replace(people, time_s=people.time_s + self._zero_s)
-        return join_tracks([])
+        return Tracks.concatenate([])
 
     def states(self) -> list[CameraState]:
         return self._cameras.states()

@@ -18,7 +18,6 @@ from birdsight.io import Drawing, drawing_content, existing_file, is_own, write_
 from birdsight.live.coverage import Coverage
 from birdsight.live.state import NO_RIG, Snapshot
 from birdsight.store import SAME_M, ZONES, ShapeEditor, Shapes, read_shapes, save_shapes, zones_lock
-from birdsight.tracking import join_tracks
 
 log = logging.getLogger(__name__)
 
@@ -168,7 +167,7 @@ class ZoneCounter:
                 instants.append(replace(snapshot.people, time_s=np.full(len(snapshot.people), snapshot.time_s)))
         if not instants or not self._watchers:
             return events
-        people = join_tracks(instants)
+        people = Tracks.concatenate(instants)
         found = [e for watcher in dict.fromkeys(self._watchers.values()) for e in watcher.update(people, self._time_s)]
         for event in found:
             if event.kind == "enter":

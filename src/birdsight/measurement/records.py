@@ -15,7 +15,8 @@ DETECTION = np.dtype(
         ("covariance", "f8", (3, 3)),
         ("log_evidence", "f8"),  # times a density of people per m², the odds that somebody is there
         ("log_unseen", "f8"),  # the chance that somebody there would have gone undetected
-        ("views", "i8"),  # its boxes, without those that lie within a better one
+        ("cameras", "i4"),
+        ("views", "i4"),  # its boxes, without those that lie within a better one
         ("reid", "f4", (REID_SIZE,)),  # in units of one sighting's scatter
         ("reid_weight", "f8"),  # in sightings; 0 without an embedding
         # The log likelihood of facing the unit vector f = x + iy is Re(facing[0] / f + facing[1] / f²).

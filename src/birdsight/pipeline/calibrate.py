@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from birdsight import io, registration
-from birdsight.core import Array, InputError, Rig, Sightings, Tracks
+from birdsight.core import GROUND, Array, InputError, Rig, Sightings, Sim2, Tracks
 from birdsight.inputs import (
     Inputs,
     check_cameras,
     check_numbering,
+    given_masks,
     given_rig,
     measured,
     moving_cameras,
@@ -21,6 +22,7 @@ from birdsight.inputs import (
     with_described,
 )
 from birdsight.methods import method_appearance, paper_method
+from birdsight.pipeline.site import Site
 from birdsight.progress import progress_bar
 from birdsight.settings import CalibrationSettings, PathLike, Settings
 from birdsight.store import RIG, check_output, start_s, store_rig
@@ -29,7 +31,7 @@ from birdsight.store import RIG, check_output, start_s, store_rig
 class Calibration:
     """What the user knows of the cameras, checked against the inputs before any slow work, and its use."""
 
-    def __init__(self, inputs: Inputs, settings: CalibrationSettings, progress: bool) -> None:
+    def __init__(self, inputs: Inputs, settings: CalibrationSettings, progress: bool, folder: Path | None) -> None:
         self._inputs, self._file, self._progress = inputs, settings.rig, progress
         self._known, self._pins = measured(settings, inputs.image_sizes)
         check_cameras(settings.background or (), tuple(inputs.image_sizes))
@@ -37,6 +39,7 @@ class Calibration:
         self._whole = whole_rig(settings.rig, inputs.image_sizes)
         self.given = given_rig(self._whole, inputs.image_sizes, settings.rig)
         self._moving = moving_cameras(settings.moving, tuple(inputs.image_sizes))
+        self.masks = given_masks(settings.masks, folder, inputs.image_sizes)
         self._odometry = io.read_odometry(settings.odometry) if settings.odometry else None
         self.paper = paper_method(inputs.settings, bool(inputs.footage), self._known, settings.odometry)
 
@@ -48,18 +51,25 @@ class Calibration:
         check_numbering(self._whole, sightings, self._file)
         return self.paper.completed(sightings, self._inputs, self._progress) if self.paper else sightings
 
-    def place(self, sightings: Sightings, online: bool = False) -> Rig:
+    def place(self, sightings: Sightings, online: bool = False, folder: Path | None = None) -> Site:
+        """Groups that were joined in the run's `folder` are joined again."""
         given, known = self.given, self._known
         if online and given and not (known or self._moving) and len(given.placed) == len(sightings.cameras):
-            return taken_as_given(
-                registration.without_stale_history(sightings, given)
-            )  # checking it would use later frames
+            # Checking it would use later frames.
+            return Site(taken_as_given(registration.without_stale_history(sightings, given)), {})
         with progress_bar("Placing cameras", self._progress):
             prior = with_described(given, sightings, known)
-            found = registration.calibrate(sightings, prior, known=known, moving=self._moving)
-        if self._pins and found.scale.source == "pins":
-            return replace(found, origin_deg=self._pins.origin_deg)
-        return replace(found, origin_deg=given.origin_deg) if given and given.placed else found
+            rig = registration.calibrate(sightings, prior, known=known, moving=self._moving)
+            site = Site(rig, registration.calibrate_groups(sightings, rig, prior, known))
+        registration.warn_of_unused(known, *site.rigs)
+        origin_deg = given.origin_deg if given and given.placed else None
+        if self._pins and rig.scale.source == "pins":
+            origin_deg = self._pins.origin_deg
+            for name in [name for name, group in site.groups.items() if group.scale.source == "pins"]:
+                site = site.joined(name, Sim2(), GROUND)
+        elif folder and not (given and given.placed):
+            site = site.joined_as_in(folder, sightings)
+        return site._replace(rig=replace(site.rig, origin_deg=origin_deg))
 
     def place_each_instant(self, sightings: Sightings) -> Rig:
         with progress_bar("Placing cameras", self._progress):
@@ -89,7 +99,7 @@ def calibrate_into(out: Path, sightings: Path, each_instant: bool, options: dict
     """The command. Gives the rig as it is saved, and when the recording starts. A run's folder is kept in one frame."""
     sources = [*(path for _, path in named_paths(sightings)), options["rig"], options["odometry"], options["pins"]]
     is_runs = check_output(out, [".csv" if each_instant else ".json"], sources, updates=RIG)
-    rig, seen = _calibrated(sightings, Settings.of(options), each_instant, True)
+    rig, seen = _calibrated(sightings, Settings.of(options), each_instant, True, out.parent if is_runs else None)
     if each_instant:
         io.write_camera_paths(rig, rig.move_times_s, out)
     elif is_runs:
@@ -100,10 +110,10 @@ def calibrate_into(out: Path, sightings: Path, each_instant: bool, options: dict
 
 
 def _calibrated(
-    source: Sightings | PathLike, settings: Settings, each_instant: bool, progress: bool
+    source: Sightings | PathLike, settings: Settings, each_instant: bool, progress: bool, folder: Path | None = None
 ) -> tuple[Rig, Sightings]:
     known = settings.calibration
-    calibration = Calibration(Inputs(source, settings.inputs), known, progress)
+    calibration = Calibration(Inputs(source, settings.inputs), known, progress, folder)
     if each_instant and not calibration.paper and (known.is_measured or known.moving or known.odometry):
         raise InputError(
             "--each-instant uses nothing but one instant and the rig: no known length, motion or odometry."
@@ -111,4 +121,6 @@ def _calibrated(
     sightings = calibration.detect()
     if calibration.paper:
         return calibration.by_paper(sightings)[0], sightings
-    return (calibration.place_each_instant if each_instant else calibration.place)(sightings), sightings
+    if each_instant:
+        return calibration.place_each_instant(sightings), sightings
+    return calibration.place(calibration.masks.applied(sightings), folder=folder).rig, sightings

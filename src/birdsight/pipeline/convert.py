@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from birdsight import io
-from birdsight.core import InputError, Rig, Tracks
-from birdsight.inputs import is_table, named_path, read_any_rig, read_any_sightings
+import numpy as np
+
+from birdsight import io, mapper
+from birdsight.core import InputError, Rig, Sightings, Tracks
+from birdsight.inputs import given_masks, is_table, named_path, read_any_rig, read_any_sightings
 from birdsight.settings import FORMATS, Fps, InputSettings
-from birdsight.store import FinishedRun, check_output, is_run
+from birdsight.store import SIGHTINGS, FinishedRun, check_output, is_run
 
 BY_ENDING = {".json": "birdsight", ".toml": "anipose", ".xml": "opencv", ".csv": "csv", ".parquet": "parquet"}
 BY_ENDING |= {".geojson": "geojson", ".mcap": "mcap"}
@@ -53,6 +55,12 @@ def convert(
             sightings = read_any_sightings(*named_path(source), reading)
             io.check_named_rates(fps, sightings.cameras if io.sightings_files(path) else ())
             io.write_sightings(sightings.between(*reading.span_s).in_order(), staged)
+        elif to in ("boxes", "mot-boxes"):
+            seen = _identified(FinishedRun(path), reading.span_s)
+            if to == "boxes":
+                io.write_boxes(seen, staged)
+            else:
+                io.write_mot_boxes(seen, staged, {name: io.rate_of(fps, name) for name in seen.cameras})
         elif what == "tracks":
             io.check_named_rates(fps, ())
             finished = FinishedRun(path, reading.span_s)
@@ -96,6 +104,25 @@ def _staged(target: Path) -> Iterator[Path]:
         yield staging / target.name
         pairs = [(file, target.parent / file.relative_to(staging)) for file in staging.rglob("*") if file.is_file()]
         io.check_writable(old for new, old in pairs if not (old.is_file() and filecmp.cmp(new, old, shallow=False)))
+
+
+def _identified(run: FinishedRun, span_s: tuple[float, float]) -> Sightings:
+    """The boxes that are somebody's, in all groups, with their ids."""
+    if not (run.folder / SIGHTINGS).is_file():
+        raise InputError(f"{run.folder} has no {SIGHTINGS}, so it has no boxes.")
+    sightings = given_masks(None, run.folder, {}).applied(io.read_sightings(run.folder / SIGHTINGS)).in_order()
+    ids = np.full(len(sightings), -1)
+    for each in (run, *run.groups.values()):
+        ids = np.maximum(ids, mapper.identify(sightings, each.rig, each.tracks)) if each.rig.levels else ids
+    map_s = sightings.time_s.copy()
+    for camera in (camera for each in (run, *run.groups.values()) for camera in each.rig.placed):
+        own = np.array(sightings.cameras)[sightings.camera] == camera.name
+        map_s[own] = camera.reference_time(map_s[own])
+    if not (keep := (ids >= 0) & (map_s >= span_s[0]) & (map_s < span_s[1])).any():
+        raise InputError(
+            f"{run.folder} has no boxes of tracked people{' between --start and --end' * bool((ids >= 0).any())}."
+        )
+    return replace(sightings, person_id=ids).keep_boxes(keep)
 
 
 def _write_tracks(tracks: Tracks, rig: Rig, path: Path, to: str, fps: float | None) -> None:

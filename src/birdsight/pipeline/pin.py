@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import shapely
 
-from birdsight import io
+from birdsight import io, registration
 from birdsight.analytics import Pinning, fit_pins, place_seen
-from birdsight.core import Array, InputError, Rig, Sim2, landmarks
+from birdsight.core import GROUND, Array, Camera, InputError, Level, Rig, Sightings, Sim2, landmarks
+from birdsight.inputs import given_masks, with_described
 from birdsight.io import (
     Drawing,
     Overlay,
@@ -28,6 +29,7 @@ from birdsight.io import (
     write_drawing,
     write_overlay,
 )
+from birdsight.pipeline.site import Site, group_changes, tracked_again
 from birdsight.store import (
     DRAWN,
     PARTITION_S,
@@ -36,14 +38,17 @@ from birdsight.store import (
     SIGHTINGS,
     SPARE_PLAN,
     ZONES,
+    Change,
     Contents,
     FinishedRun,
     FrameMove,
+    GroupMove,
     LiveFolder,
     check_run_folder,
     earlier_folder,
     is_live,
     overlay_file,
+    read_groups,
     set_aside_stale,
     standing_pins,
     store,
@@ -72,15 +77,24 @@ def pin(
     if in_place and is_live(Path(run)):
         return _pin_live(Path(run), pins, points, laid)
     source, old = _read(Path(run), Path(out) if out and not in_place else None)
-    pinning, entry = _pinned(pins, points, old.rig, old.description.moves)
-    new = _moved(old, entry) if entry else old
+    rows = _rows_by_group(pins, points, _site(old))
+    if rows.keys() - {""} or pins.levels:
+        pinning, new, sightings = _pinned_by_groups(pins, rows, points, old, source)
+    else:
+        (pinning, entry), sightings = _pinned(pins, points, old.rig, old.description.moves), None
+        new = _moved(old, entry) if entry else old
+    if new is old and in_place and not laid:
+        return pinning
     is_new_plan = laid and PLAN in old.overlays and not np.array_equal(laid.picture, old.overlays[PLAN].picture)
     new = replace(new, overlays=new.overlays | ({PLAN: laid} if laid else {}))
     if out and Path(out).resolve() != source.resolve():
-        folder = Path(out)
-        store(folder, new, Contents.read(folder), source / SIGHTINGS, precious=(*RUN_FILES[:3], *DRAWN), is_tied=False)
-    elif entry or laid:
-        store(source, new, old, precious=[PLAN, SPARE_PLAN] if is_new_plan else [])
+        folder, precious = Path(out), (*RUN_FILES[:3], *DRAWN)
+        new = replace(new, masks=given_masks(None, source, {}) or None)
+        change = Change(folder, new, Contents.read(folder), source / SIGHTINGS, precious, is_tied=False)
+        store(change, *group_changes(change, source, sightings))
+    else:
+        change = Change(source, new, old, precious=[PLAN, SPARE_PLAN] if is_new_plan else [])
+        store(change, *(group_changes(change, source, sightings) if sightings else ()))
     return pinning
 
 
@@ -95,7 +109,129 @@ def unpin(run: io.PathLike) -> None:
         return
     source, old = _read(Path(run), None)
     move, about = _undoing(old.description.moves, source)
-    store(source, _moved(old, FrameMove.of(move, old.rig, **about)), old)
+    new, sightings = old, None
+    if groups := old.description.moves[standing_pins(old.description.moves)[-1]].groups:
+        new, sightings = _moved_back(old, groups, source)
+    change = Change(source, _moved(new, FrameMove.of(move, new.rig, **about)), old)
+    store(change, *(group_changes(change, source, sightings) if sightings else ()))
+
+
+def _moved_back(run: Contents, moves: Mapping[str, GroupMove], folder: Path) -> tuple[Contents, Sightings]:
+    site = _site(run)
+    for name, each in moves.items():
+        if not name:
+            site = site.on_level(each.former_level)
+        elif any(camera.group == name for camera in site.rig.cameras):
+            site = site.without(name)
+            if each.was_joined:
+                site = site.joined(name, each.move.inverse, each.former_level)
+            else:
+                site.groups[name] = replace(each.move.inverse.rig(site.groups[name]), scale=each.former_scale)
+    return tracked_again(run, site, folder)
+
+
+def _site(run: Contents) -> Site:
+    return Site(run.rig, {name: each.rig for name, each in run.groups.items()})
+
+
+def _rows_by_group(pins: Pins, points: io.PathLike, site: Site) -> dict[str, Array]:
+    """An (N,) mask for each group that gets a fit of its own. "" is the map, and all that moves with it."""
+    joined = {camera.name: camera.group for camera in site.rig.cameras if camera.group}
+    apart = {camera: name for name, rig in site.groups.items() for camera in rig.names}
+    apart |= {
+        c.name: c.name for c in site.rig.cameras if not (c.stays() or c.name in apart) and _is_resected(pins, c.name)
+    }
+    if strangers := set(pins.group.tolist()) - {"", *joined.values(), *apart.values()}:
+        known = ", ".join(sorted({*joined.values(), *apart.values()})) or "none"
+        raise InputError(f"{points}: there is no group {min(strangers)}. The run's groups are {known}.")
+    group = np.array(
+        [(apart | joined).get(camera, "") or named for camera, named in zip(pins.camera, pins.group, strict=True)]
+    )
+    has_own = (group == "").sum() > 1
+    for name in set(joined.values()) - set(pins.group.tolist()):
+        group[(group == name) & (not has_own or (group == name).sum() < 2)] = ""
+    return {name: group == name for name in sorted(set(group.tolist()))}
+
+
+def _is_resected(pins: Pins, camera: str) -> bool:
+    return bool(np.isfinite(pins.pixel[pins.camera == camera, 0]).sum() >= registration.FEWEST_PINS)
+
+
+def _pinned_by_groups(
+    pins: Pins, rows: Mapping[str, Array], points: io.PathLike, old: Contents, folder: Path
+) -> tuple[Pinning, Contents, Sightings]:
+    """The map moves by its points, if it has any. Each group then moves by its own, and all are tracked again."""
+    moves, key = old.description.moves, _key(pins)
+    if any(moves[each].points == key for each in standing_pins(moves)) and (pins.camera == "").any():
+        raise InputError(f"The map has been pinned to {points} already, and its groups have moved since.")
+    if "" in rows:
+        pinning, _ = _pinned(pins[rows[""]], points, old.rig, moves, is_quiet=True)
+        entry = FrameMove.of(pinning.move, old.rig, is_pin=True, origin_deg=pins.origin_deg, points=key)
+    elif pins.origin_deg:
+        raise InputError(f"{points}: with latitude and longitude, give two or more points for the main map too.")
+    else:
+        pinning = Pinning(Sim2(), (), np.empty(0))
+        entry = FrameMove.of(
+            Sim2(), old.rig, is_pin=True, origin_deg=old.rig.origin_deg, points=key, scale=old.rig.scale
+        )
+    new = _moved(old, entry)
+    site, shapes = _site(new), dict(new.shapes)
+    for name, own in rows.items():
+        cameras = [camera for camera in site.rig.placed if camera.group == name]
+        former = cameras[0].level if cameras else GROUND
+        level = _level(pins[own], former, [*pins.levels, *site.rig.levels], points)
+        if not name:
+            entry.groups[name] = GroupMove.of(Sim2(), was_joined=True, former_level=former, former_scale=old.rig.scale)
+            site = site.on_level(level)
+            continue
+        chosen = pins[own]
+        if cameras:
+            since = total([*moves[len(moves) if pins.map_frame is None else pins.map_frame :], entry])
+            site, chosen = site.without(name), replace(chosen, map_m=since.points(chosen.map_m))
+        fit = _placed(site, name, chosen, points, folder)
+        scale = site.groups[name].scale
+        entry.groups[name] = GroupMove.of(fit.move, was_joined=bool(cameras), former_level=former, former_scale=scale)
+        if name in old.groups:
+            drawn = old.groups[name].moved(fit.move).shapes
+            shapes |= {f"{label} ({name})" if label in shapes else label: shape for label, shape in drawn.items()}
+        site, errors_m = site.joined(name, fit.move, level), np.r_[pinning.errors_m, fit.errors_m]
+        pinning = Pinning(pinning.move, pinning.names + fit.names, errors_m, pinning.groups | {name: fit.move})
+    if len({level.name for level in site.rig.levels}) < len(site.rig.levels):
+        raise InputError(f"{points}: one level would have two heights. Give all of its groups the same.")
+    if new.description.area_m and len(site.groups) < len(old.groups):
+        log.warning("The run's --area no longer applies, since it knew nothing of the other groups.")
+        new = new.described(area_m=None)
+    return pinning, *tracked_again(replace(new, shapes=shapes), site, folder)
+
+
+def _placed(site: Site, name: str, pins: Pins, points: io.PathLike, folder: Path) -> Pinning:
+    """A group's fit. A camera alone is calibrated anew if it has enough points, since its own view tells little."""
+    if _is_resected(pins, name) and (name not in site.groups or len(site.groups[name].cameras) == 1):
+        spots = zip(pins.pixel.tolist(), pins.true_m @ (1, 1j), pins.camera, strict=True)
+        known = [
+            registration.Pin(name, None if math.isnan(u) else (u, v), at) for (u, v), at, own in spots if own == name
+        ]
+        seen = io.read_sightings(folder / SIGHTINGS).of_cameras([name])
+        lens = Rig((Camera(name, site.rig[name].image_size, site.rig[name].lens if name not in site.groups else None),))
+        rig = registration.calibrate(seen, with_described(lens, seen), known=registration.Known(pins=tuple(known)))
+        if rig.placed and rig.scale.source == "pins":
+            site.groups[name] = rig
+            map_m, true_m, _ = _on_the_map(pins[pins.camera == name], rig)
+            return Pinning(Sim2(), tuple(pins[pins.camera == name].names), abs(map_m - true_m))
+    return _fitted(pins, f"{points}, group {name}", site.groups.get(name, site.rig))
+
+
+def _level(pins: Pins, former: Level, known: Sequence[Level | None], points: io.PathLike) -> Level:
+    """That one group's rows give. Its height may stand in any row, or be known already."""
+    names = {level.name for level in pins.levels if level}
+    if len(names) > 1:
+        raise InputError(f"{points}: cameras that share people are on one level, not on {' and '.join(sorted(names))}.")
+    if not names:
+        return former
+    for level in (*pins.levels, *known):
+        if level and level.name in names and not math.isnan(level.height_m):
+            return level
+    raise InputError(f"{points}: give the height of level {min(names)} as level_height_m.")
 
 
 def move_zones(run: io.PathLike, zones: io.PathLike) -> Path | None:
@@ -119,7 +255,9 @@ def _read(run: Path, out: Path | None) -> tuple[Path, Contents]:
         check_run_folder(out)
     if is_own(finished.folder / ZONES):
         finished.shapes()  # so that a fault in them shows
-    contents = replace(Contents.read(finished.folder, finished.rig), tracks=finished.tracks)
+    contents = replace(
+        Contents.read(finished.folder, finished.rig), tracks=finished.tracks, groups=read_groups(finished.folder)
+    )
     if finished.live:
         times_s = finished.rig.move_times_s if len(finished.rig.move_times_s) else None
         contents = replace(contents.described(moves=finished.moves), camera_times_s=times_s, edited=frozenset())
@@ -132,6 +270,10 @@ def _moved(old: Contents, entry: FrameMove) -> Contents:
 
 def _pin_live(path: Path, pins: Pins, points: io.PathLike, plan: Overlay | None) -> Pinning:
     """It may be running. What was drawn on the map finds its place by its landmarks."""
+    if pins.levels or (pins.group != "").any():
+        raise InputError(
+            "A live map is pinned as a whole. Give groups and levels to a run, and its rig to `live --rig`."
+        )
     folder, timed_s = LiveFolder(path), pins.time_s[np.isfinite(pins.time_s)]
     io.check_writable([overlay_file(path / PLAN)] if plan else [])
     with folder.pinning(), folder.moving:
@@ -147,11 +289,17 @@ def _pin_live(path: Path, pins: Pins, points: io.PathLike, plan: Overlay | None)
     return pinning
 
 
-def _pinned(pins: Pins, points: io.PathLike, rig: Rig, moves: Sequence[FrameMove]) -> tuple[Pinning, FrameMove | None]:
-    """With the move to record, unless the map is pinned to these points already."""
+def _key(pins: Pins) -> str:
     numbers = np.column_stack([pins.true_m, pins.pixel, pins.map_m, pins.time_s]).tolist()
-    rows = sorted(map(repr, zip(pins.camera.tolist(), numbers, strict=True)))
-    key = hashlib.sha256(repr((rows, pins.origin_deg)).encode()).hexdigest()[:20]
+    rows = sorted(map(repr, zip(pins.camera.tolist(), numbers, strict=True))) + sorted(set(pins.group.tolist()) - {""})
+    return hashlib.sha256(repr((rows, pins.origin_deg)).encode()).hexdigest()[:20]
+
+
+def _pinned(
+    pins: Pins, points: io.PathLike, rig: Rig, moves: Sequence[FrameMove], *, is_quiet: bool = False
+) -> tuple[Pinning, FrameMove | None]:
+    """With the move to record, unless the map is pinned to these points already."""
+    key = _key(pins)
     repeats = [index for index in standing_pins(moves) if moves[index].points == key]
     # Their places on the map are those of the frame that they name, or else that they were first given in.
     frame = next(each for each in (pins.map_frame, *repeats, len(moves)) if each is not None)
@@ -159,7 +307,7 @@ def _pinned(pins: Pins, points: io.PathLike, rig: Rig, moves: Sequence[FrameMove
         raise InputError(f"{points} was clicked on another map. Open this one, and click the points again.")
     pins = replace(pins, map_m=total(moves[frame:]).points(pins.map_m))
     pinning = _fitted(pins, points, rig)
-    if repeats and pinning.move.reach_m(rig) < UNMOVED_M:
+    if repeats and not is_quiet and pinning.move.reach_m(rig) < UNMOVED_M:
         log.warning("The map is pinned to these points already.")
         return replace(pinning, move=Sim2()), None
     return pinning, FrameMove.of(pinning.move, rig, is_pin=True, origin_deg=pins.origin_deg, points=key)

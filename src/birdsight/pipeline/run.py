@@ -5,11 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from birdsight.core import Array, InputError, Rig, Sightings, Tracks
+from birdsight.core import InputError, Sightings
 from birdsight.inputs import Inputs, InputsLike
-from birdsight.mapper import track_recording
 from birdsight.methods import by_scene_model, has_scene_model
 from birdsight.pipeline.calibrate import Calibration
 from birdsight.pipeline.detect import open_inputs
@@ -34,9 +31,19 @@ def run(
     settings, folder = Settings.of(options), None if out is None else Path(out)
     given, reading = settings.calibration, settings.inputs
     if has_scene_model(reading):
-        if given.is_measured or given.moving or given.odometry or reading.pose or reading.appearance or reading.cluster:
+        if any(
+            (
+                given.is_measured,
+                given.moving,
+                given.odometry,
+                given.masks,
+                reading.pose,
+                reading.appearance,
+                reading.cluster,
+            )
+        ):
             raise InputError(
-                "A scene model takes no known length, moving cameras, odometry, --pose, --appearance or --cluster."
+                "A scene model takes no length, moving cameras, odometry, masks, --pose, --appearance or --cluster."
             )
         reading = replace(reading, model=None)  # for the general detector, should it have to take over
     if folder:
@@ -54,7 +61,7 @@ def run_opened(
     progress: bool,
     on_detected: Callable[[Sightings], None] | None = None,
 ) -> Result:
-    calibration, online = Calibration(inputs, settings.calibration, progress), settings.tracking.online
+    calibration, online = Calibration(inputs, settings.calibration, progress, folder), settings.tracking.online
     crops = folder is not None and is_pinned(folder)  # the area is then in a frame that the map has yet to reach
     area = None if crops else settings.tracking.polygon
     listed = [{"name": name, "path": path.absolute()} for name, path in inputs.named]
@@ -66,12 +73,17 @@ def run_opened(
         about |= {"model_not_used": result} if isinstance(result, str) else {}
     if not isinstance(result, Result):
         sightings = calibration.detect(on_detected)
+        seen, groups = calibration.masks.applied(sightings), {}
         if calibration.paper:
-            rig, tracks = calibration.by_paper(sightings, area)
+            rig, tracks = calibration.by_paper(seen, area)
         else:
-            rig = calibration.place(sightings, online)
-            tracks = _tracked(sightings, rig, online, area, progress)
-        result = Result(sightings, rig, tracks, backgrounds=inputs.backgrounds, students=inputs.students)
+            site = calibration.place(seen, online, folder)
+            with progress_bar("Tracking", progress):
+                rig, (tracks, *others) = site.rig, site.tracks(seen, online, area)
+            for (name, own), people in zip(site.groups.items(), others, strict=True):
+                groups[name] = Result(sightings.of_cameras(own.names), own, people, backgrounds=inputs.backgrounds)
+        masks = calibration.masks if settings.calibration.masks else None
+        result = Result(sightings, rig, tracks, {}, inputs.backgrounds, inputs.students, masks, groups)
         about |= {"detection": inputs.shares} if inputs.shares else {}
 
     result = replace(result, about=about)
@@ -79,10 +91,3 @@ def run_opened(
         result = saved(result, folder, crops=crops)
         inputs.finish()
     return result
-
-
-def _tracked(sightings: Sightings, rig: Rig, online: bool, area: Array | None, progress: bool) -> Tracks:
-    if not any(camera.stays() for camera in rig.cameras):
-        return Tracks(np.empty(0), np.empty(0, np.int64), np.empty((0, 2)), np.empty(0), np.empty(0))
-    with progress_bar("Tracking", progress):
-        return track_recording(sightings, rig, online=online, area=area)

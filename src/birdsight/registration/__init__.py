@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.registration.calibration import calibrate
+    from birdsight.registration.calibration import calibrate, calibrate_groups, warn_of_unused
+    from birdsight.registration.fixed.calibration import on_reference_clock
     from birdsight.registration.fixed.given import (
         is_synchronised,
         mount_fits_people,
         rig_evidence,
         without_stale_history,
     )
-    from birdsight.registration.fixed.known import Known, KnownLength, Pin
+    from birdsight.registration.fixed.known import FEWEST_PINS, Known, KnownLength, Pin
     from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE
     from birdsight.registration.graph import (
         AHEAD_DEG,

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from birdsight.core import Camera, InputError, Rig, Sightings
-from birdsight.registration.fixed.calibration import calibrate_fixed, cameras_of, on_reference_clock
+from birdsight.registration.fixed.calibration import calibrate_fixed, calibrate_part, cameras_of, on_reference_clock
 from birdsight.registration.fixed.known import NOTHING_KNOWN, Known
 from birdsight.registration.moving.calibration import MOST_MOVING, with_moving
 from birdsight.registration.moving.observations import driven_cameras, shaky_cameras, still_cameras
@@ -16,6 +16,11 @@ from birdsight.registration.verdicts import Refusal
 
 log = logging.getLogger(__name__)
 
+# Cameras that are refused for these reasons have no fault of their own.
+APART = [
+    each.value[0]
+    for each in (Refusal.SHARES_NOBODY, Refusal.OTHER_GROUP, Refusal.TOO_LITTLE, Refusal.AMBIGUOUS, Refusal.UNSURE)
+]
 MOSTLY_PLACED = 0.7  # tuned: a camera that is placed as a fixed one in a smaller share of its frames may be moving
 
 
@@ -39,15 +44,36 @@ def calibrate(
         suspects = suspects if len(suspects) + len(moving) <= MOST_MOVING else {}
         if moving or suspects:
             rig = with_moving(sightings, rig, told, known, moving, suspects)
-    used = known.among([camera.name for camera in rig.placed if not camera.travels])
-    for length in (
-        known.lengths if (rig.placed and rig.scale.source != known.scale.source) or len(known.lengths) > 1 else ()
-    ):
-        if length not in used.lengths:
-            log.warning("The %s was not used: it needs %s placed as fixed.", length.kind, " and ".join(length.cameras))
-    if known.pins and rig.placed and not used.pins:
-        log.warning("The pins were not used: two or more must be of cameras that are placed as fixed.")
     return on_reference_clock(rig)
+
+
+def calibrate_groups(sightings: Sightings, rig: Rig, given: Rig | None, known: Known = NOTHING_KNOWN) -> dict[str, Rig]:
+    """A rig for each group of fixed cameras that shares nobody with the map, by the name of its first camera."""
+    verdicts = {camera.name: camera.verdict for camera in rig.cameras if camera.verdict and not camera.stays()}
+    waiting = {name: each.group for name, each in verdicts.items() if rig.placed and each.reason in APART}
+    loose = given and Rig(tuple(replace(c, world_from_camera=None, moves=(), verdict=None) for c in given.cameras))
+    groups = {}
+    with threadpool_limits(1, "blas"):
+        while waiting:
+            names = [name for name in waiting[min(waiting)] if name in waiting] or [min(waiting)]
+            # Apart, a rough pair would be two maps that are as rough, with everybody on both.
+            found = calibrate_part(sightings.of_cameras(names), loose, known.among(names), keeps_pair=True)
+            placed = [camera.name for camera in found.placed]
+            if placed:
+                groups[placed[0]] = on_reference_clock(found.of_cameras(placed))
+            waiting = {name: each for name, each in waiting.items() if name not in names}
+            waiting |= {name: () for name in names if name not in placed and len(names) > 1}
+    return dict(sorted(groups.items()))
+
+
+def warn_of_unused(known: Known, rig: Rig, *groups: Rig) -> None:
+    used = [known.among([camera.name for camera in each.placed if not camera.travels]) for each in (rig, *groups)]
+    is_in_doubt = (rig.placed and rig.scale.source != known.scale.source) or len(known.lengths) > 1
+    for length in known.lengths if is_in_doubt else ():
+        if not any(length in each.lengths for each in used):
+            log.warning("The %s was not used: it needs %s placed as fixed.", length.kind, " and ".join(length.cameras))
+    if known.pins and rig.placed and not any(each.pins for each in used):
+        log.warning("The pins were not used: two or more must be of cameras that are placed as fixed.")
 
 
 def _without_moving(

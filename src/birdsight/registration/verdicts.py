@@ -34,7 +34,10 @@ class Refusal(Enum):
         "turn off mirroring in the camera, or flip its footage from left to right",
     )
     UNSURE = "could be too far off", "have somebody walk over more of the floor that it shares, near it and far from it"
-    OTHER_GROUP = "joins a group that shares nobody with the map", "add or turn a camera so that one sees both areas"
+    OTHER_GROUP = (
+        "joins a group that shares nobody with the map",
+        "pin both to one plan, or add a camera that sees both areas",
+    )
     STALE = (
         "no longer agrees with the given rig, and could not be placed again",
         "check that it is the camera that the rig names, and have somebody walk across its view and another's",

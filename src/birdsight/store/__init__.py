@@ -6,13 +6,14 @@ from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
     from birdsight.store.editing import SAME_M, ShapeEditor, folder_key, save_shapes, zones_lock
-    from birdsight.store.finished import FinishedRun, is_run, used_rig_file
+    from birdsight.store.finished import FinishedRun, group_folder, is_run, used_rig_file
     from birdsight.store.frames import (
         FLOOR,
         PLAN,
         SPARE_PLAN,
         ZONES,
         FrameMove,
+        GroupMove,
         Shapes,
         laid_overlay,
         overlay_file,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
         is_live,
         partitions,
     )
-    from birdsight.store.result import Result, is_pinned, saved, start_s, store_rig
+    from birdsight.store.result import Result, is_pinned, is_recording_of, saved, start_s, store_rig
     from birdsight.store.run_folder import (
         DRAWN,
         FILM,
@@ -43,10 +44,12 @@ if TYPE_CHECKING:
         RUN_FILES,
         SIGHTINGS,
         TRACKS_FILE,
+        Change,
         Contents,
         check_output,
         check_run_folder,
         earlier_folder,
+        read_groups,
         set_aside_stale,
         store,
     )

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import platform
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -11,20 +12,21 @@ from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 from pydantic import ConfigDict, Field
 
 from birdsight import inputs, io, viewer
 from birdsight._version import __version__
-from birdsight.core import InputError, Rig, Sim2, Tracks
-from birdsight.settings import Fps
+from birdsight.core import Array, InputError, Rig, Sim2, Tracks
+from birdsight.settings import Fps, InputSettings
 from birdsight.store.frames import FLOOR, PLAN, ZONES, FrameMove, Shapes, laid_overlay, placed_shapes, total
 from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
 
 log = logging.getLogger(__name__)
 
-DESCRIPTION, REPORT = "run.json", "report.html"
+DESCRIPTION, REPORT, GROUPS = "run.json", "report.html", "groups"
 LIBRARIES = ("av", "duckdb", "nncf", "numba", "numpy", "openvino", "scipy", "torch", "transformers")
 LATELY_BYTES = 100_000_000  # about the two million rows that a page takes
 NOTABLE_M = 0.05  # a smaller change of frame is within the map's own errors
@@ -46,6 +48,10 @@ class Settings(io.Document):
     start: float | None = None
     end: float | None = None
 
+    @property
+    def span_s(self) -> tuple[float, float]:
+        return InputSettings(self.start, self.end).span_s
+
 
 class Description(io.Document):
     model_config = ConfigDict(extra="allow")
@@ -56,6 +62,10 @@ class Description(io.Document):
     moves: list[FrameMove] = Field(default_factory=list)
     detection: dict[str, dict[str, int]] = Field(default_factory=dict)  # what each detector did, by camera
     digests: dict[str, str] | None = None  # of the files that birdsight could make again as they are
+
+    @property
+    def area(self) -> Array | None:
+        return np.array(self.area_m) if self.area_m else None
 
     @classmethod
     def of(cls, about: dict[str, Any]) -> "Description":
@@ -84,6 +94,16 @@ def digest(path: Path) -> str:
 def used_rig_file(tracks: Path) -> Path:
     """Where `track` keeps the rig that it used."""
     return tracks.with_name(f"{tracks.name}.rig.json")
+
+
+def group_folder(run: Path, name: str) -> Path:
+    return run / GROUPS / re.sub(r"^\.|[. ]$", lambda end: f"%{ord(end[0]):02X}", io.file_name(name))
+
+
+def group_folders(run: Path) -> dict[str, Path]:
+    """By the names of the groups that are not joined to the map."""
+    described = sorted((run / GROUPS).glob(f"*/{DESCRIPTION}"))
+    return {unquote(file.parent.name): file.parent for file in described if io.is_own(file)}
 
 
 def is_run(path: Path) -> bool:
@@ -125,6 +145,10 @@ class FinishedRun:
     @cached_property
     def description(self) -> Description:
         return Description() if self.live else Description.read(self.folder)
+
+    @cached_property
+    def groups(self) -> dict[str, "FinishedRun"]:
+        return {name: FinishedRun(folder) for name, folder in group_folders(self.folder).items()}
 
     @cached_property
     def moves(self) -> list[FrameMove]:

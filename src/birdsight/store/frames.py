@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import shapely
+from pydantic import Field
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.core import InputError, Rig, Scale, Sim2, chained, landmarks, since
+from birdsight.core import InputError, Level, Rig, Scale, Sim2, chained, landmarks, since
 from birdsight.io import (
     Document,
     Drawing,
@@ -25,6 +26,28 @@ Shapes: TypeAlias = dict[str, BaseGeometry]
 ZONES, FLOOR, PLAN, SPARE_PLAN = "zones.geojson", "floor.png", "plan.png", "pinned-plan.png"
 
 
+class GroupMove(Document):
+    """Of one group against the rest of the map, in the frame that the map has afterwards."""
+
+    turn: tuple[float, float]
+    shift_m: tuple[float, float]
+    was_joined: bool
+    former_level: Level
+    former_scale: Scale
+
+    @classmethod
+    def of(cls, move: Sim2, **others: Any) -> "GroupMove":
+        return cls.model_validate(_numbers(move) | others)
+
+    @property
+    def move(self) -> Sim2:
+        return Sim2(complex(*self.turn), complex(*self.shift_m))
+
+
+def _numbers(move: Sim2) -> dict[str, Any]:
+    return {name: (complex(each).real, complex(each).imag) for name, each in move._asdict().items()}
+
+
 class FrameMove(Document):
     turn: tuple[float, float]
     shift_m: tuple[float, float]
@@ -36,12 +59,12 @@ class FrameMove(Document):
     undoes: bool = False  # the last pin
     scale: Scale | None = None  # that an undoing brings back
     former: tuple[Scale, tuple[float, float] | None] | None = None  # the rig's scale and origin before it
+    groups: dict[str, GroupMove] = Field(default_factory=dict)  # "" is the map's own, if its level changed
 
     @classmethod
     def of(cls, move: Sim2, rig: Rig, **others: Any) -> "FrameMove":
-        turn, shift_m = ((complex(each).real, complex(each).imag) for each in (move.turn, move.shift_m))
         before = {"landmarks_before": landmarks(rig), "former": (rig.scale, rig.origin_deg)}
-        return cls.model_validate({"turn": turn, "shift_m": shift_m, "made_s": time.time()} | before | others)
+        return cls.model_validate(_numbers(move) | {"made_s": time.time()} | before | others)
 
     @property
     def move(self) -> Sim2:

@@ -250,7 +250,7 @@ class LiveFolder:
             rig, moves = self.state()
             tracked, paths = (_overlapping(self.path / name, span_s) for name in (TRACKS, CAMERAS))
             with suppress(FileNotFoundError):  # a pin has just rewritten it
-                tracks = _joined([partition.tracks(moves) for partition in tracked])
+                tracks = Tracks.concatenate([partition.tracks(moves) for partition in tracked])
                 rig = _with_paths(rig or Rig(()), (row for each in paths for row in each.poses(moves)), span_s)
                 if len(self.moves()) == len(moves):
                     tracks = tracks[(tracks.time_s >= span_s[0]) & (tracks.time_s < span_s[1])]
@@ -261,7 +261,7 @@ class LiveFolder:
         taken, start_s = 0, -math.inf
         for partition in reversed(partitions(self.path / TRACKS)):
             with suppress(FileNotFoundError):
-                size = partition.path.stat().st_size - len(TRACKS_HEADER)
+                size = max(partition.path.stat().st_size - len(TRACKS_HEADER), 0)
                 if taken > 0 and taken + size > most_bytes:
                     return start_s, math.inf
                 taken, start_s = taken + size, partition.start_s
@@ -297,11 +297,6 @@ def check_not_live(folder: Path) -> None:
 
 def _overlapping(folder: Path, span_s: tuple[float, float]) -> list[Partition]:
     return [each for each in partitions(folder) if each.start_s - EARLY_S < span_s[1] and each.end_s > span_s[0]]
-
-
-def _joined(parts: list[Tracks]) -> Tracks:
-    parts = parts or [parse_track_lines(b"")]
-    return Tracks(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
 
 def _with_paths(rig: Rig, rows: Iterable[PoseRow], span_s: tuple[float, float]) -> Rig:

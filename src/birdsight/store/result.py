@@ -11,9 +11,9 @@ import numpy as np
 from birdsight import io, tracking, viewer
 from birdsight.core import Array, Rig, Scale, Sightings, Sim2, Tracks, chained, landmarks, tie
 from birdsight.io import Overlay
-from birdsight.store.finished import NOTABLE_M, Description, Input
+from birdsight.store.finished import NOTABLE_M, Description, Input, group_folder
 from birdsight.store.frames import FLOOR, FrameMove, standing_pins, total
-from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS_FILE, Contents, check_run_folder, readable, store
+from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS_FILE, Change, Contents, check_run_folder, readable, store
 from birdsight.viewer import report_html
 
 if TYPE_CHECKING:
@@ -26,8 +26,15 @@ def is_pinned(folder: Path) -> bool:
     return bool(standing_pins(Contents.read(folder).description.moves))
 
 
-def store_run(folder: Path, new: Contents, sightings: Sightings, *, crops: bool = False) -> Contents:
-    """Gives what was stored. `crops` leaves out the people beyond the run's area, once the map's frame is settled."""
+def is_recording_of(folder: Path, sightings: Sightings) -> bool:
+    """Whether these boxes are among the folder's own."""
+    stored = readable(io.read_sightings, folder / SIGHTINGS)
+    ours, theirs = ((each.boxes.round() @ np.sqrt([2, 3, 5, 7])).round(6) for each in (sightings, stored or sightings))
+    return stored is not None and bool(np.isin(ours, theirs).mean() > 0.99)
+
+
+def _change(folder: Path, new: Contents, sightings: Sightings, *, crops: bool = False) -> Change:
+    """`crops` leaves out the people beyond the run's area, once the map's frame is settled."""
     old, about, stored = Contents.read(folder), new.description, readable(io.read_sightings, folder / SIGHTINGS)
     own = [each for each in about.inputs if each.path.resolve() == (folder / SIGHTINGS).resolve()]
     is_stretch = bool(own) and own == about.inputs and (about.settings.start, about.settings.end) != (None, None)
@@ -38,8 +45,12 @@ def store_run(folder: Path, new: Contents, sightings: Sightings, *, crops: bool 
     if crops and new.tracks is not None and new.description.area_m:
         new = replace(new, tracks=tracking.within(new.tracks, np.array(new.description.area_m)))
     precious += [] if is_same else [SIGHTINGS]
-    store(folder, new, old, None if is_stretch else sightings, precious=precious, is_tied=is_tied)
-    return new
+    precious += [RIG] if _joins(old.rig) - _joins(new.rig) else []
+    return Change(folder, new, old, None if is_stretch else sightings, precious, is_tied)
+
+
+def _joins(rig: Rig) -> set[tuple[str, bool, str]]:
+    return {(each.name, bool(each.group), each.level.name) for each in rig.placed if each.group or each.level.name}
 
 
 def store_rig(folder: Path, rig: Rig, source: Path) -> Rig:
@@ -50,7 +61,9 @@ def store_rig(folder: Path, rig: Rig, source: Path) -> Rig:
     new, precious, is_tied = _carried(new, old, folder, source.resolve() == own.resolve())
     if new.tracks is None:
         new, precious = replace(new, edited=frozenset()), [*precious, TRACKS_FILE]
-    store(folder, new, old, precious=precious, is_tied=is_tied)
+    apart = {name: each for name, each in old.groups.items() if is_tied and not landmarks(rig).keys() & each.rig.names}
+    precious += [RIG] if _joins(old.rig) - _joins(new.rig) else []
+    store(Change(folder, replace(new, groups=apart), old, None, precious, is_tied))
     return new.rig
 
 
@@ -113,6 +126,8 @@ class Result:
     about: dict[str, Any] = field(default_factory=dict)  # the inputs and settings, for run.json
     backgrounds: dict[str, Array | None] = field(default_factory=dict, repr=False)  # views without their people
     students: dict[str, "Student"] = field(default_factory=dict, repr=False)
+    masks: io.Masks | None = field(default=None, repr=False)
+    groups: dict[str, "Result"] = field(default_factory=dict)  # of cameras that are not joined to the map
 
     @property
     def start_s(self) -> float:
@@ -140,18 +155,37 @@ class Result:
 
 def saved(result: Result, folder: Path, *, crops: bool = False) -> Result:
     check_run_folder(folder)
+    groups = {name: _saving(each, group_folder(folder, name), result.about) for name, each in result.groups.items()}
+    run = _saving(result, folder, result.about, crops)
+    run = run._replace(contents=replace(run.contents, groups={name: each.contents for name, each in groups.items()}))
+    about = run.contents.description
+    for name, each in groups.items():  # their footage is the run's
+        settings = about.settings.model_copy(update={"area": None})
+        groups[name] = each._replace(
+            contents=each.contents.described(inputs=about.inputs, settings=settings, area_m=None)
+        )
+    store(run, *groups.values())
+
+    def as_stored(own: Result, change: Change) -> Result:
+        return replace(own, rig=change.contents.rig, tracks=change.contents.tracks or own.tracks[:0])
+
+    return replace(
+        as_stored(result, run), groups={name: as_stored(result.groups[name], groups[name]) for name in groups}
+    )
+
+
+def _saving(result: Result, folder: Path, about: dict[str, Any], crops: bool = False) -> Change:
     floor, moved = result._floor(), any(camera.moves for camera in result.rig.cameras)
     contents = Contents(
         result.rig,
         result.tracks,
-        Description.of(result.about),
+        Description.of(about),
         {FLOOR: floor} if floor else {},
         camera_times_s=result._instants_s() if moved else None,
         students=result.students,
+        masks=result.masks,
     )
-    stored = store_run(folder, contents, result.sightings, crops=crops)
-    assert stored.tracks is not None
-    return replace(result, rig=stored.rig, tracks=stored.tracks)
+    return _change(folder, contents, result.sightings, crops=crops)
 
 
 def start_s(sightings: Sightings, rig: Rig) -> float:

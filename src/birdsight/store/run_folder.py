@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 import shapely
@@ -35,7 +35,7 @@ from birdsight.io import (
     write_overlay,
 )
 from birdsight.store.editing import zones_lock
-from birdsight.store.finished import DESCRIPTION, REPORT, Description, digest, used_rig_file
+from birdsight.store.finished import DESCRIPTION, REPORT, Description, digest, group_folders, used_rig_file
 from birdsight.store.frames import (
     FLOOR,
     PLAN,
@@ -61,6 +61,7 @@ RUN_FILES = (SIGHTINGS, RIG, TRACKS_FILE, REPORT, DESCRIPTION)
 DRAWN = (ZONES, PLAN, SPARE_PLAN, FLOOR)
 STATS = tuple(f"stats/{name}" for name in (PLOTS, *(f"{table.name}.csv" for table in fields(Stats))))
 OTHER_FOLDERS = {"scene.json": "a scene", "model.json": "a scene model", MANIFEST: "a live map"}  # by what marks each
+STALE = "The statistics and video of the earlier map are"
 
 Value = TypeVar("Value")
 
@@ -77,6 +78,8 @@ class Contents:
     camera_times_s: Array | None = None  # the instants of cameras.csv
     edited: frozenset[str] = frozenset()  # the files that the user may have changed
     students: dict[str, "Student"] = field(default_factory=dict)  # new ones. Without any, the folder's own stay
+    groups: dict[str, "Contents"] = field(default_factory=dict)  # that are not joined. They are read with the tracks
+    masks: io.Masks | None = None  # new ones
 
     @classmethod
     def read(cls, folder: Path, rig: Rig | None = None, *, with_tracks: bool = False) -> "Contents":
@@ -98,16 +101,21 @@ class Contents:
             _drawn_shapes(folder, rig),
             readable(_instants_s, folder / CAMERAS) if is_own(folder / CAMERAS) else None,
             frozenset(name for name in present if (about.digests or {}).get(name) != digest(folder / name)),
+            groups=read_groups(folder) if with_tracks else {},
         )
 
     def moved(self, move: Sim2) -> "Contents":
         if move == Sim2():
             return self
         area_m = self.description.area_m and move.points(np.array(self.description.area_m)).tolist()
+        tracks = self.tracks
+        if tracks is not None:
+            level_m = sum((tracks.level == level.name) * level.height_m for level in self.rig.levels)
+            tracks = replace(move.tracks(tracks), z_m=level_m + (tracks.z_m - level_m) * abs(move.turn))
         return replace(
             self,
             rig=move.rig(self.rig),
-            tracks=None if self.tracks is None else move.tracks(self.tracks),
+            tracks=tracks,
             description=self.description.model_copy(update={"area_m": area_m}),
             overlays={name: replace(each, edge_m=move.points(each.edge_m)) for name, each in self.overlays.items()},
             shapes={name: shapely.transform(shape, move.points) for name, shape in self.shapes.items()},
@@ -117,45 +125,66 @@ class Contents:
         return replace(self, description=self.description.model_copy(update=changes))
 
 
-def store(
-    folder: Path,
-    contents: Contents,
-    earlier: Contents,
-    sightings: Sightings | Path | None = None,
-    *,
-    precious: Collection[str] = (),
-    is_tied: bool = True,
-) -> None:
-    """Without `sightings`, the folder's own stay. `precious` files are kept if they change, as edited ones are.
+def read_groups(folder: Path) -> dict[str, Contents]:
+    return {name: Contents.read(each, with_tracks=True) for name, each in group_folders(folder).items()}
 
-    A map that is not tied to the `earlier` one gets none of its drawings, so those leave with it.
-    """
-    outdated: dict[str, str | None] = {}
+
+class Change(NamedTuple):
+    """Of one run's folder, or one group's."""
+
+    folder: Path
+    contents: Contents
+    earlier: Contents
+    sightings: Sightings | Path | None = None  # without any, the folder's own stay
+    precious: Collection[str] = ()  # files that are kept if they change, as edited ones are
+    is_tied: bool = True  # a map that is not tied to the earlier one gets none of its drawings, so those leave with it
+
+
+def store(run: Change, *groups: Change) -> None:
+    """All in one step. Groups that the run no longer has leave it."""
+    folder, outdated = run.folder, dict[str, str | None]()
     lock = zones_lock(folder) if folder.is_dir() and os.access(folder, os.W_OK) else nullcontext()
     with lock, io.atomic_files(folder, outdated) as staging:
-        if is_tied and _drawn_shapes(folder, earlier.rig) != earlier.shapes:  # a page has saved meanwhile
-            contents = replace(contents, shapes=_drawn_shapes(folder, contents.rig))
-        _write(contents, earlier, sightings, folder, staging)
-        written = [file.name for file in staging.iterdir()]
-        io.check_writable([folder / name for name in written if name in RUN_FILES], any_file=is_run_folder(folder))
-        io.check_writable(folder / name for name in written if name not in RUN_FILES and (is_tied or name != ZONES))
-        names = {*written, RIG, TRACKS_FILE, REPORT, *(name for name in (CAMERAS, USED_RIG) if is_own(folder / name))}
-        if not is_tied:
-            names |= {name for name in DRAWN if name == ZONES or is_own(folder / name)}
-        names = {name for name in names if (folder / name).is_file()}
-        changed = {
-            name for name in names if name not in written or not filecmp.cmp(staging / name, folder / name, False)
-        }
-        foreign = {name for name in names if not is_own(folder / name)}
-        precious = {*precious, *(earlier.edited - contents.edited), *foreign, *(() if is_tied else (RIG, *DRAWN))}
-        precious |= {ZONES} if ZONES in changed and not _is_plain(folder / ZONES, earlier.rig) else set()
-        precious |= {RIG} if USED_RIG in names else set()
-        is_kept = bool(changed & precious)
-        kept = sorted(names) * is_kept + (stale_files(folder) if changed & {RIG, TRACKS_FILE} else [])
-        aside = earlier_folder(folder, time.time())
-        outdated |= dict.fromkeys(names) | {name: f"{aside.relative_to(folder)}/{name}" for name in kept}
-    if kept:
-        _tell(aside, "The earlier run is" if is_kept else "The statistics and video of the earlier map are")
+        aside, leaving = earlier_folder(folder, time.time()), dict[Path, bool]()
+        for change in (run, *groups):
+            (own := staging / change.folder.relative_to(folder)).mkdir(parents=True, exist_ok=True)
+            leaving |= _staged(change, own)
+        gone = [each for name, each in group_folders(folder).items() if name not in run.contents.groups]
+        for group in gone:
+            files = [file for file in group.rglob("*") if file.is_file()]
+            is_kept = bool(Contents.read(group).edited) or any(each.name not in (*RUN_FILES, FLOOR) for each in files)
+            leaving |= dict.fromkeys(files, is_kept)
+        for file, is_kept in leaving.items():
+            name = file.relative_to(folder).as_posix()
+            outdated[name] = f"{aside.relative_to(folder)}/{name}" if is_kept else None
+    for empty in (each for group in gone for each in (*sorted(group.rglob("*"), reverse=True), group, group.parent)):
+        with suppress(OSError):
+            empty.rmdir()
+    if kept := [file.name for file, is_kept in leaving.items() if is_kept]:
+        _tell(aside, "The earlier run is" if set(kept) & {*RUN_FILES, *DRAWN, io.MASKS} else STALE)
+
+
+def _staged(change: Change, staging: Path) -> dict[Path, bool]:
+    """Writes the new files. Gives the old ones that leave, and whether each is kept."""
+    folder, contents, earlier, sightings, precious, is_tied = change
+    if is_tied and _drawn_shapes(folder, earlier.rig) != earlier.shapes:  # a page has saved meanwhile
+        contents = replace(contents, shapes=_drawn_shapes(folder, contents.rig))
+    _write(contents, earlier, sightings, folder, staging)
+    written = [file.name for file in staging.iterdir()]
+    io.check_writable([folder / name for name in written if name in RUN_FILES], any_file=is_run_folder(folder))
+    others = set(written) - {*RUN_FILES, io.MASKS}
+    io.check_writable(folder / name for name in sorted(others) if is_tied or name != ZONES)
+    names = {*written, RIG, TRACKS_FILE, REPORT, *(name for name in (CAMERAS, USED_RIG) if is_own(folder / name))}
+    if not is_tied:
+        names |= {name for name in DRAWN if name == ZONES or is_own(folder / name)}
+    names = {name for name in names if (folder / name).is_file()}
+    changed = {name for name in names if name not in written or not filecmp.cmp(staging / name, folder / name, False)}
+    foreign = {name for name in names if not is_own(folder / name)}
+    precious = {*precious, *(earlier.edited - contents.edited), *foreign, *(() if is_tied else (RIG, *DRAWN))}
+    precious |= {ZONES} if ZONES in changed and not _is_plain(folder / ZONES, earlier.rig) else set()
+    precious |= {RIG} if USED_RIG in names else set()
+    stale = stale_files(folder) if changed & {RIG, TRACKS_FILE} else []
+    return {folder / name: bool(changed & precious) for name in names} | {folder / name: True for name in stale}
 
 
 def set_aside_stale(folder: Path) -> None:
@@ -163,7 +192,7 @@ def set_aside_stale(folder: Path) -> None:
     if stale := {name: f"{aside.relative_to(folder)}/{name}" for name in stale_files(folder)}:
         with io.atomic_files(folder, stale):
             pass
-        _tell(aside, "The statistics and video of the earlier map are")
+        _tell(aside, STALE)
 
 
 def stale_files(folder: Path) -> list[str]:
@@ -243,6 +272,8 @@ def _write(
         io.write_camera_paths(rig, contents.camera_times_s, staging / CAMERAS)
     if contents.students:
         distillation.write_students(contents.students, staging / distillation.STUDENT_FILE)
+    if contents.masks is not None:
+        io.write_masks(contents.masks, staging / io.MASKS)
     if contents.shapes:
         write_drawing(Drawing(contents.shapes, marks), staging / ZONES)
     for name, overlay in contents.overlays.items():

@@ -7,6 +7,6 @@ from birdsight._imports import lazy_exports
 if TYPE_CHECKING:
     from birdsight.tracking.hindsight import OfflineTracker
     from birdsight.tracking.online import Tracker
-    from birdsight.tracking.output import check_area, join_tracks, link_nearest, within
+    from birdsight.tracking.output import check_area, link_nearest, within
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

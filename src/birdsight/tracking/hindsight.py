@@ -107,8 +107,11 @@ class OfflineTracker:
         # Where one track hands a person over to the next, the better placed of the two speaks.
         rows = np.lexsort((states["covariance"][:, 0, 0] + states["covariance"][:, 1, 1], ids, steps["instant"]))
         rows = rows[(np.diff(ids[rows], prepend=0) != 0) | (np.diff(steps["instant"][rows], prepend=-1) != 0)]
-        time_s, xy_m = links.times_s[steps["instant"][rows]], states["mean"][rows, :2]
-        return make_tracks(time_s, ids[rows], xy_m, heading_deg[rows], states["velocity"][rows])
+        time_s, cameras = links.times_s[steps["instant"][rows]], np.append(links.detections["cameras"], 0)
+        mean, covariance, velocity = (states[name][rows] for name in ("mean", "covariance", "velocity"))
+        return make_tracks(
+            time_s, ids[rows], mean, covariance, heading_deg[rows], velocity, cameras[steps["detection"][rows]]
+        )
 
     def _ids(self) -> Array:
         """(N,) from 1, in order of first appearance, and 0 for false detections. Several tracks may share one."""

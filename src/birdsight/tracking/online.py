@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from birdsight.core import Array, Sim2, Tracks
+from birdsight.core import Array, Sim2, Tracks, part_of, part_origin_m
 from birdsight.measurement import (
     CROWD_PER_M2,
     INDEPENDENT_S,
@@ -119,8 +119,12 @@ class Tracker:
         self._ids = _give_ids(tracks, self._gallery, self._ids, self.time_s, self.priors, self._work)
         heading_deg = filter_headings(tracks, detections, self._elapsed_s)
         shown = np.flatnonzero(tracks["shown"] * tracks["id"])
-        now, time_s = tracks["now"]["mean"][shown], np.full(len(shown), self.time_s)
-        return make_tracks(time_s, tracks["id"][shown], now[:, :2], heading_deg[shown], now[:, VX:])
+        (mean, covariance), ids = (tracks["now"][name][shown] for name in ("mean", "covariance")), tracks["id"][shown]
+        time_s, cameras = (
+            np.full(len(shown), self.time_s),
+            np.append(detections["cameras"], 0)[tracks["detection"][shown]],
+        )
+        return make_tracks(time_s, ids, mean, covariance, heading_deg[shown], mean[:, VX:], cameras)
 
     def labels(self, keys: Array) -> tuple[Array, Array]:
         """For some tracks, a number for each that is surely a person or -1, and their velocities as x + iy."""
@@ -135,14 +139,21 @@ class Tracker:
 
     def change_frame(self, change: Sim2) -> None:
         tracks, estimates = self.tracks, (self.tracks["estimate"], self._gallery["estimate"])
-        turn, shift_m = change
+        turn = change.turn
+
+        def moved(xy_m: Array) -> Array:
+            origin_m = part_origin_m(part_of(xy_m))
+            return np.asarray(change.points(xy_m - origin_m) + origin_m)
+
         jacobian = np.diag(np.full(5, abs(turn)))
         jacobian[:2, :2] = jacobian[VX:, VX:] = (turn.real, -turn.imag), (turn.imag, turn.real)
         for states in (tracks["now"], *(each["state"] for each in estimates)):
-            states["mean"] = states["mean"] @ jacobian.T + (shift_m.real, shift_m.imag, 0, 0, 0)
+            places_m = moved(states["mean"][:, :2])
+            states["mean"] = states["mean"] @ jacobian.T
+            states["mean"][:, :2] = places_m
             states["covariance"] = jacobian @ states["covariance"] @ jacobian.T
         for each in estimates:
-            each["origin_m"] = change.points(each["origin_m"])
+            each["origin_m"] = moved(each["origin_m"])
         tracks["facing"] *= (turn / abs(turn)) ** np.array([1, 2])
 
     def forget(self) -> None:

@@ -1,6 +1,6 @@
 """Tracks as users get them: in order, within an area, and with ids even where no filter has run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import shapely
@@ -14,16 +14,13 @@ BRISK_M_S = 1.8  # a fast walk
 LONGEST_STEP_S = 1.5  # after this, anybody could be anybody
 
 
-def make_tracks(time_s: Array, ids: Array, xy_m: Array, heading_deg: Array, velocity: Array) -> Tracks:
-    heading_deg = np.where(heading_deg == UNKNOWN, np.nan, heading_deg)
-    tracks = Tracks(time_s, ids, xy_m, heading_deg, np.hypot(velocity[:, 0], velocity[:, 1]))
-    return tracks[np.lexsort((ids, time_s))]
-
-
-def join_tracks(parts: Sequence[Tracks]) -> Tracks:
-    """Parts that follow each other in time."""
-    nobody = Tracks(np.empty(0), np.empty(0, np.int64), np.empty((0, 2)), np.empty(0), np.empty(0))
-    return Tracks(*(np.concatenate([vars(part)[name] for part in (nobody, *parts)]) for name in vars(nobody)))
+def make_tracks(
+    time_s: Array, ids: Array, mean: Array, covariance: Array, heading_deg: Array, velocity: Array, cameras: Array
+) -> Tracks:
+    """The first two numbers of `mean` and `covariance` are the place."""
+    heading_deg, speed_m_s = np.where(heading_deg == UNKNOWN, np.nan, heading_deg), np.hypot(*velocity.T)
+    error_m = np.sqrt(covariance[:, 0, 0] + covariance[:, 1, 1])
+    return Tracks(time_s, ids, mean[:, :2], heading_deg, speed_m_s, cameras=1.0 * cameras, error_m=error_m).in_order()
 
 
 def check_area(area: Array | None) -> Array | None:
@@ -61,4 +58,4 @@ def link_nearest(instants: Iterable[tuple[float, Array, Array]]) -> Tracks:
         now = Tracks(np.full(len(ids), time_s), ids, xy_m.astype(float), heading_deg, np.full(len(ids), np.nan))
         parts.append(now[np.argsort(ids)])
         before_s, before_m, before = time_s, place_m.astype(complex), ids
-    return join_tracks(parts)
+    return Tracks.concatenate(parts)

@@ -15,7 +15,6 @@ from scipy.optimize import linear_sum_assignment
 
 from birdsight.core import LONGEST_LAG_S, Array, Tracks
 from birdsight.live.swarm.messages import LARGEST_NUMBER
-from birdsight.tracking import join_tracks
 
 # Places and velocities are x + iy. `age` counts AGE_STEP_S from 1, and is 0 for an id that was never shown.
 PERSON = np.dtype(
@@ -167,7 +166,7 @@ class IdConsensus:
         own["id"], own["age"] = [label.id for label in labels], [label.age(time_s) for label in labels]
         own["m"], own["m_s"], own["heading_deg"] = places_m, self._velocities(), people.heading_deg
         own["is_shown"] = is_ready = np.array([label.waits_s is None for label in labels], bool)
-        shown = join_tracks(
+        shown = Tracks.concatenate(
             [
                 replace(people, id=own["id"])[is_ready],
                 borrowed((association for _, association in associations), own, time_s),

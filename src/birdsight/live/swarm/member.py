@@ -41,7 +41,6 @@ from birdsight.live.swarm.node import Node
 from birdsight.live.swarm.registry import NodeRegistry, Timing
 from birdsight.live.swarm.transport import Network, Received, Transport
 from birdsight.mapper import Mapper
-from birdsight.tracking import join_tracks
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +85,7 @@ class Gossip:
                 named.append(self.ids.assign(people[people.time_s == time_s], time_s))
                 self._moving.note(self._mapper.moving, time_s)
                 self._instant_s, self._is_sent = time_s, False
-        return join_tracks(named)
+        return Tracks.concatenate(named)
 
     def forget_places(self) -> None:
         self.ids.forget_places()
@@ -212,7 +211,7 @@ class Swarm:
         except InputError as error:  # one robot too many has set off, which must not end the map
             log.warning("%s", error)
             self._is_full = True
-            return join_tracks([])
+            return Tracks.concatenate([])
 
     def pin(self, rig: Rig, change: Sim2 | None = None) -> None:
         """The user has moved the map into this rig's frame. The other mappers follow."""

@@ -152,7 +152,7 @@ def read_labelled(folder: Path, reading: InputSettings) -> LabelledFootage:
         times_s, rows = np.union1d(times_s, dense_s[rows]), rows & np.isfinite(xy_m[:, 0])
         unknown = np.full(rows.sum(), np.nan)
         more = Tracks(dense_s[rows], np.full(len(unknown), -1), xy_m[rows], unknown, unknown)
-        people = Tracks(*map(np.concatenate, zip(vars(people).values(), vars(more).values(), strict=True)))
+        people = Tracks.concatenate([people, more])
     return LabelledFootage(
         _fitted(true.rig, footage), footage, labels_at(_chosen(times_s, reading), people), true.area_m
     )

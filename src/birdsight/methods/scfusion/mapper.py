@@ -25,7 +25,7 @@ from birdsight.perception import colours
 from birdsight.progress import progress_bar
 from birdsight.settings import InputSettings
 from birdsight.store import Result
-from birdsight.tracking import check_area, join_tracks, within
+from birdsight.tracking import check_area, within
 from birdsight.viewer import Stills
 
 FAINTEST = 0.5  # of the design's threshold: fainter peaks could not even carry a track on
@@ -84,7 +84,7 @@ class SceneMapper:
     def update(self, time_s: float, pictures: Mapping[str, Array]) -> Tracks:
         """The people at this time, from the RGB pictures of any of the cameras. Times must rise."""
         encoded = self.encode(pictures)
-        return self.step(time_s, encoded)[0] if encoded.cameras else join_tracks([])
+        return self.step(time_s, encoded)[0] if encoded.cameras else Tracks.concatenate([])
 
     @property
     def sightings(self) -> Sightings:
@@ -203,7 +203,7 @@ def map_with_model(
             raise InputError("The footage has no frame between --start and --end.")
         mapper.monitor.finish()
     with progress_bar("Tracking", progress):
-        tracks = join_tracks(people) if online else mapper.driver.hindsight(steps)[0].tracks()
+        tracks = Tracks.concatenate(people) if online else mapper.driver.hindsight(steps)[0].tracks()
     sightings = _sightings(drawn)
     backgrounds = {name: stills[name].background(sightings.of_cameras([name])) for name in sightings.cameras}
     return Result(sightings, rig, tracks, backgrounds=backgrounds)

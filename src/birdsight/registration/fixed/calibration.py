@@ -13,10 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from birdsight.core import (
+    GROUND,
     MOST_CAMERAS,
     Array,
     Camera,
     InputError,
+    Level,
     Move,
     Rig,
     Sightings,
@@ -36,7 +38,7 @@ from birdsight.registration.fixed.global_adjustment import (
 from birdsight.registration.fixed.ground_plane import GroundPoints, estimates_of, ground_points, parallel_map
 from birdsight.registration.fixed.incremental import Candidate, IncrementalRegistration
 from birdsight.registration.fixed.known import NOTHING_KNOWN, Known
-from birdsight.registration.fixed.occlusion import levels
+from birdsight.registration.fixed.occlusion import platforms
 from birdsight.registration.fixed.pose_changes import degrees_between
 from birdsight.registration.fixed.second_chances import register_loners, register_segments
 from birdsight.registration.fixed.single_view import finds_floor, single_view_fits
@@ -58,7 +60,29 @@ class Growth(NamedTuple):
 
 
 def calibrate_fixed(sightings: Sightings, given: Rig | None = None, *, known: Known = NOTHING_KNOWN) -> Rig:
-    """The clocks agree with each other and with the given ones, but are not yet the reference camera's."""
+    """The clocks agree with each other and with the given ones, but are not yet the reference camera's.
+
+    Given groups and levels share nobody, so each is checked by itself. A new camera is tried with each in turn.
+    """
+    parts: dict[tuple[str, Level], list[str]] = {}
+    for camera in cameras_of(sightings, given):
+        if camera.stays():
+            parts.setdefault((camera.group, camera.level), []).append(camera.name)
+    if not given or not parts.keys() - {("", GROUND)}:
+        return calibrate_part(sightings, given, known)
+    rig = replace(given, cameras=(), links=(), platforms=())
+    waiting = set(sightings.cameras).difference(*parts.values())
+    for part, own in parts.items():
+        names = [*own, *waiting]
+        rig = rig.with_cameras_of(
+            calibrate_part(sightings.of_cameras(names), given.of_cameras(names), known).in_group(*part)
+        )
+        waiting -= {camera.name for camera in rig.placed}
+    return rig
+
+
+def calibrate_part(sightings: Sightings, given: Rig | None, known: Known, *, keeps_pair: bool = False) -> Rig:
+    """Of cameras that may all share people."""
     _check(sightings, cameras_of(sightings, given), known)
     cameras = cameras_of(sightings, given and validation.without_stale_history(sightings, given))
     tracklets = {c.name: Tracklets.of(sightings, index).retimed(c.clock_corrections) for index, c in enumerate(cameras)}
@@ -72,17 +96,17 @@ def calibrate_fixed(sightings: Sightings, given: Rig | None = None, *, known: Kn
     factor = validation.stature_scale(posed or cameras, tracklets)
     pinned = {name: each.moved(Sim2(1 / factor)) for name, each in pinned.items()}
     model = _reconstruct(
-        sightings, [camera.moved(1 / factor, 0j) for camera in cameras], tracklets, known, pinned, factor
+        sightings, [camera.moved(1 / factor, 0j) for camera in cameras], tracklets, known, pinned, factor, keeps_pair
     )
     is_given = any(camera.stays() for camera in cameras)
     map_from_model = model.map_from_model if is_given or model.scale.source == "pins" else _fix_gauge(model)
     judged = (_with_verdict(camera, model, map_from_model, sightings.times_of(camera.name)) for camera in cameras)
     names = {camera.name for camera in model.cameras}
     links = sorted((link for link in model.links if set(link.cameras) <= names), key=lambda link: link.cameras)
-    found = tuple(level.moved(*map_from_model) for level in levels(model.cameras))
+    found = tuple(platform.moved(*map_from_model) for platform in platforms(model.cameras))
     if given and is_given:
-        return Rig(tuple(judged), tuple(links), given.scale, levels=given.levels or found)
-    return Rig(tuple(judged), tuple(links), model.scale, levels=found)
+        return Rig(tuple(judged), tuple(links), given.scale, platforms=given.platforms or found)
+    return Rig(tuple(judged), tuple(links), model.scale, platforms=found)
 
 
 def _as_camera(camera: Camera, estimate: Estimate) -> Camera:
@@ -132,6 +156,7 @@ def _reconstruct(
     known: Known,
     pinned: Mapping[str, Estimate],
     factor: float,
+    keeps_pair: bool,
 ) -> Reconstruction:
     seeing = [camera for camera in cameras if len(tracklets[camera.name])]
     posed = {each.name: validation.given_estimate(each, tracklets[each.name]) for each in seeing if each.stays()}
@@ -172,7 +197,7 @@ def _reconstruct(
     group = validation.restore_given(group, posed, doubted)
     model = adjust_globally(group, {name: each.clock_guesses_s[0] for name, each in candidates.items()})
     if len(model.cameras) > 1 or posed:
-        finish(model, known, pinned, factor)
+        finish(model, known, pinned, factor, keeps_pair)
     if len(model.cameras) == 1 and not posed:
         left = {model.cameras[0].name: Refusal.UNSURE} if Refusal.UNSURE in model.refused.values() else {}
         finish(model := _alone(model.refused | left, candidates), known, pinned, factor)

@@ -53,8 +53,13 @@ class Fit:
         return cls(*associate_and_adjust(cameras, free, slacks_m, final=True, terms=terms, most_views=views), views)
 
 
-def finish(model: Reconstruction, known: Known, pinned: Mapping[str, Estimate], factor: float) -> None:
-    """`pinned` were placed by their pins, and have been held since. `factor` takes those, or given ones, to metres."""
+def finish(
+    model: Reconstruction, known: Known, pinned: Mapping[str, Estimate], factor: float, keeps_pair: bool = False
+) -> None:
+    """`pinned` were placed by their pins, and have been held since. `factor` takes those, or given ones, to metres.
+
+    With `keeps_pair`, the last two cameras stay together however wide their bounds are.
+    """
     model.map_from_model = Sim2(factor)
     estimates = [replace(each, free=pinned.get(each.name, each).free) for each in model.estimates]
     estimates += [each for each in pinned.values() if not len(each.tracklets)]
@@ -80,7 +85,7 @@ def finish(model: Reconstruction, known: Known, pinned: Mapping[str, Estimate], 
             errors = Errors.of(fit.solution)
             model.map_from_model = model.map_from_model if known.pins else _in_metres(known, fit.solution, statures)
     model.cameras = list(fit.cameras)
-    kept = _drop_unsure(model, errors, bool(known.pins))
+    kept = _drop_unsure(model, errors, bool(known.pins), keeps_pair)
     model.scale = errors.bounded(Scale("given rig") if is_metric else known.scale, statures, kept)
 
 
@@ -116,7 +121,7 @@ def _in_metres(known: Known, fit: Solution, statures: Statures, errors: Errors |
     return Sim2(factor)
 
 
-def _drop_unsure(model: Reconstruction, errors: Errors, is_pinned: bool) -> list[int]:
+def _drop_unsure(model: Reconstruction, errors: Errors, is_pinned: bool, keeps_pair: bool) -> list[int]:
     """Gives the cameras that are left, as they were numbered."""
     estimates, kept = model.estimates, list(range(len(model.cameras)))
     has_frame = is_pinned or any(estimate.is_given for estimate in estimates)
@@ -126,7 +131,7 @@ def _drop_unsure(model: Reconstruction, errors: Errors, is_pinned: bool) -> list
         least_m = max(WIDEST_M, WIDEST_PAIR_SHARE * apart_m / 2)
         widest = [(max(WIDEST_SHARE_OF_RANGE * camera.range_m, least_m), WIDEST_DEG) for camera in model.cameras]
         excess = (found / widest).max(axis=1)
-        if excess.max() <= 1:
+        if excess.max() <= 1 or (keeps_pair and apart_m):
             model.bounds = {estimates[k].name: (each[0], each[1]) for k, each in zip(kept, found.tolist(), strict=True)}
             break
         model.refuse(worst := int(excess.argmax()), Refusal.UNSURE)

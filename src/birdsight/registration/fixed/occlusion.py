@@ -15,7 +15,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from birdsight.core import ASSUMED_STATURE_M, Array, Level, Sim2
+from birdsight.core import ASSUMED_STATURE_M, Array, Platform, Sim2
 from birdsight.measurement import draw_boxes, lift
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed.bundle_adjustment import (
@@ -96,8 +96,8 @@ def with_floor_maps(cameras: Sequence[GroundPoints]) -> list[GroundPoints]:
     return list(cameras)
 
 
-def levels(cameras: Sequence[GroundPoints]) -> list[Level]:
-    """The places where several cameras have people on another level, by single-linkage clustering."""
+def platforms(cameras: Sequence[GroundPoints]) -> list[Platform]:
+    """The places where several cameras have people at another height, by single-linkage clustering."""
     level_m = np.concatenate([[], *(each.estimate.floor_map.at(each.detections.boxes)[1] for each in cameras)])
     if not len(rows := np.flatnonzero(level_m)):
         return []
@@ -115,7 +115,7 @@ def levels(cameras: Sequence[GroundPoints]) -> list[Level]:
         if len(set(camera[kept][own])) > 1:
             outline = shapely.concave_hull(shapely.MultiPoint(points[rows[own], :2]), 0.5).buffer(LEVEL_MARGIN_M)
             corners = shapely.get_coordinates(outline.exterior.simplify(LEVEL_MARGIN_M / 2))[:-1]
-            found.append(Level(float(np.median(level_m[rows[own]])), tuple(map(tuple, corners.tolist()))))
+            found.append(Platform(float(np.median(level_m[rows[own]])), tuple(map(tuple, corners.tolist()))))
     return found
 
 

@@ -331,9 +331,11 @@ class OnlineCalibrator:
             self._accept_camera(camera, alone=len(found.placed) < 2)
         if any(not _same(camera, before[name]) for name, camera in self._cameras.items()):
             links = {link.cameras: link for link in (*self.rig.links, *found.links)}
-            scale, levels = (found.scale, found.levels) if found.placed else (self.rig.scale, self.rig.levels)
+            scale, platforms = (found.scale, found.platforms) if found.placed else (self.rig.scale, self.rig.platforms)
             scale = replace(scale, advice=scale.advice and "pin the map to known points")  # it takes no lengths
-            self._changed(replace(self.rig, links=tuple(links.values()), scale=scale, levels=levels), restart=False)
+            self._changed(
+                replace(self.rig, links=tuple(links.values()), scale=scale, platforms=platforms), restart=False
+            )
 
     def _worth_starting(self, found: Rig) -> bool:
         needed_s = 0 if len(found.placed) == len(found.cameras) else PATIENCE_S * (1 if len(found.placed) > 1 else 3)

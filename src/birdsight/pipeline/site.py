@@ -1,0 +1,100 @@
+"""A site: its map, and the groups of cameras that share nobody with it. All are tracked together."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from birdsight import io, mapper, registration, tracking
+from birdsight.core import GROUND, Array, InputError, Level, Rig, Sightings, Sim2, Tracks, Verdict, landmarks, tie
+from birdsight.inputs import given_masks
+from birdsight.store import SIGHTINGS, TRACKS_FILE, Change, Contents, group_folder, is_recording_of
+
+TAKEN_OFF = Verdict("not placed", reason="shares nobody with the map", advice="pin both to one plan")
+
+
+class Site(NamedTuple):
+    rig: Rig  # has every camera, and places those of the map
+    groups: dict[str, Rig]  # each in a frame of its own
+
+    @property
+    def rigs(self) -> list[Rig]:
+        return [self.rig, *self.groups.values()]
+
+    def joined(self, name: str, map_from_group: Sim2, level: Level) -> "Site":
+        rig = self.rig.with_cameras_of(map_from_group.rig(self.groups[name]).in_group(name, level))
+        others = {other: each for other, each in self.groups.items() if other != name}
+        return Site(registration.on_reference_clock(rig), others)
+
+    def without(self, name: str) -> "Site":
+        """With a joined group taken off the map again, but still in its frame."""
+        group = self.rig.of_cameras([camera.name for camera in self.rig.cameras if camera.group == name])
+        verdict = replace(TAKEN_OFF, group=group.names)
+        off = [
+            replace(c, world_from_camera=None, moves=(), verdict=verdict, group="", level=GROUND) for c in group.cameras
+        ]
+        group = replace(group.in_group("", GROUND), origin_deg=None)
+        return Site(self.rig.with_cameras_of(Rig(tuple(off))), dict(sorted({**self.groups, name: group}.items())))
+
+    def on_level(self, level: Level) -> "Site":
+        """With the map's own cameras there. Joined groups keep theirs."""
+        own = self.rig.of_cameras([camera.name for camera in self.rig.cameras if not camera.group])
+        return self._replace(rig=self.rig.with_cameras_of(own.in_group("", level)))
+
+    def joined_as_in(self, folder: Path, sightings: Sightings) -> "Site":
+        """As they were in that run, if their cameras are found where they stood."""
+        earlier = Contents.read(folder).rig
+        if not (self.rig.placed and any(camera.group or camera.level != GROUND for camera in earlier.cameras)):
+            return self
+        is_same = is_recording_of(folder, sightings)
+
+        def found(rig: Rig) -> tuple[Sim2, str, Level] | None:
+            """The move from the earlier frame, and the group and level that it had there."""
+            move = tie(landmarks(earlier), landmarks(rig), is_same_site=is_same)
+            known = [camera for camera in earlier.placed if camera.name in landmarks(rig)]
+            return (move, known[0].group, known[0].level) if move and known else None
+
+        if not (main := found(self.rig)):
+            return self
+        site = self.on_level(main[2])
+        for name, group in self.groups.items():
+            if (own := found(group)) and own[1] != main[1]:
+                site = site.joined(name, main[0] @ own[0].inverse, own[2])
+        return site
+
+    def tracks(self, sightings: Sightings, online: bool, area: Array | None) -> list[Tracks]:
+        """For each of `rigs`. The area is on the map."""
+        if not self.rig.levels:
+            return [Tracks.concatenate([])]
+        own, *others = mapper.track_site(sightings, self.rigs, online=online)
+        return [tracking.within(own, area), *others]
+
+
+def tracked_again(run: Contents, site: Site, folder: Path) -> tuple[Contents, Sightings]:
+    """A stored run with other cameras or masks, and its sightings."""
+    settings = run.description.settings
+    options = settings.model_extra or {}
+    if options.get("method") == "paper" or (
+        options.get("model") and "model_not_used" not in (run.description.model_extra or {})
+    ):
+        raise InputError(f"{folder} was made with --model or --method paper, which have no groups, levels or masks.")
+    if not (folder / SIGHTINGS).is_file():
+        raise InputError(f"{folder} has no {SIGHTINGS}, which this needs to track the people again.")
+    sightings = io.read_sightings(folder / SIGHTINGS)
+    seen = given_masks(None, folder, {}).applied(sightings.between(*settings.span_s))
+    own, *others = site.tracks(seen, bool(options.get("online")), run.description.area)
+    blank = run.description.model_copy(update={"moves": [], "area_m": None})
+    groups = {
+        name: replace(run.groups.get(name) or Contents(rig, None, blank), rig=rig, tracks=tracks, edited=frozenset())
+        for (name, rig), tracks in zip(site.groups.items(), others, strict=True)
+    }
+    return replace(run, rig=site.rig, tracks=own, groups=groups, edited=run.edited - {TRACKS_FILE}), sightings
+
+
+def group_changes(run: Change, source: Path, sightings: Sightings | None) -> list[Change]:
+    """To store a run's groups with it. Without `sightings`, they have those that they had in the run at `source`."""
+    changes = []
+    for name, group in run.contents.groups.items():
+        folder = group_folder(run.folder, name)
+        own = group_folder(source, name) / SIGHTINGS if sightings is None else sightings.of_cameras(group.rig.names)
+        changes.append(Change(folder, group, Contents.read(folder), own, is_tied=run.is_tied))
+    return changes
