@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from itertools import starmap
 from typing import NamedTuple
 
@@ -22,14 +23,27 @@ from birdsight.core import (
     frame_change,
     nearest,
     run_starts,
+    unpacked,
 )
-from birdsight.fusion import Cues, FrameSet, Fused, Fuser, RigPoses, Schedule, make_schedule
+from birdsight.fusion import (
+    Cues,
+    FrameSet,
+    Fused,
+    Fuser,
+    Labelled,
+    RigPoses,
+    Schedule,
+    ghosts,
+    make_schedule,
+    same_people,
+)
 from birdsight.measurement import CROWD_PER_M2, DETECTION, INDEPENDENT_S, PREDICTION, STANDING_M_S
 from birdsight.registration import LiveCameras
-from birdsight.tracking import OfflineTracker, Tracker, check_area, within
+from birdsight.tracking import OfflineTracker, Samples, Tracker, check_area, within
 
 LATEST_S = 1.0  # a camera's frame that is this much older than its last shows that its clock has gone back
 TRUSTED_S = 5.0  # a track serves as one person's label for this long, and the cues are refitted this often
+CLEAR_SHARE = 0.8  # of a person that must show, for the box to tell who they are
 MOST_AT_ONCE = 8000  # boxes; learning from more would hold up an instant
 
 # To find which box is whom, in finished tracks. Tuned.
@@ -104,7 +118,7 @@ class Driver:
         step, frames = self.step(time_s, seen, seen.appearance), seen if isinstance(seen, FrameSet) else None
         if frames:
             self.cues.add_facing(step.fused, frames)
-        people = self.tracker.people(step.fused.detections)
+        people = self.tracker.people(step.fused.detections, partial(_crops, step.fused, step.appearance, frames))
         if _has_cues(step.appearance, frames):
             self.cues.collect(step.fused, step.appearance, frames, self.tracker.labels(step.keys))
             if time_s >= self._next_fit_s or self.cues.collected > MOST_AT_ONCE:
@@ -135,7 +149,9 @@ class Driver:
             del fused, draft
             fused, instant, key = self._fuse_again(schedule, *guidance)
         self.cues.add_reid(fused, appearance)
-        return OfflineTracker(times_s, instant, fused.detections, key, priors), fused
+        tracker = OfflineTracker(times_s, instant, fused.detections, key, priors)
+        tracker.cues = _crops(fused, appearance, frames, True)
+        return tracker, fused
 
     def _fuse_again(
         self, schedule: Schedule, predicted: Array, track: Array, bounds: Array, births_per_m2: Array
@@ -149,6 +165,23 @@ class Driver:
         key, known = -1 - np.arange(len(instant)), fused.prediction >= 0
         key[known] = track[(bounds[instant] + fused.prediction)[known]]
         return fused, instant, key
+
+
+def _crops(fused: Fused, appearance: Array | None, frames: FrameSet | None, with_colours: bool) -> list[Samples]:
+    """Of the boxes that nobody hides: the network's embeddings, which few boxes have, and the colours."""
+    embeddings = (
+        None if frames is None or frames.sightings.embedding is None else frames.sightings.embedding[frames.rows]
+    )
+    if embeddings is None and not (with_colours and appearance is not None):
+        return []
+    clear, none = (fused.detection_of >= 0) & (fused.visible > CLEAR_SHARE), Samples(*np.empty((3, 0), np.int64))
+    cues = [none, none]
+    if embeddings is not None and len(rows := np.flatnonzero(clear & embeddings.astype(bool))):
+        cues[0] = Samples(fused.detection_of[rows], fused.camera[rows], unpacked(embeddings[rows]))
+    if appearance is not None and with_colours:
+        rows = np.flatnonzero(clear & np.isfinite(appearance[:, 0]))
+        cues[1] = Samples(fused.detection_of[rows], fused.camera[rows], appearance[rows])
+    return cues
 
 
 def _has_cues(appearance: Array | None, frames: FrameSet | None) -> bool:
@@ -273,6 +306,10 @@ def track_site(sightings: Sightings, rigs: Sequence[Rig], *, online: bool = Fals
         return poses.on_maps(Tracks.concatenate([driver.update(*each)[0] for each in (schedule if online else ())]))
     tracker, fused = driver.hindsight(starmap(driver.step, schedule), schedule)
     driver.cues.add_facing(fused, schedule.whole)
+    whole = Labelled(fused, schedule.whole, schedule.times_s[tracker.links.instant], tracker.visit)
+    is_false = ghosts(whole)
+    tracker.relabel(np.where(is_false, -1, np.arange(len(is_false))))
+    tracker.relabel(same_people(whole._replace(visit=tracker.visit)))
     return poses.on_maps(tracker.tracks())
 
 

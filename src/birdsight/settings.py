@@ -19,6 +19,7 @@ Lengths: TypeAlias = Sequence[Any] | None  # any cameras' names and then the met
 Moving: TypeAlias = Collection[str] | str  # names, or "a,b", or "all"
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+DEFAULT_REID, NO_MODEL = "facebook/dinov2-small", "none"
 DEFAULT_BACKBONE = "microsoft/resnet-50"
 DEFAULT_EPOCHS = 5
 DEFAULT_LOCONET_WIDTH, DEFAULT_LOCONET_STEPS = 256, 8000
@@ -59,6 +60,9 @@ class InputSettings:
     distill: bool = option(bool, "", "On long footage, teach a small, quick detector and audit it.", True)
     student: PathLike | None = option(Path, "DIR", "An earlier run of these cameras, whose small detector goes first.")
     appearance: str | None = option(str, "MODEL", "A transformers image model, to help tell people apart.")
+    reid: str = option(
+        str, "MODEL", "A DINOv2 model, to know people again after they were out of sight; or none.", DEFAULT_REID
+    )
     device: str = option(str, "NAME", "cpu, cuda, cuda:N or mps. auto takes a GPU that passes a trial.", "auto")
     size: tuple[int, int] | None = option(str, "WxH", "The pictures' size, for other programs' files that lack it.")
     pose: str | None = option(str, "MODEL", "Finds joints: a transformers pose model, or MediaPipe's .tflite file.")

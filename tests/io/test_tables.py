@@ -162,9 +162,14 @@ def test_a_name_is_no_formula_in_a_spreadsheet(tmp_path):
 def test_tracks_are_written_with_blanks_and_read_back(tmp_path):
     places = np.array([[1.0, -2.5], [0.0, 3.0]])
     tracks = Tracks(np.array([0.4, 0.4]), np.array([3, 7]), places, np.array([np.nan, 90]), np.array([0.0, 1.25]))
+    upstairs = {"z_m": [0, 3.5], "level": ["", "nan"], "cameras": [np.nan, 2], "error_m": [np.nan, 0.12]}
+    tracks = replace(tracks, **{name: np.array(column) for name, column in upstairs.items()})
     io.write_tracks(tracks, tmp_path / "tracks.csv")
     lines = (tmp_path / "tracks.csv").read_text().splitlines()
-    assert lines[:2] == ["time_s,id,x_m,y_m,heading_deg,speed_m_s", "0.4,3,1.0,-2.5,,0.0"]
+    assert lines[:2] == [
+        "time_s,id,x_m,y_m,heading_deg,speed_m_s,z_m,level,cameras,error_m",
+        "0.4,3,1.0,-2.5,,0.0,0.0,,,",
+    ]
     assert_same(io.read_tracks(tmp_path / "tracks.csv"), tracks)
     assert io.track_lines(tracks).splitlines() == lines[1:]
     assert_same(io.parse_track_lines(io.track_lines(tracks).encode()), io.read_tracks(tmp_path / "tracks.csv"))

@@ -39,6 +39,8 @@ from birdsight.core.sightings import (
     LensCues,
     Sightings,
     numbered_person,
+    packed,
+    unpacked,
 )
 from birdsight.core.synchronisation import (
     FORGOTTEN_S,

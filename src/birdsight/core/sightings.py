@@ -20,7 +20,8 @@ JOINT_NAMES = (
         for side in ("left", "right")
     ),
 )
-OPTIONAL_COLUMNS = {"joints": np.nan, "appearance": np.nan, "pose_features": np.nan, "person_id": -1}  # with blanks
+# With their blanks.
+OPTIONAL_COLUMNS = {"joints": np.nan, "appearance": np.nan, "pose_features": np.nan, "person_id": -1, "embedding": b""}
 MOST_BOXES = 1000  # in one picture
 FRAME_COLUMNS = ("picture_motion", "odometry")
 
@@ -30,6 +31,17 @@ def numbered_person(classes: Array, boxes: Array) -> int | None:
     first = 0 if (classes == 0).any() else 1
     width, height = (boxes[classes == first, 2:] - boxes[classes == first, :2]).T
     return first if 2 * np.count_nonzero(height > UPRIGHT * width) > len(width) else None
+
+
+def packed(embedding: Array) -> bytes:
+    """Its direction, in one byte for each number. None is 0, so NumPy's fixed strings keep the length."""
+    return bytes((128 + 127 * embedding / np.abs(embedding).max().clip(1e-9)).round().astype(np.uint8))
+
+
+def unpacked(embeddings: Array) -> Array:
+    """(N, D), at about length 1."""
+    rows = np.frombuffer(b"".join(embeddings.tolist()), np.uint8).reshape(len(embeddings), -1) - np.float32(128)
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1), np.float16)
 
 
 class LensCues(NamedTuple):
@@ -63,6 +75,7 @@ class Sightings:
     odometry: Array | None = None  # (F, 3) x_m, y_m and heading_deg in a frame of the camera's own; or NaN
     described: tuple[Camera, ...] = ()  # the lenses and mounts that the footage itself states, as a bag does
     lens_cues: Mapping[str, LensCues] = field(default_factory=dict)
+    embedding: Array | None = None  # (N,) objects: a network's `packed` description for a few boxes, and else b""
 
     @classmethod
     def from_rows(
@@ -265,7 +278,8 @@ def _joined_column(name: str, parts: Sequence[Array | None], counts: Sequence[in
     known = [part for part in parts if part is not None]
     if not known:
         return None
-    if any(part.shape[1:] != known[0].shape[1:] for part in known):
+    lengths = {len(each) for part in known if part.dtype == object for each in part[part.astype(bool)][:1]}
+    if len(lengths) > 1 or any(part.shape[1:] != known[0].shape[1:] for part in known):
         raise InputError(f"These sightings cannot be joined: their {name} comes from different models.")
     return np.concatenate([_blanks(name, known[0], n) if p is None else p for p, n in zip(parts, counts, strict=True)])
 

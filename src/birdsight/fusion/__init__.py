@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
+    from birdsight.fusion.continuity import same_people
     from birdsight.fusion.cues import Cues
+    from birdsight.fusion.false_tracks import Labelled, ghosts
     from birdsight.fusion.fuser import Fused, Fuser
     from birdsight.fusion.schedule import FrameSet, RigPoses, Schedule, make_schedule
 else:

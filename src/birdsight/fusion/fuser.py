@@ -128,6 +128,7 @@ def _conclude(instant: Instant, predicted: Array, stature_m: float, out: tuple[A
                 detection.covariance[i, j] = work.after.covariance[i, j]
         detection.log_evidence, detection.log_unseen, detection.views = evidence, candidate.log_unseen, views
         detection.cameras = candidate.views
+        detection.course[0], detection.course[1] = candidate.velocity[0], candidate.velocity[1]
         prediction[count], row = index if candidate.predicted else -1, candidate.box
         while row >= 0:
             detection_of[row], row = count, instant.boxes[row].sibling

@@ -183,14 +183,15 @@ class LocalExecutor:
         for stretch, own in groupby(frames, lambda frame: frame.time_s // STRETCH_S):
             student.restart()
             audit, stills, rows = Audit(), dict[float, Array](), list[tuple[float, Array, Detections]]()
-            for time_s, picture, changed, motion, _ in _keeping_stills(own, source, stills):
+            for frame in _keeping_stills(own, source, stills):
+                time_s, picture, changed, motion, _ = frame
                 if changed or not rows:
                     answer = student(time_s, picture)
                     found = self._people.described(picture, answer.boxes, answer.scores)
                 audit.note(time_s, picture, answer)
                 if audit.is_other_view:
                     break
-                rows.append((time_s, motion, found))
+                rows.append((time_s, motion, self._people.embedded(found, frame)))
             end_s = min((stretch + 1) * STRETCH_S, task.end_s)
             if audit.passes(Teacher(self.detector, size)):
                 _blank_people(stills, seen := sightings_of(source.name, source.footage.image_size, rows))

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-DETECTION = 4  # raise this when a change in the code gives other sightings
+DETECTION = 5  # raise this when a change in the code gives other sightings
 LIBRARIES = ("av", "nncf", "numpy", "opencv-python-headless", "openvino", "pillow", "rosbags", "torch", "transformers")
 SAMPLE_BYTES = 1 << 16  # of a video's middle, to tell it from another of its size
 SETUP, PIECE, ROUND = "gaze", "piece", "round"  # the kinds of file, as their names have them
@@ -74,7 +74,10 @@ class Unfinished:
 
 def method_fingerprint(settings: InputSettings) -> str:
     """The code and the models, by their content. It is the same on any machine that would do the same work."""
-    names = settings.detector, settings.appearance, settings.pose, settings.model
+    from birdsight.perception import reid_checkpoint
+
+    reid = reid_checkpoint(settings.reid, warns=False) and settings.reid
+    names = settings.detector, settings.appearance, settings.pose, settings.model, reid
     models = [name and [zlib.crc32(file.read_bytes()) for file in _model_files(str(name))] for name in names]
     return _digest(__version__, DETECTION, settings.method, settings.distill, models)
 

@@ -214,6 +214,8 @@ class Coverage:
         if self._unfinished:
             columns = {field.name: getattr(piece.seen, field.name, None) for field in fields(Sightings)}
             arrays = {name: column for name, column in columns.items() if isinstance(column, np.ndarray)}
+            if "embedding" in arrays:  # objects would need pickling
+                arrays["embedding"] = np.array(arrays["embedding"].tolist(), bytes)
             stills = {"stills_s": list(piece.stills), "stills": list(piece.stills.values())}
             others = {"span_s": (piece.start_s, piece.end_s), "audit": piece.audit or (), "rounds": self._rounds_key}
             self._unfinished.write(f"{self._key}-{PIECE}", arrays | stills | others)
@@ -254,6 +256,7 @@ class Coverage:
             (start_s, end_s), stills_s = arrays.pop("span_s").tolist(), arrays.pop("stills_s").tolist()
             stills = dict(zip(stills_s, arrays.pop("stills"), strict=True))
             counts, rounds_key = arrays.pop("audit").tolist(), arrays.pop("rounds")
+            arrays |= {"embedding": arrays["embedding"].astype(object)} if "embedding" in arrays else {}
             seen = Sightings((self.source.name,), **arrays) if arrays else None
             if not counts or rounds_key == self._rounds_key:
                 yield Piece(start_s, end_s, seen, stills, Agreement(*counts) if counts else None)

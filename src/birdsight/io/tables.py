@@ -236,6 +236,16 @@ class Table:
         vectors[lengths > 0] = np.ma.filled(flat, np.nan).reshape(-1, max(width, 1))
         return vectors if width else None
 
+    def blobs(self, name: str) -> Array | None:
+        """(N,) objects: bytes, all of one length or else empty. Only Parquet has them."""
+        if name not in self.names or self._header:
+            return None
+        cells = self._database.sql(f"SELECT {self._cell(name)} FROM cells").fetchall()
+        blobs = np.array([cell if isinstance(cell, bytes) else b"" for (cell,) in cells], object)
+        lengths = np.fromiter(map(len, blobs), np.int64)
+        self.refuse((lengths != 0) & (lengths != lengths.max(initial=0)), f"{name} is too short")
+        return blobs
+
     def metadata(self) -> dict[str, str]:
         if self._header:
             return {}
@@ -387,6 +397,10 @@ def _copy(database: duckdb.DuckDBPyConnection, columns: Mapping[str, Array], pat
             parts = {f"{name}_{i}": part for i, part in enumerate(np.ascontiguousarray(column.T, np.float32))}
             flat |= parts
             selected += [f"[{', '.join(parts)}] AS {name}"] if is_parquet(path) else parts
+        elif column.dtype == object:
+            flat[name], blobs = np.cumsum(is_set := column.astype(bool)) * is_set, f"{name}_blobs"
+            database.execute(f"SET VARIABLE {blobs} = ?::BLOB[]", [column[is_set].tolist()])
+            selected.append(f"getvariable('{blobs}')[{name}] AS {name}")
         elif column.dtype.kind == "U":
             # As indices: DuckDB reads NumPy's strings only through pandas.
             words, flat[name] = np.unique(column, return_inverse=True)

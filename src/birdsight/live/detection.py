@@ -28,6 +28,7 @@ from birdsight.perception import (
     clock_patches,
     resized,
     sightings_of,
+    without_embedding,
 )
 
 CLOCK_SEARCH_EVERY_S = 600.0  # people may hide a burnt-in clock, and a busy machine drops the frames that show it
@@ -39,6 +40,7 @@ MOST_UNTAKEN = 64  # bounds the memory for instants that the mapper has not take
 class _Job(NamedTuple):
     future: Future[list[Detections]]
     place: int  # of one picture in its stack
+    is_repeat: bool = False
 
 
 class OnlineSetup:
@@ -144,9 +146,7 @@ class DetectionWorker:
             self._failure = error
 
     def _begin(self, instant: Instant[Picture]) -> Instant[_Pending]:
-        alike: dict[tuple[object, InputSize], list[tuple[OnlineSetup, Frame[Array]]]] = defaultdict(
-            list
-        )  # may be stacked
+        alike: dict[tuple[object, InputSize], list[tuple[OnlineSetup, Frame[GatedFrame]]]] = defaultdict(list)
         gated = []
         for name, time_s, make_picture in instant.frames:
             picture = make_picture()
@@ -155,12 +155,13 @@ class DetectionWorker:
                 setup = self._setups[name] = OnlineSetup(size, choose_input_size(self._people.detector, size, list))
             gated.append((name, setup, frame := setup.gate(time_s, picture)))
             if not frame.changed:
+                setup.job = setup.job and setup.job._replace(is_repeat=True)
                 continue
             if self._distillation and (found := self._distillation.detect(name, time_s, picture, setup.input_size)):
                 setup.job = _Job(Future(), 0)
-                setup.job.future.set_result([found])
+                setup.job.future.set_result([self._people.embedded(found, frame)])
             else:
-                alike[size, replace(setup.input_size, row_bias=0.0)].append((setup, Frame(name, time_s, picture)))
+                alike[size, replace(setup.input_size, row_bias=0.0)].append((setup, Frame(name, time_s, frame)))
                 if samples := setup.sample(time_s, picture):
                     self._sizer.submit(self._choose_size, setup, samples)
         for (_, input_size), group in alike.items():
@@ -175,12 +176,12 @@ class DetectionWorker:
         ]
         return Instant(instant.time_s, frames)
 
-    def _detected(self, frames: Sequence[Frame[Array]], size: InputSize) -> list[Detections]:
-        found = self._people([frame.content for frame in frames], size)
+    def _detected(self, frames: Sequence[Frame[GatedFrame]], size: InputSize) -> list[Detections]:
+        found = self._people([frame.content.picture for frame in frames], size)
         for frame, own in zip(frames, found, strict=True):
             if self._distillation:
-                self._distillation.label(*frame, size, own)
-        return found
+                self._distillation.label(frame.camera, frame.time_s, frame.content.picture, size, own)
+        return [self._people.embedded(own, frame.content) for frame, own in zip(frames, found, strict=True)]
 
     def _choose_size(self, setup: OnlineSetup, samples: list[Array]) -> None:
         setup.input_size = choose_input_size(
@@ -189,7 +190,8 @@ class DetectionWorker:
 
 
 def _found(job: _Job) -> Detections:
-    return job.future.result()[job.place]
+    found = job.future.result()[job.place]
+    return without_embedding(found) if job.is_repeat else found
 
 
 def _finished(frame: Frame[_Pending]) -> Frame[Sightings]:

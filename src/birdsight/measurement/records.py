@@ -13,6 +13,7 @@ DETECTION = np.dtype(
     [
         ("mean", "f8", (3,)),  # x, y and stature
         ("covariance", "f8", (3, 3)),
+        ("course", "f4", (2,)),  # the velocity that other instants suggest; only a track's start uses it
         ("log_evidence", "f8"),  # times a density of people per m², the odds that somebody is there
         ("log_unseen", "f8"),  # the chance that somebody there would have gone undetected
         ("cameras", "i4"),

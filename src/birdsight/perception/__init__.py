@@ -34,8 +34,10 @@ if TYPE_CHECKING:
         detect_sequence,
         pictures_with_boxes,
         sightings_of,
+        without_embedding,
     )
     from birdsight.perception.pose import PoseModel
+    from birdsight.perception.reid import reid_checkpoint
     from birdsight.perception.runtime.checkpoint import (
         IMAGENET_MEAN,
         IMAGENET_SPREAD,

@@ -13,6 +13,7 @@ from birdsight.perception.appearance import Embedder, describe
 from birdsight.perception.detector import Detector, InputSize, find_people
 from birdsight.perception.motion import GatedFrame
 from birdsight.perception.pose import PoseModel
+from birdsight.perception.reid import ReidNetwork, is_due, reid_checkpoint
 from birdsight.settings import InputSettings
 
 SAME_FRAME_S = 0.02  # half a frame of ordinary video, and more than any file rounds its times by
@@ -28,6 +29,8 @@ class PersonDetector:
         self.detector, self._appearance = Detector(settings.detector, settings.device), appearance
         self._embed = Embedder(settings.appearance, settings.device) if settings.appearance else None
         self._pose = PoseModel(settings.pose, settings.device) if settings.pose else None
+        checkpoint = None if appearance else reid_checkpoint(settings.reid)
+        self._reid = checkpoint and ReidNetwork(checkpoint, settings.device)
 
     def __call__(self, pictures: Sequence[Array], input_size: InputSize) -> list[Detections]:
         """For as many pictures as go into the detector at once."""
@@ -47,6 +50,19 @@ class PersonDetector:
         if self._appearance:
             columns["appearance"] = self._appearance(picture, boxes)
         return columns | ({"joints": self._pose(picture, boxes)} if self._pose else {})
+
+    def embedded(self, found: Detections, frame: GatedFrame) -> Detections:
+        """With the network's embedding of somebody, if it is time for one."""
+        if not self._reid:
+            return found
+        if frame.changed and is_due(frame.time_s, frame.before_s):
+            return found | {"embedding": self._reid.of_one(frame.time_s, frame.picture, found["boxes"], found["score"])}
+        return without_embedding(found | {"embedding": found["score"]})
+
+
+def without_embedding(found: Detections) -> Detections:
+    """For a frame that repeats the last one's."""
+    return found | {"embedding": np.full(len(found["score"]), b"", object)} if "embedding" in found else found
 
 
 def sightings_of(
@@ -69,22 +85,28 @@ def detect_sequence(
     """
     rows: list[tuple[float, Array, int]] = []  # each frame's time and motion, and the number of its detections
 
-    def changed_pictures() -> Iterator[Array]:
+    def detect(batch: list[GatedFrame]) -> list[Detections]:
+        return list(map(people.embedded, people([frame.picture for frame in batch], size), batch))
+
+    def changed_pictures() -> Iterator[GatedFrame]:
         last = -1
         for frame in frames:
             if frame.changed or last < 0:
                 last += 1
-                yield frame.picture
+                yield frame
             rows.append((frame.time_s, frame.motion, last))
 
     pictures, found, waiting = changed_pictures(), list[Detections](), deque[Future[list[Detections]]]()
     with ThreadPoolExecutor(people.detector.workers) as pool:
         while batch := list(islice(pictures, size.stacked)):
-            waiting.append(pool.submit(people, batch, size))
+            waiting.append(pool.submit(detect, batch))
             if len(waiting) > 2 * people.detector.workers:
                 found += waiting.popleft().result()
         found += [each for future in waiting for each in future.result()]
-    detected = [(time_s, motion, found[number]) for time_s, motion, number in rows]
+    detected = []
+    for time_s, motion, number in rows:
+        detected.append((time_s, motion, found[number]))
+        found[number] = without_embedding(found[number])
     return sightings_of(camera, image_size, detected) if detected else None
 
 

@@ -80,7 +80,8 @@ def tracked_again(run: Contents, site: Site, folder: Path) -> tuple[Contents, Si
     if not (folder / SIGHTINGS).is_file():
         raise InputError(f"{folder} has no {SIGHTINGS}, which this needs to track the people again.")
     sightings = io.read_sightings(folder / SIGHTINGS)
-    seen = given_masks(None, folder, {}).applied(sightings.between(*settings.span_s))
+    masks = given_masks(None, folder, {}) if run.masks is None else run.masks
+    seen = masks.applied(sightings.between(*settings.span_s))
     own, *others = site.tracks(seen, bool(options.get("online")), run.description.area)
     blank = run.description.model_copy(update={"moves": [], "area_m": None})
     groups = {

@@ -111,10 +111,14 @@ def _holds(new: Sightings, old: Sightings) -> bool:
     """Whether nothing of the old ones is lost with them."""
     new, old = new.in_order(), old.in_order()
     columns = [(getattr(new, each.name), getattr(old, each.name)) for each in fields(old)]
-    return new.cameras == old.cameras and all(
-        ours is not None and ours.shape == theirs.shape and np.allclose(ours, theirs, 0, 1e-3, equal_nan=True)
-        for ours, theirs in columns
-        if isinstance(theirs, np.ndarray)
+    return (
+        new.cameras == old.cameras
+        and (old.embedding is None or new.embedding is not None)
+        and all(
+            ours is not None and ours.shape == theirs.shape and np.allclose(ours, theirs, 0, 1e-3, equal_nan=True)
+            for ours, theirs in columns
+            if isinstance(theirs, np.ndarray) and theirs.dtype != object
+        )
     )
 
 

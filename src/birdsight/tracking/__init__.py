@@ -8,5 +8,6 @@ if TYPE_CHECKING:
     from birdsight.tracking.hindsight import OfflineTracker
     from birdsight.tracking.online import Tracker
     from birdsight.tracking.output import check_area, link_nearest, within
+    from birdsight.tracking.reidentification import Samples
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

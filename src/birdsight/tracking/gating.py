@@ -30,7 +30,6 @@ MARGIN, GATE_COLUMNS = 8, 9
 GATE_CHI2 = 12.0  # the 99.75 % quantile, with two degrees of freedom
 HOPELESS_DENSITY = 1e-6  # saves time only
 RUNNING_M_S = 3.0  # a jogger's pace
-GALLERY_SIZE = 1024  # absent people; more than this cannot be told apart by their appearance
 
 # Tuned.
 SLACK_M, SLACK_M_S = 0.15, 0.3  # widen the gate: at once, and for each second
@@ -40,13 +39,12 @@ OUTLIER_M, OUTLIER_M_S = 0.3, 0.5  # how far apart two sides of one track may li
 REID_BIAS = 0.2  # the share of a sighting's scatter that no number of them averages out
 REID_TEMPERING = 0.5  # the numbers of an embedding are neither Gaussian nor independent
 MOST_REID_LOG_RATIO = 8.0
-LONGEST_GAP_S = 4.0  # that linking bridges; longer ones are left to `log_odds_same`
+LONGEST_GAP_S = 4.0  # that linking bridges; longer ones are left to `log_odds_hidden`
 USUAL_HIDING_S, LONGEST_HIDING_S = 3.0, 30.0  # of those longer gaps
 HIDDEN_SHARE = 0.3  # of tracks that end though their person stays
 HIDDEN_OUTLIERS = 0.3  # of those; ends that agreed better would have been linked already
 OVERLAP_S = 2.0  # one track may take a person over from another before that has ended
-RETURNING_ODDS = 0.1  # that a newcomer has been here before; low, since a wrong id is worse than a new one
-STRANGERS_MARGIN = 1.0  # in log odds, over the most alike of those who were there together
+STRANGERS_MARGIN = 1.0  # in log odds, since a wrong id is worse than a new one
 
 
 @inner
@@ -159,24 +157,15 @@ def link_log_density(early: Record, late: Record, outliers: float, priors: Recor
 
 
 @inner
-def log_odds_same(gone: Record, come: Record, absent: int, best_stranger: float, priors: Record, work: Record) -> float:
-    """That a track which ends and one which begins later are one person, out of some who are absent.
-
-    They were either hidden nearby, or away. `best_stranger` is the highest `reid_log_ratio` of somebody else.
-    """
-    one, other, span, odds = gone.state, come.state, abs(come.time_s - gone.time_s), -1.0
+def log_odds_hidden(gone: Record, come: Record, priors: Record, work: Record) -> float:
+    """That a track which ends and one which begins later are one person, who was hidden nearby."""
+    one, other, span = gone.state, come.state, abs(come.time_s - gone.time_s)
     variance = other.covariance[X, X] + other.covariance[Y, Y]
     apart = math.sqrt((one.mean[X] - other.mean[X]) ** 2 + (one.mean[Y] - other.mean[Y]) ** 2)
     if apart > RUNNING_M_S * span + 1 + 3 * math.sqrt(variance + one.covariance[X, X] + one.covariance[Y, Y]):
-        return odds
-    if span < LONGEST_HIDING_S and apart < 2 + 2 * math.sqrt(span) + 3 * math.sqrt(variance):
-        hiding = math.log(HIDDEN_SHARE * USUAL_HIDING_S / (USUAL_HIDING_S + span) ** 2 * priors.stay_s)
-        odds = link_log_density(gone, come, HIDDEN_OUTLIERS, priors, work) + hiding - LOG_CROWD - STRANGERS_MARGIN
-        odds -= come.log_turnover + max(gone.log_turnover, 0.0)
-    if gone.reid_weight > 0 and come.reid_weight > 0 and come.time_s > gone.time_s:
-        noise = one.covariance[STATURE, STATURE] + other.covariance[STATURE, STATURE] + 0.04**2
-        stature = 0.5 * math.log(1 + (STATURE_SPREAD * priors.stature_m) ** 2 / (2 * noise))
-        stature -= 0.5 * (one.mean[STATURE] - other.mean[STATURE]) ** 2 / noise
-        needed = max(math.log(absent / RETURNING_ODDS), best_stranger + STRANGERS_MARGIN)
-        odds = max(odds, reid_log_ratio(gone, come, priors) + max(stature, -6.0) - needed)
-    return odds
+        return -1.0
+    if span >= LONGEST_HIDING_S or apart >= 2 + 2 * math.sqrt(span) + 3 * math.sqrt(variance):
+        return -1.0
+    hiding = math.log(HIDDEN_SHARE * USUAL_HIDING_S / (USUAL_HIDING_S + span) ** 2 * priors.stay_s)
+    odds = link_log_density(gone, come, HIDDEN_OUTLIERS, priors, work) + hiding - LOG_CROWD - STRANGERS_MARGIN
+    return float(odds - come.log_turnover - max(gone.log_turnover, 0.0))

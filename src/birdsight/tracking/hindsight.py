@@ -7,6 +7,7 @@ directions' estimates then make a two-filter smoother.
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +28,12 @@ from birdsight.measurement import (
     variable,
 )
 from birdsight.tracking import gating, kalman
-from birdsight.tracking.gating import GALLERY_SIZE, GATE_COLUMNS, LONGEST_GAP_S, LONGEST_HIDING_S, MARGIN, OVERLAP_S
+from birdsight.tracking.gating import GATE_COLUMNS, LONGEST_GAP_S, LONGEST_HIDING_S, MARGIN, OVERLAP_S
+from birdsight.tracking.handover import VISIT, describe, ends_of, hand_over, traits_of
 from birdsight.tracking.heading import smooth_headings
 from birdsight.tracking.kalman import ESTIMATE, LEAST_LOG_MISS, LOG_CROWD, MOST_REID_WEIGHT, WORK, X, turnover
 from birdsight.tracking.output import make_tracks
+from birdsight.tracking.reidentification import Samples
 
 # Tuned.
 CELL_M = 2.0  # of the birth and death map: about a doorway and a stride
@@ -68,6 +71,7 @@ class OfflineTracker:
     def __init__(
         self, times_s: Array, instant: Array, detections: Array, key: Array, priors: Array, sweeps: int = 2
     ) -> None:
+        self.cues: list[Samples] = []  # of the detections
         self.priors, self.links = priors, _link(times_s, instant, detections, key, priors, sweeps)
         self.track = _roots(self.links.neighbour[0])  # each detection's, named by its first
         self.real = (self.links.estimates["log_odds"][1] + self.links.log_end[0] + LOG_CROWD)[self.track] > 0
@@ -96,10 +100,15 @@ class OfflineTracker:
         velocity[steps["detection"]] = _smoothed(self.links, steps, self.priors, with_own=True)["velocity"] @ (1, 1j)
         return np.where(self.real, self.track + len(self.track) * stretch, -1), velocity
 
+    def relabel(self, label: Array) -> None:
+        """Visits with one label become one, and those with -1 go. The labels keep their order."""
+        self.visit = np.append(np.unique([-1, *label], return_inverse=True)[1][1:] - 1, -1)[self.visit]
+        self.real = self.visit >= 0
+
     def tracks(self, *, walking: bool = True) -> Tracks:
         """Without `walking`, headings come from the detections' evidence alone."""
-        ids = self._ids()
-        links = _bridged(self.links, ids)
+        visit = self.visit
+        links, ids = _bridged(self.links, visit + 1), self._ids(visit)
         steps = _steps(links, self.real)
         states, ids = _smoothed(links, steps, self.priors, with_own=True), ids[steps["track"]]
         order = np.argsort(steps["track"], kind="stable")
@@ -113,8 +122,20 @@ class OfflineTracker:
             time_s, ids[rows], mean, covariance, heading_deg[rows], velocity, cameras[steps["detection"][rows]]
         )
 
-    def _ids(self) -> Array:
-        """(N,) from 1, in order of first appearance, and 0 for false detections. Several tracks may share one."""
+    def _ids(self, visit: Array) -> Array:
+        """(N,) from 1, in order of first appearance, and 0 for false detections. Several visits may share one."""
+        links, rows = self.links, np.flatnonzero(visit >= 0)
+        first, last = (each[np.unique(visit[each], return_index=True)[1]] for each in (rows, rows[::-1]))
+        visits, steps_s = np.zeros(len(first), VISIT), np.diff(links.times_s, prepend=-np.inf).clip(0, 1)
+        visits["come"], visits["gone"] = ends_of(links.estimates[1, first]), ends_of(links.estimates[0, last])
+        describe(visits, sum_rows(traits_of(links.estimates[0], 1.0), steps_s[links.instant], visit, len(first)))
+        cues = [each._replace(owner=visit[each.owner]) for each in self.cues]
+        person = _roots(hand_over(visits, cues, (links.times_s[0], links.times_s[-1]))) if len(first) else first
+        return np.append(np.unique(person, return_inverse=True)[1] + 1, 0)[visit]
+
+    @cached_property
+    def visit(self) -> Array:
+        """(N,) from 0, or -1 for false detections. Tracks share one if their person was only hidden nearby."""
         first, last = (np.flatnonzero(self.real & (side < 0)) for side in self.links.neighbour)
         number, detections = np.where(self.real, np.searchsorted(first, self.track), -1), self.links.detections
         comes, gones = self.links.estimates[1, first], self.links.estimates[0, last]
@@ -127,7 +148,7 @@ class OfflineTracker:
         assignment = Assignment.of(len(comes), len(gones))
         gone = _rejoin(comes, gones, starts_s, ends_s, self.priors, np.zeros(1, WORK), assignment)
         person = _roots(np.where(gone < 0, -1, number[last][gone]))
-        return np.append(np.unique(person, return_inverse=True)[1] + 1, 0)[number]
+        return np.append(np.unique(person, return_inverse=True)[1], -1)[number]
 
 
 def _roots(before: Array) -> Array:
@@ -311,18 +332,14 @@ def _rejoin(
     """
     pairs, ended = variable(0), 0
     for row in range(len(comes)):
-        come, stranger, reach = comes[row], 0.0, GALLERY_SIZE if comes[row].reid_weight > 0 else 0
+        come = comes[row]
         while ended < len(gones) and gones[ended].time_s < come.time_s + OVERLAP_S:
             ended += 1
-        for other in range(max(row - reach, 0), min(row + reach, len(comes))):
-            if other != row and min(ends_s[row], ends_s[other]) - max(come.time_s, comes[other].time_s) > LONGEST_GAP_S:
-                stranger = max(stranger, gating.reid_log_ratio(comes[other], come, priors[0]))
         for column in range(ended - 1, -1, -1):
-            if come.time_s - gones[column].time_s > LONGEST_HIDING_S and ended - column > reach:
+            if come.time_s - gones[column].time_s > LONGEST_HIDING_S:
                 break
             if starts_s[column] < come.time_s and gones[column].time_s < ends_s[row]:
-                absent = min(ended, GALLERY_SIZE)
-                odds = gating.log_odds_same(gones[column], come, absent, stranger, priors[0], works[0])
+                odds = gating.log_odds_hidden(gones[column], come, priors[0], works[0])
                 pairs = add_pair(assignment.pairs, pairs, row, column, odds)
     assign(assignment, pairs, len(comes), len(gones))
     return assignment.choice[: len(comes)]

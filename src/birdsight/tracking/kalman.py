@@ -25,6 +25,7 @@ from birdsight.measurement import (
 
 X, Y, STATURE, VX, VY = range(5)
 MODES = 3
+FAST_M_S = 2.4  # three standard deviations of a walker's velocity: no new track would reach it by itself
 LOG_CROWD = math.log(CROWD_PER_M2)
 
 # Tuned.
@@ -207,6 +208,8 @@ def initiate(track: Record, detection: Record, time_s: float, priors: Record, wo
         state.mean[i] = detection.mean[i] if i < 2 else 0.0
         for j in range(5):
             state.covariance[i, j] = 0.0
+    if math.hypot(detection.course[0], detection.course[1]) > FAST_M_S:
+        state.mean[VX], state.mean[VY] = detection.course[0], detection.course[1]
     state.mean[STATURE] = priors.stature_m
     state.covariance[X, X] = state.covariance[Y, Y] = 1e5
     state.covariance[STATURE, STATURE] = (STATURE_SPREAD * priors.stature_m) ** 2

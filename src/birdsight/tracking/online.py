@@ -6,6 +6,7 @@ somebody in the gallery whom it matches, or a new one.
 """
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,11 +25,15 @@ from birdsight.measurement import (
     variable,
 )
 from birdsight.tracking import gating, kalman
-from birdsight.tracking.gating import GALLERY_SIZE, GATE_COLUMNS, LONGEST_GAP_S, MARGIN, OVERLAP_S, reid_log_ratio
+from birdsight.tracking.gating import GATE_COLUMNS, MARGIN, OVERLAP_S, reid_log_ratio
 from birdsight.tracking.heading import filter_headings
-from birdsight.tracking.kalman import ESTIMATE, LEAST_LOG_MISS, STATE, VX, WORK, X, Y
+from birdsight.tracking.initiation import FastStarts
+from birdsight.tracking.kalman import ESTIMATE, LEAST_LOG_MISS, STATE, VX, VY, WORK, X, Y
 from birdsight.tracking.output import make_tracks
+from birdsight.tracking.reidentification import Samples
+from birdsight.tracking.visits import Visits
 
+GALLERY_SIZE = 1024  # of those who may be hidden
 CERTAIN_LOG_ODDS = 30.0  # keeps exp() finite
 
 # Tuned.
@@ -36,6 +41,7 @@ DELETED_LOG_ODDS = -6.0
 LONGEST_UNSEEN_S = 5.0
 SHOWN_UNSEEN_M = 0.45  # the spread of place beyond which somebody unseen is left off the map
 MISSED_S = 0.7  # after this, a track that overlapped a newer one is taken to have ended
+SETTLED_S = 1.2  # a track that has lasted so long follows its person
 YOUNG_S = 3.0  # a track this new may still turn out to be somebody known
 # Guesses at how well a point detector knows where each point was at the instant before.
 CAME_FROM_M, MOTION_NOISE_M = 0.3, 0.2
@@ -65,6 +71,7 @@ class Tracker:
         self._tracks, self._assignment = np.zeros(64, TRACK), Assignment.of(64, 64)
         self._gallery, self._work = np.zeros(GALLERY_SIZE, PERSON), np.zeros(1, WORK)
         self._count = self._keys = self._ids = 0
+        self._visits, self._starts = Visits(), FastStarts()
 
     @property
     def tracks(self) -> Array:
@@ -109,10 +116,20 @@ class Tracker:
         instant, scratch = (self.time_s, self.weight, log_births), (self._work, self._assignment)
         track_of, born = _update(self._tracks, predicted, order, detections, instant, self._keys, self.priors, *scratch)
         self._keys, self._count = self._keys + born, self._count + born
+        self._start_fast(detections, track_of)
         return self._tracks["key"][track_of]
 
-    def people(self, detections: Array) -> Tracks:
-        """Who is on the map at this instant, after `update`."""
+    def _start_fast(self, detections: Array, track_of: Array) -> None:
+        state = self._tracks["estimate"]["state"]
+        rows = np.flatnonzero(self._tracks["born_s"][track_of] > self.time_s - SETTLED_S)
+        courses = self._starts.courses(self.time_s, detections["mean"][rows, :2])
+        for row, course in zip(rows, courses, strict=True) if courses.any() else ():
+            if course.any() and np.hypot(*state["mean"][track_of[row], VX:] - course) > kalman.FAST_M_S / 2:
+                detections["course"][row] = course
+                _restart(self._tracks, track_of[row], detections, int(row), self.time_s, self.priors, self._work)
+
+    def people(self, detections: Array, cues: Callable[[bool], Sequence[Samples]] = lambda _: ()) -> Tracks:
+        """Who is on the map at this instant, after `update`. `cues` gives the detections' crops: all, or the rare."""
         tracks = self.tracks
         if len(self._gallery) < GALLERY_SIZE // 2 + len(tracks):
             self._gallery = np.concatenate([self._gallery, np.zeros(len(tracks), PERSON)])
@@ -124,7 +141,17 @@ class Tracker:
             np.full(len(shown), self.time_s),
             np.append(detections["cameras"], 0)[tracks["detection"][shown]],
         )
-        return make_tracks(time_s, ids, mean, covariance, heading_deg[shown], mean[:, VX:], cameras)
+        if is_due := self._visits.is_due(self.time_s):
+            self._visits.update(self.time_s, ids, tracks["estimate"][shown])
+        for cue, samples in enumerate(cues(is_due)):
+            owner = np.zeros(len(detections) + 1, np.int64)
+            owner[tracks["detection"]] = tracks["id"]
+            self._visits.add_crops(cue, samples._replace(owner=owner[samples.owner]))
+        if is_due:
+            self._visits.link(self.time_s, ids)
+        return self._visits.renamed(
+            make_tracks(time_s, ids, mean, covariance, heading_deg[shown], mean[:, VX:], cameras)
+        )
 
     def labels(self, keys: Array) -> tuple[Array, Array]:
         """For some tracks, a number for each that is surely a person or -1, and their velocities as x + iy."""
@@ -154,11 +181,12 @@ class Tracker:
             states["covariance"] = jacobian @ states["covariance"] @ jacobian.T
         for each in estimates:
             each["origin_m"] = moved(each["origin_m"])
+        self._visits.change_frame(moved, jacobian)
         tracks["facing"] *= (turn / abs(turn)) ** np.array([1, 2])
 
     def forget(self) -> None:
         """Everybody is a stranger from now on. No id is used again."""
-        self._count, self._gallery["id"] = 0, 0
+        self._count, self._gallery["id"], self._visits = 0, 0, Visits()
 
 
 @kernel
@@ -225,6 +253,7 @@ def _update(
             track.key, track.id, track.born_s, born = next_key + born, 0, time_s, born + 1
             track.facing[0] = track.facing[1] = 0.0
         estimate.log_odds, track.now, track.detection = min(log_odds, CERTAIN_LOG_ODDS), estimate.state, row
+        detections[row].course[0], detections[row].course[1] = estimate.state.mean[VX], estimate.state.mean[VY]
 
     for column in range(count + born):
         track = tracks[column]
@@ -237,11 +266,16 @@ def _update(
 
 
 @kernel
+def _restart(
+    tracks: Array, index: int, detections: Array, row: int, time_s: float, priors: Array, works: Array
+) -> None:
+    kalman.initiate(tracks[index].estimate, detections[row], time_s, priors[0], works[0])
+    tracks[index].now = tracks[index].estimate.state
+
+
+@kernel
 def _give_ids(tracks: Array, gallery: Array, last_id: int, time_s: float, priors: Array, works: Array) -> int:
     """Returns the last id that has been given."""
-    absent = variable(1)
-    for slot in range(len(gallery)):
-        absent += gallery[slot].id > 0 and gallery[slot].estimate.time_s < time_s - LONGEST_GAP_S
     for row in range(len(tracks)):
         track = tracks[row]
         if track.id > 0 and gallery[track.slot].id == track.id and track.detection >= 0:
@@ -251,7 +285,7 @@ def _give_ids(tracks: Array, gallery: Array, last_id: int, time_s: float, priors
         young = track.id > 0 and time_s - track.born_s < YOUNG_S and not gallery[track.slot].recognised
         if not track.shown or track.detection < 0 or not (track.id == 0 or young):
             continue
-        slot = _recognise(tracks, row, gallery, absent, priors[0], works[0])
+        slot = _recognise(tracks, row, gallery, priors[0], works[0])
         if slot >= 0:
             for other in range(len(tracks)):
                 if tracks[other].id == gallery[slot].id:  # it has been waiting in the wrong place
@@ -267,17 +301,14 @@ def _give_ids(tracks: Array, gallery: Array, last_id: int, time_s: float, priors
 
 
 @inner
-def _recognise(tracks: Array, row: int, gallery: Array, absent: int, priors: Record, work: Record) -> int:
+def _recognise(tracks: Array, row: int, gallery: Array, priors: Record, work: Record) -> int:
     """The slot of the person whom a track has found again, or -1."""
-    track, best_stranger = tracks[row], 0.0
-    for other in range(len(tracks)):
-        if other != row and tracks[other].shown:
-            best_stranger = max(best_stranger, reid_log_ratio(tracks[other].estimate, track.estimate, priors))
+    track = tracks[row]
     gone_by_s = max(track.born_s, min(track.born_s + OVERLAP_S, track.estimate.time_s - MISSED_S))
     best, best_odds = -1, 0.0
     for slot in range(len(gallery)):
         if gallery[slot].id > 0 and gallery[slot].estimate.time_s < gone_by_s:
-            odds = gating.log_odds_same(gallery[slot].estimate, track.estimate, absent, best_stranger, priors, work)
+            odds = gating.log_odds_hidden(gallery[slot].estimate, track.estimate, priors, work)
             if odds > best_odds:
                 best, best_odds = slot, odds
     return best

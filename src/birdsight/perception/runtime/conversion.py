@@ -74,24 +74,24 @@ class _PointwiseFeedForward(torch.nn.Module):
         self.widen, self.narrow = (torch.nn.Conv2d(1, 1, 1) for _ in range(2))
         for convolution, linear in ((self.widen, perceptron.fc1), (self.narrow, perceptron.fc2)):
             convolution.weight, convolution.bias = torch.nn.Parameter(linear.weight[..., None, None]), linear.bias
-        self.activation = perceptron.activation_fn
+        self.activation = getattr(perceptron, "activation_fn", None) or perceptron.activation
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         row: torch.Tensor = self.narrow(self.activation(self.widen(tokens[None].permute(0, 3, 1, 2))))
         return row.permute(0, 2, 3, 1)[0]
 
 
-def converted_to_int8(detr: torch.nn.Module) -> Any:
-    """The backbone and the perceptrons, which take the time. Attention and the heads, which place the boxes, do not."""
-    for layer in list(detr.modules()):
+def converted_to_int8(module: torch.nn.Module, size: tuple[int, int] | None) -> Any:
+    """The convolutions and the perceptrons, which take the time. Attention and the heads do not."""
+    for layer in list(module.modules()):
         if hasattr(layer, "mlp"):
             layer.mlp = _PointwiseFeedForward(layer.mlp)
-    model = converted(detr, None)
+    model = converted(module, size)
     convolutions = [op for op in model.get_ops() if op.get_type_name() == "Convolution"]
     chosen = {op.get_friendly_name() for op in convolutions if ".mlp." in op.get_friendly_name()}
     backbone = [op for op in convolutions if op.get_friendly_name() not in chosen]
-    pictures = [picture[None] for picture in calibration_pictures(CALIBRATION_PICTURES, SAMPLE_SIZE)]
-    return quantised(model, backbone, chosen, pictures)
+    pictures = calibration_pictures(CALIBRATION_PICTURES, SAMPLE_SIZE)
+    return quantised(model, backbone, chosen, [cv2.resize(each, size or SAMPLE_SIZE)[None] for each in pictures])
 
 
 def quantised(model: Any, ends: list[Any], names: set[str], samples: list[Any]) -> Any:

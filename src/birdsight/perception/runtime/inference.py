@@ -32,7 +32,7 @@ MOST_WORKERS = 8  # each holds its own pictures and activations
 LANDMARK_SIDE_PX = 256  # of MediaPipe's input
 LANDMARKS_SHAPE = (39, 5)  # x, y, depth, and the logits of being unhidden and of being in the crop
 
-Task: TypeAlias = Literal["detection", "embedding", "pose"]
+Task: TypeAlias = Literal["detection", "embedding", "stripes", "pose"]
 
 
 def torch_device(device: str) -> str:
@@ -148,7 +148,7 @@ class OpenVinoNetwork:
         """For any size, if none is given. That is a twentieth slower, and spares a second and 240 MB for each."""
         import openvino as ov
 
-        is_int8 = self._is_detr and platform.machine().lower() in ("x86_64", "amd64")
+        is_int8 = (self._is_detr or self._task == "stripes") and platform.machine().lower() in ("x86_64", "amd64")
         recipe = (size, is_int8)
         libraries = [version(name) for name in ("openvino", "nncf", "transformers")]
         key = repr((CONVERSION, self._checkpoint.fingerprint, self._task, recipe, libraries))
@@ -172,7 +172,7 @@ class OpenVinoNetwork:
         from birdsight.perception.runtime import conversion, modules
 
         module = modules.load_module(self._checkpoint, self._task)
-        model = conversion.converted_to_int8(module) if int8 else conversion.converted(module, size)
+        model = conversion.converted_to_int8(module, size) if int8 else conversion.converted(module, size)
         ov.save_model(model, folder / "model.xml", compress_to_fp16=False)
 
 

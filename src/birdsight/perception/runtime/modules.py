@@ -8,6 +8,7 @@ import transformers
 from birdsight.core import InputError
 from birdsight.perception.runtime.checkpoint import Checkpoint
 
+STRIPE_LAYERS = 5  # tuned. DINOv2's middle layers tell clothes apart better than its last, at less than half the cost
 TIMM_RESNET_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 # timm's names for a ResNet's weights, and those of transformers' own ResNet.
 TIMM_RESNET_RENAMES = {
@@ -60,6 +61,12 @@ class Embedding(FromBytes):
         return (features[:, 0] if has_class_token else features.mean(dim=1),)
 
 
+class Stripes(FromBytes):
+    def forward(self, pictures: torch.Tensor) -> tuple[torch.Tensor]:
+        """(B, patches, D), by rows."""
+        return (self.outputs(pictures).last_hidden_state[:, 1:],)
+
+
 class Pose(FromBytes):
     def forward(self, pictures: torch.Tensor) -> tuple[torch.Tensor]:
         """(B, joints, H, W) heat maps. Of a mixture of experts, the first is COCO's."""
@@ -73,6 +80,14 @@ def load_module(checkpoint: Checkpoint, task: str) -> torch.nn.Module:
         return Pose(_pretrained(kind, checkpoint, {}), checkpoint).eval()
     if task == "embedding":
         return Embedding(_pretrained(transformers.AutoModel, checkpoint, {}, unused="pooler.dense."), checkpoint).eval()
+    if task == "stripes":
+        shallow = {
+            "num_hidden_layers": min(checkpoint.config["num_hidden_layers"], STRIPE_LAYERS),
+            "out_features": None,
+            "out_indices": None,
+        }
+        first = {"config": transformers.AutoConfig.for_model(**checkpoint.config | shallow | {"stage_names": None})}
+        return Stripes(_pretrained(transformers.AutoModel, checkpoint, first), checkpoint).eval()
     config, options = checkpoint.config, {}
     backbone = (config.get("backbone_config") or config).get("backbone")
     if backbone in TIMM_RESNET_DEPTHS and not config.get("dilation"):  # the same network, without needing timm
