@@ -33,12 +33,12 @@ SHOWN_CAMERAS = """async () => {
 
 
 def stands(rig):
-    return np.array([complex(*camera.world_from_camera[:2, 3]) for camera in rig.cameras])
+    return np.array([complex(*camera.world_from_camera[:2, 3]) for camera in rig.placed])
 
 
 def pixels(page, rig, *places):
     """Of places in this rig's frame, whatever the page's is."""
-    to_screen = Sim2.fit(stands(rig), np.array(page.evaluate(SHOWN_CAMERAS)) @ (1, -1j))
+    to_screen = Sim2.fit(stands(rig), np.array(page.evaluate(SHOWN_CAMERAS))[-len(rig.placed) :] @ (1, -1j))
     return (to_screen.points(np.array(places, float)) * (1, -1)).tolist()
 
 

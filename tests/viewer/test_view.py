@@ -72,7 +72,7 @@ def test_the_floor_is_where_it_lies_and_has_nobody_on_it(run, saved):
     if not saved:
         (run / "floor.png").unlink()
     finished = FinishedRun(run)
-    floor = finished.floor(finished.footage(None, None))
+    floor = finished.shown(footage=finished.footage(None, None)).pictures["floor.png"]
     red, green, blue, alpha = np.moveaxis(floor.picture.astype(int), 2, 0)
     x_m = np.broadcast_to(np.linspace(*floor.edge_m[:, 0], alpha.shape[1]), alpha.shape)
     clear = (alpha > 128) & (np.abs(x_m) > 0.15)

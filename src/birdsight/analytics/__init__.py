@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
-    from birdsight.analytics.events import LOST_S, SETTLED_S, Event, Watcher, is_line
+    from birdsight.analytics.events import BLIND_M, LOST_S, SETTLED_S, Event, Watcher, is_line
     from birdsight.analytics.pins import Pinning, fit_pins, place_seen
     from birdsight.analytics.plots import plots_svg
+    from birdsight.analytics.shapes import Shapes
     from birdsight.analytics.tables import Stats, measure
     from birdsight.analytics.totals import Totals
 else:

@@ -17,10 +17,13 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from birdsight.analytics.shapes import Shapes
 from birdsight.core import Array, InputError, Tracks
 from birdsight.settings import DEFAULT_MARGIN_M
 
 LOST_S = 5.0  # somebody who is missing for longer may have been anywhere meanwhile
+# The tracker bridges short gaps with rows. So where its rows pause and go on this far away, the way between is unseen.
+BLIND_M, PAUSE_S, PAUSE_STEPS = 2.0, 1.0, 2.5
 
 SETTLED_S = 3.0  # jitter does not keep anybody on one side of a border for this long
 BISECTIONS = 9  # find the border to a thousandth of a step
@@ -28,7 +31,7 @@ BISECTIONS = 9  # find the border to a thousandth of a step
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """By person and then time. A person's first and last steps have no length."""
+    """By person and then time. The first and last steps of each walk have no length."""
 
     id: Array
     from_s: Array
@@ -37,6 +40,7 @@ class Steps:
     to_m: Array
     first: Array
     last: Array
+    level: Array
 
     def __getitem__(self, rows: Array) -> "Steps":
         rows = np.flatnonzero(rows)
@@ -62,6 +66,7 @@ class Steps:
             np.insert(self.to_m, rows, cut_m),
             np.insert(self.first, rows, False),
             np.insert(self.last, rows, False),
+            np.insert(self.level, rows, self.level[rows]),
         )
 
     @cached_property
@@ -71,26 +76,34 @@ class Steps:
 
 
 class Stepper:
-    """Remembers each person's latest row, so that tracks may come in pieces of any length."""
+    """Remembers each person's latest row, so that tracks may come in pieces of any length.
+
+    A walk ends where its person is lost, changes level, or crosses a blind stretch.
+    """
 
     def __init__(self) -> None:
-        self._latest = np.empty(0, np.int64), np.empty(0), np.empty(0, complex)
+        self._latest, self._steps_s = Tracks.concatenate([]), np.empty(0)  # with the steps that led to those rows
 
     def update(self, tracks: Tracks | None, now_s: float) -> Steps:
-        new = (tracks.id, tracks.time_s, tracks.xy_m @ (1, 1j)) if tracks is not None else [c[:0] for c in self._latest]
-        ids, time_s, place_m = (np.concatenate(pair) for pair in zip(self._latest, new, strict=True))
-        order = np.argsort(ids, kind="stable")
-        ids, time_s, place_m, is_new = ids[order], time_s[order], place_m[order], order >= len(self._latest[0])
-        new_person = np.diff(ids, prepend=ids[:1] - 1) != 0
-        first = new_person | (np.diff(time_s, prepend=np.nan) > LOST_S)
+        rows = self._latest if tracks is None else Tracks.concatenate([self._latest, tracks])
+        order = np.argsort(rows.id, kind="stable")
+        ids, time_s, place_m, level = (each[order] for each in (rows.id, rows.time_s, rows.xy_m @ (1, 1j), rows.level))
+        is_new, new_person = order >= len(self._latest), np.diff(ids, prepend=ids[:1] - 1) != 0
+        step_s = np.where(new_person, np.nan, np.diff(time_s, prepend=np.nan))
+        step_s[~is_new] = self._steps_s
+        pauses = (step_s > np.maximum(PAUSE_S, PAUSE_STEPS * np.roll(step_s, 1))) & np.isfinite(rows.cameras[order])
+        is_blind = pauses & (np.abs(place_m - np.roll(place_m, 1)) > BLIND_M)
+        first = new_person | (step_s > LOST_S) | (level != np.roll(level, 1)) | is_blind
         awaited = np.roll(new_person, -1) & (now_s - time_s <= LOST_S)
-        self._latest = ids[awaited], time_s[awaited], place_m[awaited]
+        self._latest, self._steps_s = rows[order[awaited]], step_s[awaited]
 
         # Each new row gives the step that leads to it, and a row after which its person is lost gives their last.
         to, last = np.nonzero(np.column_stack([is_new, np.roll(first, -1) & ~awaited]))
         last = last.astype(bool)
         start = to - ~(first[to] | last)
-        return Steps(ids[to], time_s[start], time_s[to], place_m[start], place_m[to], first[to] & ~last, last)
+        return Steps(
+            ids[to], time_s[start], time_s[to], place_m[start], place_m[to], first[to] & ~last, last, level[to]
+        )
 
 
 Kind: TypeAlias = Literal["enter", "leave", "left_to_right", "right_to_left"]
@@ -240,12 +253,15 @@ def is_line(shape: BaseGeometry) -> bool:
 
 
 class Watcher:
-    """Watches named Shapely polygons and lines. However the tracks are cut up in time, the events are the same."""
+    """Watches named Shapely polygons and lines. However the tracks are cut up in time, the events are the same.
+
+    They lie on the ground, unless they are `Shapes` with other levels.
+    """
 
     def __init__(self, shapes: Mapping[str, BaseGeometry], margin_m: float = DEFAULT_MARGIN_M) -> None:
         if not 0 <= margin_m < math.inf:
             raise InputError(f"The margin is a length of 0 m or more, not {margin_m:g}.")
-        self._stepper = Stepper()
+        self._stepper, self._levels = Stepper(), Shapes(shapes).levels
         self._counters: dict[str, LineCounter | ZoneCounter] = {}
         for name, shape in shapes.items():
             if not is_line(shape) and not shape.area:
@@ -276,9 +292,10 @@ class Watcher:
         return {id(part): part for part in parts if isinstance(part, BaseGeometry | list)}
 
     def _events(self, steps: Steps) -> list[Event]:
+        on = {level: steps[steps.level == level] for level in set(self._levels.values())}
         events = [
             Event(time_s, person, name, kind)
             for name, counter in self._counters.items()
-            for time_s, person, kind in counter.update(steps)
+            for time_s, person, kind in counter.update(on[self._levels[name]])
         ]
         return sorted(events, key=attrgetter("time_s"))

@@ -131,7 +131,8 @@ def _during(tracks: Tracks, start_s: float, end_s: float) -> Tracks:
 
     def at(time_s: float, steps: Steps) -> Tracks:
         places_m, unknown = steps.place_m(time_s), np.full(len(steps.id), np.nan)
-        return Tracks(np.full(len(steps.id), time_s), steps.id, places_m.view(float).reshape(-1, 2), unknown, unknown)
+        xy_m = places_m.view(float).reshape(-1, 2)
+        return Tracks(np.full(len(steps.id), time_s), steps.id, xy_m, unknown, unknown, level=steps.level)
 
     first, last = (Stepper().update(tracks.between(s - LOST_S, s + LOST_S), math.inf) for s in (start_s, end_s))
     parts = (

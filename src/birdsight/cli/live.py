@@ -85,7 +85,7 @@ Inputs = Annotated[
 ]
 
 
-@takes(*OF_CAMERAS, "area", *names_in(InputSettings, LiveSettings), but="method cluster")
+@takes(*OF_CAMERAS, "area", "masks", *names_in(InputSettings, LiveSettings), but="method cluster")
 def live(
     out: OutFolder,
     inputs: Inputs = None,

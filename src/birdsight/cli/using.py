@@ -27,7 +27,7 @@ def view(
     browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
     **options: Any,
 ) -> None:
-    """Explore the map beside the videos, draw zones and pin a plan."""
+    """Explore the map beside the videos, draw zones and masks, join groups and pin a plan."""
     with (
         suppress(KeyboardInterrupt),
         birdsight.view(run, videos=videos, port=port, **options) as address,
@@ -66,6 +66,9 @@ def pin(
         Path | None, Option(metavar="PICTURE", help="A floor plan to show, whose lower left corner is at 0,0.")
     ] = None,
     plan_width: Annotated[float | None, Option(metavar="M", help="That picture's width in metres.")] = None,
+    plan_level: Annotated[
+        str | None, Option(metavar="NAME", help="The level that it shows. By default, that of the points.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a pinned copy, and leave the run as it is.")] = None,
     undo: Annotated[bool, Option("--undo", help="Take the last pin back.")] = False,
     move_zones: Annotated[
@@ -78,10 +81,12 @@ def pin(
     if points:
         from birdsight.cli import printing as tables
 
-        tables.show_pinning(birdsight.pin(run, points, plan=plan, plan_width=plan_width, out=out))
+        tables.show_pinning(
+            birdsight.pin(run, points, plan=plan, plan_width=plan_width, plan_level=plan_level, out=out)
+        )
         print(f"Written to {out or run}.")
-    elif plan or plan_width is not None or out:
-        raise BadParameter("--plan, --plan-width and --out go with POINTS")
+    elif plan or plan_width is not None or plan_level is not None or out:
+        raise BadParameter("--plan, --plan-width, --plan-level and --out go with POINTS")
     elif not move_zones:
         birdsight.unpin(run)
         print(f"The last pin of {run} is taken back.")

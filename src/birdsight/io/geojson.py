@@ -17,6 +17,7 @@ from birdsight.core import InputError, Tracks
 from birdsight.io.files import SIGNATURE, parsing, read_text, write_text
 from birdsight.io.georeferencing import EQUATOR_RADIUS_M, to_degrees, to_metres
 from birdsight.io.names import FARTHEST_PLACE_M, tidy_name
+from birdsight.io.trajectories import stretches
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Drawing:
     shapes: dict[str, BaseGeometry] = field(default_factory=dict)
     landmarks: dict[str, list[list[float]]] = field(default_factory=dict)  # of the map that they were drawn on
     was_in_degrees: bool = False
+    levels: dict[str, str] = field(default_factory=dict)  # by the shapes' names. Without one, a shape is on the ground
 
 
 def read_drawing(path: Path, origin_deg: tuple[float, float] | None) -> Drawing:
@@ -54,7 +56,7 @@ def parse_drawing(content: Any, origin_deg: tuple[float, float] | None, *, stric
         raise ValueError("it has no list of features")
     if len(features) > MOST_SHAPES:
         raise ValueError(f"it has {len(features)} shapes, and birdsight takes {MOST_SHAPES}")
-    shapes: dict[str, BaseGeometry] = {}
+    shapes, levels = dict[str, BaseGeometry](), dict[str, str]()
     for number, feature in enumerate(features, start=1):
         if not isinstance(feature, dict) or not isinstance(feature.get("properties") or {}, dict):
             raise ValueError(f"shape {number} is not a feature")
@@ -71,6 +73,7 @@ def parse_drawing(content: Any, origin_deg: tuple[float, float] | None, *, stric
             raise ValueError(f"two shapes are named {name}")
         else:
             shapes[name] = _checked(name, kind, geometry["coordinates"])
+            levels[name] = _text(_properties(feature).get("level"))
     if features and not shapes:
         raise ValueError("it has no polygon and no line")
     about = content.get("birdsight", {}) if isinstance(content, dict) else {}
@@ -78,12 +81,18 @@ def parse_drawing(content: Any, origin_deg: tuple[float, float] | None, *, stric
     if not isinstance(marks, dict) or not all(map(_is_landmark, marks.values())):
         raise ValueError("its key birdsight is not as birdsight gave it")
     in_metres = _in_metres(shapes, origin_deg)
-    return Drawing(in_metres, marks, in_metres is not shapes)
+    return Drawing(in_metres, marks, in_metres is not shapes, levels)
 
 
 def drawing_content(drawing: Drawing) -> dict[str, Any]:
-    to_mm = {name: shapely.transform(each, lambda xy_m: xy_m.round(3)) for name, each in drawing.shapes.items()}
-    features = [{"type": "Feature", "properties": {"name": name}, "geometry": mapping(to_mm[name])} for name in to_mm]
+    features = [
+        {
+            "type": "Feature",
+            "properties": {"name": name} | ({"level": level} if (level := drawing.levels.get(name)) else {}),
+            "geometry": mapping(shapely.transform(each, lambda xy_m: xy_m.round(3))),
+        }
+        for name, each in drawing.shapes.items()
+    ]
     about = {"origin": SIGNATURE, "landmarks": drawing.landmarks}
     return {"type": "FeatureCollection", "birdsight": about, "features": features}
 
@@ -93,16 +102,15 @@ def write_drawing(drawing: Drawing, path: Path) -> None:
 
 
 def write_tracks_geojson(tracks: Tracks, origin_deg: tuple[float, float], path: Path) -> None:
-    """A line for each person, or a point for somebody seen once, with the time of each of its places."""
-    tracks = tracks[np.lexsort((tracks.time_s, tracks.id))]
-    places = to_degrees(tracks.xy_m, origin_deg).round(8)
-    features = []
-    for rows in np.split(np.arange(len(tracks)), np.flatnonzero(np.diff(tracks.id)) + 1):
+    """A line for each stretch in which somebody is seen, or a point for one row, with the time of each place."""
+    places, features = to_degrees(tracks.xy_m, origin_deg).round(8), []
+    for rows in stretches(tracks):
         times_s, line = tracks.time_s[rows].tolist(), places[rows].tolist()
         geometry = (
             {"type": "LineString", "coordinates": line} if line[1:] else {"type": "Point", "coordinates": line[0]}
         )
         about = {"id": int(tracks.id[rows[0]]), "first_s": times_s[0], "last_s": times_s[-1], "time_s": times_s}
+        about |= {"level": level} if (level := str(tracks.level[rows[0]])) else {}
         features.append({"type": "Feature", "properties": about, "geometry": geometry})
     content = {"type": "FeatureCollection", "birdsight": {"origin": SIGNATURE}, "features": features}
     write_text(json.dumps(content, separators=(",", ":")) + "\n", path)
@@ -113,10 +121,16 @@ def _is_landmark(points: Any) -> bool:
 
 
 def _name(feature: Mapping[str, Any]) -> str:
-    properties = {key.strip().lower(): value for key, value in (feature.get("properties") or {}).items()}
-    given = [*(properties.get(key) for key in NAME_KEYS), feature.get("name"), feature.get("id")]
-    names = (tidy_name(re.sub(r"[\x00-\x1f\x7f]+", " ", str(name))) for name in given if name is not None)
-    return next(filter(None, names), "")
+    given = [*map(_properties(feature).get, NAME_KEYS), feature.get("name"), feature.get("id")]
+    return next(filter(None, map(_text, given)), "")
+
+
+def _properties(feature: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower(): value for key, value in (feature.get("properties") or {}).items()}
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else tidy_name(re.sub(r"[\x00-\x1f\x7f]+", " ", str(value)))
 
 
 def _checked(name: str, kind: str, coordinates: Any) -> BaseGeometry:

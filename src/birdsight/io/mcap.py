@@ -14,8 +14,9 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
-from birdsight.core import ASSUMED_STATURE_M, Array, InputError, Rig, Tracks, person_colours
+from birdsight.core import ASSUMED_STATURE_M, Array, Camera, InputError, Rig, Tracks, person_colours
 from birdsight.io.files import SIGNATURE
+from birdsight.io.trajectories import longest_gap_s
 
 log = logging.getLogger(__name__)
 
@@ -66,22 +67,24 @@ def _messages(tracks: Tracks, rig: Rig, shift_s: int) -> Iterator[tuple[str, int
     colours = (person_colours(len(ids)) / 255).tolist()
     people = {person: _Person(person, rgb) for person, rgb in zip(ids, colours, strict=True)}
     half_turn = np.radians(np.nan_to_num(tracks.heading_deg)) / 2
-    rows = np.column_stack([tracks.xy_m, np.sin(half_turn), np.cos(half_turn)])
-    instants_s, starts = np.unique(tracks.time_s, return_index=True)
-    before: set[int] = set()
+    rows = np.column_stack([tracks.xy_m, tracks.z_m, np.sin(half_turn), np.cos(half_turn)])
+    instants_s, gap_s = np.unique(tracks.time_s), longest_gap_s(tracks)
+    # An instant with nobody opens each gap, or the last people would stand there until the next came.
+    instants_s = np.union1d(instants_s, instants_s[:-1][np.diff(instants_s) > gap_s] + gap_s / 2)
+    starts, before = np.searchsorted(tracks.time_s, instants_s), set[int]()
     for time_s, start, end in zip(instants_s.tolist(), starts, [*starts[1:], len(tracks)], strict=True):
         time_ns = round((time_s + shift_s) * 1e6) * 1000
         header = struct.pack("<iI", *divmod(time_ns, 10**9)) + _text(FRAME)
         if start == 0:
-            fixed = [_posed(frames[c.name], c.world_from_camera) for c in rig.placed if not c.moves]
+            fixed = [_posed(frames[c.name], c, c.world_from_camera) for c in rig.placed if not c.moves]
             yield "/tf_static", time_ns, _listed(header, fixed)
-        moving = ((camera.name, camera.pose_at(time_s)) for camera in rig.cameras if camera.moves)
-        transforms = [_posed(frames[name], pose) for name, pose in moving if pose is not None]
+        moving = ((camera, camera.pose_at(time_s)) for camera in rig.cameras if camera.moves)
+        transforms = [_posed(frames[camera.name], camera, pose) for camera, pose in moving if pose is not None]
         present, markers = tracks.id[start:end].tolist(), []
-        for person, (x, y, sin, cos) in zip(present, rows[start:end].tolist(), strict=True):
-            transforms.append((people[person].frame, POSE.pack(x, y, 0, 0, 0, sin, cos)))
+        for person, (x, y, floor, sin, cos) in zip(present, rows[start:end].tolist(), strict=True):
+            transforms.append((people[person].frame, POSE.pack(x, y, floor, 0, 0, sin, cos)))
             for head, z, tail in people[person].markers:
-                markers.append((head + ADD, POSE.pack(x, y, z, 0, 0, sin, cos) + tail))
+                markers.append((head + ADD, POSE.pack(x, y, floor + z, 0, 0, sin, cos) + tail))
         for person in sorted(before.difference(present)):
             markers += [
                 (head + DELETE, POSE.pack(0, 0, z, 0, 0, 0, 1) + tail) for head, z, tail in people[person].markers
@@ -112,9 +115,11 @@ class _Person:
             self.markers.append((head, z, struct.pack("<3d4f", *size, *rgb, 1) + unused + words))
 
 
-def _posed(frame: str, pose: Array | None) -> tuple[bytes, bytes]:
+def _posed(frame: str, camera: Camera, pose: Array | None) -> tuple[bytes, bytes]:
     assert pose is not None
-    return _text(frame), POSE.pack(*pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_quat())
+    return _text(frame), POSE.pack(
+        *pose[:2, 3], pose[2, 3] + camera.level.height_m, *Rotation.from_matrix(pose[:3, :3]).as_quat()
+    )
 
 
 def _listed(header: bytes, items: Sequence[tuple[bytes, bytes]]) -> bytes:

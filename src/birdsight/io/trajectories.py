@@ -27,6 +27,20 @@ class ResampledTracks:
     frame: Array
     id: Array
     xy_m: Array
+    z_m: Array
+
+
+def longest_gap_s(tracks: Tracks) -> float:
+    return max(LONGEST_GAP_S, 2.5 / _own_rate(np.unique(tracks.time_s))) + 1e-6
+
+
+def stretches(tracks: Tracks) -> list[Array]:
+    """The rows of each stretch in which one person is seen throughout, on one level."""
+    rows = tracks[order := np.lexsort((tracks.time_s, tracks.id))]
+    ends = (
+        (np.diff(rows.id) != 0) | (np.diff(rows.time_s) > longest_gap_s(tracks)) | (rows.level[1:] != rows.level[:-1])
+    )
+    return np.split(order, np.flatnonzero(ends) + 1)
 
 
 def resampled(tracks: Tracks, fps: float | None) -> ResampledTracks:
@@ -40,15 +54,13 @@ def resampled(tracks: Tracks, fps: float | None) -> ResampledTracks:
         zero_s = round(instants_s[0] - math.floor((instants_s[0] - zero_s) * fps + 1e-3) / fps, 6) + 0.0
     if not 0 < fps < math.inf or len(tracks) * fps / own_fps > MOST_ROWS:
         raise InputError(f"--fps must be above 0 and give at most {MOST_ROWS:,} rows, not {fps:g}.")
-    tracks = tracks[np.lexsort((tracks.time_s, tracks.id))]
-    ends = (np.diff(tracks.id) != 0) | (np.diff(tracks.time_s) > max(LONGEST_GAP_S, 2.5 / own_fps) + 1e-6)
     pieces = []
-    for rows in np.split(np.arange(len(tracks)), np.flatnonzero(ends) + 1):
+    for rows in stretches(tracks):
         at = (tracks.time_s[rows] - zero_s) * fps
         snap = SNAP_FRAMES * min(1, fps / own_fps)
         frames = np.arange(math.ceil(at[0] - snap), math.floor(at[-1] + snap) + 1)
         xy_m = np.column_stack([np.interp(frames, at, axis) for axis in tracks.xy_m[rows].T])
-        pieces.append((frames, np.full(len(frames), tracks.id[rows[0]]), xy_m))
+        pieces.append((frames, np.full(len(frames), tracks.id[rows[0]]), xy_m, np.interp(frames, at, tracks.z_m[rows])))
     return ResampledTracks(fps, zero_s, *(np.concatenate(column) for column in zip(*pieces, strict=True)))
 
 
@@ -60,9 +72,10 @@ def write_mot(frames: ResampledTracks, path: Path, world_columns: bool) -> None:
     if first_id:
         log.warning("MOTChallenge counts ids from 1, so each is 1 more than in the tracks.")
     xy_m = frames.xy_m[order] - (0 if world_columns else MOT_SQUARE_M / 2)
+    place_m = (*xy_m.T, frames.z_m[order].round(2)) if world_columns else xy_m.T
     square = f"%.3f,%.3f,{MOT_SQUARE_M:g},{MOT_SQUARE_M:g},1,-1,-1,-1"
-    line = "%d,%d," + ("-1,-1,-1,-1,1,%.3f,%.3f,0" if world_columns else square) + "\n"
-    write_text(_lines(line, frames.frame[order] + 1, frames.id[order] + first_id, *xy_m.T), path)
+    line = "%d,%d," + ("-1,-1,-1,-1,1,%.3f,%.3f,%g" if world_columns else square) + "\n"
+    write_text(_lines(line, frames.frame[order] + 1, frames.id[order] + first_id, *place_m), path)
 
 
 def write_mot_boxes(sightings: Sightings, folder: Path, fps: Mapping[str, float | None]) -> None:
@@ -84,7 +97,8 @@ def write_pedpy(frames: ResampledTracks, path: Path) -> None:
     heading = (
         f"# {SIGNATURE}\n# frame 0 is at {frames.zero_s} s\n# framerate: {frames.fps} fps\n# id frame x/m y/m z/m\n"
     )
-    write_text(heading + _lines("%d\t%d\t%.3f\t%.3f\t0\n", frames.id, frames.frame, *frames.xy_m.T), path)
+    columns = frames.id, frames.frame, *frames.xy_m.T, frames.z_m.round(2)
+    write_text(heading + _lines("%d\t%d\t%.3f\t%.3f\t%g\n", *columns), path)
 
 
 def _own_rate(instants_s: Array) -> float:

@@ -17,14 +17,23 @@ from fastapi import Query, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import HTMLResponse
 from pydantic_core import to_json
 
-from birdsight.analytics import Event
+from birdsight.analytics import Event, Shapes
 from birdsight.core import MOST_CAMERAS, Array, Camera, Rig, ahead
 from birdsight.live.coverage import present_cameras, working_and_down
-from birdsight.live.engine import HEARTBEAT_S
+from birdsight.live.engine import HEARTBEAT_S, NOBODY
 from birdsight.live.state import NO_RIG, Snapshot
 from birdsight.live.zones import Counts, ZonesFile
-from birdsight.store import FLOOR, PLAN, folder_key, is_live, laid_overlay
-from birdsight.viewer import Access, JsonBody, describe_overlay, describe_rig, guarded_app, padded_bounds_m, page_html
+from birdsight.store import folder_key, is_live, laid_overlays
+from birdsight.viewer import (
+    Access,
+    JsonBody,
+    Shown,
+    describe_level,
+    describe_rig,
+    guarded_app,
+    padded_bounds_m,
+    page_html,
+)
 
 Json: TypeAlias = dict[str, Any]
 Status: TypeAlias = Literal["starting", "waiting", "mapping", "blind", "stalled"]
@@ -35,7 +44,7 @@ MOST_REQUEST_BYTES = 4_000_000  # of zones
 TRY_LATER = 1013  # a WebSocket's closing code
 STALLED_S = 5 * HEARTBEAT_S
 WATCHED_M = 6.0  # until people show where they walk, they are taken to be this far ahead of a camera
-PERSON_KEYS = ("id", "x_m", "y_m", "heading_deg", "speed_m_s")
+PERSON_KEYS = ("id", "x_m", "y_m", "heading_deg", "speed_m_s", "z_m", "level")
 
 
 def json_text(content: Any) -> str:
@@ -84,8 +93,8 @@ class StateMessage:
         if self.snapshot is None:
             return []
         people = self.snapshot.people
-        numbers = np.column_stack([people.xy_m, people.heading_deg.round(1), people.speed_m_s]).astype(float).round(3)
-        rows = zip(people.id.tolist(), *numbers.T.tolist(), strict=True)
+        numbers = np.column_stack([people.xy_m, people.heading_deg.round(1), people.speed_m_s, people.z_m])
+        rows = zip(people.id.tolist(), *numbers.astype(float).round(3).T.tolist(), people.level.tolist(), strict=True)
         return [dict(zip(PERSON_KEYS, row, strict=True)) for row in rows]
 
     @cached_property
@@ -201,7 +210,7 @@ class WebApp:
             state = self._state
             key = state.layout, [camera.name for camera in state.present_cameras() if camera.placed]
             if key != self._layout[0]:
-                self._layout = key, describe_layout(state, self._folder)
+                self._layout = key, describe_layout(state, self._folder, self._zones.shapes)
             return _json(self._layout[1] | self._zones.described())
 
     async def health(self) -> Response:
@@ -261,15 +270,18 @@ def _json(content: Any, status: int = 200) -> Response:
     return Response(json_text(content), status, media_type="application/json")
 
 
-def describe_layout(state: StateMessage, folder: Path | None) -> Json:
+def describe_layout(state: StateMessage, folder: Path | None, shapes: Shapes) -> Json:
     rig = replace(state.rig, cameras=tuple(state.present_cameras()))
+    levels = Shown(rig, NOBODY, laid_overlays(folder, state.rig) if folder else {}, shapes).levels()
     return describe_rig(rig, _watched_m(rig.placed)) | {
         "layout": state.layout,
         "frame": state.snapshot and state.snapshot.frame,
         "recorded": bool(folder and is_live(folder)),
         "moving": [camera.name for camera in state.snapshot.moving] if state.snapshot else [],
-        "floor": describe_overlay(laid_overlay(folder / FLOOR, state.rig) if folder else None),
-        "plan": describe_overlay(laid_overlay(folder / PLAN, state.rig) if folder else None),
+        "levels": [
+            describe_level("", level, own) | {"bounds_m": _watched_m(own.rig.placed).tolist()}
+            for level, own in levels.items()
+        ],
     }
 
 

@@ -148,7 +148,8 @@ def on_live_clock(rig: Rig, cameras: Cameras) -> Rig:
 def rig_digest(rig: Rig) -> str:
     poses = [None if each.world_from_camera is None else each.world_from_camera.tolist() for each in rig.cameras]
     facts = [(each.name, each.lens, each.mount) for each in rig.cameras], poses
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    levels = [(each.name, each.group, each.level) for each in rig.cameras if each.group or each.level.name]
+    return hashlib.sha256(repr((*facts, *levels)).encode()).hexdigest()[:16]
 
 
 def check_kept(kept: Rig | None, cameras: Cameras, folder: Path) -> None:

@@ -13,9 +13,9 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from birdsight.analytics import Shapes
 from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Rig
 from birdsight.live.state import NO_RIG, Snapshot
-from birdsight.store import Shapes
 
 # In sight of running cameras; partly in sight of lost ones alone; in sight of none.
 Watch: TypeAlias = Literal["watched", "blind", "unseen"]
@@ -48,15 +48,19 @@ def working_and_down(snapshot: Snapshot) -> tuple[list[Camera], list[Camera]]:
     return list(working.values()), [each for name, each in known.items() if name in links and name not in working]
 
 
-def in_sight(cameras: Iterable[Camera], xy_m: Array) -> Array:
-    """(N,) whether any of these placed cameras would show somebody who stands there."""
+def in_sight(cameras: Iterable[Camera], xy_m: Array, level: Array) -> Array:
+    """(N,) whether any of these placed cameras would show somebody who stands there, on the level of that name."""
     seen = np.zeros(len(xy_m), bool)
     bodies_m = np.dstack(np.broadcast_arrays(xy_m[:, :1], xy_m[:, 1:], HEIGHTS_M))
     for camera in cameras if len(xy_m) else ():
         assert camera.lens is not None and camera.world_from_camera is not None
         pixels, range_m = camera.project(bodies_m), np.linalg.norm(xy_m - camera.world_from_camera[:2, 3], axis=1)
         is_near = range_m * SMALLEST_PX <= camera.lens.fx * ASSUMED_STATURE_M
-        seen |= is_near & np.any(np.all((pixels >= 0) & (pixels <= camera.image_size), axis=2), axis=1)
+        seen |= (
+            is_near
+            & (level == camera.level.name)
+            & np.any(np.all((pixels >= 0) & (pixels <= camera.image_size), axis=2), axis=1)
+        )
     return seen
 
 
@@ -67,12 +71,15 @@ class Coverage:
         samples = [_samples_m(shape) for shape in shapes.values()]
         self._names, self._places_m = list(shapes), np.vstack([np.empty((0, 2)), *samples])
         self._owner = np.repeat(np.arange(len(samples)), [len(each) for each in samples])
+        self._level = np.array(list(shapes.levels.values()), str)[self._owner]
         self._seen: dict[Camera, Array] = {}
         self._blind_s = np.full(len(samples), -math.inf)
 
     def watches(self, snapshot: Snapshot) -> dict[str, Watch]:
         working, down = working_and_down(snapshot)
-        self._seen = {c: self._seen[c] if c in self._seen else in_sight([c], self._places_m) for c in working + down}
+        self._seen = {
+            c: self._seen[c] if c in self._seen else in_sight([c], self._places_m, self._level) for c in working + down
+        }
         none = np.zeros(len(self._owner), bool)
         seen, missed = (np.any([none, *(self._seen[camera] for camera in each)], axis=0) for each in (working, down))
         watched, lost = (np.bincount(self._owner, each, len(self._names)) for each in (seen, missed & ~seen))

@@ -11,7 +11,7 @@ import numpy as np
 
 from birdsight.core import FORGOTTEN_S, Instant, Rig, Sightings, Tracks
 from birdsight.inputs import SAME_SHAPE
-from birdsight.io import Clock, now
+from birdsight.io import Clock, Masks, now
 from birdsight.live.coverage import in_sight, working_and_down
 from birdsight.live.state import CameraState, MapperLike, Sink, Snapshot, Source
 
@@ -35,11 +35,13 @@ class Engine:
         *,
         last_id: int = 0,
         edit: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
+        masks: Masks | None = None,
         clock: Clock = now,
     ) -> None:
         self.dropped = 0  # instants that the mapper had no time for
         self._source, self._mapper, self._sinks = source, mapper, sinks
         self._last_id, self._edit, self._clock = last_id, edit, clock
+        self._masks = masks
         self._rig: Rig | None = None
         self._sizes: dict[str, tuple[int, int]] = {}
         self._mapped: dict[str, deque[tuple[float, float]]] = {}  # lately: when a frame was published, and its delay
@@ -86,7 +88,7 @@ class Engine:
     def _map(self, instant: Instant[Sightings]) -> list[Snapshot]:
         sightings = merged([frame.content for frame in instant.frames], self._sizes)
         self._sizes |= {name: tuple(size) for name, size in zip(sightings.cameras, sightings.image_sizes, strict=True)}
-        people = self._mapper.update(sightings)
+        people = self._mapper.update(self._masks.applied(sightings) if self._masks else sightings)
         people = replace(people, id=people.id + self._last_id)
         self._follow_rig()
         now_s = self._clock()
@@ -144,8 +146,12 @@ class Engine:
             return snapshot.people
         working, down = working_and_down(snapshot)
         others = working + [camera for camera in down if camera.name not in gone]
-        doubted = np.flatnonzero(in_sight((camera for camera in down if camera.name in gone), people.xy_m))
-        return people[np.delete(np.arange(len(people)), doubted[~in_sight(others, people.xy_m[doubted])])]
+        doubted = np.flatnonzero(
+            in_sight((camera for camera in down if camera.name in gone), people.xy_m, people.level)
+        )
+        return people[
+            np.delete(np.arange(len(people)), doubted[~in_sight(others, people.xy_m[doubted], people.level[doubted])])
+        ]
 
     def _rated(self, state: CameraState, now_s: float) -> CameraState:
         lately = self._mapped.get(state.name)

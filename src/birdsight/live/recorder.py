@@ -17,9 +17,7 @@ from birdsight.store import (
     CAMERAS,
     FRAMES,
     MANIFEST,
-    PLAN,
     RIG,
-    SPARE_PLAN,
     TRACKS,
     ZONES,
     FrameMove,
@@ -28,6 +26,7 @@ from birdsight.store import (
     PartitionWriter,
     earlier_folder,
     is_live,
+    own_pictures,
     partitions,
 )
 from birdsight.tracking import within
@@ -137,7 +136,7 @@ class FolderFrame:
         """What cannot be brought into the new frame becomes a live folder of its own."""
         self.before_setting_aside()
         folder = self._folder.path
-        drawn = [name for name in (ZONES, PLAN, SPARE_PLAN) if is_own(folder / name)]
+        drawn = [name for name in (ZONES, *own_pictures(folder)) if is_own(folder / name)]
         if self._moves or drawn or partitions(folder / TRACKS):
             aside = LiveFolder(earlier_folder(folder, time_s))
             aside.write_manifest(self._folder.manifest())

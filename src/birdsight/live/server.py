@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import Event, Thread
 
 from birdsight._imports import require_extra
+from birdsight.analytics import Shapes
 from birdsight.core import InputError, landmarks
 from birdsight.live.api import STALLED_S, EventLog, StateMessage, WebApp
 from birdsight.live.engine import HEARTBEAT_S
@@ -18,7 +19,6 @@ from birdsight.live.state import NO_RIG, Snapshot
 from birdsight.live.totals import FolderTotals
 from birdsight.live.zones import ZoneCounter, ZonesFile
 from birdsight.settings import DEFAULT_DISCOVERY_PREFIX, DEFAULT_LIVE_HOST, DEFAULT_LIVE_PORT, PathLike
-from birdsight.store import Shapes
 from birdsight.viewer import choose_access, serving
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from birdsight import io
 from birdsight.core import InputError, Rig
-from birdsight.inputs import InputsLike, moving_cameras
+from birdsight.inputs import InputsLike, given_masks, moving_cameras
 from birdsight.live.cameras import Cameras, check_kept, open_cameras, read_given, rig_digest
 from birdsight.live.engine import Engine
 from birdsight.live.recorder import FolderFrame, Recorder, locked_folder
@@ -106,13 +106,19 @@ def live_map(
     reading, known = settings.inputs, settings.calibration
     if known.is_measured or reading.cluster or reading.method != "default":
         raise InputError("A live map takes no known length, cluster or method. To fix its scale, pin it.")
-    if has_scene_model(reading) and (known.moving or known.odometry or reading.pose or reading.appearance or swarm):
-        raise InputError("A scene model takes no moving cameras, odometry, --pose, --appearance or swarm.")
+    if has_scene_model(reading) and any(
+        (known.moving, known.odometry, known.masks, reading.pose, reading.appearance, swarm)
+    ):
+        raise InputError("A scene model takes no moving cameras, odometry, masks, --pose, --appearance or swarm.")
     with ExitStack() as stack:
         cameras = (Cameras if swarm else open_cameras)(inputs, replace(reading, model=None), known.odometry)
         stack.callback(cameras.close)
         moving = known.moving if swarm or known.moving == "all" else moving_cameras(known.moving, cameras.names)
         given = read_given(known.rig, cameras, has_others=bool(swarm))
+        if swarm and known.masks:  # its cameras have yet to join
+            masks = io.read_masks(known.masks)
+        else:
+            masks = given_masks(known.masks, Path(out), dict.fromkeys(cameras.names, (0, 0)))
         folder = stack.enter_context(locked_folder(Path(out)))
         folder_frame, earlier = FolderFrame(folder, settings.tracking.polygon), folder.manifest()
         if not (swarm or given or reading.model):
@@ -138,5 +144,7 @@ def live_map(
         def edit(snapshot: Snapshot) -> Snapshot:
             return replace(folder_frame(snapshot), recording_fault=recorder.fault)
 
-        engine = Engine(source, mapper, [recorder, *outlets], last_id=0 if swarm else earlier.last_id, edit=edit)
+        engine = Engine(
+            source, mapper, [recorder, *outlets], last_id=0 if swarm else earlier.last_id, edit=edit, masks=masks
+        )
         yield LiveMap(engine, reading.duration, address)

@@ -11,9 +11,9 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import Any
 
-from birdsight.analytics import Totals
+from birdsight.analytics import Shapes, Totals
 from birdsight.core import InputError, Marks, Sim2
-from birdsight.store import TRACKS, FrameMove, LiveFolder, Partition, Shapes, is_live, partitions
+from birdsight.store import TRACKS, FrameMove, LiveFolder, Partition, is_live, partitions
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ CHUNK_BYTES, MOST_CHUNKS = 1 << 18, 16  # parsing a chunk holds up the map's thr
 
 
 class _Reading:
-    """One pass through the folder. Its shapes go by their geometry, which a new name does not change."""
+    """One pass through the folder. Its shapes go by their level and geometry, which a new name does not change."""
 
     def __init__(self, shapes: Shapes, frame: int) -> None:
         self.keys, self._frame, self.totals = set(shapes), frame, Totals(shapes)
@@ -58,7 +58,7 @@ class FolderTotals:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder and LiveFolder(folder)
         self._keys: dict[str, str] = {}
-        self._wanted: tuple[Shapes, Marks] = {}, {}
+        self._wanted: tuple[Shapes, Marks] = Shapes(), {}
         self._figures: dict[str, dict[str, Any]] = {}
         self._shown: _Reading | None = None
         self._next: _Reading | None = None  # takes over when it has caught up
@@ -67,8 +67,9 @@ class FolderTotals:
         self._thread.start()
 
     def watch(self, shapes: Shapes, marks: Marks) -> None:
-        self._keys = {name: shape.wkb_hex for name, shape in shapes.items()}
-        self._wanted = {self._keys[name]: shape for name, shape in shapes.items()}, marks
+        self._keys = keys = {name: f"{shapes.levels[name]} {shape.wkb_hex}" for name, shape in shapes.items()}
+        levels = {keys[name]: level for name, level in shapes.levels.items()}
+        self._wanted = Shapes({keys[name]: shape for name, shape in shapes.items()}, levels), marks
 
     def figures(self) -> dict[str, dict[str, Any]]:
         """By name, for those that have been counted."""

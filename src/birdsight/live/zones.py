@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from birdsight.analytics import Event, Watcher, is_line
+from birdsight.analytics import Event, Shapes, Watcher, is_line
 from birdsight.core import InputError, Rig, Tracks, landmarks
-from birdsight.io import Drawing, drawing_content, existing_file, is_own, write_drawing
+from birdsight.io import drawing_content, existing_file, is_own, write_drawing
 from birdsight.live.coverage import Coverage
 from birdsight.live.state import NO_RIG, Snapshot
-from birdsight.store import SAME_M, ZONES, ShapeEditor, Shapes, read_shapes, save_shapes, zones_lock
+from birdsight.store import SAME_M, ZONES, ShapeEditor, as_drawing, read_shapes, save_shapes, zones_lock
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class ZonesFile:
     def __init__(self, folder: Path | None, path: Path | None) -> None:
         self._path = existing_file(path) if path else folder and folder / ZONES
         self._is_folders = path is None
-        self.shapes: Shapes = {}
+        self.shapes = Shapes()
         self.fault = ""
         self._frame: int | None = None
         self._frame_key = secrets.token_hex(8)  # unlike the number, it differs between starts
@@ -57,7 +57,7 @@ class ZonesFile:
 
     def content(self) -> dict[str, Any]:
         with self._changing:
-            content = drawing_content(Drawing(self.shapes, landmarks(self._rig)))
+            content = drawing_content(as_drawing(self.shapes, landmarks(self._rig)))
             content["birdsight"]["frame"] = self._frame_key
             return content
 
@@ -83,7 +83,7 @@ class ZonesFile:
             moved = is_new and (frame is None or frame != self._frame or not landmarks(self._rig))
             self._rig, self._frame = rig, frame
             if moved:
-                self.shapes, self._frame_key = {}, secrets.token_hex(8)
+                self.shapes, self._frame_key = Shapes(), secrets.token_hex(8)
             if moved or stamp != self._stamp or (is_new and self.fault):
                 self._reread()
             elif is_new:
@@ -105,7 +105,7 @@ class ZonesFile:
             self.fault = str(error)
 
     def _read(self) -> None:
-        self.shapes = read_shapes(self._path, self._rig) if self._path and self._stamp else {}
+        self.shapes = read_shapes(self._path, self._rig) if self._path and self._stamp else Shapes()
         self.fault = ""
 
     def _renew_landmarks(self) -> None:
@@ -113,7 +113,7 @@ class ZonesFile:
         if self._path and self._is_folders and is_own(self._path) and (marks := landmarks(self._rig)):
             with suppress(OSError), zones_lock(self._path.parent):
                 if self._stamp == self._file_stamp():  # else `view` has just saved
-                    write_drawing(Drawing(self.shapes, marks), self._path)
+                    write_drawing(as_drawing(self.shapes, marks), self._path)
                     self._stamp = self._file_stamp()
 
     def _file_stamp(self) -> tuple[int, ...] | None:
@@ -126,12 +126,12 @@ class ZonesFile:
 
 class ZoneCounter:
     def __init__(self) -> None:
-        self._shapes: Shapes = {}
+        self._shapes = Shapes()
         self._watchers: dict[str, Watcher] = {}  # shapes that came together share one
         self._inside: dict[str, set[int]] = {}
         self._crossings: dict[str, dict[str, int]] = {}
         self._time_s = -math.inf
-        self._coverage, self._gone = Coverage({}), set[int]()
+        self._coverage, self._gone = Coverage(Shapes()), set[int]()
 
     def counts(self, snapshot: Snapshot | None) -> Counts:
         """Somebody who vanishes counts for a while, as they may be hidden. Not so if a camera was down then."""
@@ -149,7 +149,7 @@ class ZoneCounter:
 
     def watch(self, shapes: Shapes) -> list[Event]:
         """Visits go on in the zones that have not changed, and end in the others. A line keeps its totals by name."""
-        kept = {name for name, old in self._shapes.items() if name in shapes and old.equals_exact(shapes[name], SAME_M)}
+        kept = {name for name, old in self._shapes.items() if shapes.has(name, old, self._shapes.levels[name], SAME_M)}
         self._coverage = Coverage(shapes)
         return self._restart(shapes, kept)
 
@@ -179,7 +179,7 @@ class ZoneCounter:
         return events + found
 
     def _restart(self, shapes: Shapes, kept: set[str]) -> list[Event]:
-        fresh = Watcher({name: shape for name, shape in shapes.items() if name not in kept})
+        fresh = Watcher(shapes.only(shapes.keys() - kept))
         ended = [name for name in self._shapes if name not in kept]
         for name in ended:
             self._watchers[name].drop(name)

@@ -1,23 +1,23 @@
-"""Tying a finished run to known places."""
+"""Changing a finished run: tying it to known places, joining its groups, and masking its pictures."""
 
 import hashlib
 import logging
 import math
+import shutil
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import shapely
 
 from birdsight import io, registration
-from birdsight.analytics import Pinning, fit_pins, place_seen
+from birdsight.analytics import Pinning, Shapes, fit_pins, place_seen
 from birdsight.core import GROUND, Array, Camera, InputError, Level, Rig, Sightings, Sim2, landmarks
 from birdsight.inputs import given_masks, with_described
 from birdsight.io import (
-    Drawing,
     Overlay,
     Pins,
     atomic_file,
@@ -31,12 +31,9 @@ from birdsight.io import (
 )
 from birdsight.pipeline.site import Site, group_changes, tracked_again
 from birdsight.store import (
-    DRAWN,
     PARTITION_S,
-    PLAN,
     RUN_FILES,
     SIGHTINGS,
-    SPARE_PLAN,
     ZONES,
     Change,
     Contents,
@@ -44,16 +41,19 @@ from birdsight.store import (
     FrameMove,
     GroupMove,
     LiveFolder,
+    as_drawing,
     check_run_folder,
     earlier_folder,
     is_live,
     overlay_file,
+    own_pictures,
     read_groups,
     set_aside_stale,
     standing_pins,
     store,
     total,
 )
+from birdsight.viewer import FLOOR, PLAN, picture_name
 
 log = logging.getLogger(__name__)
 
@@ -66,16 +66,20 @@ def pin(
     *,
     plan: io.PathLike | None = None,
     plan_width: float | None = None,
+    plan_level: str | None = None,
     out: io.PathLike | None = None,
 ) -> Pinning:
     """Moves a run into the frame of the points, in its own folder or in `out`. All of its files change, or none.
 
-    `plan` is a picture, `plan_width` metres wide, whose lower left corner is that frame's origin.
+    `plan` is a picture, `plan_width` metres wide, whose lower left corner is that frame's origin. It is of the level
+    `plan_level`; by default, the one that the points name, or else that of the map's own cameras.
     """
     pins, in_place = read_pins(Path(points)), out is None or Path(out).resolve() == Path(run).resolve()
     laid = _laid_plan(plan, plan_width, pins)
+    if plan_level is not None and not laid:
+        raise InputError("--plan-level goes with --plan.")
     if in_place and is_live(Path(run)):
-        return _pin_live(Path(run), pins, points, laid)
+        return _pin_live(Path(run), pins, points, laid, plan_level)
     source, old = _read(Path(run), Path(out) if out and not in_place else None)
     rows = _rows_by_group(pins, points, _site(old))
     if rows.keys() - {""} or pins.levels:
@@ -85,17 +89,29 @@ def pin(
         new = _moved(old, entry) if entry else old
     if new is old and in_place and not laid:
         return pinning
-    is_new_plan = laid and PLAN in old.overlays and not np.array_equal(laid.picture, old.overlays[PLAN].picture)
-    new = replace(new, overlays=new.overlays | ({PLAN: laid} if laid else {}))
+    name = _plan_name(plan_level, pins, new.rig)
+    is_new_plan = laid and name in new.overlays and not np.array_equal(laid.picture, new.overlays[name].picture)
+    new = replace(new, overlays=new.overlays | ({name: laid} if laid else {}))
     if out and Path(out).resolve() != source.resolve():
-        folder, precious = Path(out), (*RUN_FILES[:3], *DRAWN)
+        folder, precious = Path(out), (*RUN_FILES[:3], ZONES, *own_pictures(Path(out)))
         new = replace(new, masks=given_masks(None, source, {}) or None)
         change = Change(folder, new, Contents.read(folder), source / SIGHTINGS, precious, is_tied=False)
         store(change, *group_changes(change, source, sightings))
     else:
-        change = Change(source, new, old, precious=[PLAN, SPARE_PLAN] if is_new_plan else [])
+        change = Change(source, new, old, precious=[overlay_file(source / name).name] if is_new_plan else [])
         store(change, *(group_changes(change, source, sightings) if sightings else ()))
     return pinning
+
+
+def _plan_name(level: str | None, pins: Pins, rig: Rig) -> str:
+    known = [each.name for each in rig.levels] or [""]
+    if level is None:
+        named = {each.name for each in pins.levels if each}
+        own = [camera.level.name for camera in rig.placed if not camera.group]
+        level = min(named) if len(named) == 1 else [*own, *known][0]
+    elif level not in known:
+        raise InputError(f"--plan-level: the map has no level {level!r}, but {', '.join(map(repr, known))}.")
+    return picture_name(PLAN, level)
 
 
 def unpin(run: io.PathLike) -> None:
@@ -117,17 +133,28 @@ def unpin(run: io.PathLike) -> None:
 
 
 def _moved_back(run: Contents, moves: Mapping[str, GroupMove], folder: Path) -> tuple[Contents, Sightings]:
-    site = _site(run)
+    site, overlays, floors = _site(run), dict(run.overlays), {}
     for name, each in moves.items():
         if not name:
             site = site.on_level(each.former_level)
         elif any(camera.group == name for camera in site.rig.cameras):
-            site = site.without(name)
+            site, floor = (
+                site.without(name),
+                _moved_picture(overlays.pop(picture_name(FLOOR, name), None), each.move.inverse),
+            )
             if each.was_joined:
                 site = site.joined(name, each.move.inverse, each.former_level)
+                overlays |= {picture_name(FLOOR, name): floor} if floor else {}
             else:
                 site.groups[name] = replace(each.move.inverse.rig(site.groups[name]), scale=each.former_scale)
-    return tracked_again(run, site, folder)
+                floors[name] = {FLOOR: floor} if floor else {}
+    new, sightings = tracked_again(replace(run, overlays=overlays).on_levels_of(site.rig), site, folder)
+    groups = {name: replace(each, overlays=floors.get(name, each.overlays)) for name, each in new.groups.items()}
+    return replace(new, groups=groups), sightings
+
+
+def _moved_picture(picture: Overlay | None, move: Sim2) -> Overlay | None:
+    return picture and replace(picture, edge_m=move.points(picture.edge_m))
 
 
 def _site(run: Contents) -> Site:
@@ -175,7 +202,7 @@ def _pinned_by_groups(
             Sim2(), old.rig, is_pin=True, origin_deg=old.rig.origin_deg, points=key, scale=old.rig.scale
         )
     new = _moved(old, entry)
-    site, shapes = _site(new), dict(new.shapes)
+    site, overlays, joining = _site(new), dict(new.overlays), list[tuple[str, Shapes]]()
     for name, own in rows.items():
         cameras = [camera for camera in site.rig.placed if camera.group == name]
         former = cameras[0].level if cameras else GROUND
@@ -191,9 +218,13 @@ def _pinned_by_groups(
         fit = _placed(site, name, chosen, points, folder)
         scale = site.groups[name].scale
         entry.groups[name] = GroupMove.of(fit.move, was_joined=bool(cameras), former_level=former, former_scale=scale)
+        floor = overlays.pop(picture_name(FLOOR, name), None)
         if name in old.groups:
-            drawn = old.groups[name].moved(fit.move).shapes
-            shapes |= {f"{label} ({name})" if label in shapes else label: shape for label, shape in drawn.items()}
+            drawn, floor = old.groups[name].shapes.moved(fit.move), old.groups[name].overlays.get(FLOOR)
+            joining.append((name, Shapes(drawn, dict.fromkeys(drawn, level.name))))
+        # A camera that is calibrated anew has no move, and its picture was laid by the pose that it no longer has.
+        if (floor := _moved_picture(floor, fit.move)) and not (fit.move == Sim2() and _is_resected(chosen, name)):
+            overlays[picture_name(FLOOR, name)] = floor
         site, errors_m = site.joined(name, fit.move, level), np.r_[pinning.errors_m, fit.errors_m]
         pinning = Pinning(pinning.move, pinning.names + fit.names, errors_m, pinning.groups | {name: fit.move})
     if len({level.name for level in site.rig.levels}) < len(site.rig.levels):
@@ -201,7 +232,14 @@ def _pinned_by_groups(
     if new.description.area_m and len(site.groups) < len(old.groups):
         log.warning("The run's --area no longer applies, since it knew nothing of the other groups.")
         new = new.described(area_m=None)
-    return pinning, *tracked_again(replace(new, shapes=shapes), site, folder)
+    new = replace(new, overlays=overlays).on_levels_of(site.rig)
+    for name, drawn in joining:
+        labels = {f"{label} ({name})" if label in new.shapes else label: label for label in drawn}
+        drawn = Shapes(
+            {to: drawn[own] for to, own in labels.items()}, {to: drawn.levels[own] for to, own in labels.items()}
+        )
+        new = replace(new, shapes=new.shapes.joined(drawn))
+    return pinning, *tracked_again(new, site, folder)
 
 
 def _placed(site: Site, name: str, pins: Pins, points: io.PathLike, folder: Path) -> Pinning:
@@ -234,6 +272,20 @@ def _level(pins: Pins, former: Level, known: Sequence[Level | None], points: io.
     raise InputError(f"{points}: give the height of level {min(names)} as level_height_m.")
 
 
+def apply_masks(run: Path, masks: io.Masks) -> None:
+    """They replace the run's own, and its people are tracked again. All of its files change, or none."""
+    source, old = _read(run, None)
+    with TemporaryDirectory() as name:  # `tracked_again` reads a folder's masks, and the run's must not change yet
+        shutil.copyfile(source / SIGHTINGS, Path(name, SIGHTINGS))
+        io.write_masks(masks, Path(name, io.MASKS))
+        try:
+            new, sightings = tracked_again(replace(old, masks=masks), _site(old), Path(name))
+        except InputError as error:
+            raise InputError(str(error).replace(name, str(source))) from error
+    change = Change(source, new, old)
+    store(change, *group_changes(change, source, sightings))
+
+
 def move_zones(run: io.PathLike, zones: io.PathLike) -> Path | None:
     """Rewrites a user's file of shapes in the map's present frame. Gives the place of the original, if it moved."""
     finished, path = FinishedRun(run), Path(zones)
@@ -242,8 +294,7 @@ def move_zones(run: io.PathLike, zones: io.PathLike) -> Path | None:
         return None
     with atomic_file(original := earlier_folder(finished.folder, time.time()) / path.name) as staged:
         staged.write_bytes(path.read_bytes())
-    shapes = {name: shapely.transform(shape, move.points) for name, shape in drawing.shapes.items()}
-    write_drawing(Drawing(shapes, landmarks(finished.rig)), path)
+    write_drawing(as_drawing(Shapes(drawing.shapes, drawing.levels).moved(move), landmarks(finished.rig)), path)
     return original
 
 
@@ -268,30 +319,32 @@ def _moved(old: Contents, entry: FrameMove) -> Contents:
     return replace(old.moved(entry.move), rig=entry.rig(old.rig)).described(moves=[*old.description.moves, entry])
 
 
-def _pin_live(path: Path, pins: Pins, points: io.PathLike, plan: Overlay | None) -> Pinning:
+def _pin_live(path: Path, pins: Pins, points: io.PathLike, plan: Overlay | None, plan_level: str | None) -> Pinning:
     """It may be running. What was drawn on the map finds its place by its landmarks."""
     if pins.levels or (pins.group != "").any():
         raise InputError(
             "A live map is pinned as a whole. Give groups and levels to a run, and its rig to `live --rig`."
         )
     folder, timed_s = LiveFolder(path), pins.time_s[np.isfinite(pins.time_s)]
-    io.check_writable([overlay_file(path / PLAN)] if plan else [])
     with folder.pinning(), folder.moving:
         rig = folder.read((timed_s.min() - PARTITION_S, timed_s.max() + 1) if len(timed_s) else (0, 0))[0]
         if not rig.cameras:
             raise InputError(f"{path} has no camera placed yet, so there is no map to pin.")
+        plan_file = overlay_file(path / _plan_name(plan_level, pins, rig))
+        io.check_writable([plan_file] if plan else [])
         pinning, entry = _pinned(pins, points, rig, folder.moves())
         if entry:
             folder.add_move(entry.move, is_pin=True, origin_deg=entry.origin_deg, points=entry.points)
             set_aside_stale(path)
         if plan:
-            write_overlay(plan, landmarks(folder.state()[0] or rig), overlay_file(path / PLAN))
+            write_overlay(plan, landmarks(folder.state()[0] or rig), plan_file)
     return pinning
 
 
 def _key(pins: Pins) -> str:
     numbers = np.column_stack([pins.true_m, pins.pixel, pins.map_m, pins.time_s]).tolist()
     rows = sorted(map(repr, zip(pins.camera.tolist(), numbers, strict=True))) + sorted(set(pins.group.tolist()) - {""})
+    rows += sorted({repr(level) for level in pins.levels if level})
     return hashlib.sha256(repr((rows, pins.origin_deg)).encode()).hexdigest()[:20]
 
 

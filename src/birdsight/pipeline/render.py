@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+
 from birdsight import io
 from birdsight.core import Array, InputError
 from birdsight.progress import progress_bar
 from birdsight.settings import DEFAULT_FILM_RATE_HZ, Fps, InputSettings
-from birdsight.store import FILM, PLAN, FinishedRun, check_output
-from birdsight.viewer import Film, Playback
+from birdsight.store import FILM, FinishedRun, check_output
+from birdsight.viewer import Film, Playback, Site
 
 MOST_FRAMES = 1_200_000  # more than a day at the default rate
 
@@ -29,19 +31,20 @@ def render(
     start_s, end_s = InputSettings(start, end, rate, fps).span_s
     finished = FinishedRun(run, (start_s, end_s))
     path = Path(out or finished.folder / FILM)
-    rig, tracks, footage = finished.rig, finished.tracks, finished.footage(videos, fps)
+    runs, footage = {"": finished, **finished.groups}, finished.footage(videos, fps)
+    times_s = np.concatenate([each.tracks.time_s for each in runs.values()])
     check_output(path, [".mp4"], [file for each in footage.values() for file in each.files()])
-    if not len(tracks) or tracks.time_s[0] >= end_s or tracks.time_s[-1] < start_s:
-        raise InputError(f"{run} has no tracks{' between --start and --end' if len(tracks) else ''}.")
-    start_s, end_s = max(start_s, tracks.time_s[0]), min(end_s, tracks.time_s[-1] + 1 / rate)
+    if not len(times_s) or times_s.min() >= end_s or times_s.max() < start_s:
+        raise InputError(f"{run} has no tracks{' between --start and --end' if len(times_s) else ''}.")
+    start_s, end_s = max(start_s, times_s.min()), min(end_s, times_s.max() + 1 / rate)
     count = max(1, math.ceil((end_s - start_s) * rate - 1e-6))
     if count > MOST_FRAMES:
         raise InputError(
             f"{end_s - start_s:,.0f} s at --rate {rate:g} would be more than {MOST_FRAMES:,} frames. "
             "Choose a stretch with --start and --end, or a lower --rate."
         )
-    playbacks = [Playback(rig[name], each) for name, each in footage.items()]
-    film = Film(rig, tracks, playbacks, finished.overlay(PLAN) or finished.floor(footage), finished.shapes())
+    site = Site({name: each.shown(each.shapes(), footage) for name, each in runs.items()})
+    film = Film(site, [Playback(site.cameras[name], each) for name, each in footage.items()])
     with progress_bar("Drawing", progress, count) as advance:
 
         def frames() -> Iterator[tuple[float, Array]]:

@@ -1,16 +1,17 @@
 """A run's figures for zones, lines and people, and their folder."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
 from birdsight import analytics, io
-from birdsight.analytics import LOST_S, Stats, measure
-from birdsight.core import Tracks
+from birdsight.analytics import LOST_S, Shapes, Stats, measure
+from birdsight.core import Rig, Tracks
 from birdsight.io import SIGNATURE, read_drawing, write_table
 from birdsight.settings import DEFAULT_MARGIN_M, InputSettings
 from birdsight.store import PLOTS, FinishedRun
@@ -37,21 +38,37 @@ def stats(
     """
     start_s, end_s = InputSettings(start, end).span_s
     if isinstance(run, Tracks):
-        tracks, scale, finished = run, None, None
-        shapes = zones or {} if zones is None or isinstance(zones, Mapping) else read_drawing(Path(zones), None).shapes
+        tracks, rig, finished = run, Rig(()), None
+        if zones is None or isinstance(zones, Mapping):
+            shapes = Shapes(zones)
+        else:
+            drawing = read_drawing(Path(zones), None)
+            shapes = Shapes(drawing.shapes, drawing.levels)
     else:
         finished = _with_context(run, start_s, end_s)
-        shapes = zones if isinstance(zones, Mapping) else finished.shapes(zones)
-        tracks, scale = finished.tracks, finished.rig.scale
-    trodden = shapely.box(*tracks.xy_m.min(axis=0), *tracks.xy_m.max(axis=0)) if len(tracks) else None
-    if trodden and (astray := [name for name, shape in shapes.items() if shape.distance(trodden) > margin]):
-        log.warning("Nobody comes near %s. Zones and lines are in the map's metres.", ", ".join(astray))
+        shapes = Shapes(zones) if isinstance(zones, Mapping) else finished.shapes(zones)
+        tracks, rig = finished.tracks, finished.rig
+    levels = [level.name for level in rig.levels] or np.unique(tracks.level).tolist()
+    shapes, scale = shapes.among(levels), rig.scale if finished else None
+    _warn_of_strays(shapes, tracks, levels, margin)
     found = replace(measure(tracks, shapes, margin, interval, (start_s, end_s)), scale=scale)
     if out is not None:
         _save(found, Path(out))
         if finished and shapes and Path(out).resolve().parent == finished.folder.resolve():
-            finished.show_in_report(dict(shapes))
+            finished.show_in_report(shapes)
     return found
+
+
+def _warn_of_strays(shapes: Shapes, tracks: Tracks, levels: Sequence[str], margin_m: float) -> None:
+    for level in sorted(set(shapes.levels.values())) if len(tracks) else ():
+        names, xy_m = [name for name in shapes if shapes.levels[name] == level], tracks.xy_m[tracks.level == level]
+        if level not in levels:
+            own, *known = (f"level {each}" if each else "the ground" for each in (level, *levels))
+            log.warning("Nobody comes near %s, on %s. The map has %s.", ", ".join(names), own, ", ".join(known))
+        elif len(xy_m):
+            trodden = shapely.box(*xy_m.min(axis=0), *xy_m.max(axis=0))
+            if astray := [name for name in names if shapes[name].distance(trodden) > margin_m]:
+                log.warning("Nobody comes near %s. Zones and lines are in the map's metres.", ", ".join(astray))
 
 
 def _with_context(run: io.PathLike, start_s: float, end_s: float) -> FinishedRun:

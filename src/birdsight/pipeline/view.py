@@ -3,48 +3,49 @@
 import base64
 import logging
 import secrets
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import cv2
 import numpy as np
 from fastapi import HTTPException
 from fastapi.responses import HTMLResponse, JSONResponse
-from pydantic import Base64Bytes, FiniteFloat
+from pydantic import Base64Bytes, Field, FiniteFloat
 
 from birdsight import io
+from birdsight.analytics import Shapes
 from birdsight.core import InputError, landmarks, since
+from birdsight.inputs import given_masks
 from birdsight.io import Document
-from birdsight.pipeline.pin import pin
+from birdsight.pipeline.pin import apply_masks, pin
 from birdsight.settings import Fps
 from birdsight.store import (
     FRAMES,
-    PLAN,
+    SIGHTINGS,
     TRACKS,
     ZONES,
     FinishedRun,
     ShapeEditor,
-    Shapes,
     folder_key,
+    group_folders,
     is_live,
     zones_lock,
 )
 from birdsight.viewer import (
     Access,
-    Annotator,
     JsonBody,
     Playback,
+    Site,
     describe_shapes,
     guarded_app,
-    map_bounds_m,
-    report_html,
     serving,
     shrunk,
+    site_html,
 )
 
 log = logging.getLogger(__name__)
@@ -55,11 +56,32 @@ MOST_REQUEST_BYTES = 64_000_000  # of a floor plan
 JPEG_QUALITY = (cv2.IMWRITE_JPEG_QUALITY, 80)
 
 
+Place: TypeAlias = tuple[FiniteFloat, FiniteFloat]
+Landmarks: TypeAlias = dict[str, list[list[float]]]
+Mask: TypeAlias = tuple[str, FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+
+
 class PlanPins(Document):
     points: str  # the table that `pin` takes
     plan: Base64Bytes
     plan_width: float
-    landmarks: dict[str, list[list[float]]]  # of the map that they were clicked on
+    plan_level: str | None = None
+    landmarks: Landmarks  # of the map that they were clicked on
+
+
+class GroupPins(Document):
+    group: str = Field(min_length=1)
+    camera: str = ""
+    pairs: list[tuple[Place, Place]] = Field(min_length=1)  # in that camera or else on the group's map, and on the map
+    level: str = ""
+    level_height_m: FiniteFloat = 0.0
+    landmarks: Landmarks
+    group_landmarks: Landmarks
+
+
+class MaskEdit(Document):
+    added: list[Mask] = Field(max_length=1000)
+    deleted: list[Mask]
 
 
 class _Stamps(NamedTuple):
@@ -81,6 +103,8 @@ def view(
     app.get("/zones")(site.zones)
     app.patch("/zones")(site.edit_zones)
     app.post("/pin")(site.pin_plan)
+    app.post("/join")(site.join)
+    app.patch("/masks")(site.edit_masks)
     # A browser keeps unsaved shapes for one port, so a folder gets the same one whenever that is free.
     return serving(app, access, port, preferred_port=OWN_PORTS[int(site.key, 16) % len(OWN_PORTS)])
 
@@ -89,30 +113,31 @@ class _Site:
     def __init__(self, path: Path, videos: Iterable[io.PathLike] | None, fps: Fps) -> None:
         self._path, self._changing = path, Lock()
         self._stamps, run = _stamps(path), FinishedRun.lately(path)
-        self._footage, self._editor = run.footage(videos, fps), ShapeEditor(run.folder / ZONES)
+        self._footage, self._editors = run.footage(videos, fps), dict[str, ShapeEditor]()
         self.key = folder_key(run.folder)
         self._show(run)
-        if fault := self._shapes()[1]:
+        for fault in filter(None, (self._shapes(name)[1] for name in self._runs)):
             log.warning("%s", fault)
 
     def page(self) -> HTMLResponse:
         with self._changing:
             self._refresh()
-            run, (shapes, fault) = self._run, self._shapes()
-            served = {"videos": list(self._footage), "key": self.key, "edition": self._edition, "zones_fault": fault}
-            overlays = self._floor, run.overlay(PLAN)
-            return HTMLResponse(
-                report_html(run.rig, run.tracks, *overlays, shapes, self._frame, served, run.description.detection)
-            )
+            drawn = {name: self._shapes(name) for name in self._runs}
+            maps = {name: replace(each, shapes=drawn[name][0]) for name, each in self._maps.items()}
+            served: dict[str, Any] = {"videos": list(self._footage), "key": self.key, "edition": self._edition}
+            with suppress(InputError):  # the map is shown all the same
+                served["masks"] = self._masks()
+            served["zones_faults"] = {name: fault for name, (_, fault) in drawn.items()}
+            return HTMLResponse(site_html(maps.pop(""), maps, self._frame, served, self._run.description.detection))
 
     def picture(self, index: int, time_s: FiniteFloat) -> JSONResponse:
         playback = self._playback(index)
         if (frame := playback.at(time_s)) is None:
             return JSONResponse(None)
         jpeg = cv2.imencode(".jpg", cv2.cvtColor(shrunk(frame[1], LONGEST_SIDE_PX), cv2.COLOR_RGB2BGR), JPEG_QUALITY)[1]
-        marks, drawn = self._annotator.marks(playback.camera, frame[0]), None
+        marks, drawn = self._site.marks(playback.camera, frame[0]), None
         if marks:
-            ids = map(str, self._annotator.ids[marks.person].tolist())
+            ids = map(str, self._site.ids[marks.person].tolist())
             people = zip(ids, marks.rings.round(1).tolist(), marks.heads.round(1).tolist(), strict=True)
             drawn = {"grid": [line.round(1).tolist() for line in marks.grid], "people": list(people)}
         text = base64.b64encode(jpeg.tobytes()).decode()
@@ -121,40 +146,78 @@ class _Site:
     def floor_at(self, index: int, time_s: FiniteFloat, u: FiniteFloat, v: FiniteFloat) -> dict[str, Any]:
         """With the landmarks of its frame, since the page that asks may be older than a pin."""
         with self._changing:
-            camera, marks = self._playback(index).camera, landmarks(self._run.rig)
+            camera = self._playback(index).camera
+            marks = landmarks(self._runs[self._site.groups[camera.name]].rig)
         camera = replace(camera, world_from_camera=camera.pose_at(time_s))
         if not camera.placed or np.isnan(place_m := camera.lift(np.array([u, v]))).any():
             raise InputError(f"That spot of {camera.name} is not on the map's floor.")
         return {"place_m": place_m.tolist(), "landmarks": marks}
 
-    def zones(self) -> dict[str, Any]:
+    def zones(self, group: str = "") -> dict[str, Any]:
         with self._changing:
             self._follow_frame()
-            shapes, fault = self._shapes()
-            described = describe_shapes(self._run.rig, self._run.tracks, shapes)
-            return described | {"edition": self._edition, "zones_fault": fault}
+            run, (shapes, fault) = self._group(group), self._shapes(group)
+            return describe_shapes(run.rig, run.tracks, shapes) | {"edition": self._edition, "zones_fault": fault}
 
-    def edit_zones(self, edit: JsonBody) -> dict[str, Any]:
+    def edit_zones(self, edit: JsonBody, group: str = "") -> dict[str, Any]:
         with self._changing:
             self._follow_frame()
-            name = self._editor.apply(edit, self._run.rig)
+            run = self._group(group)
+            name = self._editors.setdefault(group, ShapeEditor(run.folder / ZONES)).apply(edit, run.rig)
             with suppress(OSError, InputError), zones_lock(self._run.folder):  # the shape itself is saved
                 self._follow_frame()
-                self._run.show_in_report(self._run.shapes())
-        return self.zones() | {"name": name}
+                for each in dict.fromkeys((self._group(group), self._run)):
+                    each.show_in_report(each.shapes())
+        return self.zones(group) | {"name": name}
 
     def pin_plan(self, pins: PlanPins) -> dict[str, float]:
-        with self._changing, TemporaryDirectory() as name:
+        with self._changing, _uploads() as folder:
             self._follow_frame()
             since(pins.landmarks, self._run.rig, "This page")  # which refuses another site's
-            points, plan = Path(name, "Not pinned"), Path(name, "The plan")
+            points, plan = folder / "Not pinned", folder / "The plan"
             points.write_text(pins.points, "utf-8")
             plan.write_bytes(pins.plan)
-            try:
-                pinning = pin(self._path, points, plan=plan, plan_width=pins.plan_width)
-            except InputError as error:
-                raise InputError(str(error).replace(str(Path(name, "_"))[:-1], "")) from error
+            pinning = pin(self._path, points, plan=plan, plan_width=pins.plan_width, plan_level=pins.plan_level)
             return {"error_m": pinning.error_m, "scale": pinning.scale}
+
+    def join(self, pins: GroupPins) -> dict[str, float]:
+        """The map and the group may each have moved since the page was made, or have been joined."""
+        with self._changing, _uploads() as folder:
+            self._follow_frame()
+            own, on_map = np.moveaxis(np.array(pins.pairs), 1, 0)
+            on_map = since(pins.landmarks, self._run.rig, "This page").points(on_map)
+            if not pins.camera:
+                own = since(pins.group_landmarks, self._runs.get(pins.group, self._run).rig, "This page").points(own)
+            names = ("u_px", "v_px") if pins.camera else ("map_x_m", "map_y_m")
+            columns = dict(zip((*names, "x_m", "y_m"), (*own.T, *on_map.T), strict=True))
+            same = pins.model_dump(include={"group", "camera", "level", "level_height_m"})
+            io.write_table(
+                columns | {name: np.full(len(own), each) for name, each in same.items()}, folder / "Not joined"
+            )
+            return {"error_m": pin(self._path, folder / "Not joined").error_m}
+
+    def edit_masks(self, edit: MaskEdit) -> None:
+        """Masks that were saved elsewhere meanwhile stay."""
+        with self._changing:
+            self._follow_frame()
+            for name, x1, y1, x2, y2 in edit.added:
+                if name not in self._run.rig.names or x2 - x1 < 1 or y2 - y1 < 1 or max(x2, y2) <= 1:
+                    raise InputError("Not saved: a mask is a camera's name, and two corners in its pixels.")
+            rows = list(dict.fromkeys([*(mask for mask in self._masks() if mask not in edit.deleted), *edit.added]))
+            masks = io.Masks(np.array([row[0] for row in rows], str), np.reshape([row[1:] for row in rows], (-1, 4)))
+            apply_masks(self._path, masks)
+
+    def _masks(self) -> list[Mask]:
+        run = self._run
+        if run.live or run.is_group or not (self._path / SIGHTINGS).is_file():
+            raise InputError(f"Masks need the folder of a whole run, with its {SIGHTINGS}.")
+        masks = given_masks(None, run.folder, {})
+        return list(zip(masks.camera.tolist(), *masks.corners.T.tolist(), strict=True))
+
+    def _group(self, name: str) -> FinishedRun:
+        if name not in self._runs:
+            raise InputError(f"Group {name} is no longer apart from the map. Reload this page.")
+        return self._runs[name]
 
     def _playback(self, index: int) -> Playback:
         if not 0 <= index < len(self._playbacks):
@@ -169,10 +232,13 @@ class _Site:
 
     def _show(self, run: FinishedRun) -> None:
         self._footage = {name: each for name, each in self._footage.items() if name in run.rig.names}
-        self._playbacks = [Playback(run.rig[name], each) for name, each in self._footage.items()]
-        watched = run.tracks if self._footage else run.tracks[:0]
-        self._annotator, self._floor = Annotator(watched, map_bounds_m(run.rig, watched)), run.floor(self._footage)
-        self._run, self._frame = run, len(run.moves)
+        runs = {"": run, **run.groups}
+        maps = {name: each.shown(Shapes(), self._footage) for name, each in runs.items()}
+        site = Site(
+            {name: each if self._footage else replace(each, tracks=each.tracks[:0]) for name, each in maps.items()}
+        )
+        self._playbacks = [Playback(site.cameras[name], each) for name, each in self._footage.items()]
+        self._run, self._runs, self._maps, self._site, self._frame = run, runs, maps, site, len(run.moves)
 
     def _follow_frame(self) -> None:
         if _stamps(self._path).frame != self._stamps.frame:
@@ -183,12 +249,12 @@ class _Site:
         """By which a page knows that the run has changed under it."""
         return str(self._stamps.frame)
 
-    def _shapes(self) -> tuple[Shapes, str]:
+    def _shapes(self, group: str) -> tuple[Shapes, str]:
         """Or why their file cannot be used. The map is shown all the same."""
         try:
-            return self._run.shapes(), ""
+            return self._runs[group].shapes(), ""
         except InputError as error:
-            return {}, str(error)
+            return Shapes(), str(error)
 
 
 def _stamps(path: Path) -> _Stamps:
@@ -197,4 +263,15 @@ def _stamps(path: Path) -> _Stamps:
 
     if is_live(path):  # its rig.json is refined all the time, within one frame
         return _Stamps(changed(path / FRAMES), changed(*sorted((path / TRACKS).glob("*.csv"))[-1:]))
-    return _Stamps(changed(path / "rig.json", path / "tracks.csv") if path.is_dir() else changed(path), [])
+    files = [folder / name for folder in (path, *group_folders(path).values()) for name in ("rig.json", "tracks.csv")]
+    return _Stamps(changed(*files) if path.is_dir() else changed(path), [])
+
+
+@contextmanager
+def _uploads() -> Iterator[Path]:
+    """A folder for what a page has sent. Its path means nothing to the user, and is left out of faults."""
+    with TemporaryDirectory() as name:
+        try:
+            yield Path(name)
+        except InputError as error:
+            raise InputError(str(error).replace(str(Path(name, "_"))[:-1], "")) from error

@@ -6,17 +6,15 @@ from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
     from birdsight.store.editing import SAME_M, ShapeEditor, folder_key, save_shapes, zones_lock
-    from birdsight.store.finished import FinishedRun, group_folder, is_run, used_rig_file
+    from birdsight.store.finished import FinishedRun, group_folder, group_folders, is_run, used_rig_file
     from birdsight.store.frames import (
-        FLOOR,
-        PLAN,
-        SPARE_PLAN,
         ZONES,
         FrameMove,
         GroupMove,
-        Shapes,
-        laid_overlay,
+        as_drawing,
+        laid_overlays,
         overlay_file,
+        own_pictures,
         read_shapes,
         standing_pins,
         total,
@@ -38,7 +36,6 @@ if TYPE_CHECKING:
     )
     from birdsight.store.result import Result, is_pinned, is_recording_of, saved, start_s, store_rig
     from birdsight.store.run_folder import (
-        DRAWN,
         FILM,
         PLOTS,
         RUN_FILES,

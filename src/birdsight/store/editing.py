@@ -12,8 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from shapely.geometry.base import BaseGeometry
-
+from birdsight.analytics import Shapes
 from birdsight.core import InputError, Marks, Rig, landmarks
 from birdsight.io import (
     ConflictError,
@@ -26,7 +25,7 @@ from birdsight.io import (
     read_drawing,
     write_drawing,
 )
-from birdsight.store.frames import Shapes, placed_shapes
+from birdsight.store.frames import as_drawing, placed_shapes
 
 SAME_M = 0.02  # a shape that was saved, moved and read again is off by less
 MOST_REMEMBERED = 1000  # edits; one is sent again within seconds
@@ -74,26 +73,27 @@ class ShapeEditor:
 
 
 def _swapped(shapes: Shapes, before: Shapes, after: Shapes) -> tuple[Shapes, str | None]:
-    def alike(shape: BaseGeometry) -> list[str]:
-        return [name for name, each in shapes.items() if each.equals_exact(shape, SAME_M)]
+    def alike(one: Shapes) -> list[str]:
+        return [name for name in shapes for own in one if shapes.has(name, one[own], one.levels[own], SAME_M)]
 
     old, new = next(iter(before), None), next(iter(after), None)
     if new and not old:
-        if new in shapes and (there := alike(after[new])):
+        if new in shapes and (there := alike(after)):
             return shapes, new if new in there else there[0]
         # Two pages choose the same name for their next shapes. Both shapes are kept.
         names = (f"{re.sub(r' [0-9]+$', '', new)} {number}" for number in count(2))
         name = next(each for each in names if each not in shapes) if new in shapes else new
-        return shapes | {name: after[new]}, name
+        return shapes.joined(Shapes({name: after[new]}, {name: after.levels[new]})), name
     assert old
-    if old not in alike(before[old]):
-        is_done = new in alike(after[new]) if new else old not in shapes and not alike(before[old])
+    if old not in alike(before):
+        is_done = new in alike(after) if new else old not in shapes and not alike(before)
         if is_done:
             return shapes, new
         raise ConflictError(f"{old} has been changed elsewhere, so it is left as it is now.")
     if new != old and new in shapes:
         raise ConflictError(f"Another shape is named {new}.")
-    return dict(item for name in shapes for item in (after.items() if name == old else [(name, shapes[name])])), new
+    items = (item for name in shapes for item in (after.items() if name == old else [(name, shapes[name])]))
+    return Shapes(dict(items), shapes.levels | after.levels), new
 
 
 def _received(content: Any, rig: Rig) -> Shapes:
@@ -104,7 +104,7 @@ def _received(content: Any, rig: Rig) -> Shapes:
 def _write(shapes: Shapes, marks: Marks, rig: Rig, path: Path) -> None:
     if path.exists() and not is_own(path):
         raise InputError(f"Not saved: {path.name} is yours, not birdsight's. Download this one instead.")
-    drawing = Drawing(shapes, dict(marks))
+    drawing = as_drawing(shapes, marks)
     with parsing(Path("The drawing"), "GeoJSON"):  # rounding may spoil a sliver, and the whole file with it
         parse_drawing(drawing_content(drawing), rig.origin_deg)
     write_drawing(drawing, path)

@@ -19,10 +19,12 @@ from pydantic import ConfigDict, Field
 
 from birdsight import inputs, io, viewer
 from birdsight._version import __version__
+from birdsight.analytics import Shapes
 from birdsight.core import Array, InputError, Rig, Sim2, Tracks
 from birdsight.settings import Fps, InputSettings
-from birdsight.store.frames import FLOOR, PLAN, ZONES, FrameMove, Shapes, laid_overlay, placed_shapes, total
+from birdsight.store.frames import ZONES, FrameMove, laid_overlay, laid_overlays, placed_shapes, total
 from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
+from birdsight.viewer import Shown
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +150,13 @@ class FinishedRun:
 
     @cached_property
     def groups(self) -> dict[str, "FinishedRun"]:
-        return {name: FinishedRun(folder) for name, folder in group_folders(self.folder).items()}
+        folders = group_folders(self.folder) if self._tracks_file.name == "tracks.csv" else {}
+        return {name: FinishedRun(folder) for name, folder in folders.items()}
+
+    @property
+    def is_group(self) -> bool:
+        folder = self.folder.resolve()
+        return folder in group_folders(folder.parent.parent).values()
 
     @cached_property
     def moves(self) -> list[FrameMove]:
@@ -165,7 +173,7 @@ class FinishedRun:
     def shapes(self, path: io.PathLike | None = None) -> Shapes:
         """The zones and lines of that file, else the run's own, in the map's present frame."""
         if path is None and not (self.folder / ZONES).exists():
-            return {}
+            return Shapes()
         path = Path(path or self.folder / ZONES)
         drawing = io.read_drawing(path, self.rig.origin_deg)
         if (reach_m := self.move_since(drawing, path).reach_m(self.rig)) > NOTABLE_M:
@@ -176,6 +184,18 @@ class FinishedRun:
             )
         return placed_shapes(drawing, self.rig, str(path))
 
+    def shown(self, shapes: Shapes | None = None, footage: dict[str, "io.Footage"] | None = None) -> Shown:
+        """By default with its own shapes, if they can be read. Floors that it lacks come from `footage`."""
+        if shapes is None:
+            with suppress(InputError):
+                shapes = self.shapes()
+        pictures = laid_overlays(self.folder, self.rig)
+        lacking = {
+            name for file, own in viewer.floor_rigs(self.rig).items() if file not in pictures for name in own.names
+        }
+        pictures |= self._floors({name: each for name, each in (footage or {}).items() if name in lacking})
+        return Shown(self.rig, self.tracks, pictures, shapes or Shapes())
+
     def move_since(self, drawing: io.Drawing, path: Path) -> Sim2:
         """For a user's own file in metres, which does not say what frame it is in."""
         if drawing.landmarks or drawing.was_in_degrees:
@@ -185,13 +205,11 @@ class FinishedRun:
     def overlay(self, name: str) -> io.Overlay | None:
         return laid_overlay(self.folder / name, self.rig)
 
-    def show_in_report(self, shapes: Shapes) -> None:
+    def show_in_report(self, shapes: Shapes | None = None) -> None:
         """Writes the run's report again, if it has one."""
         if self._tracks_file.name == "tracks.csv" and io.is_own(self.folder / REPORT):
-            overlays = self.overlay(FLOOR), self.overlay(PLAN)
-            page = viewer.report_html(
-                self.rig, self.tracks, *overlays, shapes, len(self.moves), detection=self.description.detection
-            )
+            groups = {name: each.shown() for name, each in self.groups.items()}
+            page = viewer.site_html(self.shown(shapes), groups, len(self.moves), None, self.description.detection)
             io.write_text(page, self.folder / REPORT)
 
     def footage(self, videos: Iterable[io.PathLike] | None, fps: Fps) -> dict[str, "io.Footage"]:
@@ -210,10 +228,10 @@ class FinishedRun:
             raise InputError(f"The run has no camera {min(strangers)}, but {cameras}. NAME=INPUT names a video.")
         return {name: found[name] for name in self.rig.names if name in found}
 
-    def floor(self, footage: dict[str, "io.Footage"]) -> io.Overlay | None:
-        """The run's own, or else one from this footage, if the run has the sightings that say where its people are."""
-        if (own := self.overlay(FLOOR)) or not footage or not (self.folder / "sightings.parquet").exists():
-            return own
+    def _floors(self, footage: dict[str, "io.Footage"]) -> dict[str, io.Overlay]:
+        """It takes the run's sightings, which say where its people are."""
+        if not footage or not (self.folder / "sightings.parquet").exists():
+            return {}
         sightings, backgrounds = io.read_sightings(self.folder / "sightings.parquet"), {}
         for name in footage.keys() & set(sightings.cameras):
             seen, stills = (
@@ -224,4 +242,4 @@ class FinishedRun:
                 for frame in islice(footage[name].frames(io.Sampling(None, float(seen.frame_time_s[index]) - 1e-3)), 1):
                     stills.keep(*frame)
             backgrounds[name] = stills.background(seen)
-        return viewer.stitch_floor(self.rig, self.tracks, backgrounds)
+        return viewer.stitch_floors(self.rig, self.tracks, backgrounds)

@@ -5,13 +5,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-import shapely
 from pydantic import Field
-from shapely.geometry.base import BaseGeometry
 
-from birdsight.core import InputError, Level, Rig, Scale, Sim2, chained, landmarks, since
+from birdsight.analytics import Shapes
+from birdsight.core import GROUND, InputError, Level, Marks, Rig, Scale, Sim2, chained, landmarks, since
 from birdsight.io import (
     Document,
     Drawing,
@@ -20,10 +19,10 @@ from birdsight.io import (
     read_drawing,
     read_overlay,
 )
+from birdsight.viewer import picture_names
 
 log = logging.getLogger(__name__)
-Shapes: TypeAlias = dict[str, BaseGeometry]
-ZONES, FLOOR, PLAN, SPARE_PLAN = "zones.geojson", "floor.png", "plan.png", "pinned-plan.png"
+ZONES, SPARE = "zones.geojson", "pinned-"
 
 
 class GroupMove(Document):
@@ -93,9 +92,9 @@ def read_shapes(path: Path, rig: Rig) -> Shapes:
 
 def overlay_file(path: Path) -> Path:
     """Where the picture of that name is kept. Users call their own plan plan.png too."""
-    if path.name != PLAN:
+    if not path.name.startswith("plan."):
         return path
-    spare = path.with_name(SPARE_PLAN)
+    spare = path.with_name(SPARE + path.name)
     return spare if is_own(spare) or (path.exists() and not is_own(path)) else path
 
 
@@ -110,6 +109,22 @@ def laid_overlay(path: Path, rig: Rig) -> Overlay | None:
         return None
 
 
+def laid_overlays(folder: Path, rig: Rig) -> dict[str, Overlay]:
+    return {name: overlay for name in picture_names(rig) if (overlay := laid_overlay(folder / name, rig))}
+
+
+def own_pictures(folder: Path, kinds: Sequence[str] = ("floor", "plan", f"{SPARE}plan")) -> list[str]:
+    """The files of floors and plans that birdsight wrote there, for whichever group or level."""
+    return sorted(file.name for file in folder.glob("*.png") if file.name.split(".")[0] in kinds and is_own(file))
+
+
 def placed_shapes(drawing: Drawing, rig: Rig, source: str) -> Shapes:
-    move = since(drawing.landmarks, rig, source)
-    return {name: shapely.transform(shape, move.points) for name, shape in drawing.shapes.items()}
+    levels = drawing.levels
+    if rig.levels == (GROUND,) and not drawing.landmarks:  # other programs have a property of that name too
+        levels = {}
+    shapes = Shapes(drawing.shapes, levels).moved(since(drawing.landmarks, rig, source))
+    return shapes.among([level.name for level in rig.levels])
+
+
+def as_drawing(shapes: Shapes, marks: Marks) -> Drawing:
+    return Drawing(shapes, dict(marks), levels=shapes.levels)

@@ -10,11 +10,10 @@ import numpy as np
 
 from birdsight import io, tracking, viewer
 from birdsight.core import Array, Rig, Scale, Sightings, Sim2, Tracks, chained, landmarks, tie
-from birdsight.io import Overlay
 from birdsight.store.finished import NOTABLE_M, Description, Input, group_folder
-from birdsight.store.frames import FLOOR, FrameMove, standing_pins, total
+from birdsight.store.frames import FrameMove, standing_pins, total
 from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS_FILE, Change, Contents, check_run_folder, readable, store
-from birdsight.viewer import report_html
+from birdsight.viewer import Shown, floor_rigs, site_html
 
 if TYPE_CHECKING:
     from birdsight.distillation import Student
@@ -85,8 +84,9 @@ def _carried(new: Contents, old: Contents, folder: Path, is_same_site: bool) -> 
     elif pins or move.reach_m(old.rig) > NOTABLE_M:
         moves = [*moves, FrameMove.of(move, old.rig, is_pin=False, origin_deg=new.rig.origin_deg)]
         precious = [RIG] if pins else []
-    old = old.moved(move)
-    tracks, overlays = old.tracks if new.tracks is None else new.tracks, old.overlays | new.overlays
+    old, floors = old.moved(move).on_levels_of(new.rig), floor_rigs(new.rig)
+    overlays = {name: each for name, each in old.overlays.items() if name in floors or not name.startswith("floor.")}
+    tracks, overlays = old.tracks if new.tracks is None else new.tracks, overlays | new.overlays
     return replace(new.described(moves=moves), tracks=tracks, overlays=overlays, shapes=old.shapes), precious, True
 
 
@@ -139,12 +139,13 @@ class Result:
 
     def _repr_html_(self) -> str:
         """In a notebook, a result shows as its report."""
-        page = html.escape(report_html(self.rig, self.tracks, self._floor()))
+        page = html.escape(site_html(self._shown(), {name: each._shown() for name, each in self.groups.items()}))
         frame = 'sandbox="allow-scripts allow-downloads" style="width: 100%; height: 620px; border: 1px solid #8884"'
         return f'<iframe title="birdsight map" {frame} srcdoc="{page}"></iframe>'
 
-    def _floor(self) -> Overlay | None:
-        return viewer.stitch_floor(self.rig, self.tracks, self.backgrounds) if self.backgrounds else None
+    def _shown(self) -> Shown:
+        floors = viewer.stitch_floors(self.rig, self.tracks, self.backgrounds) if self.backgrounds else {}
+        return Shown(self.rig, self.tracks, floors)
 
     def _instants_s(self) -> Array:
         names = (self.rig.reference.name,) if self.rig.placed else self.sightings.cameras
@@ -175,12 +176,12 @@ def saved(result: Result, folder: Path, *, crops: bool = False) -> Result:
 
 
 def _saving(result: Result, folder: Path, about: dict[str, Any], crops: bool = False) -> Change:
-    floor, moved = result._floor(), any(camera.moves for camera in result.rig.cameras)
+    moved = any(camera.moves for camera in result.rig.cameras)
     contents = Contents(
         result.rig,
         result.tracks,
         Description.of(about),
-        {FLOOR: floor} if floor else {},
+        dict(result._shown().pictures),
         camera_times_s=result._instants_s() if moved else None,
         students=result.students,
         masks=result.masks,

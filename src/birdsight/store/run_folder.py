@@ -16,13 +16,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
-import shapely
 
 from birdsight import distillation, io
-from birdsight.analytics import Stats
+from birdsight.analytics import Shapes, Stats
 from birdsight.core import Array, InputError, Rig, Scale, Sightings, Sim2, Tracks, landmarks
 from birdsight.io import (
-    Drawing,
     Overlay,
     dated,
     drawing_content,
@@ -37,18 +35,16 @@ from birdsight.io import (
 from birdsight.store.editing import zones_lock
 from birdsight.store.finished import DESCRIPTION, REPORT, Description, digest, group_folders, used_rig_file
 from birdsight.store.frames import (
-    FLOOR,
-    PLAN,
-    SPARE_PLAN,
     ZONES,
     FrameMove,
-    Shapes,
-    laid_overlay,
+    as_drawing,
+    laid_overlays,
     overlay_file,
+    own_pictures,
     read_shapes,
 )
 from birdsight.store.live_folder import MANIFEST, RIG, check_not_live
-from birdsight.viewer import report_html
+from birdsight.viewer import PLAN, Shown, picture_name, site_html
 
 if TYPE_CHECKING:
     from birdsight.distillation import Student
@@ -58,7 +54,6 @@ log = logging.getLogger(__name__)
 SIGHTINGS, TRACKS_FILE, CAMERAS = "sightings.parquet", "tracks.csv", "cameras.csv"
 USED_RIG, FILM, PLOTS = used_rig_file(Path(TRACKS_FILE)).name, "map.mp4", "plots.svg"
 RUN_FILES = (SIGHTINGS, RIG, TRACKS_FILE, REPORT, DESCRIPTION)
-DRAWN = (ZONES, PLAN, SPARE_PLAN, FLOOR)
 STATS = tuple(f"stats/{name}" for name in (PLOTS, *(f"{table.name}.csv" for table in fields(Stats))))
 OTHER_FOLDERS = {"scene.json": "a scene", "model.json": "a scene model", MANIFEST: "a live map"}  # by what marks each
 STALE = "The statistics and video of the earlier map are"
@@ -74,7 +69,7 @@ class Contents:
     tracks: Tracks | None
     description: Description = field(default_factory=Description)
     overlays: dict[str, Overlay] = field(default_factory=dict)  # by their files' names
-    shapes: Shapes = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=Shapes)
     camera_times_s: Array | None = None  # the instants of cameras.csv
     edited: frozenset[str] = frozenset()  # the files that the user may have changed
     students: dict[str, "Student"] = field(default_factory=dict)  # new ones. Without any, the folder's own stay
@@ -97,7 +92,7 @@ class Contents:
             rig,
             readable(io.read_tracks, folder / TRACKS_FILE) if with_tracks else None,
             about,
-            {name: overlay for name in (FLOOR, PLAN) if (overlay := laid_overlay(folder / name, rig))},
+            laid_overlays(folder, rig),
             _drawn_shapes(folder, rig),
             readable(_instants_s, folder / CAMERAS) if is_own(folder / CAMERAS) else None,
             frozenset(name for name in present if (about.digests or {}).get(name) != digest(folder / name)),
@@ -118,8 +113,24 @@ class Contents:
             tracks=tracks,
             description=self.description.model_copy(update={"area_m": area_m}),
             overlays={name: replace(each, edge_m=move.points(each.edge_m)) for name, each in self.overlays.items()},
-            shapes={name: shapely.transform(shape, move.points) for name, shape in self.shapes.items()},
+            shapes=self.shapes.moved(move),
         )
+
+    def on_levels_of(self, rig: Rig) -> "Contents":
+        """With that rig. If all of a level's cameras have gone to another, its plan and shapes go with them."""
+        now, gone = {camera.name: camera.level.name for camera in rig.placed}, dict[str, str]()
+        for level in self.rig.levels:
+            names = [now[each.name] for each in self.rig.placed if each.level == level and each.name in now]
+            gone |= {level.name: names[0]} if names and level.name not in names else {}
+        plans = {picture_name(PLAN, old): picture_name(PLAN, new) for old, new in gone.items()}
+        overlays = {plans[name]: each for name, each in self.overlays.items() if name in plans}
+        overlays |= {name: each for name, each in self.overlays.items() if name not in plans}
+        levels = {name: gone.get(level, level) for name, level in self.shapes.levels.items()}
+        return replace(self, rig=rig, overlays=overlays, shapes=Shapes(self.shapes, levels))
+
+    @property
+    def shown(self) -> Shown:
+        return Shown(self.rig, self.tracks or Tracks.concatenate([]), self.overlays, self.shapes)
 
     def described(self, **changes: object) -> "Contents":
         return replace(self, description=self.description.model_copy(update=changes))
@@ -152,7 +163,8 @@ def store(run: Change, *groups: Change) -> None:
         gone = [each for name, each in group_folders(folder).items() if name not in run.contents.groups]
         for group in gone:
             files = [file for file in group.rglob("*") if file.is_file()]
-            is_kept = bool(Contents.read(group).edited) or any(each.name not in (*RUN_FILES, FLOOR) for each in files)
+            remade = (*RUN_FILES, *own_pictures(group, ["floor"]))
+            is_kept = bool(Contents.read(group).edited) or any(each.name not in remade for each in files)
             leaving |= dict.fromkeys(files, is_kept)
         for file, is_kept in leaving.items():
             name = file.relative_to(folder).as_posix()
@@ -161,13 +173,14 @@ def store(run: Change, *groups: Change) -> None:
         with suppress(OSError):
             empty.rmdir()
     if kept := [file.name for file, is_kept in leaving.items() if is_kept]:
-        _tell(aside, "The earlier run is" if set(kept) & {*RUN_FILES, *DRAWN, io.MASKS} else STALE)
+        _tell(aside, STALE if set(kept) <= {FILM, *(Path(name).name for name in STATS)} else "The earlier run is")
 
 
 def _staged(change: Change, staging: Path) -> dict[Path, bool]:
     """Writes the new files. Gives the old ones that leave, and whether each is kept."""
     folder, contents, earlier, sightings, precious, is_tied = change
-    if is_tied and _drawn_shapes(folder, earlier.rig) != earlier.shapes:  # a page has saved meanwhile
+    saved = _drawn_shapes(folder, earlier.rig) if is_tied else earlier.shapes
+    if (saved, saved.levels) != (earlier.shapes, earlier.shapes.levels):  # by a page, meanwhile
         contents = replace(contents, shapes=_drawn_shapes(folder, contents.rig))
     _write(contents, earlier, sightings, folder, staging)
     written = [file.name for file in staging.iterdir()]
@@ -175,12 +188,14 @@ def _staged(change: Change, staging: Path) -> dict[Path, bool]:
     others = set(written) - {*RUN_FILES, io.MASKS}
     io.check_writable(folder / name for name in sorted(others) if is_tied or name != ZONES)
     names = {*written, RIG, TRACKS_FILE, REPORT, *(name for name in (CAMERAS, USED_RIG) if is_own(folder / name))}
-    if not is_tied:
-        names |= {name for name in DRAWN if name == ZONES or is_own(folder / name)}
+    drawn = (ZONES, *own_pictures(folder))
+    dropped = {overlay_file(folder / name).name for name in earlier.overlays.keys() - contents.overlays.keys()}
+    names |= dropped if is_tied else set(drawn)
     names = {name for name in names if (folder / name).is_file()}
     changed = {name for name in names if name not in written or not filecmp.cmp(staging / name, folder / name, False)}
     foreign = {name for name in names if not is_own(folder / name)}
-    precious = {*precious, *(earlier.edited - contents.edited), *foreign, *(() if is_tied else (RIG, *DRAWN))}
+    precious = {*precious, *(earlier.edited - contents.edited), *foreign, *(() if is_tied else (RIG, *drawn))}
+    precious |= {name for name in dropped if not name.startswith("floor.")}
     precious |= {ZONES} if ZONES in changed and not _is_plain(folder / ZONES, earlier.rig) else set()
     precious |= {RIG} if USED_RIG in names else set()
     stale = stale_files(folder) if changed & {RIG, TRACKS_FILE} else []
@@ -265,8 +280,8 @@ def _write(
         io.write_rig(rig, staging / RIG)
     if contents.tracks is not None:
         io.write_tracks(contents.tracks, staging / TRACKS_FILE)
-        overlays = contents.overlays.get(FLOOR), contents.overlays.get(PLAN)
-        page = report_html(rig, contents.tracks, *overlays, contents.shapes, len(about.moves), None, about.detection)
+        groups = {name: each.shown for name, each in contents.groups.items()}
+        page = site_html(contents.shown, groups, len(about.moves), None, about.detection)
         io.write_text(page, staging / REPORT)
     if contents.camera_times_s is not None:
         io.write_camera_paths(rig, contents.camera_times_s, staging / CAMERAS)
@@ -275,10 +290,10 @@ def _write(
     if contents.masks is not None:
         io.write_masks(contents.masks, staging / io.MASKS)
     if contents.shapes:
-        write_drawing(Drawing(contents.shapes, marks), staging / ZONES)
+        write_drawing(as_drawing(contents.shapes, marks), staging / ZONES)
     for name, overlay in contents.overlays.items():
         # A picture of the user's may have the floor's name. Then the floor is in the report alone.
-        if name == PLAN or is_own(folder / name) or not (folder / name).exists():
+        if name.startswith("plan.") or is_own(folder / name) or not (folder / name).exists():
             write_overlay(overlay, marks, staging / overlay_file(folder / name).name)
     digests = {name: digest(staging / name) for name in (RIG, TRACKS_FILE) if (staging / name).exists()}
     digests = {name: each for name, each in digests.items() if name not in contents.edited}
@@ -290,7 +305,9 @@ def _write(
 
 
 def _drawn_shapes(folder: Path, rig: Rig) -> Shapes:
-    return (readable(lambda path: read_shapes(path, rig), folder / ZONES) if is_own(folder / ZONES) else None) or {}
+    return (
+        readable(lambda path: read_shapes(path, rig), folder / ZONES) if is_own(folder / ZONES) else None
+    ) or Shapes()
 
 
 def _is_plain(path: Path, rig: Rig) -> bool:

@@ -6,16 +6,18 @@ from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
     from birdsight.viewer.access import Access, choose_access
-    from birdsight.viewer.film import Annotator, Film, Playback
-    from birdsight.viewer.floor import MOST_STILLS, STILL_PX, Stills, shrunk, stitch_floor
+    from birdsight.viewer.film import Film, Playback, Site
+    from birdsight.viewer.floor import MOST_STILLS, STILL_PX, Stills, shrunk, stitch_floors
+    from birdsight.viewer.levels import FLOOR, PLAN, Shown, floor_rigs, picture_name, picture_names
     from birdsight.viewer.report import (
-        describe_overlay,
+        describe_level,
         describe_rig,
         describe_shapes,
         map_bounds_m,
         padded_bounds_m,
         page_html,
         report_html,
+        site_html,
     )
     from birdsight.viewer.server import JsonBody, guarded_app, serving
 else:

@@ -18,10 +18,10 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
-from shapely.geometry.base import BaseGeometry
 
-from birdsight.core import ASSUMED_STATURE_M, UNIX_TIME_S, Array, Camera, Rig, Tracks, ahead, person_colours
-from birdsight.io import Footage, Overlay, Sampling
+from birdsight.core import ASSUMED_STATURE_M, UNIX_TIME_S, Array, Camera, Level, Tracks, ahead, person_colours
+from birdsight.io import Footage, Sampling
+from birdsight.viewer.levels import Shown, title
 from birdsight.viewer.report import Pieces, map_bounds_m
 
 Colour: TypeAlias = tuple[int, ...]
@@ -107,12 +107,16 @@ class Annotations:
 
 
 class Annotator:
-    def __init__(self, tracks: Tracks, bounds_m: Array) -> None:
-        self.ids, person = np.unique(tracks.id, return_inverse=True)
-        self._tracks = replace(tracks, id=person)
+    """For one level. `ids` are those of the whole site."""
+
+    def __init__(self, shown: Shown, ids: Array) -> None:
+        self.shown, self.ids, tracks = shown, ids, shown.tracks
+        self.bounds_m = bounds_m = map_bounds_m(shown.rig, tracks)
+        self._tracks = replace(tracks, id=np.searchsorted(ids, tracks.id))
         order, opens, _ = pieces = Pieces.of(tracks)
         self._margin_s, self._opens, self._next = pieces.margin_s, np.empty_like(opens), np.empty_like(order)
-        self._opens[order] = opens
+        self._opens[order], self._piece = opens, np.empty_like(order)
+        self._piece[order] = opens.cumsum()
         self._next[order] = np.where(np.roll(opens, -1), order, np.roll(order, -1))  # a piece's last row has itself
         self._longest_s = (tracks.time_s[self._next] - tracks.time_s).max(initial=self._margin_s)
         self.step_m = next((m for m in GRID_STEPS_M if np.ptp(bounds_m, axis=0).max() <= m * MOST_GRID_LINES), 1000)
@@ -133,7 +137,11 @@ class Annotator:
         return replace(people, xy_m=people.xy_m + share * (ahead_m - people.xy_m))
 
     def trails(self, from_s: float, to_s: float) -> Tracks:
-        return self._tracks[slice(*np.searchsorted(self._tracks.time_s, [from_s, to_s]))]
+        """Of each person, only the latest piece."""
+        rows = np.arange(*np.searchsorted(self._tracks.time_s, [from_s, to_s + self._margin_s]))
+        latest, person = np.zeros(len(self.ids), int), self._tracks.id[rows]
+        np.maximum.at(latest, person, self._piece[rows])
+        return self._tracks[rows[(self._piece[rows] == latest[person]) & (self._tracks.time_s[rows] < to_s)]]
 
     def marks(self, camera: Camera, time_s: float) -> Annotations | None:
         """None while the camera is off the map."""
@@ -142,7 +150,7 @@ class Annotator:
             return None
         camera, people, size = replace(camera, world_from_camera=pose), self.people_at(time_s), camera.image_size
         people = people[np.argsort(-np.linalg.norm(people.xy_m - pose[:2, 3], axis=1))]
-        feet_m = np.column_stack([people.xy_m, np.zeros(len(people))])
+        feet_m = np.column_stack([people.xy_m, people.z_m - camera.level.height_m])
         angles = np.linspace(0, 2 * math.pi, RING_POINTS, endpoint=False)
         rings = camera.project(feet_m[:, None] + RING_M * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles]))
         heads = camera.project(feet_m + np.array([0, 0, ASSUMED_STATURE_M]))
@@ -186,62 +194,75 @@ class Playback:
         return float(self.camera.reference_time(np.array(held[0]))), held[1]
 
 
+class Site:
+    """An annotator for each level of a map and its groups. The map's name is ""."""
+
+    def __init__(self, maps: Mapping[str, Shown]) -> None:
+        self.ids = np.unique(np.concatenate([each.tracks.id for each in maps.values()]))
+        self.levels: dict[tuple[str, Level], Annotator] = {
+            (group, level): Annotator(own, self.ids)
+            for group, each in maps.items()
+            for level, own in each.levels().items()
+        }
+        self.cameras = {camera.name: camera for each in maps.values() for camera in each.rig.cameras}
+        self.groups = {name: group for group, each in maps.items() for name in each.rig.names}
+
+    def marks(self, camera: Camera, time_s: float) -> Annotations | None:
+        annotator = self.levels.get((self.groups[camera.name], camera.level))
+        return annotator.marks(camera, time_s) if annotator else None
+
+
 class Film:
-    def __init__(
-        self,
-        rig: Rig,
-        tracks: Tracks,
-        playbacks: Sequence[Playback],
-        under: Overlay | None,
-        shapes: Mapping[str, BaseGeometry],
-    ) -> None:
-        self._rig, bounds_m = rig, map_bounds_m(rig, tracks)
-        self._annotator = Annotator(tracks, bounds_m)
-        self._colours = [tuple(rgb) for rgb in person_colours(len(self._annotator.ids)).tolist()]
-        self._centre_m = bounds_m.mean(axis=0)
-        self._px_per_m = (MAP_PX - 2 * MARGIN_PX) / np.ptp(bounds_m, axis=0).max()
-        self._floor = self._draw_floor(under, shapes)
+    def __init__(self, site: Site, playbacks: Sequence[Playback]) -> None:
+        self._site, self._colours = site, [tuple(rgb) for rgb in person_colours(len(site.ids)).tolist()]
+        names = [title(*key) if len(site.levels) > 1 else "" for key in site.levels]
+        self._maps = [_Map(each, name, self._colours) for each, name in zip(site.levels.values(), names, strict=True)]
         self._playbacks, self._tiles = playbacks, dict[Playback, tuple[float | None, Array]]()
-        self._columns, self._tile_size = _layout([each.camera.image_size for each in playbacks])
+        self._layouts = _layout([each.camera.image_size for each in playbacks]), _layout([(1, 1)] * len(names))
 
     def frame(self, time_s: float) -> Array:
-        (width, height), rows = self._tile_size, math.ceil(len(self._playbacks) / max(self._columns, 1))
-        cameras = np.full((MAP_PX, self._columns * width, 3), PAGE, np.uint8)
-        for index, playback in enumerate(self._playbacks):
-            tile, (row, column) = self._tile(playback, time_s), divmod(index, self._columns)
-            top = (MAP_PX - rows * height + height - tile.shape[0]) // 2 + row * height
-            left = (width - tile.shape[1]) // 2 + column * width
-            cameras[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-        return np.hstack([cameras, self._draw_map(time_s)])
+        maps = (cv2.resize(each.at(time_s), self._layouts[1][1], interpolation=cv2.INTER_AREA) for each in self._maps)
+        tiles = [self._tile(playback, time_s) for playback in self._playbacks], list(maps)
+        return np.hstack([_tiled(own, *layout) for own, layout in zip(tiles, self._layouts, strict=True)])
 
     def _tile(self, playback: Playback, time_s: float) -> Array:
         camera, (shown_s, picture) = playback.camera, playback.at(time_s) or (None, None)
         if playback in self._tiles and self._tiles[playback][0] == shown_s:
             return self._tiles[playback][1]
-        factor = min((np.array(self._tile_size) - GAP_PX) / camera.image_size)
+        factor = min((np.array(self._layouts[0][1]) - GAP_PX) / camera.image_size)
         width, height = (max(1, round(side * factor)) for side in camera.image_size)
         tile, marks = np.full((height, width, 3), FLOOR, np.uint8), None
         if shown_s is not None and picture is not None:
             tile = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
-            marks = self._annotator.marks(camera, shown_s)
+            marks = self._site.marks(camera, shown_s)
         if marks:
             draw_lines(gridded := tile.copy(), [line * factor for line in marks.grid], (255, 255, 255))
             tile = cv2.addWeighted(tile, 0.6, gridded, 0.4, 0)
             for person, ring, head in zip(marks.person, marks.rings * factor, marks.heads * factor, strict=True):
                 draw_lines(tile, [ring], self._colours[person], 2, closed=True)
-                label(tile, str(self._annotator.ids[person]), head - (0, 12), FLOOR, self._colours[person])
+                label(tile, str(self._site.ids[person]), head - (0, 12), FLOOR, self._colours[person])
         note = "" if marks else " · no picture" if picture is None else " · lost" if camera.stays() else " · not placed"
         label(tile, camera.name + note, (6, height - 15), BAD if note else TEXT, PAGE, 0)
         self._tiles[playback] = shown_s, tile
         return tile
 
+
+class _Map:
+    def __init__(self, annotator: Annotator, name: str, colours: Sequence[Colour]) -> None:
+        self._annotator, self._rig, self._colours = annotator, annotator.shown.rig, colours
+        self._centre_m = annotator.bounds_m.mean(axis=0)
+        self._px_per_m = (MAP_PX - 2 * MARGIN_PX) / np.ptp(annotator.bounds_m, axis=0).max()
+        self._floor = self._draw_floor(annotator.shown)
+        if name:
+            label(self._floor, name, (10, 17), TEXT, PAGE, 0)
+
     def _pixels(self, xy_m: Array) -> Array:
         return np.asarray(MAP_PX / 2 + (xy_m - self._centre_m) * (self._px_per_m, -self._px_per_m))
 
-    def _draw_floor(self, under: Overlay | None, shapes: Mapping[str, BaseGeometry]) -> Array:
+    def _draw_floor(self, shown: Shown) -> Array:
         floor = np.full((MAP_PX, MAP_PX, 3), FLOOR, np.uint8)
         draw_lines(floor, list(self._pixels(self._annotator.grid_m[:, [0, -1], :2])), GRID)
-        if under:
+        for under in [shown.plan] if shown.plan else shown.floors.values():
             left, right = self._pixels(under.edge_m) @ (1, 1j)
             factor = min(1, abs(right - left) / under.picture.shape[1])
             small = cv2.resize(under.picture, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
@@ -252,7 +273,7 @@ class Film:
             if np.median(small[..., :3]) > WHITE_PAPER:
                 laid[..., :3] += 280 - 2 * laid[..., :3].mean(axis=2, keepdims=True)
             floor = (floor + (laid[..., :3].clip(0, 255) - floor) * laid[..., 3:] / 255 * 0.7).astype(np.uint8)
-        for name, shape in shapes.items():
+        for name, shape in shown.shapes.items():
             parts = shapely.get_parts(shape.boundary if shape.area else shape)
             draw_lines(floor, [self._pixels(shapely.get_coordinates(part)) for part in parts], ACCENT, 2)
             middle = self._pixels(shapely.get_coordinates(shape.centroid)[0])
@@ -286,7 +307,7 @@ class Film:
             elif few:
                 label(picture, name, at - (0, radius + 10), self._colours[person], None)
 
-    def _draw_map(self, time_s: float) -> Array:
+    def at(self, time_s: float) -> Array:
         picture, people = self._floor.copy(), self._annotator.people_at(time_s)
         self._draw_cameras(picture, time_s)
         self._draw_people(picture, people, self._annotator.trails(time_s - TRAIL_S, time_s))
@@ -304,6 +325,17 @@ def _layout(sizes: Sequence[tuple[int, int]]) -> tuple[int, tuple[int, int]]:
     widths = {n: min(CAMERAS_PX / n, aspect * MAP_PX / math.ceil(len(sizes) / n)) for n in range(1, len(sizes) + 1)}
     columns = max(widths, key=lambda n: round(widths[n]))
     return columns, (int(widths[columns]) // 2 * 2, int(widths[columns] / aspect))
+
+
+def _tiled(tiles: Sequence[Array], columns: int, size: tuple[int, int]) -> Array:
+    (width, height), rows = size, math.ceil(len(tiles) / max(columns, 1))
+    picture = np.full((MAP_PX, columns * width, 3), PAGE, np.uint8)
+    for index, tile in enumerate(tiles):
+        row, column = divmod(index, columns)
+        top = (MAP_PX - rows * height + height - tile.shape[0]) // 2 + row * height
+        left = (width - tile.shape[1]) // 2 + column * width
+        picture[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+    return picture
 
 
 def _placed(shapes: Array, places: Array) -> Array:

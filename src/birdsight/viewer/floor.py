@@ -13,6 +13,7 @@ from birdsight.core import Array, Camera, Rig, Sightings, Tracks
 from birdsight.io import Overlay
 from birdsight.measurement import STANDING_M_S
 from birdsight.perception import colour_distance, colours
+from birdsight.viewer.levels import floor_rigs
 
 MOST_STILLS, STILL_PX = 24, 640  # of each camera; their longer side
 # A detector misses somebody now and then, so the boxes of nearby frames hide a still's people too.
@@ -91,7 +92,25 @@ def shrunk(picture: Array, longest_px: int) -> Array:
     return cv2.resize(picture, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
 
 
-def stitch_floor(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | None]) -> Overlay | None:
+def stitch_floors(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | None]) -> dict[str, Overlay]:
+    """By their files' names."""
+    rigs = floor_rigs(rig)
+    floors = {
+        name: _stitched(own, _seen_by(own, tracks) if len(rigs) > 1 else tracks, backgrounds)
+        for name, own in rigs.items()
+    }
+    return {name: floor for name, floor in floors.items() if floor}
+
+
+def _seen_by(rig: Rig, tracks: Tracks) -> Tracks:
+    tracks = tracks[tracks.level == rig.levels[0].name]
+    feet_m, seen = np.column_stack([tracks.xy_m, np.zeros(len(tracks))]), np.zeros(len(tracks), bool)
+    for camera in rig.placed:
+        seen |= (np.abs(camera.project(feet_m) / camera.image_size - 0.5) <= 0.5).all(axis=1)
+    return tracks[seen]
+
+
+def _stitched(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | None]) -> Overlay | None:
     """Each spot comes mostly from the camera that sees it in most detail. Cameras that move have no background."""
     seen = [(c, back) for c in rig.placed if not c.moves and (back := backgrounds.get(c.name)) is not None]
     if not seen or not len(tracks):

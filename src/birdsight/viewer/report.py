@@ -18,10 +18,11 @@ import numpy as np
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.analytics import LOST_S, SETTLED_S, measure
-from birdsight.core import Array, Camera, Move, Rig, Tracks, Verdict, ahead, landmarks
+from birdsight.analytics import BLIND_M, LOST_S, SETTLED_S, Shapes, measure
+from birdsight.core import Array, Camera, Level, Move, Rig, Tracks, Verdict, ahead, landmarks
 from birdsight.io import SIGNATURE, Drawing, Overlay, drawing_content
 from birdsight.settings import DEFAULT_MARGIN_M
+from birdsight.viewer.levels import Shown, floor_rigs, title
 
 FINEST_STEP_S = 0.2  # the page interpolates, and walking is smooth at this step
 MOST_ROWS = 2_000_000  # longer or busier runs are thinned further
@@ -29,9 +30,9 @@ GAP_STEPS = 2.5  # a person missing for more steps than this, and for over a sec
 UNITS = {"place_m": 0.01, "heading_deg": 1.0, "speed_m_s": 0.1}  # as the page shows them: nothing is rounded twice
 UNKNOWN = -1
 
-MAP_SCRIPTS = "text outside frames viewport pen layers map picking cameras graph edits sketch zones controls"
+MAP_SCRIPTS = "text outside frames viewport pen layers map picking cameras graph edits sketch zones controls levels"
 SCRIPTS = {
-    "report": f"{MAP_SCRIPTS} tracks counting timeline plan videos report",
+    "report": f"{MAP_SCRIPTS} tracks counting timeline plan joining masks videos report",
     "live": f"{MAP_SCRIPTS} trails stream framing fleet live",
     "login": "",
 }
@@ -67,20 +68,20 @@ class Pieces(NamedTuple):
         return min(self.step_s, 1.0) / 2 + 0.001
 
 
-def pack_tracks(tracks: Tracks) -> dict[str, Any]:
+def pack_tracks(tracks: Tracks, ids: Array, site_rows: int) -> dict[str, Any]:
+    """One level's. `ids` are those of the whole site, so that everybody has one colour."""
     order, opens, step_s = pieces = Pieces.of(tracks)
     time_s = tracks.time_s[order]
     start_s, end_s = (time_s.min(), time_s.max()) if len(tracks) else (0.0, 0.0)
-    thinned_s = max(FINEST_STEP_S, step_s * len(tracks) / MOST_ROWS)
+    thinned_s = max(FINEST_STEP_S, step_s * site_rows / MOST_ROWS)
     keep = opens | np.roll(opens, -1) | (np.diff((time_s - start_s + 1e-6) // thinned_s, prepend=-1) != 0)
     tracks, firsts = tracks[order[keep]], np.flatnonzero(opens[keep])
-    ids, person = np.unique(tracks.id[firsts], return_inverse=True)
     tick_s = max(0.001, (end_s - start_s) / 2e9)
     origin_m = tracks.xy_m[0].round() if len(tracks) else np.zeros(2)
     x, y = ((tracks.xy_m - origin_m) / UNITS["place_m"]).T
     columns = {
         "first": firsts,
-        "person": person,
+        "person": np.searchsorted(ids, tracks.id[firsts]),
         "time": (tracks.time_s - start_s) / tick_s,
         "x": x,
         "y": y,
@@ -88,7 +89,7 @@ def pack_tracks(tracks: Tracks) -> dict[str, Any]:
         "speed": tracks.speed_m_s / UNITS["speed_m_s"],
     }
     return {
-        "ids": [str(person_id) for person_id in ids],
+        "blind_m": BLIND_M if np.isfinite(tracks.cameras).any() else None,
         "start_s": start_s,
         "end_s": end_s,
         "margin_s": pieces.margin_s,
@@ -130,6 +131,8 @@ def describe_camera(camera: Camera, bounds_m: Array, time_s: float) -> dict[str,
         "time_offset_s": camera.clock_offset_s(time_s),
         "verdict": asdict(verdict),
         "travels": travels,
+        "group": camera.group,
+        "level": camera.level.name,
         "moves": [{"time_s": move.time_s, "placed": move.world_from_camera is not None} for move in told],
         **_stays(camera, bounds_m),
     }
@@ -194,22 +197,24 @@ def seen_floor_m(camera: Camera, pose: Array, reach_m: float) -> Array:
     return outline
 
 
-def report_html(
-    rig: Rig,
-    tracks: Tracks,
-    floor: Overlay | None = None,
-    plan: Overlay | None = None,
-    shapes: Mapping[str, BaseGeometry] | None = None,
+def report_html(rig: Rig, tracks: Tracks, shapes: Mapping[str, BaseGeometry] | None = None) -> str:
+    return site_html(Shown(rig, tracks, {}, Shapes(shapes)), {})
+
+
+def site_html(
+    own: Shown,
+    groups: Mapping[str, Shown],
     frame: int | None = None,
     served: Mapping[str, Any] | None = None,
     detection: Mapping[str, Mapping[str, int]] | None = None,
 ) -> str:
     """`frame` is how often the map's frame has moved. A page that is `served` has videos, and saves what is drawn."""
-    run = describe_rig(rig, map_bounds_m(rig, tracks), float(tracks.time_s[:1].sum())) | {
-        "tracks": pack_tracks(tracks),
-        "floor": describe_overlay(floor),
-        "plan": describe_overlay(plan),
-        **describe_shapes(rig, tracks, shapes or {}),
+    maps = {"": own, **groups}
+    ids = np.concatenate([each.tracks.id for each in maps.values()])
+    ids, rows = np.unique(ids), len(ids)
+    run = {
+        "maps": [_describe_map(name, each, ids, rows) for name, each in maps.items()],
+        "ids": [str(person) for person in ids],
         "counting": {"margin_m": DEFAULT_MARGIN_M, "lost_s": LOST_S, "settled_s": SETTLED_S},
         "frame": frame,
         "videos": None,
@@ -219,6 +224,24 @@ def report_html(
     # With no "<" in it, no name can end the element that holds the data.
     text = json.dumps(run, separators=(",", ":"), allow_nan=False, default=float).replace("<", "\\u003c")
     return page_html("report", served=served is not None, run=text)
+
+
+def _describe_map(group: str, shown: Shown, ids: Array, site_rows: int) -> dict[str, Any]:
+    rig, tracks = shown.rig, shown.tracks
+    levels = [
+        describe_level(group, level, own)
+        | {"tracks": pack_tracks(own.tracks, ids, site_rows), "bounds_m": map_bounds_m(own.rig, own.tracks).tolist()}
+        for level, own in shown.levels().items()
+    ]
+    about = describe_rig(rig, map_bounds_m(rig, tracks), float(tracks.time_s[:1].sum()))
+    return about | describe_shapes(rig, tracks, shown.shapes) | {"group": group, "levels": levels}
+
+
+def describe_level(group: str, level: Level, shown: Shown) -> dict[str, Any]:
+    groups = {name: rig.cameras[0].group for name, rig in floor_rigs(shown.rig).items() if rig.cameras}
+    floors = [_describe_overlay(each) | {"group": groups.get(name, "")} for name, each in shown.floors.items()]
+    plan = shown.plan and _describe_overlay(shown.plan)
+    return asdict(level) | {"title": title(group, level), "floors": floors, "plan": plan}
 
 
 def describe_rig(rig: Rig, bounds_m: Array, time_s: float = 0.0) -> dict[str, Any]:
@@ -232,12 +255,12 @@ def describe_rig(rig: Rig, bounds_m: Array, time_s: float = 0.0) -> dict[str, An
     }
 
 
-def describe_shapes(rig: Rig, tracks: Tracks, shapes: Mapping[str, BaseGeometry]) -> dict[str, Any]:
+def describe_shapes(rig: Rig, tracks: Tracks, shapes: Shapes) -> dict[str, Any]:
     """The drawing, and a row of figures for each zone and each line."""
     stats = measure(tracks if shapes else tracks[:0], shapes)
     tables = [{name: np.nan_to_num(column).tolist() for name, column in t.items()} for t in (stats.zones, stats.lines)]
     rows = [dict(zip(table, row, strict=True)) for table in tables for row in zip(*table.values(), strict=True)]
-    return {"drawing": drawing_content(Drawing(dict(shapes), landmarks(rig))), "figures": rows}
+    return {"drawing": drawing_content(Drawing(shapes, landmarks(rig), levels=shapes.levels)), "figures": rows}
 
 
 def map_bounds_m(rig: Rig, tracks: Tracks) -> Array:
@@ -255,9 +278,7 @@ def padded_bounds_m(places: list[Array]) -> Array:
     return np.array([low - grow_m, high + grow_m])
 
 
-def describe_overlay(overlay: Overlay | None) -> dict[str, Any] | None:
-    if overlay is None:
-        return None
+def _describe_overlay(overlay: Overlay) -> dict[str, Any]:
     Image.fromarray(overlay.picture).save(packed := BytesIO(), "WEBP", quality=85, method=1)
     address = f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
     return {"address": address, "edge_m": overlay.edge_m.tolist()}

@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +85,11 @@ class Gossip:
                 named.append(self.ids.assign(people[people.time_s == time_s], time_s))
                 self._moving.note(self._mapper.moving, time_s)
                 self._instant_s, self._is_sent = time_s, False
-        return Tracks.concatenate(named)
+        people = Tracks.concatenate(named)
+        if (rig := self._mapper.rig) and rig.placed and (level := rig.placed[0].level).name:
+            z_m = np.where(people.level == "", level.height_m, people.z_m)  # of those whom only peers see
+            return replace(people, z_m=z_m, level=np.full(len(people), level.name))
+        return people
 
     def forget_places(self) -> None:
         self.ids.forget_places()
@@ -178,6 +182,8 @@ class Swarm:
         own: Node | None = None,
         on_new_frame: OnNewFrame = lambda change: None,
     ) -> None:
+        if mapper.rig and len(mapper.rig.levels) > 1:
+            raise InputError("A swarm maps one level, and this rig has more. Run a swarm for each, with its own rig.")
         self.malformed_messages = 0
         saved, number = read_swarm_file(folder), secrets.randbits(48)
         self._mapper, self._synchroniser = mapper, Synchroniser[Sightings]()

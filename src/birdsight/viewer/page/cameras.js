@@ -76,7 +76,7 @@ class CameraList {
     const urgency = (camera) => ["bad", "warn", "good"].indexOf(toneOf(camera));
     const ordered = [...cameras].sort((a, b) => urgency(a) - urgency(b));
     this.cards = new Map(ordered.map((camera) => [camera, cameraCard(camera, onPick)]));
-    byId("camera-list").append(...this.cards.values());
+    byId("camera-list").replaceChildren(...this.cards.values());
     byId("camera-list").classList.toggle("long", cameras.length > LONG_LIST);
     byId("cameras").hidden = !cameras.length;
     if (cameras.some((camera) => camera.verdict.position_m !== null)) {

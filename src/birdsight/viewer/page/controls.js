@@ -12,6 +12,18 @@ function showTab(name) {
   }
 }
 
+function dropTab(name) {
+  byId("tabs").querySelector(`[data-tab=${name}]`).remove();
+}
+
+// What a tool kept for after the reload that shows its work.
+function showDone(kept, tab) {
+  const done = kept.get("done");
+  kept.set("done", null);
+  setText(`${tab}-done`, done ?? "");
+  if (done && byId("tabs").querySelector(`[data-tab=${tab}]`)) showTab(tab);
+}
+
 function bindTabs() {
   const tabs = [...byId("tabs").children];
   tabs.forEach((tab, index) => {
@@ -56,16 +68,17 @@ function showHint(hint) {
   byId("hint").replaceChildren(html("span", {}, text), ...pressed);
 }
 
+// `zoneTool` and `activeTool` give the ones of the moment.
 const toolKeys = (picker, zoneTool, activeTool) => ({
   n: () => picker.nextPerson(),
   N: () => picker.nextPerson(),
   Backspace: () => activeTool()?.undo(),
-  Undo: () => (activeTool() ?? (zoneTool.editable ? zoneTool : undefined))?.undo(),
-  Escape: () => (byId("layers").open ? (byId("layers").open = false) : zoneTool.sketch.draft ? zoneTool.sketch.cancel() : picker.pick({})),
+  Undo: () => (activeTool() ?? (zoneTool().editable ? zoneTool() : undefined))?.undo(),
+  Escape: () => (byId("layers").open ? (byId("layers").open = false) : zoneTool().sketch.draft ? zoneTool().sketch.cancel() : picker.pick({})),
   // With the cross, it is a click. After the mouse, it finishes a shape, or else brings the cross.
   Enter: (viewport) => {
     if (viewport.canvas.matches(".aiming")) return viewport.onClick(viewport.centre);
-    if (zoneTool.sketch.canFinish) return zoneTool.sketch.finish();
+    if (zoneTool().sketch.canFinish) return zoneTool().sketch.finish();
     viewport.aim();
   },
 });

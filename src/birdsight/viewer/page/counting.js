@@ -11,12 +11,13 @@ function passesOf(edges, from, to) {
   return passes.sort(([a], [b]) => a - b);
 }
 
-// Each person's rows, until they are lost.
+// Each person's rows, until they are lost or cross a blind stretch.
 function walksOf(tracks, lost_s) {
   const walks = [];
   for (const { person, first, last } of tracks.pieces) {
     const walk = walks.at(-1);
-    if (walk?.person === person && tracks.time(first) - tracks.time(walk.last) <= lost_s) walk.last = last;
+    const goesOn = walk?.person === person && tracks.time(first) - tracks.time(walk.last) <= lost_s;
+    if (goesOn && apart(tracks.place(first), tracks.place(walk.last)) <= (tracks.blind_m ?? Infinity)) walk.last = last;
     else walks.push({ person, first, last });
   }
   return walks;

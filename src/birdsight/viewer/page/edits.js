@@ -8,7 +8,7 @@ const MOST_UNDONE = 100;
 const [REFUSED, CONFLICT] = [400, 409];
 
 const randomKey = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
-const featureOf = ({ name, geometry }) => ({ type: "Feature", properties: { name }, geometry });
+const featureOf = ({ name, level, geometry }) => ({ type: "Feature", properties: level ? { name, level } : { name }, geometry });
 
 function sameGeometry(a, b) {
   const [ours, theirs] = [a, b].map(({ coordinates }) => coordinates.flat(3));
@@ -17,7 +17,7 @@ function sameGeometry(a, b) {
 
 function shapeOf({ properties, geometry }, from, to) {
   const move = moveBetween(from, to);
-  return { name: properties.name, geometry: movedGeometry(geometry, move ?? unmoved), astray: !move };
+  return { name: properties.name, level: properties.level ?? "", geometry: movedGeometry(geometry, move ?? unmoved), astray: !move };
 }
 
 // An edit has `before`, `after` and `birdsight` as the API takes them. Those of one shape share a `chain`.
@@ -69,8 +69,8 @@ class Edits {
   // The saved shapes with these edits made, in that frame. Each says whether it is `unsaved`.
   applied(drawing, frame) {
     const saved = drawing.features.map((feature) => ({ ...shapeOf(feature, drawing.birdsight, frame), savedName: feature.properties.name }));
-    const placeOf = (among, { name, geometry }) => {
-      const alike = among.filter((each) => sameGeometry(each.geometry, geometry));
+    const placeOf = (among, { name, level, geometry }) => {
+      const alike = among.filter((each) => each.level === level && sameGeometry(each.geometry, geometry));
       return among.indexOf(alike.find((each) => each.name === name) ?? alike[0]);
     };
     const shapes = [...saved];
@@ -116,7 +116,7 @@ class Edits {
     const pending = this.pending;
     for (const edit of after && answer.name !== after.properties.name ? [...pending, ...this.made] : []) {
       const features = edit.chain === chain ? [edit.before, edit.after] : [];
-      for (const each of features) if (each?.properties.name === after.properties.name) each.properties = { name: answer.name };
+      for (const each of features) if (each?.properties.name === after.properties.name) each.properties = { ...each.properties, name: answer.name };
       if (pending.includes(edit)) this.queue.set(edit.id, edit);
     }
     this.answers++;

@@ -17,12 +17,19 @@ const map = new FloorMap(byId("floor"), byId("map"), viewport, [], trails);
 const [picker, framing] = [new Picker(map, redraw), new Framing(viewport)];
 const fleet = new Fleet((camera) => picker.camera(camera));
 const zoneTool = new ZoneTool({ key: document.body.dataset.key, path: "api/v1/zones", describe: describeShape, refresh: refreshZones }, viewport, redraw);
+const levels = new LevelSelector(document.body.dataset.key, () => {
+  for (const each of [trails, framing]) each.forget();
+  picker.pick({ person: picker.picked.person });
+  showLevel();
+});
 let [state, layout, graph, fetching, listed_ms] = [undefined, undefined, undefined, false, -Infinity];
 let [rows, current, fetched_ms] = [new Map(), false, -Infinity];
 
 function activeTool() {
   return zoneTool.sketch.hint ? zoneTool.sketch : undefined;
 }
+
+const peopleShown = () => state.people.filter(({ level }) => level === levels.chosen?.name);
 
 function describeShape({ savedName, geometry }) {
   const row = rows.get(savedName);
@@ -47,7 +54,7 @@ function draw() {
   redraw.asked = undefined;
   const [now_ms, { picked }] = [performance.now(), picker];
   const people = trails.at(now_ms);
-  map.draw(trails.time_s, people, { layers, picked }, map.cameras.some(({ stays }) => stays.length) ? [zoneTool] : []);
+  map.draw(trails.time_s, people, { layers, picked }, layout?.placed ? [zoneTool] : []);
   picker.show(trails.time_s, people);
   fleet.show(picked.camera);
   graph?.show(trails.time_s, picked.camera);
@@ -62,7 +69,7 @@ function hear(news) {
   // Places of another frame wait for its layout, so that the map never shows two frames at once.
   if (layout?.frame !== state.frame) fetchLayout(true);
   else if (fleet.move(state.cameras) || state.layout !== layout.layout) fetchLayout(false);
-  if (layout?.frame === state.frame) trails.add(state.time_s ?? 0, state.people, now_ms);
+  if (layout?.frame === state.frame) trails.add(state.time_s ?? 0, peopleShown(), now_ms);
   else trails.forget();
   rows = new Map([...state.zones, ...state.lines].map((row) => [row.name, row]));
   zoneTool.fault = state.zones_fault;
@@ -74,11 +81,12 @@ function hear(news) {
 
 function showPanel() {
   listed_ms = performance.now();
-  fleet.list(state.cameras);
-  const cameras = state.cameras.filter(({ pose }) => pose).map(({ pose }) => [pose.x_m, pose.y_m]);
+  const isHere = ({ name }) => !fleet.cameras.has(name) || isOn(fleet.cameras.get(name), levels.chosen);
+  fleet.list(state.cameras.filter((each) => isHere(each) || each.link !== "running"));
+  const cameras = state.cameras.filter((each) => each.pose && isHere(each)).map(({ pose }) => [pose.x_m, pose.y_m]);
   const holds = zoneTool.sketch.draft && framing.seen.length; // still, under the pointer
   if (holds || layout?.frame !== state.frame) return;
-  framing.follow([...state.people.map(({ x_m, y_m }) => [x_m, y_m]), ...cameras]);
+  framing.follow([...peopleShown().map(({ x_m, y_m }) => [x_m, y_m]), ...cameras]);
 }
 
 function showStatus(status, detail) {
@@ -123,28 +131,33 @@ async function fetchLayout(urgent) {
   const stays = move && layout.bounds_m.every((place) => apart(move(place), place) < SAME_PLACES_M);
   if (!stays) for (const each of [trails, framing]) each.forget();
   layout = found;
-  map.cameras = fleet.describe(layout);
-  if (layout.frame === state.frame) {
-    fleet.move(state.cameras);
-    trails.add(state.time_s ?? 0, state.people, performance.now());
-  }
+  const placed = (layout.placed = fleet.describe(layout).some(({ stays }) => stays.length));
+  if (layout.frame === state.frame) fleet.move(state.cameras);
   picker.picked.camera &&= fleet.cameras.get(picker.picked.camera.name);
-  graph = new CameraGraph(map.cameras, layout.links, (camera) => picker.camera(camera));
-  const placed = map.cameras.some(({ stays }) => stays.length);
+  levels.offer(layout.levels);
   zoneTool.editable = layout.editable && placed;
   // A map that is starting has no frame yet, and what is being drawn must keep its own.
   zoneTool.follow(layout.drawing, placed ? frame : zoneTool.frame ?? frame);
   setText("zones-how", layout.editable ? "They are saved in the map’s folder, and counted as birdsight stats counts them." : "To change them, edit their file.");
-  framing.fixed = [...layout.bounds_m, ...layout.drawing.features.flatMap(({ geometry }) => pathsOf(geometry).flat())];
   showFrame(layout);
   byId("scale").hidden = byId("scale-source").parentNode.hidden = !placed;
-  offerLayers({ floor: layout.floor, plan: layout.plan, coverage: placed });
+  await showLevel();
+}
+
+async function showLevel() {
+  const level = levels.chosen;
+  map.cameras = [...fleet.cameras.values()].filter((camera) => isOn(camera, level));
+  if (layout.frame === state.frame) trails.add(state.time_s ?? 0, peopleShown(), performance.now());
+  graph = new CameraGraph(map.cameras, layout.links, (camera) => picker.camera(camera));
+  zoneTool.show(level.name);
+  framing.fixed = [...level.bounds_m, ...zoneTool.drawn.flatMap(({ geometry }) => pathsOf(geometry).flat())];
+  offerLayers({ floor: level.floors.length, plan: level.plan, coverage: layout.placed });
   showPanel();
-  await map.loadPictures(layout);
+  await map.loadPictures(level);
 }
 
 bindTabs();
-bindKeys({ map: viewport }, toolKeys(picker, zoneTool, activeTool));
+bindKeys({ map: viewport }, toolKeys(picker, () => zoneTool, activeTool));
 offerLayers({ videos: false, heat: false, floor: false, plan: false });
 setText("clock-source", "Times are shown in this device’s time zone.");
 new Stream(hear, (reason) => {

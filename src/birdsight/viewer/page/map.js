@@ -40,10 +40,13 @@ class FloorMap {
     this.floorContent = undefined;
   }
 
-  async loadPictures(about) {
-    for (const name of ["floor", "plan"]) {
-      this.setPicture(name, about[name] && { image: await loadedImage(about[name].address), edge_m: about[name].edge_m });
-    }
+  async loadPictures(level) {
+    if (level.title !== this.level?.title) this.pictures = {};
+    this.level = level;
+    const [plan, ...floors] = await Promise.all([level.plan, ...level.floors].map((each) => each && loadedPicture(each)));
+    if (level !== this.level) return;
+    this.setPicture("plan", plan);
+    this.setPicture("floor", floors);
     this.viewport.onChange();
   }
 
@@ -53,20 +56,20 @@ class FloorMap {
     const { centre, px_per_m, width, height, bounds_m } = this.viewport;
     const poses = JSON.stringify(posed.map(({ camera, stay }) => [camera.name, stay.place_m, stay.heading_deg]));
     const frame = [centre, px_per_m, width, height, devicePixelRatio, this.pen.colour("floor")];
-    const content = JSON.stringify([poses, layers, picked.camera?.name, picked.person, frame]);
+    const content = JSON.stringify([this.level?.title, poses, layers, picked.camera?.name, picked.person, frame]);
     if (content === this.floorContent) return;
     this.floorContent = content;
     if (layers.heat) pictures.heat ??= heatLayer(this.tracks, bounds_m);
     if (layers.coverage && pictures.coverage?.poses !== poses) {
       pictures.coverage = { ...coverageLayer(posed.map(({ stay }) => stay.laid(stay.view.floor_m)), bounds_m), poses };
     }
-    const [floor, plan, figures] = [["floor"], ["plan"], ["heat", "coverage"]].map(
+    const [floors, plan, figures] = [["floor"], ["plan"], ["heat", "coverage"]].map(
       (names) => pictures[names.find((name) => layers[name])],
     );
     pen.clear();
     if (plan) pen.lay(plan, 0.75, pen.colour("plan-filter"));
     else this.drawGrid();
-    if (floor) pen.lay(floor, plan || figures ? 0.35 : Number(pen.colour("floor-strength")));
+    for (const floor of floors ?? []) pen.lay(floor, plan || figures ? 0.35 : Number(pen.colour("floor-strength")));
     if (figures) pen.lay(figures, 1);
     for (const { camera, stay } of posed) {
       if ((layers.views && !figures) || camera === picked.camera) this.drawView(stay, camera === picked.camera);

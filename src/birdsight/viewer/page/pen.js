@@ -84,3 +84,12 @@ async function loadedImage(address) {
   await image.decode();
   return image;
 }
+
+const loadedPicture = async ({ address, edge_m }) => ({ image: await loadedImage(address), edge_m });
+
+function drawNumbered(pen, places) {
+  places.forEach((place, index) => {
+    pen.dot(place, 3.5, pen.colour("bad"));
+    pen.label(`${index + 1}`, place, -13, pen.colour("bad"));
+  });
+}

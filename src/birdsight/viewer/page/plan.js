@@ -19,7 +19,7 @@ function quoted(path) {
 
 // Places on the plan are in widths of its picture, from its lower left corner.
 class PlanTool {
-  constructor({ videos, drawing, frame }, key, map, onChange) {
+  constructor({ videos, maps: [{ drawing }], frame }, key, map, onChange) {
     Object.assign(this, { map, onChange, frame, about: drawing.birdsight, served: videos !== null, onPlan: [], onMap: [] });
     this.kept = new Kept("sessionStorage", `${key} plan`);
     this.viewport = new Viewport(byId("plan"), [[0, 0], [1, 1]], onChange, (place) => this.add(this.onPlan, place), [12, 12]);
@@ -61,15 +61,21 @@ class PlanTool {
   // After a reload, the clicks go on where they were.
   async resume() {
     const [picture, clicks] = [this.kept.get("picture"), this.kept.get("clicks")];
-    const done = this.kept.get("done");
-    this.kept.set("done", null);
-    setText("plan-done", done ?? "");
-    if (done) showTab("plan");
+    showDone(this.kept, "plan");
     if (!picture || !clicks) return;
     const move = moveBetween(clicks.about, this.about);
     [byId("plan-length").value, byId("plan-measure").value] = [clicks.length, clicks.measure];
     await this.show(picture, move ? clicks.onPlan : [], move ? clicks.onMap.map(move) : []);
     showTab("plan");
+  }
+
+  // The plan is for the level that is shown, whose pictures have just been loaded.
+  follow(level) {
+    Object.assign(this, { level, earlier: this.map.pictures.plan });
+    if (level.map.group) this.cancel();
+    else if (this.image) this.changed();
+    byId("plan-apart").hidden = !level.map.group;
+    byId("plan-start").hidden = Boolean(this.image || level.map.group);
   }
 
   async show({ name, address }, onPlan, onMap) {
@@ -145,7 +151,7 @@ class PlanTool {
   async pin() {
     byId("plan-pin").disabled = true;
     try {
-      const plan = { plan: this.image.src.split(",")[1], plan_width: this.width_m, landmarks: this.about.landmarks };
+      const plan = { plan: this.image.src.split(",")[1], plan_width: this.width_m, plan_level: this.level.name, landmarks: this.about.landmarks };
       const { error_m } = await ask("/pin", "POST", { points: this.table(), ...plan });
       this.kept.set("done", this.pairs > 2 ? `Pinned. The error left is ${fixed(error_m, 2)} m.` : "Pinned.");
       this.cancel();
@@ -161,7 +167,8 @@ class PlanTool {
     const folder = location.protocol === "file:" && decodeURIComponent(new URL(".", location).pathname).replace(/^\/(?=\w:)/, "");
     const where = folder ? `the folder that holds pins.csv and ${this.name}` : `the run’s folder, with pins.csv and ${this.name} in it`;
     setText("plan-how", `Run this in ${where}:`);
-    setText("plan-command", `birdsight pin ${quoted(folder || ".")} pins.csv --plan ${quoted(this.name)} --plan-width ${this.width_m.toFixed(3)}`);
+    const level = this.level.map.levels.length > 1 ? ` --plan-level=${quoted(this.level.name)}` : "";
+    setText("plan-command", `birdsight pin ${quoted(folder || ".")} pins.csv --plan ${quoted(this.name)} --plan-width ${this.width_m.toFixed(3)}${level}`);
   }
 
   draw(mapPen) {
@@ -169,11 +176,7 @@ class PlanTool {
     this.viewport.measure();
     this.pen.clear();
     this.pen.lay({ image: this.image, edge_m: [[0, 0], [1, 0]] }, 1);
-    for (const [pen, places] of [[this.pen, this.onPlan], [mapPen, this.onMap]]) {
-      places.forEach((place, index) => {
-        pen.dot(place, 3.5, pen.colour("bad"));
-        pen.label(`${index + 1}`, place, -13, pen.colour("bad"));
-      });
-    }
+    drawNumbered(this.pen, this.onPlan);
+    drawNumbered(mapPen, this.onMap);
   }
 }

@@ -3,14 +3,16 @@
 const CROWD_STRETCHES = 240;
 
 class Timeline {
-  constructor(tracks, onChange) {
-    Object.assign(this, { onChange, start_s: tracks.start_s, end_s: tracks.end_s, time_s: tracks.start_s });
+  constructor([start_s, end_s], onChange) {
+    Object.assign(this, { onChange, start_s, end_s, time_s: start_s });
     const slider = Object.assign(byId("time"), { min: 0, max: this.end_s - this.start_s, value: 0 });
     for (const id of ["time", "play", "speed"]) byId(id).disabled = this.end_s === this.start_s;
     slider.addEventListener("input", () => this.seek(this.start_s + slider.valueAsNumber));
     byId("play").addEventListener("click", () => this.play(!this.playing));
+  }
 
-    const counts = tracks.crowd(CROWD_STRETCHES);
+  showCrowd(tracks) {
+    const counts = tracks.crowd(CROWD_STRETCHES, this);
     const most = Math.max(...counts, 1);
     byId("crowd").setAttribute("viewBox", `0 0 ${CROWD_STRETCHES} ${most}`);
     byId("crowd").firstChild.setAttribute("d", `M0 ${most}${counts.map((n) => `V${most - n}h1`).join("")}V${most}z`);

@@ -16,13 +16,13 @@ async function unpacked(text) {
 }
 
 class Tracks {
-  static async from({ columns, ...about }) {
+  static async from({ columns, ...about }, ids) {
     const entries = Object.entries(columns).map(async ([name, text]) => [name, await unpacked(text)]);
-    return new Tracks(about, Object.fromEntries(await Promise.all(entries)));
+    return new Tracks({ ...about, ids }, Object.fromEntries(await Promise.all(entries)));
   }
 
   constructor(about, columns) {
-    Object.assign(this, about, { columns, ranks: new Map(about.ids.map((id, rank) => [id, rank])) });
+    Object.assign(this, about, { columns });
     this.pieces = Array.from(columns.first, (first, index) => {
       const last = (columns.first[index + 1] ?? columns.time.length) - 1;
       const [from_s, to_s] = [this.time(first) - this.margin_s, this.time(last) + this.margin_s];
@@ -77,8 +77,8 @@ class Tracks {
     return this.pieces.filter((piece) => piece.person === person).map(({ first, last }) => this.places(first, last));
   }
 
-  places(first, last) {
-    return Array.from({ length: last - first + 1 }, (_, index) => this.place(first + index));
+  places(first, last, stride = 1) {
+    return Array.from({ length: (last - first) / stride + 1 }, (_, index) => this.place(first + stride * index));
   }
 
   heading(row, next, share) {
@@ -89,9 +89,9 @@ class Tracks {
   }
 
   // The mean number of people in each of so many equal stretches.
-  crowd(stretches) {
+  crowd(stretches, { start_s, end_s }) {
     const counts = new Array(stretches).fill(0);
-    const position = (time_s) => clamp((time_s - this.start_s) / (this.end_s - this.start_s || 1), 0, 1) * stretches;
+    const position = (time_s) => clamp((time_s - start_s) / (end_s - start_s || 1), 0, 1) * stretches;
     for (const piece of this.pieces) {
       const [from, to] = [position(piece.from_s), position(piece.to_s)];
       for (let i = Math.floor(from); i < to; i++) counts[i] += Math.min(i + 1, to) - Math.max(i, from);

@@ -7,8 +7,8 @@ const BODY_SHARE = 0.65; // of a ring's width
 const TAG_PX = 8; // half of an id's height
 
 class Video {
-  constructor(camera, index, tracks, handlers) {
-    Object.assign(this, { camera, index, tracks, handlers });
+  constructor(camera, index, ranks, handlers) {
+    Object.assign(this, { camera, index, ranks, handlers });
     this.canvas = html("canvas", { role: "img", "aria-label": `Picture of camera ${camera.name}` });
     this.canvas.style.aspectRatio = camera.image_size.join("/");
     this.name = html("button", { title: "Enlarge, or back to all" }, camera.name);
@@ -16,7 +16,8 @@ class Video {
     this.figure = html("figure", {}, this.canvas, html("figcaption", {}, this.name, this.note));
     this.pen = new Pen(this.canvas, this);
     this.name.addEventListener("click", () => handlers.onCamera(camera));
-    this.canvas.addEventListener("click", ({ offsetX, offsetY }) => this.click([offsetX, offsetY].map((px) => px / this.scale)));
+    this.canvas.addEventListener("click", (event) => this.click(this.pixelOf(event)));
+    for (const type of ["pointerdown", "pointermove", "pointerup"]) this.canvas.addEventListener(type, (event) => this.drag(event));
     new IntersectionObserver((entries) => ((this.visible = entries.at(-1).isIntersecting), handlers.onChange())).observe(this.canvas);
     new ResizeObserver(handlers.onChange).observe(this.canvas);
   }
@@ -26,6 +27,20 @@ class Video {
     return [u * this.scale, v * this.scale];
   }
 
+  shows() {
+    return true;
+  }
+
+  pixelOf({ offsetX, offsetY }) {
+    return [offsetX / this.scale, offsetY / this.scale];
+  }
+
+  drag(event) {
+    if (event.type === "pointerdown" && !event.button) this.canvas.setPointerCapture(event.pointerId);
+    if (event.type === "pointerdown") this.pressed = this.pixelOf(event);
+    else if (this.canvas.hasPointerCapture(event.pointerId)) this.handlers.onDrag(this.camera, this.pressed, this.pixelOf(event), event.type === "pointerup");
+  }
+
   show(time_s, playing, picked) {
     if (!this.visible) return;
     const due = playing ? !(Math.abs(time_s - this.asked_s) < VIDEO_STEP_S) : time_s !== this.asked_s;
@@ -33,7 +48,7 @@ class Video {
     this.mark(time_s, playing);
     [this.width, this.height] = [this.canvas.clientWidth, this.canvas.clientHeight];
     this.scale = this.width / this.camera.image_size[0];
-    const content = [this.frame?.time_s, this.frame?.edition, picked.person, this.width].join();
+    const content = [this.frame?.time_s, this.frame?.edition, picked.person, this.width, ...this.handlers.tools.map((tool) => tool.marksIn(this.camera))].join(" ");
     if (content !== this.content) this.draw(picked.person);
     this.content = content;
   }
@@ -58,7 +73,7 @@ class Video {
         frame.image = frame.time_s === this.frame?.time_s ? this.frame.image : await loadedImage(`data:image/jpeg;base64,${frame.jpeg}`);
         // In a run that has been made anew, the ids are other people's.
         const people = this.handlers.isCurrent(frame.edition) ? frame.marks?.people ?? [] : [];
-        frame.people = people.map(([id, ring, head]) => ({ id, ring, head, person: this.tracks.ranks.get(id) })).filter(({ person }) => person >= 0);
+        frame.people = people.map(([id, ring, head]) => ({ id, ring, head, person: this.ranks.get(id) })).filter(({ person }) => person >= 0);
       }
       Object.assign(this, { frame, answered_s: time_s, fault: "" });
       this.figure.dataset.time = frame?.time_s ?? "";
@@ -75,7 +90,12 @@ class Video {
     const { pen, frame } = this;
     pen.clear();
     if (frame) Object.assign(pen.context, { globalAlpha: 1 }).drawImage(frame.image, 0, 0, this.width, this.height);
-    if (!frame?.marks) return;
+    if (frame?.marks) this.drawMarks(picked);
+    for (const tool of this.handlers.tools) tool.drawIn(this.camera, pen);
+  }
+
+  drawMarks(picked) {
+    const { pen, frame } = this;
     pen.trace(...frame.marks.grid);
     pen.stroke("#000", 2, 0.15);
     pen.stroke("#fff", 0.8, 0.55);
@@ -110,7 +130,7 @@ class Video {
   }
 
   click(pixel) {
-    if (!this.frame?.marks || this.stale) return;
+    if (this.handlers.tools.some((tool) => tool.clickVideo(pixel)) || !this.frame?.marks || this.stale) return;
     const floorAt = () => ask(`/videos/${this.index}/floor?time_s=${this.frame.time_s}&u=${pixel[0]}&v=${pixel[1]}`);
     this.handlers.onClick(this.personAt(pixel), floorAt);
   }
@@ -125,16 +145,19 @@ function besideBody({ ring, head }, pixel) {
 }
 
 class Videos {
-  constructor({ cameras, videos }, tracks, handlers) {
-    const named = (name) => cameras.find((camera) => camera.name === name);
-    this.videos = (videos ?? []).map((name, index) => new Video(named(name), index, tracks, handlers));
+  // Each of `handlers.tools` draws marks of its own in the videos, and may take their clicks.
+  constructor({ maps, videos, ids }, handlers) {
+    const cameras = new Map(maps.flatMap((map) => map.cameras.map((camera) => [camera.name, camera]))); // a group's come last
+    const ranks = new Map(ids.map((id, rank) => [id, rank]));
+    this.videos = (videos ?? []).map((name, index) => new Video(cameras.get(name), index, ranks, handlers));
     byId("videos").append(...this.videos.map(({ figure }) => figure));
   }
 
-  show(time_s, playing, { picked, layers }) {
-    const alone = this.videos.find(({ camera }) => camera === picked.camera);
-    const shown = alone ? [alone] : this.videos;
-    byId("videos").hidden = !layers.videos || !shown.length;
+  // Of these cameras. One that a tool has `wanted` is shown alone.
+  show(time_s, playing, { picked, layers }, cameras, wanted) {
+    const alone = this.videos.find(({ camera }) => camera.name === (wanted ?? picked.camera)?.name);
+    const shown = alone ? [alone] : this.videos.filter(({ camera }) => cameras.includes(camera));
+    byId("videos").hidden = !(layers.videos || wanted) || !shown.length;
     document.body.classList.toggle("filmed", !byId("videos").hidden);
     if (byId("videos").hidden) return;
     const columns = Math.min(Math.ceil(Math.sqrt(shown.length)), 3);

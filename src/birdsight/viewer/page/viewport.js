@@ -87,6 +87,7 @@ class Viewport {
     this.canvas.setPointerCapture(event.pointerId);
     this.travel_px = this.pointers.size ? Infinity : 0;
     this.pointers.set(event.pointerId, (this.pointer = [event.offsetX, event.offsetY]));
+    this.grabbed = this.grab?.(this.toFloor(this.pointer)); // a tool may take the drag
   }
 
   drag(event) {
@@ -98,6 +99,7 @@ class Viewport {
     this.pointers.set(event.pointerId, now);
     this.travel_px += apart(now, before);
     if (other) this.zoom((apart(now, other) + 1) / (apart(before, other) + 1), other);
+    else if (this.grabbed) this.grabbed(this.toFloor(now));
     else this.pan(now[0] - before[0], now[1] - before[1]);
   }
 

@@ -18,7 +18,7 @@ function totalsText({ people, visits, left_to_right, right_to_left, mean_dwell_s
 
 class ZoneTool {
   // `key` and `path` are those of `Edits`. `describe` gives a shape's `text` for its card and `count` for its label.
-  // `refresh` asks the server for its drawing.
+  // `refresh` asks the server for its drawing. Of a page's tools, the one that has a `level` is in use.
   constructor({ key, path, describe, refresh }, viewport, onChange) {
     Object.assign(this, { describe, viewport, onChange, editable: true, shapes: [], cards: new Map(), fault: "", remark: "" });
     this.sketch = new Sketch(key, viewport, onChange, (geometry) => this.add(geometry));
@@ -26,10 +26,13 @@ class ZoneTool {
       this.remark = answer.conflict ?? this.remark;
       refresh(answer.drawing && answer);
     });
-    byId("draw-zone").addEventListener("click", () => this.sketch.start("Polygon"));
-    byId("draw-line").addEventListener("click", () => this.sketch.start("LineString"));
-    byId("undo").addEventListener("click", () => this.undo());
-    byId("download-zones").addEventListener("click", () => this.download());
+    const actions = {
+      "draw-zone": () => this.sketch.start("Polygon"),
+      "draw-line": () => this.sketch.start("LineString"),
+      undo: () => this.undo(),
+      "download-zones": () => this.download(),
+    };
+    for (const [id, action] of Object.entries(actions)) byId(id).addEventListener("click", () => this.level !== undefined && action());
     byId("unsaved").addEventListener("click", () => showTab("zones"));
   }
 
@@ -41,6 +44,11 @@ class ZoneTool {
     this.edits.start();
   }
 
+  show(level) {
+    this.level = level;
+    this.list();
+  }
+
   named(name) {
     return this.shapes.find((shape) => shape.name === name);
   }
@@ -50,7 +58,7 @@ class ZoneTool {
     let number = 1;
     while (this.named(`${word} ${number}`)) number++;
     showTab("zones");
-    this.edit(null, { name: `${word} ${number}`, geometry });
+    this.edit(null, { name: `${word} ${number}`, level: this.level, geometry });
   }
 
   rename(card, field) {
@@ -76,7 +84,7 @@ class ZoneTool {
   }
 
   download() {
-    const features = this.drawn.map(featureOf);
+    const features = this.shapes.filter(({ astray }) => !astray).map(featureOf);
     download("zones.geojson", JSON.stringify({ type: "FeatureCollection", birdsight: this.frame, features }));
   }
 
@@ -92,7 +100,7 @@ class ZoneTool {
   list() {
     const [old, { faults, path, made }] = [this.cards, this.edits];
     this.cards = new Map();
-    for (const shape of this.shapes) {
+    for (const shape of this.shapes.filter(({ level }) => level === this.level)) {
       const key = this.cards.has(shape.name) ? `${shape.name}\n${shape.chain}` : shape.name;
       const card = old.get(key) ?? byId("zone-list").appendChild(this.card());
       old.delete(key);
@@ -100,6 +108,7 @@ class ZoneTool {
       this.fill(card, shape, path && !faults.has(shape.chain) ? "Saving" : "Not saved");
     }
     for (const card of old.values()) card.remove();
+    if (this.level === undefined) return;
     const causes = (this.unsaved ?? []).map((chain) => faults.get(chain)).filter(Boolean);
     const waiting = path ? causes.length : this.unsaved?.length;
     byId("unsaved").hidden = !waiting;
@@ -109,7 +118,7 @@ class ZoneTool {
     byId("draw-zone").hidden = byId("draw-line").hidden = !this.editable;
     byId("undo").hidden = !this.editable || !made.length;
     byId("download-zones").hidden = byId("zones-how").hidden = !this.shapes.length;
-    byId("zones-empty").hidden = this.shapes.length > 0;
+    byId("zones-empty").hidden = this.cards.size > 0;
   }
 
   card() {
@@ -138,7 +147,7 @@ class ZoneTool {
   }
 
   get drawn() {
-    return this.shapes.filter(({ astray }) => !astray);
+    return this.shapes.filter(({ astray, level }) => !astray && level === this.level);
   }
 
   draw(pen) {

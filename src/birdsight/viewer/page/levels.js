@@ -1,0 +1,31 @@
+// The selector of what the map shows: a level, or a group that is not joined. It is hidden if there is only one.
+
+class LevelSelector {
+  constructor(key, onChoice) {
+    Object.assign(this, { levels: [], kept: new Kept("sessionStorage", `${key} level`), onChoice });
+    this.title = this.kept.get("title");
+    byId("level").addEventListener("change", ({ target }) => this.choose(this.levels[target.selectedIndex]));
+  }
+
+  get chosen() {
+    return this.levels.find(({ title }) => title === this.title) ?? this.levels.find(({ name, map }) => !name && !map?.group) ?? this.levels[0];
+  }
+
+  offer(levels) {
+    const titles = (each) => JSON.stringify(each.map(({ title }) => title));
+    if (titles(levels) !== titles(this.levels)) byId("level").replaceChildren(...levels.map(({ title }) => html("option", {}, title)));
+    this.levels = levels;
+    Object.assign(byId("level"), { hidden: levels.length < 2, selectedIndex: levels.indexOf(this.chosen) });
+  }
+
+  choose(level) {
+    this.title = level.title;
+    this.kept.set("title", level.title);
+    this.kept.refused.clear(); // it is not worth a question before the page goes
+    this.offer(this.levels);
+    this.onChoice();
+  }
+}
+
+// A camera that has no place is on no level, and is listed with each.
+const isOn = (camera, level) => !camera.stays.length || camera.level === level.name;
