@@ -1,6 +1,7 @@
 """The interactive map of a finished run: its page, its cameras' pictures, and saving what is drawn."""
 
 import base64
+import csv
 import logging
 import secrets
 from collections.abc import Iterable, Iterator
@@ -189,12 +190,14 @@ class _Site:
             if not pins.camera:
                 own = since(pins.group_landmarks, self._runs.get(pins.group, self._run).rig, "This page").points(own)
             names = ("u_px", "v_px") if pins.camera else ("map_x_m", "map_y_m")
-            columns = dict(zip((*names, "x_m", "y_m"), (*own.T, *on_map.T), strict=True))
-            same = pins.model_dump(include={"group", "camera", "level", "level_height_m"})
-            io.write_table(
-                columns | {name: np.full(len(own), each) for name, each in same.items()}, folder / "Not joined"
+            same, points = (
+                pins.model_dump(include={"group", "camera", "level", "level_height_m"}),
+                folder / "Not joined",
             )
-            return {"error_m": pin(self._path, folder / "Not joined").error_m}
+            with points.open("w", encoding="utf-8", newline="") as file:
+                rows = ([*row, *same.values()] for row in np.hstack([own, on_map]).tolist())
+                csv.writer(file).writerows([[*names, "x_m", "y_m", *same], *rows])
+            return {"error_m": pin(self._path, points).error_m}
 
     def edit_masks(self, edit: MaskEdit) -> None:
         """Masks that were saved elsewhere meanwhile stay."""
