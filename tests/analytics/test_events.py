@@ -1,3 +1,5 @@
+import json
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -5,7 +7,7 @@ import pytest
 from shapely import LineString, Polygon, box
 
 import birdsight
-from birdsight.analytics import Totals, Watcher, measure
+from birdsight.analytics import Shapes, Totals, Watcher, measure
 from birdsight.core import InputError, Tracks
 
 DOOR = LineString([(0, -1), (0, 1)])  # seen from its first point, west is left
@@ -145,3 +147,34 @@ def test_the_tables():
 def test_jitter_adds_little_to_a_distance():
     tracks = walk([(0, 0, 0), (60, 72, 0)], rate_hz=25, jitter_m=0.05)
     assert measure(tracks, {}).people["distance_m"][0] == pytest.approx(72, rel=0.01)
+
+
+def test_no_step_leads_to_another_level_or_across_a_blind_stretch():
+    """Each crosses the door at 2.5 s: one while changing level, one unseen for 3 s, and one upstairs."""
+    tracks = walk(*[[(0, -2.5, 0), (10, 7.5, 0)]] * 3)
+    upstairs = (tracks.id == 2) | ((tracks.id == 0) & (tracks.time_s >= 2.5))
+    tracks = replace(tracks, level=np.where(upstairs, "up", ""), cameras=1.0 + 0 * tracks.id)
+    tracks = tracks[(tracks.id != 1) | (np.abs(tracks.time_s - 2.45) > 1.5)]
+    tracks = replace(tracks, xy_m=np.add(tracks.xy_m, (0.05, 0)))
+    shapes = Shapes(
+        {"door": DOOR, "room": ROOM, "door above": DOOR, "above": ROOM}, {"door above": "up", "above": "up"}
+    )
+    stats, watcher = measure(tracks, shapes), Watcher(shapes)
+    assert (stats.crossings["line"].tolist(), stats.crossings["id"].tolist()) == (["door above"], [2])
+    assert stats.zones["total_dwell_s"] == pytest.approx([2.45, 7.95], abs=0.02)
+    assert stats.people["distance_m"] == pytest.approx([9.9, 6.9, 10])
+    one_by_one = [e for time_s in np.unique(tracks.time_s) for e in watcher.update(tracks[tracks.time_s == time_s])]
+    whole = Watcher(shapes)
+    assert sorted(one_by_one + watcher.finish()) == sorted(whole.update(tracks) + whole.finish())
+
+
+def test_a_shape_with_no_level_lies_on_the_only_one(tmp_path, caplog):
+    tracks = walk([(0, -2.5, 0), (10, 7.5, 0)])
+    features = [
+        {"properties": {"name": name, "level": level}, "geometry": DOOR.__geo_interface__}
+        for name, level in (("plain", None), ("named", "up"), ("lost", "attic"))
+    ]
+    (tmp_path / "zones.geojson").write_text(json.dumps({"features": features}))
+    stats = birdsight.stats(replace(tracks, level=np.full(len(tracks), "up")), tmp_path / "zones.geojson")
+    assert stats.lines["crossings"].tolist() == [1, 1, 0]
+    assert "Nobody comes near lost, on level attic. The map has level up." in caplog.text

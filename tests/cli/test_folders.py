@@ -93,7 +93,7 @@ def test_running_again_keeps_all_in_one_frame(birdsight, sample, command):
     assert run.rig["c0"].world_from_camera == pytest.approx(before["c0"].world_from_camera, abs=0.05)
     assert [each["path"] for each in json.loads(Path("run/run.json").read_text())["inputs"]] == ["/footage/videos"]
     report = Path("run/report.html").read_text()
-    assert ('"plan":{' in report, '"floor":{' in report, '"till"' in report) == (True, True, True)
+    assert ('"plan":{' in report, '"floors":[{' in report, '"till"' in report) == (True, True, True)
 
 
 @pytest.mark.parametrize("command", ["run {sites}/other.parquet --out run", "pin {sites}/out pins.csv --out run"])

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 import birdsight
 from birdsight.core import InputError, Move, Rig, Tracks
 from birdsight.evaluation import score_tracks
-from birdsight.io import read_rig, read_tracks, write_rig, write_tracks
+from birdsight.io import read_rig, read_tracks, write_rig, write_tracks, write_tracks_geojson
 from birdsight.io.trajectories import resampled
 
 POINTS_M = np.random.default_rng(0).uniform((-2, -2, 0), (2, 2, 2), (20, 3))
@@ -124,8 +124,22 @@ def test_tables_and_frames(folder, tmp_path):
     assert (tmp_path / "world.txt").read_text().startswith("2,1,-1,-1,-1,-1,1,-9.250,4.000,0\n")
     unknown = replace(TRUTH, heading_deg=np.where(TRUTH.id == 1, np.nan, 0))
     pandas, polars = unknown.to_pandas(), unknown.to_polars()
-    assert ",".join(pandas.columns) == ",".join(polars.columns) == "time_s,id,x_m,y_m,heading_deg,speed_m_s"
+    assert (
+        ",".join(pandas.columns)
+        == ",".join(polars.columns)
+        == "time_s,id,x_m,y_m,heading_deg,speed_m_s,z_m,level,cameras,error_m"
+    )
     assert pandas["heading_deg"].isna().sum() == polars["heading_deg"].null_count() == 98
     for name, to, cause in (("a.txt", None, "--to"), ("a", "colmap", "holds tracks"), ("a.csv", "parquet", "ends in")):
         with pytest.raises(InputError, match=cause):
             birdsight.convert(folder / "tracks.csv", tmp_path / name, to)
+
+
+def test_no_line_or_frame_joins_two_levels_or_the_ends_of_a_gap(tmp_path):
+    time_s, level = np.array([0, 1, 2, 3, 90, 91.0]), np.array(["", "", "up", "up", "up", "up"])
+    tracks = Tracks(time_s, np.ones(6, int), np.c_[time_s, time_s], time_s, time_s, 3.5 * (level == "up"), level)
+    write_tracks_geojson(tracks, (50, 8), tmp_path / "tracks.geojson")
+    found = [each["properties"] for each in json.loads((tmp_path / "tracks.geojson").read_text())["features"]]
+    assert [(each["time_s"], each.get("level")) for each in found] == [([0, 1], None), ([2, 3], "up"), ([90, 91], "up")]
+    frames = resampled(tracks, 2)
+    assert (frames.frame.tolist(), frames.z_m.tolist()) == ([0, 1, 2, 4, 5, 6, 180, 181, 182], [0] * 3 + [3.5] * 6)

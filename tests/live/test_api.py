@@ -74,7 +74,9 @@ def test_the_manuals_reader_runs_and_its_messages_are_the_real_ones(start, tmp_p
         keys(now),
         keys(entry),
     ]
-    assert now["people"] == [{"id": 7, "x_m": 0, "y_m": 0, "heading_deg": None, "speed_m_s": 0.5}]
+    assert now["people"] == [
+        {"id": 7, "x_m": 0, "y_m": 0, "heading_deg": None, "speed_m_s": 0.5, "z_m": 0, "level": ""}
+    ]
     assert now["cameras"][1]["pose"] == {"x_m": 5, "y_m": 4, "z_m": 3, "heading_deg": -141.3}
     assert (crossing["number"], entry["number"], entry["time_s"] - 1.8e9) == (1, 2, pytest.approx(3, abs=0.01))
 

@@ -17,11 +17,12 @@ from streaming import until
 import birdsight
 from birdsight import io
 from birdsight.cli import main
-from birdsight.core import InputError, Rig, Tracks
+from birdsight.core import InputError, Level, Rig, Tracks
 from birdsight.core.frames import Sim2, landmarks
 from birdsight.live.recorder import FolderFrame, Recorder, locked_folder
 from birdsight.live.server import Publisher
 from birdsight.live.state import Snapshot
+from birdsight.live.swarm.transport import Network
 from birdsight.store import live_folder
 from birdsight.store.finished import FinishedRun
 from birdsight.store.live_folder import LiveFolder
@@ -266,3 +267,30 @@ def test_with_no_rig_it_says_what_it_waits_for(tmp_path, capsys):
     assert "Waiting for people to walk" in capsys.readouterr().err
     with pytest.raises(InputError, match="no camera placed"):
         birdsight.pin(tmp_path / "map", pins(tmp_path))
+
+
+def test_a_rig_with_levels_is_kept_and_masks_hide_people(tmp_path):
+    """Each level has somebody at one spot. A third person stands where the masks of the ground's cameras lie."""
+    times_s, upstairs = np.arange(50) / 10, Level("first floor", 3.5)
+    rig = square().with_cameras_of(square().of_cameras("cd").in_group("c", upstairs))
+    seen = film(rig, times_s, [np.tile(place, (50, 1)) for place in ((0.0, -1), (0.0, 3))])
+    rows = [
+        f"{name},{x1 - 30},{y1 - 30},{x2 + 30},{y2 + 30}"
+        for name in "ab"
+        for x1, y1, x2, y2 in seen.of_cameras([name]).boxes[seen.of_cameras([name]).person_id == 1][:1]
+    ]
+    (tmp_path / "masks.csv").write_text("\n".join(["camera,x1,y1,x2,y2", *rows]))
+    with birdsight.live_map(seen, tmp_path, rig=rig) as running:
+        next(snapshot for snapshot in running if len(snapshot.people) >= 3)
+    run = FinishedRun(tmp_path)
+    assert [(each.group, each.level) for each in run.rig.cameras] == [(each.group, each.level) for each in rig.cameras]
+    places = {
+        (level, z_m, round(y_m))
+        for level, z_m, y_m in zip(run.tracks.level, run.tracks.z_m, run.tracks.xy_m[:, 1], strict=True)
+    }
+    assert places == {("", 0, -1), ("first floor", 3.5, -1), ("first floor", 3.5, 3)}
+    (tmp_path / "other.csv").write_text("camera,x1,y1,x2,y2\nz,0,0,9,9")
+    with pytest.raises(InputError, match="z"), birdsight.live_map(seen, tmp_path, masks=tmp_path / "other.csv"):
+        pass
+    with pytest.raises(InputError, match="A swarm maps one level"), birdsight.live_map([], tmp_path, swarm=Network()):
+        pass

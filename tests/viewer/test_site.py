@@ -122,7 +122,10 @@ def test_a_group_is_shown_dragged_upstairs_and_taken_back(visit, run):
         maps = next(video.decode()).to_ndarray(format="rgb24")[:, -1280:]
     assert [half.sum(axis=(0, 1)).argmax() for half in np.hsplit(maps, 2)] == [1, 2]
     birdsight.unpin(run)
-    assert FinishedRun(run).groups["<i>c"].overlay("floor.png") and len(list(run.glob("floor*"))) == 1
+    group = FinishedRun(run).groups["<i>c"]
+    assert group.overlay("floor.png") and len(list(run.glob("floor*"))) == 1
+    assert list(FinishedRun(run).shapes()) == ["Zone 1"] and group.shapes().levels == {"Line 1": ""}
+    assert group.shapes()["Line 1"].bounds == pytest.approx((0, -3, 0, 3), abs=0.05)
 
 
 def test_floor_points_place_a_camera_and_a_mask_hides_a_person(visit, run):
@@ -161,6 +164,7 @@ def test_floor_points_place_a_camera_and_a_mask_hides_a_person(visit, run):
         expect(page.locator("#masks-done")).to_contain_text("tracked again")
         expect(page.locator("#summary")).to_contain_text("1 person")
     masks = io.read_masks(run / "masks.csv")
+    assert [file.name for file in run.glob("earlier/*/*")] == ["masks.csv"]
     assert masks.camera.tolist() == ["d", "<i>c"] and masks.corners[1] == pytest.approx([0, 10, 1270, 600], abs=6)
 
 

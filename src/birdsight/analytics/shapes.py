@@ -24,6 +24,11 @@ class Shapes(dict[str, BaseGeometry]):
     def joined(self, other: "Shapes") -> "Shapes":
         return Shapes({**self, **other}, self.levels | other.levels)
 
+    def renamed(self, names: Mapping[str, str], level: str) -> "Shapes":
+        """Those that `names` gives new ones, all on that level."""
+        shapes = {names[name]: shape for name, shape in self.items() if name in names}
+        return Shapes(shapes, dict.fromkeys(shapes, level))
+
     def moved(self, move: Sim2) -> "Shapes":
         return Shapes({name: shapely.transform(shape, move.points) for name, shape in self.items()}, self.levels)
 

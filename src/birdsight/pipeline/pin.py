@@ -133,28 +133,40 @@ def unpin(run: io.PathLike) -> None:
 
 
 def _moved_back(run: Contents, moves: Mapping[str, GroupMove], folder: Path) -> tuple[Contents, Sightings]:
-    site, overlays, floors = _site(run), dict(run.overlays), {}
+    site, rejoined, apart = _site(run), [], {}
     for name, each in moves.items():
         if not name:
             site = site.on_level(each.former_level)
         elif any(camera.group == name for camera in site.rig.cameras):
-            site, floor = (
-                site.without(name),
-                _moved_picture(overlays.pop(picture_name(FLOOR, name), None), each.move.inverse),
-            )
+            site, (run, drawn) = site.without(name), _taken_off(run, name, each.shapes)
             if each.was_joined:
                 site = site.joined(name, each.move.inverse, each.former_level)
-                overlays |= {picture_name(FLOOR, name): floor} if floor else {}
+                rejoined.append((name, drawn.moved(each.move.inverse), each.former_level))
             else:
                 site.groups[name] = replace(each.move.inverse.rig(site.groups[name]), scale=each.former_scale)
-                floors[name] = {FLOOR: floor} if floor else {}
-    new, sightings = tracked_again(replace(run, overlays=overlays).on_levels_of(site.rig), site, folder)
-    groups = {name: replace(each, overlays=floors.get(name, each.overlays)) for name, each in new.groups.items()}
-    return replace(new, groups=groups), sightings
+                apart[name] = drawn.moved(each.move.inverse)
+    run = run.on_levels_of(site.rig)
+    for name, drawn, level in rejoined:
+        run = _laid_on(run, name, drawn, level)[0]
+    run, sightings = tracked_again(run, site, folder)
+    groups = {name: replace(run.groups[name], overlays=own.overlays, shapes=own.shapes) for name, own in apart.items()}
+    return replace(run, groups=run.groups | groups), sightings
 
 
-def _moved_picture(picture: Overlay | None, move: Sim2) -> Overlay | None:
-    return picture and replace(picture, edge_m=move.points(picture.edge_m))
+def _taken_off(run: Contents, group: str, names: Mapping[str, str]) -> tuple[Contents, Contents]:
+    """The run without a joined group's floor and shapes, and those, as the group had them."""
+    overlays, shapes = dict(run.overlays), run.shapes.only(run.shapes.keys() - names.keys())
+    floor = overlays.pop(picture_name(FLOOR, group), None)
+    drawn = Contents(Rig(()), None, overlays={FLOOR: floor} if floor else {}, shapes=run.shapes.renamed(names, ""))
+    return replace(run, overlays=overlays, shapes=shapes), drawn
+
+
+def _laid_on(run: Contents, group: str, drawn: Contents, level: Level) -> tuple[Contents, dict[str, str]]:
+    """With the shapes' own names, by those that they have on the map."""
+    names = {name: f"{name} ({group})" if name in run.shapes else name for name in drawn.shapes}
+    floor = {picture_name(FLOOR, group): drawn.overlays[FLOOR]} if FLOOR in drawn.overlays else {}
+    shapes = run.shapes.joined(drawn.shapes.renamed(names, level.name))
+    return replace(run, overlays=run.overlays | floor, shapes=shapes), {new: own for own, new in names.items()}
 
 
 def _site(run: Contents) -> Site:
@@ -202,7 +214,7 @@ def _pinned_by_groups(
             Sim2(), old.rig, is_pin=True, origin_deg=old.rig.origin_deg, points=key, scale=old.rig.scale
         )
     new = _moved(old, entry)
-    site, overlays, joining = _site(new), dict(new.overlays), list[tuple[str, Shapes]]()
+    site, joining = _site(new), []
     for name, own in rows.items():
         cameras = [camera for camera in site.rig.placed if camera.group == name]
         former = cameras[0].level if cameras else GROUND
@@ -218,13 +230,14 @@ def _pinned_by_groups(
         fit = _placed(site, name, chosen, points, folder)
         scale = site.groups[name].scale
         entry.groups[name] = GroupMove.of(fit.move, was_joined=bool(cameras), former_level=former, former_scale=scale)
-        floor = overlays.pop(picture_name(FLOOR, name), None)
         if name in old.groups:
-            drawn, floor = old.groups[name].shapes.moved(fit.move), old.groups[name].overlays.get(FLOOR)
-            joining.append((name, Shapes(drawn, dict.fromkeys(drawn, level.name))))
-        # A camera that is calibrated anew has no move, and its picture was laid by the pose that it no longer has.
-        if (floor := _moved_picture(floor, fit.move)) and not (fit.move == Sim2() and _is_resected(chosen, name)):
-            overlays[picture_name(FLOOR, name)] = floor
+            drawn = old.groups[name]
+        else:
+            earlier = (moves[each].groups[name].shapes for each in standing_pins(moves) if name in moves[each].groups)
+            new, drawn = _taken_off(new, name, [{}, *earlier][-1])
+        if len(site.groups[name].cameras) == 1 and _is_resected(chosen, name):  # its floor was laid by another pose
+            drawn = replace(drawn, overlays={})
+        joining.append((name, drawn.moved(fit.move), level))
         site, errors_m = site.joined(name, fit.move, level), np.r_[pinning.errors_m, fit.errors_m]
         pinning = Pinning(pinning.move, pinning.names + fit.names, errors_m, pinning.groups | {name: fit.move})
     if len({level.name for level in site.rig.levels}) < len(site.rig.levels):
@@ -232,13 +245,9 @@ def _pinned_by_groups(
     if new.description.area_m and len(site.groups) < len(old.groups):
         log.warning("The run's --area no longer applies, since it knew nothing of the other groups.")
         new = new.described(area_m=None)
-    new = replace(new, overlays=overlays).on_levels_of(site.rig)
-    for name, drawn in joining:
-        labels = {f"{label} ({name})" if label in new.shapes else label: label for label in drawn}
-        drawn = Shapes(
-            {to: drawn[own] for to, own in labels.items()}, {to: drawn.levels[own] for to, own in labels.items()}
-        )
-        new = replace(new, shapes=new.shapes.joined(drawn))
+    new = new.on_levels_of(site.rig)
+    for name, drawn, level in joining:
+        new, entry.groups[name].shapes = _laid_on(new, name, drawn, level)
     return pinning, *tracked_again(new, site, folder)
 
 
@@ -253,10 +262,18 @@ def _placed(site: Site, name: str, pins: Pins, points: io.PathLike, folder: Path
         lens = Rig((Camera(name, site.rig[name].image_size, site.rig[name].lens if name not in site.groups else None),))
         rig = registration.calibrate(seen, with_described(lens, seen), known=registration.Known(pins=tuple(known)))
         if rig.placed and rig.scale.source == "pins":
-            site.groups[name] = rig
+            move = (name in site.groups and _floor_move(site.groups[name][name], pins)) or Sim2()
+            site.groups[name] = move.inverse.rig(rig)
             map_m, true_m, _ = _on_the_map(pins[pins.camera == name], rig)
-            return Pinning(Sim2(), tuple(pins[pins.camera == name].names), abs(map_m - true_m))
+            return Pinning(move, tuple(pins[pins.camera == name].names), abs(map_m - true_m))
     return _fitted(pins, f"{points}, group {name}", site.groups.get(name, site.rig))
+
+
+def _floor_move(camera: Camera, pins: Pins) -> Sim2 | None:
+    """Where what was drawn by a camera's former pose belongs."""
+    seen_m = camera.lift(pins.pixel) @ (1, 1j)
+    rows = np.isfinite(seen_m) & (pins.camera == camera.name)
+    return Sim2.fit(seen_m[rows], pins.true_m[rows] @ (1, 1j)) if rows.sum() > 1 else None
 
 
 def _level(pins: Pins, former: Level, known: Sequence[Level | None], points: io.PathLike) -> Level:

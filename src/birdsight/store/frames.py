@@ -33,6 +33,7 @@ class GroupMove(Document):
     was_joined: bool
     former_level: Level
     former_scale: Scale
+    shapes: dict[str, str] = Field(default_factory=dict)  # that came with it: their names on the map, and their own
 
     @classmethod
     def of(cls, move: Sim2, **others: Any) -> "GroupMove":

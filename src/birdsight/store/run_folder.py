@@ -173,7 +173,8 @@ def store(run: Change, *groups: Change) -> None:
         with suppress(OSError):
             empty.rmdir()
     if kept := [file.name for file, is_kept in leaving.items() if is_kept]:
-        _tell(aside, STALE if set(kept) <= {FILM, *(Path(name).name for name in STATS)} else "The earlier run is")
+        others = set(kept) - {FILM, *(Path(name).name for name in STATS)}
+        _tell(aside, "The earlier masks are" if others == {io.MASKS} else "The earlier run is" if others else STALE)
 
 
 def _staged(change: Change, staging: Path) -> dict[Path, bool]:
@@ -183,6 +184,8 @@ def _staged(change: Change, staging: Path) -> dict[Path, bool]:
     if (saved, saved.levels) != (earlier.shapes, earlier.shapes.levels):  # by a page, meanwhile
         contents = replace(contents, shapes=_drawn_shapes(folder, contents.rig))
     _write(contents, earlier, sightings, folder, staging)
+    if contents.shapes or (is_tied and earlier.shapes):
+        write_drawing(as_drawing(contents.shapes, landmarks(contents.rig)), staging / ZONES)
     written = [file.name for file in staging.iterdir()]
     io.check_writable([folder / name for name in written if name in RUN_FILES], any_file=is_run_folder(folder))
     others = set(written) - {*RUN_FILES, io.MASKS}
@@ -193,13 +196,15 @@ def _staged(change: Change, staging: Path) -> dict[Path, bool]:
     names |= dropped if is_tied else set(drawn)
     names = {name for name in names if (folder / name).is_file()}
     changed = {name for name in names if name not in written or not filecmp.cmp(staging / name, folder / name, False)}
-    foreign = {name for name in names if not is_own(folder / name)}
+    foreign = {name for name in names - {io.MASKS} if not is_own(folder / name)}
     precious = {*precious, *(earlier.edited - contents.edited), *foreign, *(() if is_tied else (RIG, *drawn))}
-    precious |= {name for name in dropped if not name.startswith("floor.")}
+    plans = [sum(name.startswith("plan.") for name in each.overlays) for each in (contents, earlier)]
+    precious |= dropped if plans[0] < plans[1] else set()  # else it has only gone to another level
     precious |= {ZONES} if ZONES in changed and not _is_plain(folder / ZONES, earlier.rig) else set()
     precious |= {RIG} if USED_RIG in names else set()
     stale = stale_files(folder) if changed & {RIG, TRACKS_FILE} else []
-    return {folder / name: bool(changed & precious) for name in names} | {folder / name: True for name in stale}
+    kept = (names if changed & precious else changed & {io.MASKS}) | set(stale)
+    return {folder / name: name in kept for name in (*names, *stale)}
 
 
 def set_aside_stale(folder: Path) -> None:
@@ -289,8 +294,6 @@ def _write(
         distillation.write_students(contents.students, staging / distillation.STUDENT_FILE)
     if contents.masks is not None:
         io.write_masks(contents.masks, staging / io.MASKS)
-    if contents.shapes:
-        write_drawing(as_drawing(contents.shapes, marks), staging / ZONES)
     for name, overlay in contents.overlays.items():
         # A picture of the user's may have the floor's name. Then the floor is in the report alone.
         if name.startswith("plan.") or is_own(folder / name) or not (folder / name).exists():

@@ -241,7 +241,12 @@ def describe_level(group: str, level: Level, shown: Shown) -> dict[str, Any]:
     groups = {name: rig.cameras[0].group for name, rig in floor_rigs(shown.rig).items() if rig.cameras}
     floors = [_describe_overlay(each) | {"group": groups.get(name, "")} for name, each in shown.floors.items()]
     plan = shown.plan and _describe_overlay(shown.plan)
-    return asdict(level) | {"title": title(group, level), "floors": floors, "plan": plan}
+    return asdict(level) | {
+        "key": f"{group}\n{level.name}",
+        "title": title(group, level),
+        "floors": floors,
+        "plan": plan,
+    }
 
 
 def describe_rig(rig: Rig, bounds_m: Array, time_s: float = 0.0) -> dict[str, Any]:

@@ -177,17 +177,12 @@ class JoinTool {
     const pairs = camera ? this.inVideo.slice(0, this.pairs).map((pixel, index) => [pixel, this.onMap[index]]) : this.bounds_m.map((place) => [place, this.moved(place)]);
     const frames = { landmarks: landmarksOf(main, main.cameras.filter((each) => !each.group)), group_landmarks: map ? landmarksOf(map, cameras) : {} };
     const level = { level: byId("join-level").value.trim().normalize(), level_height_m: numberIn("join-height") };
-    const isNew = level.level && !main.levels.some(({ name }) => name === level.level);
-    if (isNew && main.levels.some(({ height_m }) => height_m === level.level_height_m) && this.warned !== level.level) {
-      this.warned = level.level;
-      return this.refuse("Another level has that height. Give this one its own, or press Join again.");
-    }
     byId("join").disabled = true;
     setText("join-state", "Tracking the people again…");
     try {
       const { error_m } = await ask("/join", "POST", { group, camera: camera?.name ?? "", pairs, ...frames, ...level });
       this.kept.set("done", `Group ${group} is on the map.${camera ? ` The error left is ${fixed(error_m, 2)} m.` : ""}`);
-      this.levels.kept.set("title", level.level || "Ground");
+      this.levels.kept.set("key", levelKey(level.level));
       location.reload();
     } catch (error) {
       this.changed();

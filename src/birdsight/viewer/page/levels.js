@@ -1,14 +1,16 @@
 // The selector of what the map shows: a level, or a group that is not joined. It is hidden if there is only one.
 
+const levelKey = (name) => `\n${name}`; // of the map's own. A group's name goes before it
+
 class LevelSelector {
   constructor(key, onChoice) {
     Object.assign(this, { levels: [], kept: new Kept("sessionStorage", `${key} level`), onChoice });
-    this.title = this.kept.get("title");
+    this.key = this.kept.get("key");
     byId("level").addEventListener("change", ({ target }) => this.choose(this.levels[target.selectedIndex]));
   }
 
   get chosen() {
-    return this.levels.find(({ title }) => title === this.title) ?? this.levels.find(({ name, map }) => !name && !map?.group) ?? this.levels[0];
+    return this.levels.find(({ key }) => key === this.key) ?? this.levels.find(({ key }) => key === levelKey("")) ?? this.levels[0];
   }
 
   offer(levels) {
@@ -19,8 +21,8 @@ class LevelSelector {
   }
 
   choose(level) {
-    this.title = level.title;
-    this.kept.set("title", level.title);
+    this.key = level.key;
+    this.kept.set("key", level.key);
     this.kept.refused.clear(); // it is not worth a question before the page goes
     this.offer(this.levels);
     this.onChoice();

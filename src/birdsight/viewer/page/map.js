@@ -41,7 +41,7 @@ class FloorMap {
   }
 
   async loadPictures(level) {
-    if (level.title !== this.level?.title) this.pictures = {};
+    if (level.key !== this.level?.key) this.pictures = {};
     this.level = level;
     const [plan, ...floors] = await Promise.all([level.plan, ...level.floors].map((each) => each && loadedPicture(each)));
     if (level !== this.level) return;
@@ -56,7 +56,7 @@ class FloorMap {
     const { centre, px_per_m, width, height, bounds_m } = this.viewport;
     const poses = JSON.stringify(posed.map(({ camera, stay }) => [camera.name, stay.place_m, stay.heading_deg]));
     const frame = [centre, px_per_m, width, height, devicePixelRatio, this.pen.colour("floor")];
-    const content = JSON.stringify([this.level?.title, poses, layers, picked.camera?.name, picked.person, frame]);
+    const content = JSON.stringify([this.level?.key, poses, layers, picked.camera?.name, picked.person, frame]);
     if (content === this.floorContent) return;
     this.floorContent = content;
     if (layers.heat) pictures.heat ??= heatLayer(this.tracks, bounds_m);

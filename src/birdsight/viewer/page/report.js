@@ -140,6 +140,10 @@ function describeRun() {
 
 const step = (seconds) => () => timeline.seek(timeline.time_s + seconds);
 bindTabs();
+// These two take over the videos and the map, so each ends with its tab.
+for (const [tab, tool] of [["groups", joinTool], ["masks", maskTool]]) {
+  new MutationObserver(() => byId(`${tab}-tab`).hidden && tool.cancel()).observe(byId(`${tab}-tab`), { attributeFilter: ["hidden"] });
+}
 bindKeys(
   { map: viewport, plan: planTool.viewport },
   { " ": () => timeline.play(!timeline.playing), ",": step(-1), ".": step(1), ...toolKeys(picker, zoneTool, activeTool) },
