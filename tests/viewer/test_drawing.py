@@ -33,6 +33,7 @@ def click_pairs(page, rig, plan):
     """On a plan 12 m wide, whose middle is the origin."""
     page.get_by_role("tab", name="Floor plan").click()
     page.set_input_files("#plan-file", plan)
+    expect(page.locator("#hint")).to_contain_text("point 1")  # it takes its room from the panes
     page.select_option("#plan-measure", "width")
     box = page.locator("#plan").bounding_box()
     px_per_m = (min(box["width"], box["height"]) - 24) / 12

@@ -8,7 +8,7 @@ from dataclasses import replace
 import av
 import numpy as np
 import pytest
-from drawing import click, draw, expect_saved, names, pin, pixels
+from drawing import SHOWN_CAMERAS, click, draw, expect_saved, names, pin, pixels
 from PIL import Image
 from playwright.sync_api import expect
 from publishing import RIG, RUNNING, ask, eventually, hurry, snapshot
@@ -206,6 +206,7 @@ def test_the_live_page_and_the_api_keep_levels_apart(visit, tmp_path, monkeypatc
         expect(page.locator("#level option")).to_have_text(["Ground", UPSTAIRS.name])
         page.select_option("#level", UPSTAIRS.name)
         expect(page.locator(".camera .name")).to_have_text(["far"])
+        assert len(page.evaluate(SHOWN_CAMERAS)) == 1
         page.keyboard.press("n")
         expect(page.locator("#picked")).to_contain_text("Person 8")
         page.get_by_role("tab", name="Zones and lines").click()
