@@ -10,6 +10,7 @@ import shapely
 import birdsight
 from birdsight import io
 from birdsight.core import Level, landmarks
+from birdsight.pipeline.site import Site
 from birdsight.store import FinishedRun
 
 
@@ -137,3 +138,27 @@ def test_a_mask_hides_what_lies_within_it_and_stays_with_the_folder(rooms, tmp_p
         tracks = found.tracks[found.tracks.cameras > 0]
         assert len(tracks) > 50 and true["a"].project(np.column_stack([tracks.xy_m, tracks.z_m]))[:, 0].min() > 590
         assert len(io.read_sightings(out / "sightings.parquet")) == len(seen)
+
+
+@pytest.mark.parametrize("late_s", [-70, 200])
+def test_a_group_whose_timestamps_cannot_be_right_gets_its_clock_from_the_people(site, late_s):
+    sightings, true = site("procession", 1)
+    sightings = replace(sightings, frame_time_s=sightings.frame_time_s + late_s * (sightings.frame_camera > 2))
+    found = Site(true.of_cameras("abc"), {"d": true.of_cameras("def")}).synchronised(sightings)
+    assert found.groups["d"]["e"].time_offset_s == pytest.approx(-late_s, abs=5)
+    ours, theirs = found.tracks(sightings, False, None)
+    assert len(set(ours.id) & set(theirs.id)) > 0.9 * len(set(theirs.id))
+
+
+def test_rooms_with_unrelated_people_share_no_clock_and_next_to_no_ids(site):
+    (one, true), (other, _) = site("procession", 1), site("procession", 2)
+    sightings = birdsight.Sightings.concatenate([one.of_cameras(list("abc")), other.of_cameras(list("def"))])
+    found = Site(true.of_cameras("abc"), {"d": true.of_cameras("def")}).synchronised(sightings)
+    ours, theirs = found.tracks(sightings, False, None)
+    assert found.groups["d"]["e"].time_offset_s == 0 and len(set(ours.id) & set(theirs.id)) <= 1
+
+
+def test_a_live_map_learns_the_way_between_the_rooms(site, judged, tmp_path):
+    sightings, true = site("procession", 1)
+    io.write_tracks(birdsight.Mapper(true).update(sightings), tmp_path / "tracks.csv")
+    assert judged("tracks", tmp_path, tmp_path / "tracks.csv", "--span", 150, 300)["IDF1"] > 70  # 50 with no link

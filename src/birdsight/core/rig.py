@@ -239,6 +239,15 @@ class Rig:
             self, cameras=cameras, links=kept.links + other.links, platforms=kept.platforms + other.platforms
         )
 
+    def delayed(self, by_s: float) -> "Rig":
+        """On a clock that shows so much more."""
+
+        def delayed(camera: Camera) -> Camera:
+            moves = tuple(replace(move, time_s=move.time_s + by_s) for move in camera.moves)
+            return replace(camera, time_offset_s=camera.time_offset_s + by_s, moves=moves)
+
+        return replace(self, cameras=tuple(map(delayed, self.cameras)))
+
     def in_group(self, group: str, level: Level) -> "Rig":
         cameras = tuple(replace(c, group=group, level=level) if c.stays() else c for c in self.cameras)
         return replace(

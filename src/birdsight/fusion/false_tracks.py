@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from birdsight.core import Array, box_iou, run_starts
 from birdsight.fusion.fuser import Fused
 from birdsight.fusion.schedule import FrameSet
-from birdsight.measurement import kernel, shared_area
+from birdsight.measurement import FAST_M_S, kernel, shared_area
 
 SAMPLES, EARLIER_BOXES = 24, 400  # of a visit, and of a camera to compare them with
 
@@ -22,6 +22,7 @@ MOSTLY = 0.6  # of a visit's boxes or instants
 LATER_S, SAME_BOX_IOU, FEWEST_ALIKE = 30.0, 0.8, 5
 UNCHANGED, ALIKE = 0.07, 0.1  # between pose features, in RMS. Two views of one walker differ by 0.15
 TWINS_M, NESTED, SAME_HEAD = 1.0, 0.8, 0.15  # the last is between two tops, in heights of the smaller box
+STRAY_INSTANTS, STRAY_M, STRAY_S = 2, 4.0, 0.6
 DOUBTFUL = 0.9  # a box with a lower score may be twice as far off, and still be a second one
 FEWEST_MIRRORED, MIRROR_NOISE_M, WINDING_M = 8, 0.2, 0.35  # instants; and how far a path must stray from a steady one
 
@@ -102,6 +103,13 @@ def _twins(whole: Labelled, length: Array) -> Array:
     pairs = visit[pairs[cameras[pairs[:, 0]] & cameras[pairs[:, 1]] == 0]]
     pairs, counts = np.unique(np.take_along_axis(pairs, rank[pairs].argsort(axis=1), 1), axis=0, return_counts=True)
     doubled[pairs[counts > MOSTLY * length[pairs[:, 0]], 0]] = True
+
+    # Somebody fast leaves stray detections behind, from before their course was known.
+    fast = rows[np.hypot(*fused.detections["course"][rows].T) > FAST_M_S]
+    if len(fast := fast[length[visit[fast]] > STRAY_INSTANTS]):
+        strays = rows[length[visit[rows]] <= STRAY_INSTANTS]
+        when_and_where = np.column_stack([fused.detections["mean"][:, :2] / STRAY_M, time_s / STRAY_S])
+        doubled[visit[strays[KDTree(when_and_where[fast]).query(when_and_where[strays], p=np.inf)[0] < 1]]] = True
     return np.asarray(doubled)
 
 

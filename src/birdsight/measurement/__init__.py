@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     )
     from birdsight.measurement.human import (
         CROWD_PER_M2,
+        FAST_M_S,
         FOOT_RADIUS_M,
         GIRTH,
         JOINT_HEIGHTS,

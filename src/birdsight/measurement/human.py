@@ -22,6 +22,7 @@ STATURE_SPREAD = 0.09  # of any stranger, as a share of the usual stature; tuned
 
 # Tuned.
 WALKING_SPREAD_M_S = 0.9  # of a stranger's velocity along one axis
+FAST_M_S = 2.4  # nobody walks so fast, so a new track would not reach it by itself
 STANDING_M_S = 0.3
 CROWD_PER_M2 = 0.1  # how densely people, and so false boxes, lie where there are any
 

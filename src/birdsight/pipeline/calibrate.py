@@ -60,7 +60,7 @@ class Calibration:
         with progress_bar("Placing cameras", self._progress):
             prior = with_described(given, sightings, known)
             rig = registration.calibrate(sightings, prior, known=known, moving=self._moving)
-            site = Site(rig, registration.calibrate_groups(sightings, rig, prior, known))
+            site = Site(rig, registration.calibrate_groups(sightings, rig, prior, known)).synchronised(sightings)
         registration.warn_of_unused(known, *site.rigs)
         origin_deg = given.origin_deg if given and given.placed else None
         if self._pins and rig.scale.source == "pins":

@@ -3,12 +3,10 @@
 import hashlib
 import logging
 import math
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -260,7 +258,9 @@ def _placed(site: Site, name: str, pins: Pins, points: io.PathLike, folder: Path
         ]
         seen = io.read_sightings(folder / SIGHTINGS).of_cameras([name])
         lens = Rig((Camera(name, site.rig[name].image_size, site.rig[name].lens if name not in site.groups else None),))
-        rig = registration.calibrate(seen, with_described(lens, seen), known=registration.Known(pins=tuple(known)))
+        rig = registration.calibrate_part(
+            seen, with_described(lens, seen), registration.Known(pins=tuple(known)), is_rough=True
+        )
         if rig.placed and rig.scale.source == "pins":
             move = (name in site.groups and _floor_move(site.groups[name][name], pins)) or Sim2()
             site.groups[name] = move.inverse.rig(rig)
@@ -292,13 +292,7 @@ def _level(pins: Pins, former: Level, known: Sequence[Level | None], points: io.
 def apply_masks(run: Path, masks: io.Masks) -> None:
     """They replace the run's own, and its people are tracked again. All of its files change, or none."""
     source, old = _read(run, None)
-    with TemporaryDirectory() as name:  # `tracked_again` reads a folder's masks, and the run's must not change yet
-        shutil.copyfile(source / SIGHTINGS, Path(name, SIGHTINGS))
-        io.write_masks(masks, Path(name, io.MASKS))
-        try:
-            new, sightings = tracked_again(replace(old, masks=masks), _site(old), Path(name))
-        except InputError as error:
-            raise InputError(str(error).replace(name, str(source))) from error
+    new, sightings = tracked_again(replace(old, masks=masks), _site(old), source)
     change = Change(source, new, old)
     store(change, *group_changes(change, source, sightings))
 

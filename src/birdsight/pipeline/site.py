@@ -1,14 +1,20 @@
 """A site: its map, and the groups of cameras that share nobody with it. All are tracked together."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from birdsight import io, mapper, registration, tracking
 from birdsight.core import GROUND, Array, InputError, Level, Rig, Sightings, Sim2, Tracks, Verdict, landmarks, tie
 from birdsight.inputs import given_masks
 from birdsight.store import SIGHTINGS, TRACKS_FILE, Change, Contents, group_folder, is_recording_of
 
+log = logging.getLogger(__name__)
+
+CLOCK_SAMPLE_S = 1200.0  # twice the offset that is searched
 TAKEN_OFF = Verdict("not placed", reason="shares nobody with the map", advice="pin both to one plan")
 
 
@@ -39,6 +45,23 @@ class Site(NamedTuple):
         """With the map's own cameras there. Joined groups keep theirs."""
         own = self.rig.of_cameras([camera.name for camera in self.rig.cameras if not camera.group])
         return self._replace(rig=self.rig.with_cameras_of(own.in_group("", level)))
+
+    def synchronised(self, sightings: Sightings) -> "Site":
+        """The groups keep their timestamps, unless the people who pass between them and the map show otherwise."""
+        if not self.groups:
+            return self
+        start_s = np.array([sightings.times_of(name)[:1].sum() for name in sightings.cameras])[sightings.frame_camera]
+        ours, *others = mapper.track_site(
+            sightings.keep_frames(sightings.frame_time_s < start_s + CLOCK_SAMPLE_S), self.rigs
+        )
+        groups = dict(self.groups)
+        for (name, rig), theirs in zip(self.groups.items(), others, strict=True):
+            if offset_s := tracking.clock_offset_s(ours, theirs):
+                log.warning(
+                    "By those who pass to or from group %s, its clock is moved by about %.0f s.", name, offset_s
+                )
+                groups[name] = rig.delayed(offset_s)
+        return self._replace(groups=groups)
 
     def joined_as_in(self, folder: Path, sightings: Sightings) -> "Site":
         """As they were in that run, if their cameras are found where they stood."""

@@ -6,7 +6,7 @@ from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
     from birdsight.registration.calibration import calibrate, calibrate_groups, warn_of_unused
-    from birdsight.registration.fixed.calibration import on_reference_clock
+    from birdsight.registration.fixed.calibration import calibrate_part, on_reference_clock
     from birdsight.registration.fixed.given import (
         is_synchronised,
         mount_fits_people,

@@ -57,7 +57,7 @@ def calibrate_groups(sightings: Sightings, rig: Rig, given: Rig | None, known: K
         while waiting:
             names = [name for name in waiting[min(waiting)] if name in waiting] or [min(waiting)]
             # Apart, a rough pair would be two maps that are as rough, with everybody on both.
-            found = calibrate_part(sightings.of_cameras(names), loose, known.among(names), keeps_pair=True)
+            found = calibrate_part(sightings.of_cameras(names), loose, known.among(names), is_rough=True)
             placed = [camera.name for camera in found.placed]
             if placed:
                 groups[placed[0]] = on_reference_clock(found.of_cameras(placed))

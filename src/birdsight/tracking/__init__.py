@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
+    from birdsight.tracking.clocks import clock_offset_s
     from birdsight.tracking.hindsight import OfflineTracker
     from birdsight.tracking.online import Tracker
     from birdsight.tracking.output import check_area, link_nearest, within

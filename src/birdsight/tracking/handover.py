@@ -40,8 +40,8 @@ IN_PLACE_M, DRIFT, TURN_M_S, WANDER_M_S = 0.3, 0.2, 0.45, 0.6  # the second is f
 TURNS_BACK = 0.1  # where one walks out and one walks in, they are mostly two
 REPEATED_ERRORS = 3.0  # a filter takes a view's errors to be independent, and so understates them by this factor
 LAGS_S, LAG_WIDTHS = np.geomspace(1.0, 300.0, 58), (2, 4, 8)  # a route's window spans so many of these steps
-LONGEST_CROSSING_S, PRIOR_CROSSINGS, BORDER_NOISE_M = 60.0, 0.5, 0.5
-UNFITTED_CROSSINGS = 2.0
+LONGEST_CROSSING_S, PRIOR_CROSSINGS, BORDER_NOISE_M = 60.0, 0.3, 0.5
+UNFITTED_CROSSINGS, ECHO = 0.5, 0.7  # the second is the share of a peak that makes another its equal
 LEAST_ROUTE_SPREAD, FEWEST_ON_ROUTE = 0.05, 4
 STATURE_NOISE_M, PRIOR_STATURES, SITS_DOWN = 0.04, 6.0, 0.05  # between one person's visits; the last is a share
 
@@ -210,7 +210,9 @@ def _absences(gone: Array, come: Array, anywhere: Array) -> Array:
     place[:, WALKS_ON] = near(step_m - velocity * gap_s[:, None], speed2 * (DRIFT * gap_s) ** 2)
     place[:, WALKS_ON] *= np.exp(-turn / (4 * TURN_M_S**2 + DRIFT * speed2))
     place[:, WANDERS] = near(step_m, (WANDER_M_S * gap_s) ** 2 / (1 + gap_s / USUAL_S[WANDERS]))
-    is_at_door = (np.sum(gone["velocity"] * come["velocity"], axis=1) < -(WANDER_M_S**2)) & (np.sum(step_m**2, axis=1) < ZONE_M**2)
+    is_at_door = (np.sum(gone["velocity"] * come["velocity"], axis=1) < -(WANDER_M_S**2)) & (
+        np.sum(step_m**2, axis=1) < ZONE_M**2
+    )
     place[is_at_door, WANDERS] *= TURNS_BACK
     is_apart = part_of(gone["xy_m"]) != part_of(come["xy_m"])
     in_reach = is_apart | (
@@ -242,12 +244,23 @@ def _routes(exit_zone: Array, entry_zone: Array, i: Array, j: Array, lag: Array,
     chance = np.where(found >= FEWEST_ON_ROUTE, pdtrc(np.maximum(found - 1, 0), expected), 1.0)
     best = chance.argmin(axis=1)
     real = np.flatnonzero(chance.min(axis=1) * len(keys) * len(edges) / 2 < FALSE_ROUTES)
+    real = real[
+        [not _has_echo(np.exp(lag[rows[pair == k]]), LAGS_S[low[best[k]]], LAGS_S[high[best[k]]]) for k in real]
+    ]
     number, of_pair, best = np.full(len(keys), -1), np.full(len(i), -1), best[real]
     number[real] = np.arange(len(real))
     of_pair[rows] = number[pair]
     count = np.minimum((found - expected)[real, best], np.minimum(exits[start], entries[end])[real])
     first, last = edges[low[best]], edges[high[best]]
     return Routes(of_pair, start[real], (first + last) / 2, (last - first) / 2, count)
+
+
+def _has_echo(lags_s: Array, low_s: float, high_s: float) -> bool:
+    """People who come at a steady beat fit several lags equally well."""
+    inside, width_s = (lags_s > low_s) & (lags_s <= high_s), high_s - low_s
+    others_s = np.sort(lags_s[(lags_s < low_s - width_s) | (lags_s > high_s + width_s)])
+    counts = np.searchsorted(others_s, others_s + width_s) - np.arange(len(others_s))
+    return bool(counts.max(initial=0) > max(ECHO * inside.sum(), inside.sum() - 2 * np.sqrt(inside.sum())))
 
 
 def _refitted(routes: Routes, route: Array, lag: Array, chance: Array) -> Routes:
@@ -300,7 +313,9 @@ class _Borders:
                 share *= min(2 * (weight[rows].sum() + 1) / (count + 2), 1)  # a border may be crossed one way only
                 fitted = 0.07 / np.sqrt(np.linalg.det(left)) * (1 + chi2 / 8) ** -5.5  # Student's t
                 unknown = anywhere[own[rows]] * _density(points[rows, 4], np.ones(1))
-                density[own[rows]] = share * (count * fitted + UNFITTED_CROSSINGS * unknown) / (count + UNFITTED_CROSSINGS)
+                density[own[rows]] = (
+                    share * (count * fitted + UNFITTED_CROSSINGS * unknown) / (count + UNFITTED_CROSSINGS)
+                )
         return density
 
 

@@ -9,8 +9,7 @@ from collections import deque
 import numpy as np
 
 from birdsight.core import Array
-from birdsight.measurement import kernel
-from birdsight.tracking.kalman import FAST_M_S
+from birdsight.measurement import FAST_M_S, kernel
 
 FASTEST_M_S = 12.0  # docs/tracking.md promises 10
 LEAST_STEP_S, LONGEST_S = 0.15, 2.0  # between two of the detections, and from the first to the last

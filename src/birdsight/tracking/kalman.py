@@ -13,6 +13,7 @@ import numpy as np
 from birdsight.core import ASSUMED_STATURE_M, Array
 from birdsight.measurement import (
     CROWD_PER_M2,
+    FAST_M_S,
     INDEPENDENT_S,
     REID_SIZE,
     STANDING_M_S,
@@ -25,7 +26,6 @@ from birdsight.measurement import (
 
 X, Y, STATURE, VX, VY = range(5)
 MODES = 3
-FAST_M_S = 2.4  # three standard deviations of a walker's velocity: no new track would reach it by itself
 LOG_CROWD = math.log(CROWD_PER_M2)
 
 # Tuned.

@@ -13,6 +13,7 @@ import numpy as np
 from birdsight.core import Array, Sim2, Tracks, part_of, part_origin_m
 from birdsight.measurement import (
     CROWD_PER_M2,
+    FAST_M_S,
     INDEPENDENT_S,
     PREDICTION,
     Assignment,
@@ -121,10 +122,11 @@ class Tracker:
 
     def _start_fast(self, detections: Array, track_of: Array) -> None:
         state = self._tracks["estimate"]["state"]
-        rows = np.flatnonzero(self._tracks["born_s"][track_of] > self.time_s - SETTLED_S)
+        age_s = self.time_s - self._tracks["born_s"][track_of]
+        rows = np.flatnonzero((age_s == 0) | ((age_s < SETTLED_S) & (detections["views"] < 2)))
         courses = self._starts.courses(self.time_s, detections["mean"][rows, :2])
         for row, course in zip(rows, courses, strict=True) if courses.any() else ():
-            if course.any() and np.hypot(*state["mean"][track_of[row], VX:] - course) > kalman.FAST_M_S / 2:
+            if course.any() and np.hypot(*state["mean"][track_of[row], VX:] - course) > FAST_M_S / 2:
                 detections["course"][row] = course
                 _restart(self._tracks, track_of[row], detections, int(row), self.time_s, self.priors, self._work)
 

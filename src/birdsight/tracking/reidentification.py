@@ -7,10 +7,10 @@ becomes a likelihood ratio against those of people who were there at the same ti
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from birdsight.core import Array
-from birdsight.measurement import sum_rows
 
 MOST_CROPS = 12  # of a visit: more add little
 MOST_FITTED = 20_000  # crops that the metric is fitted to
@@ -53,10 +53,16 @@ class Gallery:
             return
         weight, rows = 1 / self.crops[visit], descriptors.astype(np.float32)
         rows -= np.average(rows, axis=0, weights=weight).astype(np.float32)
-        sums = sum_rows(rows.astype(float), weight, camera.astype(np.int64), int(camera.max()) + 1)
-        rows -= (sums[:, :-1] / (sums[:, -1:] + PRIOR_VISITS)).astype(np.float32)[camera]
+        by_visit, by_camera = (
+            csr_array((weight.astype(np.float32), (each, np.arange(len(visit))))) for each in (visit, camera)
+        )
+        by_visit.resize(count, len(visit))
+        totals = by_camera.sum(axis=1)[:, None]
+        rows -= (by_camera @ rows / (totals + PRIOR_VISITS))[camera]
+        for _ in range(3):  # visits that several cameras saw show their differences exactly
+            rows -= (by_camera @ (rows - (by_visit @ rows)[visit]) / (totals + 0.1))[camera]
         rows /= rows.std(axis=0) + 1e-6
-        means = sum_rows(rows.astype(float), weight, visit, count)[:, :-1].astype(np.float32)
+        means = by_visit @ rows
         fitted = np.flatnonzero(self.crops[visit] > 1)[-MOST_FITTED:]
         scatter = (rows[fitted] - means[visit[fitted]]) / np.sqrt(1 - weight[fitted, None]).astype(np.float32)
         within, size = (scatter.T @ scatter / len(fitted)).astype(float), rows.shape[1]

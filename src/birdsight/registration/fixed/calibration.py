@@ -81,7 +81,7 @@ def calibrate_fixed(sightings: Sightings, given: Rig | None = None, *, known: Kn
     return rig
 
 
-def calibrate_part(sightings: Sightings, given: Rig | None, known: Known, *, keeps_pair: bool = False) -> Rig:
+def calibrate_part(sightings: Sightings, given: Rig | None, known: Known, *, is_rough: bool = False) -> Rig:
     """Of cameras that may all share people."""
     _check(sightings, cameras_of(sightings, given), known)
     cameras = cameras_of(sightings, given and validation.without_stale_history(sightings, given))
@@ -96,7 +96,7 @@ def calibrate_part(sightings: Sightings, given: Rig | None, known: Known, *, kee
     factor = validation.stature_scale(posed or cameras, tracklets)
     pinned = {name: each.moved(Sim2(1 / factor)) for name, each in pinned.items()}
     model = _reconstruct(
-        sightings, [camera.moved(1 / factor, 0j) for camera in cameras], tracklets, known, pinned, factor, keeps_pair
+        sightings, [camera.moved(1 / factor, 0j) for camera in cameras], tracklets, known, pinned, factor, is_rough
     )
     is_given = any(camera.stays() for camera in cameras)
     map_from_model = model.map_from_model if is_given or model.scale.source == "pins" else _fix_gauge(model)
@@ -156,7 +156,7 @@ def _reconstruct(
     known: Known,
     pinned: Mapping[str, Estimate],
     factor: float,
-    keeps_pair: bool,
+    is_rough: bool,
 ) -> Reconstruction:
     seeing = [camera for camera in cameras if len(tracklets[camera.name])]
     posed = {each.name: validation.given_estimate(each, tracklets[each.name]) for each in seeing if each.stays()}
@@ -197,7 +197,7 @@ def _reconstruct(
     group = validation.restore_given(group, posed, doubted)
     model = adjust_globally(group, {name: each.clock_guesses_s[0] for name, each in candidates.items()})
     if len(model.cameras) > 1 or posed:
-        finish(model, known, pinned, factor, keeps_pair)
+        finish(model, known, pinned, factor, is_rough)
     if len(model.cameras) == 1 and not posed:
         left = {model.cameras[0].name: Refusal.UNSURE} if Refusal.UNSURE in model.refused.values() else {}
         finish(model := _alone(model.refused | left, candidates), known, pinned, factor)

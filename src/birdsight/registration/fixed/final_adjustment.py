@@ -54,11 +54,11 @@ class Fit:
 
 
 def finish(
-    model: Reconstruction, known: Known, pinned: Mapping[str, Estimate], factor: float, keeps_pair: bool = False
+    model: Reconstruction, known: Known, pinned: Mapping[str, Estimate], factor: float, is_rough: bool = False
 ) -> None:
     """`pinned` were placed by their pins, and have been held since. `factor` takes those, or given ones, to metres.
 
-    With `keeps_pair`, the last two cameras stay together however wide their bounds are.
+    If a map that `is_rough` will do, the last pair or a pinned camera stays however wide its bounds are.
     """
     model.map_from_model = Sim2(factor)
     estimates = [replace(each, free=pinned.get(each.name, each).free) for each in model.estimates]
@@ -85,7 +85,7 @@ def finish(
             errors = Errors.of(fit.solution)
             model.map_from_model = model.map_from_model if known.pins else _in_metres(known, fit.solution, statures)
     model.cameras = list(fit.cameras)
-    kept = _drop_unsure(model, errors, bool(known.pins), keeps_pair)
+    kept = _drop_unsure(model, errors, bool(known.pins), is_rough)
     model.scale = errors.bounded(Scale("given rig") if is_metric else known.scale, statures, kept)
 
 
@@ -121,7 +121,7 @@ def _in_metres(known: Known, fit: Solution, statures: Statures, errors: Errors |
     return Sim2(factor)
 
 
-def _drop_unsure(model: Reconstruction, errors: Errors, is_pinned: bool, keeps_pair: bool) -> list[int]:
+def _drop_unsure(model: Reconstruction, errors: Errors, is_pinned: bool, is_rough: bool) -> list[int]:
     """Gives the cameras that are left, as they were numbered."""
     estimates, kept = model.estimates, list(range(len(model.cameras)))
     has_frame = is_pinned or any(estimate.is_given for estimate in estimates)
@@ -131,7 +131,7 @@ def _drop_unsure(model: Reconstruction, errors: Errors, is_pinned: bool, keeps_p
         least_m = max(WIDEST_M, WIDEST_PAIR_SHARE * apart_m / 2)
         widest = [(max(WIDEST_SHARE_OF_RANGE * camera.range_m, least_m), WIDEST_DEG) for camera in model.cameras]
         excess = (found / widest).max(axis=1)
-        if excess.max() <= 1 or (keeps_pair and apart_m):
+        if excess.max() <= 1 or (is_rough and (apart_m or len(kept) == 1)):
             model.bounds = {estimates[k].name: (each[0], each[1]) for k, each in zip(kept, found.tolist(), strict=True)}
             break
         model.refuse(worst := int(excess.argmax()), Refusal.UNSURE)

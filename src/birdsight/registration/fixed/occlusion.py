@@ -111,12 +111,24 @@ def platforms(cameras: Sequence[GroundPoints]) -> list[Platform]:
     pairs = KDTree(points[rows]).query_pairs(LEVEL_REACH_M, output_type="ndarray").T
     _, part = connected_components(coo_array((np.ones(pairs.shape[1]), pairs), (len(rows),) * 2), directed=False)
     found = []
-    for own in (part == index for index in np.flatnonzero(np.bincount(part) >= LEVEL_BOXES)):
+    for own in (
+        step
+        for index in np.flatnonzero(np.bincount(part) >= LEVEL_BOXES)
+        for step in _steps(part == index, level_m[rows])
+    ):
         if len(set(camera[kept][own])) > 1:
             outline = shapely.concave_hull(shapely.MultiPoint(points[rows[own], :2]), 0.5).buffer(LEVEL_MARGIN_M)
             corners = shapely.get_coordinates(outline.exterior.simplify(LEVEL_MARGIN_M / 2))[:-1]
             found.append(Platform(float(np.median(level_m[rows[own]])), tuple(map(tuple, corners.tolist()))))
     return found
+
+
+def _steps(rows: Array, level_m: Array) -> list[Array]:
+    """Stairs and ramps are cut into bands, from the floor outwards. Each is a mask, as `rows` is."""
+    if np.ptp(np.quantile(level_m[rows], [0.1, 0.9])) < FLAT_M:
+        return [rows]
+    band = np.rint(level_m / FLAT_M)
+    return [own for each in sorted(set(band[rows]), key=abs) if (own := rows & (band == each)).sum() >= LEVEL_BOXES / 3]
 
 
 def _people_on_any_level(cameras: Sequence[GroundPoints]) -> Array:

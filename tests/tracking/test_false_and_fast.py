@@ -1,0 +1,58 @@
+"""Fixtures, reflections and twins are nobody. Those who sit still and those who race past are somebody."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from staging import circle, film, square, walk
+
+from birdsight.mapper import track_recording
+
+RIG, TIMES_S = square(), np.arange(0, 120, 0.5)
+
+
+def ids_near(tracks, place_m, within_m=0.7):
+    return set(tracks.id[np.linalg.norm(tracks.xy_m - place_m, axis=1) < within_m])
+
+
+def test_a_mannequin_never_changes_and_somebody_who_sits_does():
+    rng, places = np.random.default_rng(0), [np.tile(each, (len(TIMES_S), 1)) for each in ((0.0, 0.0), (1.2, -0.9))]
+    sightings = film(RIG, TIMES_S, [*places, circle(TIMES_S, 3)])
+    postures = rng.normal(0, 0.1, (3, 12, 64))
+    posture = np.where(sightings.person_id == 0, 0, sightings.time_s // 10).astype(int)
+    features = postures[sightings.person_id, posture] + rng.normal(0, 0.02, (len(sightings), 64))
+    tracks = track_recording(replace(sightings, pose_features=features), RIG)
+    assert not ids_near(tracks, places[0][0]) and len(ids_near(tracks, places[1][0])) == 1 and len(set(tracks.id)) == 2
+    assert len(set(track_recording(sightings, RIG).id)) == 3
+
+
+def test_a_reflection_is_dropped_and_two_who_walk_towards_each_other_are_not():
+    rig, times_s = RIG.of_cameras([each.name for each in RIG.cameras if each.world_from_camera[0, 3] < 0]), TIMES_S[:60]
+    real = circle(times_s, 1.2) - (1, 0)
+    mirrored = track_recording(film(rig, times_s, [real, real * (-1, 1) + (2, 0)]), rig)
+    assert len(set(mirrored.id)) == 1 and mirrored.xy_m[:, 0].max() < 1
+    nearing = walk(times_s, (0, -3, 0), (8, 0.5, 0))
+    assert len(set(track_recording(film(rig, times_s, [nearing, nearing * (-1, 1) + (2, 0)]), rig).id)) == 2
+
+
+def test_a_camera_that_disagrees_makes_no_twin():
+    shifted = replace(RIG, cameras=(RIG.cameras[0].moved(1, 0.6 - 0.6j), *RIG.cameras[1:]))
+    tracks = track_recording(film(RIG, TIMES_S[:60], [circle(TIMES_S[:60])]), shifted)
+    assert len(set(tracks.id)) == 1
+
+
+def test_cyclists_keep_their_ids(site):
+    sightings, true = site("cyclists", 4)
+    tracks = track_recording(sightings, true)
+    assert len(set(tracks.id)) in (16, 17) and len(set(tracks.id[tracks.speed_m_s > 4.5])) == 11
+
+
+@pytest.mark.parametrize("rate_hz", [4, 10, 25])
+def test_somebody_at_ten_metres_a_second_keeps_their_id(rate_hz):
+    from birdsight import track
+
+    times_s = np.arange(0, 4, 1 / rate_hz)
+    rows = np.column_stack([times_s, np.outer(times_s, (8, 6))])
+    rows[:, 1:] += np.random.default_rng(0).normal(0, 0.05, (len(rows), 2))
+    tracks = track(rows)
+    assert np.bincount(tracks.id).max() > 0.75 * len(rows) and np.median(tracks.speed_m_s) == pytest.approx(10, abs=0.5)
