@@ -179,7 +179,7 @@ def _crops(fused: Fused, appearance: Array | None, frames: FrameSet | None, with
     if embeddings is not None and len(rows := np.flatnonzero(clear & embeddings.astype(bool))):
         cues[0] = Samples(fused.detection_of[rows], fused.camera[rows], unpacked(embeddings[rows]))
     if appearance is not None and with_colours:
-        rows = np.flatnonzero(clear & np.isfinite(appearance[:, 0]))
+        rows = np.flatnonzero(clear & np.isfinite(appearance).all(axis=1))
         cues[1] = Samples(fused.detection_of[rows], fused.camera[rows], appearance[rows])
     return cues
 

@@ -213,7 +213,7 @@ def test_refusals(birdsight, made, scene, tmp_path):
     (tmp_path / "damaged/network.safetensors").write_bytes(b"no weights")
     for arguments, cause in (
         (("run", scene / "detections.csv", "--model", model, "--out", "x"), "Give footage"),
-        (("run", videos, "--model", model, "--stature", 1.8, "--out", "x"), "takes no known length"),
+        (("run", videos, "--model", model, "--stature", 1.8, "--out", "x"), "takes no length"),
         (("run", videos, "--model", "damaged", "--out", "x"), "is damaged"),
         (("run", videos, "--model", model, "--out", model), "is a scene model"),
         (("train", "scfusion", scene, "--out", "x"), "learns from pictures"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from staging import circle, film, square, walk
 
+from birdsight.core import packed
 from birdsight.mapper import track_recording
 
 RIG, TIMES_S = square(), np.arange(0, 120, 0.5)
@@ -18,12 +19,19 @@ def ids_near(tracks, place_m, within_m=0.7):
 def test_a_mannequin_never_changes_and_somebody_who_sits_does():
     rng, places = np.random.default_rng(0), [np.tile(each, (len(TIMES_S), 1)) for each in ((0.0, 0.0), (1.2, -0.9))]
     sightings = film(RIG, TIMES_S, [*places, circle(TIMES_S, 3)])
-    postures = rng.normal(0, 0.1, (3, 12, 64))
+    postures = rng.normal(0, 1, (3, 12, 64))
     posture = np.where(sightings.person_id == 0, 0, sightings.time_s // 10).astype(int)
-    features = postures[sightings.person_id, posture] + rng.normal(0, 0.02, (len(sightings), 64))
-    tracks = track_recording(replace(sightings, pose_features=features), RIG)
+    greys = postures[sightings.person_id, posture] + rng.normal(0, 0.03, (len(sightings), 64))
+    tracks = track_recording(replace(sightings, thumbnail=np.array(list(map(packed, greys)), object)), RIG)
     assert not ids_near(tracks, places[0][0]) and len(ids_near(tracks, places[1][0])) == 1 and len(set(tracks.id)) == 2
     assert len(set(track_recording(sightings, RIG).id)) == 3
+
+
+def test_those_who_repeat_themselves_exactly_are_no_fixtures():
+    sightings = film(RIG, TIMES_S, [circle(TIMES_S, 10 / np.pi)], noise=0)  # a lap takes 20 s
+    greys = np.random.default_rng(0).normal(0, 1, (40, 64))[(2 * sightings.time_s).astype(int) % 40]
+    tracks = track_recording(replace(sightings, thumbnail=np.array(list(map(packed, greys)), object)), RIG)
+    assert len(tracks) == len(TIMES_S)
 
 
 def test_a_reflection_is_dropped_and_two_who_walk_towards_each_other_are_not():
@@ -35,8 +43,9 @@ def test_a_reflection_is_dropped_and_two_who_walk_towards_each_other_are_not():
     assert len(set(track_recording(film(rig, times_s, [nearing, nearing * (-1, 1) + (2, 0)]), rig).id)) == 2
 
 
-def test_a_camera_that_disagrees_makes_no_twin():
-    shifted = replace(RIG, cameras=(RIG.cameras[0].moved(1, 0.6 - 0.6j), *RIG.cameras[1:]))
+@pytest.mark.parametrize("shift_m", [0.55, 0.7, 0.85])
+def test_two_pairs_of_cameras_that_disagree_make_no_twin(shift_m):
+    shifted = replace(RIG, cameras=(*(each.moved(1, shift_m) for each in RIG.cameras[:2]), *RIG.cameras[2:]))
     tracks = track_recording(film(RIG, TIMES_S[:60], [circle(TIMES_S[:60])]), shifted)
     assert len(set(tracks.id)) == 1
 

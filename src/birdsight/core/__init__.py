@@ -12,6 +12,7 @@ from birdsight.core.geometry import (
     moved_pose,
     pose_angles,
     pose_from_angles,
+    snapped,
 )
 from birdsight.core.lens import WIDEST_RAD, Lens, fisheye, pinhole
 from birdsight.core.parts import APART_M, part_of, part_origin_m
@@ -36,6 +37,7 @@ from birdsight.core.sightings import (
     JOINT_NAMES,
     OPTIONAL_COLUMNS,
     PERSON_CLASSES,
+    SPARSE_COLUMNS,
     LensCues,
     Sightings,
     numbered_person,

@@ -88,3 +88,10 @@ def area_polygon(area: Any) -> Array:
     if np.linalg.matrix_rank(corners - corners[0]) < 2:
         raise InputError("The area's corners lie on one line, so nobody could be inside it.")
     return corners
+
+
+def snapped(boxes: Array) -> Array:
+    """(N, 4) whole pixels on a grid that suits each box's height, so that boxes which jitter give the same."""
+    step = 2 ** np.floor(np.log2(np.maximum(boxes[:, 3:] - boxes[:, 1:2], 8) / 4))
+    first = np.floor(boxes[:, :2] / step + 0.25) * step
+    return np.hstack([first, np.maximum(np.ceil(boxes[:, 2:] / step - 0.25) * step, first + step)]).astype(np.int64)

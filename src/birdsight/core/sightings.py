@@ -21,7 +21,9 @@ JOINT_NAMES = (
     ),
 )
 # With their blanks.
-OPTIONAL_COLUMNS = {"joints": np.nan, "appearance": np.nan, "pose_features": np.nan, "person_id": -1, "embedding": b""}
+OPTIONAL_COLUMNS: dict[str, Any] = {"joints": np.nan, "appearance": np.nan, "pose_features": np.nan, "person_id": -1}
+SPARSE_COLUMNS = ("embedding", "thumbnail")
+OPTIONAL_COLUMNS |= dict.fromkeys(SPARSE_COLUMNS, b"")
 MOST_BOXES = 1000  # in one picture
 FRAME_COLUMNS = ("picture_motion", "odometry")
 
@@ -75,7 +77,9 @@ class Sightings:
     odometry: Array | None = None  # (F, 3) x_m, y_m and heading_deg in a frame of the camera's own; or NaN
     described: tuple[Camera, ...] = ()  # the lenses and mounts that the footage itself states, as a bag does
     lens_cues: Mapping[str, LensCues] = field(default_factory=dict)
-    embedding: Array | None = None  # (N,) objects: a network's `packed` description for a few boxes, and else b""
+    # (N,) objects each: `packed` numbers for some boxes, and b"" for the rest.
+    embedding: Array | None = None  # a network's, to know people again
+    thumbnail: Array | None = None  # the greys in the `snapped` box, to tell what never changes
 
     @classmethod
     def from_rows(

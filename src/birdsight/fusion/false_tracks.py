@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from birdsight.core import Array, box_iou, run_starts
+from birdsight.core import Array, run_starts, snapped, unpacked
 from birdsight.fusion.fuser import Fused
 from birdsight.fusion.schedule import FrameSet
-from birdsight.measurement import FAST_M_S, kernel, shared_area
+from birdsight.measurement import FAST_M_S, STANDING_M_S, kernel, shared_area
 
-SAMPLES, EARLIER_BOXES = 24, 400  # of a visit, and of a camera to compare them with
+SAMPLES, COMPARED = 24, 64  # of a visit's instants, and of the thumbnails of one place
 
 # Tuned.
 MOSTLY = 0.6  # of a visit's boxes or instants
-LATER_S, SAME_BOX_IOU, FEWEST_ALIKE = 30.0, 0.8, 5
-UNCHANGED, ALIKE = 0.07, 0.1  # between pose features, in RMS. Two views of one walker differ by 0.15
+LATER_S, FEWEST_ALIKE, ALIKE_SHARE, ALL_BUT_A_FEW, USUAL_PLACE = 30.0, 3, 0.5, 0.75, 0.15
+UNCHANGED = 0.12  # between thumbnails of length 1. A tripod's differ by under 0.08, and a seated man's mostly by 0.3
 TWINS_M, NESTED, SAME_HEAD = 1.0, 0.8, 0.15  # the last is between two tops, in heights of the smaller box
 STRAY_INSTANTS, STRAY_M, STRAY_S = 2, 4.0, 0.6
 DOUBTFUL = 0.9  # a box with a lower score may be twice as far off, and still be a second one
@@ -56,34 +56,38 @@ def _rows_of(owner: Array, count: int, most: int) -> list[Array]:
 
 
 def _fixtures(whole: Labelled, count: int) -> Array:
-    seen, found = whole.seen, np.zeros(count, bool)
-    if (features := seen.sightings.pose_features) is None:
-        return found
-    camera, own_s = whole.fused.camera, seen.sightings.frame_time_s[seen.sightings.frame[seen.rows]]
-    cell = _cells(seen.pixels, camera)
-    in_cell = _rows_of(cell, cell.max() + 1, EARLIER_BOXES)
-    for visit, rows in enumerate(_rows_of(whole.box_visit, count, SAMPLES)):
-        if len(set(cell[rows].tolist())) > max(len(rows) / 2, 2):
-            continue  # it has moved
-        unchanged = 0
-        for row in rows:
-            others = in_cell[cell[row]][abs(own_s[in_cell[cell[row]]] - own_s[row]) > LATER_S]
-            others = others[box_iou(seen.pixels[row : row + 1], seen.pixels[others])[0] > SAME_BOX_IOU]
-            changes = np.sqrt(
-                np.mean((features[seen.rows[others]].astype(np.float32) - features[seen.rows[row]]) ** 2, axis=1)
-            )
-            if np.count_nonzero(changes < UNCHANGED) >= max(FEWEST_ALIKE, len(others) / 4):
-                there_s = np.ptp([*own_s[others[changes < ALIKE]], own_s[row]])
-                unchanged += there_s > MOSTLY * np.ptp(whole.time_s[[0, -1]])
-        found[visit] = unchanged > len(rows) / 2
-    return found
+    seen, column = whole.seen, whole.seen.sightings.thumbnail
+    if column is None or not len(rows := np.flatnonzero(column.astype(bool)[seen.rows])):
+        return np.zeros(count, bool)
+    own_s, long_s = seen.sightings.frame_time_s[seen.sightings.frame[seen.rows[rows]]], MOSTLY * np.ptp(whole.time_s)
+    places = np.column_stack([whole.fused.camera[rows], snapped(seen.pixels[rows])])
+    _, place, sizes = np.unique(places, axis=0, return_inverse=True, return_counts=True)
+    is_judged, is_unchanged = np.zeros((2, len(rows)), bool)
+    order, starts = np.argsort(place.ravel(), kind="stable"), np.cumsum(sizes) - sizes
+    for first, size in zip(starts[sizes > FEWEST_ALIKE], sizes[sizes > FEWEST_ALIKE], strict=True):
+        own = order[first : first + size]
+        looks, some = unpacked(column[seen.rows[rows[own]]]).astype(np.float32), np.s_[:: 1 + size // COMPARED]
+        is_later = abs(own_s[own, None] - own_s[own][some]) > LATER_S
+        is_alike = is_later & (looks @ looks[some].T > 1 - UNCHANGED**2 / 2)
+        is_judged[own] = is_later.sum(axis=1) >= FEWEST_ALIKE
+        is_unchanged[own] = (is_alike.sum(axis=1) > ALIKE_SHARE * is_later.sum(axis=1)) & (np.ptp(own_s[own]) > long_s)
+    # Only a visit's usual places count. In any rare one, a person would have one posture too.
+    owner = whole.box_visit[rows] + 1
+    here, in_camera = (_group_sizes(owner * len(rows) * 256 + each) for each in (place.ravel(), places[:, 0]))
+    is_judged &= here > USUAL_PLACE * in_camera
+    total, judged, unchanged = (
+        np.bincount(owner, each, count + 1)[1:] for each in (None, is_judged, is_judged & is_unchanged)
+    )
+    has_walked = (
+        np.bincount(whole.visit + 1, np.hypot(*whole.fused.detections["course"].T), count + 1)[1:]
+        > STANDING_M_S * np.bincount(whole.visit + 1)[1:]
+    )
+    return np.asarray(~has_walked & (unchanged > ALL_BUT_A_FEW * judged) & (judged > total / 4))
 
 
-def _cells(boxes: Array, camera: Array) -> Array:
-    """(N,) a number for each place and size in each picture, about as coarse as the box is large."""
-    octave = np.floor(np.log2(boxes[:, 3] - boxes[:, 1]))
-    u, v = ((boxes[:, :2] + boxes[:, 2:]) / 2 // 2 ** octave[:, None]).T
-    return np.asarray(np.unique(((camera * 32 + octave) * 2**16 + u) * 2**16 + v, return_inverse=True)[1])
+def _group_sizes(keys: Array) -> Array:
+    _, index, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    return np.asarray(sizes[index])
 
 
 def _twins(whole: Labelled, length: Array) -> Array:
@@ -96,7 +100,7 @@ def _twins(whole: Labelled, length: Array) -> Array:
     doubled = np.bincount(box_visit + 1, is_second, len(rank))[1:] > MOSTLY * np.bincount(box_visit + 1)[1:]
 
     cameras, rows = np.zeros(len(visit) + 1, np.int64), np.flatnonzero(visit >= 0)
-    np.bitwise_or.at(cameras, fused.detection_of, 1 << fused.camera % 63)
+    np.bitwise_or.at(cameras, fused.detection_of, (is_second == 0) << fused.camera % 63)
     instant = np.unique(time_s[rows], return_inverse=True)[1]
     points = np.column_stack([fused.detections["mean"][rows, :2], 2 * TWINS_M * instant])
     pairs = rows[KDTree(points, balanced_tree=False).query_pairs(TWINS_M, output_type="ndarray")]

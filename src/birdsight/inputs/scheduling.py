@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birdsight._imports import require_extra
-from birdsight.core import Array, InputError, Sightings
+from birdsight.core import SPARSE_COLUMNS, Array, InputError, Sightings
 from birdsight.distillation import Agreement, Student, from_arrays, to_arrays
 from birdsight.inputs.detection import AppearanceLoader, DetectorSetup, LocalExecutor, Piece, Source, Task
 from birdsight.inputs.lens_cues import lens_cues
@@ -214,8 +214,7 @@ class Coverage:
         if self._unfinished:
             columns = {field.name: getattr(piece.seen, field.name, None) for field in fields(Sightings)}
             arrays = {name: column for name, column in columns.items() if isinstance(column, np.ndarray)}
-            if "embedding" in arrays:  # objects would need pickling
-                arrays["embedding"] = np.array(arrays["embedding"].tolist(), bytes)
+            arrays |= {name: np.array(arrays[name].tolist(), bytes) for name in SPARSE_COLUMNS if name in arrays}
             stills = {"stills_s": list(piece.stills), "stills": list(piece.stills.values())}
             others = {"span_s": (piece.start_s, piece.end_s), "audit": piece.audit or (), "rounds": self._rounds_key}
             self._unfinished.write(f"{self._key}-{PIECE}", arrays | stills | others)
@@ -256,7 +255,7 @@ class Coverage:
             (start_s, end_s), stills_s = arrays.pop("span_s").tolist(), arrays.pop("stills_s").tolist()
             stills = dict(zip(stills_s, arrays.pop("stills"), strict=True))
             counts, rounds_key = arrays.pop("audit").tolist(), arrays.pop("rounds")
-            arrays |= {"embedding": arrays["embedding"].astype(object)} if "embedding" in arrays else {}
+            arrays |= {name: arrays[name].astype(object) for name in SPARSE_COLUMNS if name in arrays}
             seen = Sightings((self.source.name,), **arrays) if arrays else None
             if not counts or rounds_key == self._rounds_key:
                 yield Piece(start_s, end_s, seen, stills, Agreement(*counts) if counts else None)

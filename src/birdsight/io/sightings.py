@@ -14,6 +14,7 @@ import numpy as np
 from birdsight.core import (
     JOINT_NAMES,
     PERSON_CLASSES,
+    SPARSE_COLUMNS,
     Array,
     Camera,
     InputError,
@@ -75,10 +76,8 @@ def read_sightings(path: PathLike) -> Sightings:
         table.refuse(np.isnan(score) & ~np.isnan(boxes[:, 0]), "the box has no score, though others have")
         if scored and not about:  # birdsight's own may hold another format's scores as they came
             table.refuse((np.abs(score - 0.5) > 0.5) & ~np.isnan(boxes[:, 0]), "a score is from 0 to 1", scored[0])
-        extras = {name: table.vectors(name) for name in VECTORS} | {
-            "joints": joints,
-            "embedding": table.blobs("embedding"),
-        }
+        extras = {name: table.vectors(name) for name in VECTORS} | {"joints": joints}
+        extras |= {name: table.blobs(name) for name in SPARSE_COLUMNS}
         extras["person_id"] = read_ids(table) if "id" in table.names else None
     try:
         sightings = Sightings.from_rows(camera, columns["time_s"], boxes, score, size, **extras)
@@ -96,7 +95,7 @@ def read_sightings(path: PathLike) -> Sightings:
 
 
 def write_sightings(sightings: Sightings, path: PathLike) -> None:
-    """Parquet if the name ends so, else CSV, which has no room for embeddings, hints, lenses or mounts."""
+    """Parquet if the name ends so, else CSV, which has no room for sparse columns, hints, lenses or mounts."""
     rows = sightings.to_rows()
     columns = {"camera": rows["camera"], "time_s": rows["time_s"]}
     columns |= dict(zip(CORNERS, rows["boxes"].T, strict=True)) | {"score": rows["score"]}
@@ -106,7 +105,7 @@ def write_sightings(sightings: Sightings, path: PathLike) -> None:
     if "person_id" in rows:
         columns["id"] = np.where(rows["person_id"] < 0, np.nan, rows["person_id"])
     columns |= {name: rows[name] for name in VECTORS if name in rows}
-    columns |= {"embedding": rows["embedding"]} if "embedding" in rows and is_parquet(path) else {}
+    columns |= {name: rows[name] for name in SPARSE_COLUMNS if name in rows and is_parquet(path)}
     about = {"format": "birdsight.sightings", "version": VERSION, "origin": SIGNATURE}
     if sightings.clock_hints_s is not None:
         hints = [[None if np.isnan(hint) else hint for hint in row] for row in sightings.clock_hints_s.tolist()]

@@ -28,7 +28,7 @@ from birdsight.perception import (
     clock_patches,
     resized,
     sightings_of,
-    without_embedding,
+    with_sparse_blank,
 )
 
 CLOCK_SEARCH_EVERY_S = 600.0  # people may hide a burnt-in clock, and a busy machine drops the frames that show it
@@ -191,7 +191,7 @@ class DetectionWorker:
 
 def _found(job: _Job) -> Detections:
     found = job.future.result()[job.place]
-    return without_embedding(found) if job.is_repeat else found
+    return with_sparse_blank(found) if job.is_repeat else found
 
 
 def _finished(frame: Frame[_Pending]) -> Frame[Sightings]:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         detect_sequence,
         pictures_with_boxes,
         sightings_of,
-        without_embedding,
+        with_sparse_blank,
     )
     from birdsight.perception.pose import PoseModel
     from birdsight.perception.reid import reid_checkpoint

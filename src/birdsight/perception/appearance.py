@@ -10,7 +10,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from birdsight.core import Array
+from birdsight.core import Array, packed, snapped
 from birdsight.measurement import kernel
 from birdsight.perception.detector import resized
 from birdsight.perception.runtime.checkpoint import find_checkpoint
@@ -20,7 +20,7 @@ from birdsight.perception.runtime.inference import load_network
 WIDTH, HEIGHT = 32, 64  # pixels, to which every box is resampled
 STRIPES, ORIENTATIONS = 8, 6
 CELL, HEAD_CELL, HEAD_ROWS = 8, 4, 16  # pixels
-EMBEDDING_LENGTH = 64
+EMBEDDING_LENGTH, THUMBNAIL_SIZE = 64, (4, 16)
 USUAL_SIDE_PX = 224  # ImageNet's, for a model that states no size
 
 # People are in the middle of their boxes, and narrowest at the head.
@@ -116,6 +116,15 @@ def _histograms(strength: Array, angle: Array) -> Array:
             edges[row // CELL, column // CELL, lower % ORIENTATIONS] += strength[row, column] - upper_share
             edges[row // CELL, column // CELL, (lower + 1) % ORIENTATIONS] += upper_share
     return edges.reshape(len(angle) // HEIGHT, -1, ORIENTATIONS)
+
+
+def thumbnails(picture: Array, boxes: Array) -> Array:
+    """(N,) objects. Brightness and contrast are taken out, so that changes of light do not show."""
+    parts = (
+        cv2.resize(_crop(picture, box), THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA) for box in snapped(boxes).tolist()
+    )
+    greys = (part.sum(axis=2, dtype=np.float32).ravel() for part in parts)
+    return np.array([packed(grey - grey.mean()) for grey in greys], object)
 
 
 def crops(picture: Array, boxes: Array, size: tuple[int, int]) -> Array:

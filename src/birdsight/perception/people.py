@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from birdsight.core import Array, InputError, Sightings
-from birdsight.perception.appearance import Embedder, describe
+from birdsight.core import SPARSE_COLUMNS, Array, InputError, Sightings
+from birdsight.perception.appearance import Embedder, describe, thumbnails
 from birdsight.perception.detector import Detector, InputSize, find_people
 from birdsight.perception.motion import GatedFrame
 from birdsight.perception.pose import PoseModel
@@ -52,17 +52,20 @@ class PersonDetector:
         return columns | ({"joints": self._pose(picture, boxes)} if self._pose else {})
 
     def embedded(self, found: Detections, frame: GatedFrame) -> Detections:
-        """With the network's embedding of somebody, if it is time for one."""
-        if not self._reid:
-            return found
+        """With the sparse columns, which one picture in each second gets."""
+        found = with_sparse_blank(
+            found | dict.fromkeys(["thumbnail", *["embedding"] * bool(self._reid)], found["score"])
+        )
         if frame.changed and is_due(frame.time_s, frame.before_s):
-            return found | {"embedding": self._reid.of_one(frame.time_s, frame.picture, found["boxes"], found["score"])}
-        return without_embedding(found | {"embedding": found["score"]})
+            found["thumbnail"] = thumbnails(frame.picture, found["boxes"])
+            if self._reid:
+                found["embedding"] = self._reid.of_one(frame.time_s, frame.picture, found["boxes"], found["score"])
+        return found
 
 
-def without_embedding(found: Detections) -> Detections:
+def with_sparse_blank(found: Detections) -> Detections:
     """For a frame that repeats the last one's."""
-    return found | {"embedding": np.full(len(found["score"]), b"", object)} if "embedding" in found else found
+    return found | {name: np.full(len(found["score"]), b"", object) for name in SPARSE_COLUMNS if name in found}
 
 
 def sightings_of(
@@ -106,7 +109,7 @@ def detect_sequence(
     detected = []
     for time_s, motion, number in rows:
         detected.append((time_s, motion, found[number]))
-        found[number] = without_embedding(found[number])
+        found[number] = with_sparse_blank(found[number])
     return sightings_of(camera, image_size, detected) if detected else None
 
 

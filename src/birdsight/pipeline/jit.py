@@ -14,7 +14,7 @@ from birdsight.mapper import Mapper
 
 
 def warm_up(sightings: Sightings | None = None) -> None:
-    """Of all that a run on such sightings needs. Without any, of a live map's fusion and tracking, on one walker."""
+    """Of all that a run on such sightings needs. Without any, of a live map's fusion and tracking, on two people."""
     if sightings is not None:
         from birdsight.perception import describe
         from birdsight.pipeline.run import run
@@ -28,9 +28,10 @@ def warm_up(sightings: Sightings | None = None) -> None:
     rig = Rig(tuple(Camera(name, size, lens, pose) for name, pose in poses.items()))
     mapper = Mapper(rig)
     for time_s in np.arange(8) / 4:
-        ends = np.array([(time_s - 1, 0, 1.7), (time_s - 1, 0, 0)])
-        boxes = [camera.project(ends).ravel() + np.array([-25, 0, 25, 0]) for camera in rig.cameras]
-        mapper.update(Sightings.from_arrays(list(poses), time_s, boxes, size))
+        ends = np.array([[(x, y, 1.7), (x, y, 0)] for x, y in ((time_s - 1, 0), (1.5, 7 * time_s - 3))])  # one cycles
+        boxes = np.vstack([camera.project(ends).reshape(2, 4) + np.array([-25, 0, 25, 0]) for camera in rig.cameras])
+        boxes = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+        mapper.update(Sightings.from_arrays(np.repeat(list(poses), 2), time_s, boxes, size))
 
 
 @contextmanager
