@@ -61,13 +61,14 @@ def test_one_pin_joins_the_rooms_and_the_folder_keeps_them_so_until_it_is_undone
     io.write_drawing(io.Drawing({"till": zone}, landmarks(group.rig)), run / "groups/d/zones.geojson")
     visits = birdsight.stats(run / "groups/d").zones["visits"]
     assert birdsight.pin(run, pins(tmp_path / "pins.csv", true)).groups.keys() == {"d"}
-    for _ in range(2):
+    for is_run_again in (False, True):
+        if is_run_again:
+            birdsight.run(run / "sightings.parquet", out=run)
         found = errors_m(io.read_rig(run / "rig.json"), true)
         assert len(found) == 6 and max(found) < 0.5 and not (run / "groups").exists()
         scores = judged("tracks", scene, run / "tracks.csv")
         assert scores["MODA"] > 82 and scores["IDF1"] > 80
         assert birdsight.stats(run).zones["visits"] == pytest.approx(visits, abs=1)
-        birdsight.run(run / "sightings.parquet", out=run)
     birdsight.unpin(run)
     assert max(errors_m(io.read_rig(run / "rig.json"), result.rig)) < 0.01
     assert max(errors_m(io.read_rig(run / "groups/d/rig.json"), group.rig)) < 0.01
@@ -102,7 +103,7 @@ def test_a_joined_group_can_be_moved_again_by_places_on_the_map(rooms, run, tmp_
 
 def test_a_camera_alone_is_a_group_and_floor_points_place_it(rooms, tmp_path):
     _, result, true = rooms
-    found = birdsight.run(result.sightings.of_cameras(list("abce")), out=tmp_path / "run")
+    found = birdsight.run(result.sightings.of_cameras(list("abce")), rig=true.of_cameras("abc"), out=tmp_path / "run")
     assert [each.rig.names for each in found.groups.values()] == [("e",)]
     rows = [f"{name},,,{x},{y}" for name in "abc" for x, y in [true[name].world_from_camera[:2, 3]]]
     spots = [(22, 2), (26, 2), (27, 6), (22, 7), (24, 4)]
@@ -140,25 +141,18 @@ def test_a_mask_hides_what_lies_within_it_and_stays_with_the_folder(rooms, tmp_p
         assert len(io.read_sightings(out / "sightings.parquet")) == len(seen)
 
 
-@pytest.mark.parametrize("late_s", [-70, 200])
-def test_a_group_whose_timestamps_cannot_be_right_gets_its_clock_from_the_people(site, late_s):
+def test_a_group_gets_its_clock_and_its_ids_from_the_people_and_only_if_they_are_the_same(site, judged, tmp_path):
     sightings, true = site("procession", 1)
-    sightings = replace(sightings, frame_time_s=sightings.frame_time_s + late_s * (sightings.frame_camera > 2))
-    found = Site(true.of_cameras("abc"), {"d": true.of_cameras("def")}).synchronised(sightings)
-    assert found.groups["d"]["e"].time_offset_s == pytest.approx(-late_s, abs=5)
-    ours, theirs = found.tracks(sightings, False, None)
-    assert len(set(ours.id) & set(theirs.id)) > 0.9 * len(set(theirs.id))
+    apart, is_second = Site(true.of_cameras("abc"), {"d": true.of_cameras("def")}), sightings.frame_camera > 2
+    rows = sightings.to_rows()
+    backwards = np.where(rows["camera"] > "c", 300 - rows["time_s"], rows["time_s"])
+    for late_s in (-70, 200, None):
+        seen = birdsight.Sightings.from_rows(**rows | {"time_s": backwards})
+        seen = replace(sightings, frame_time_s=sightings.frame_time_s + late_s * is_second) if late_s else seen
+        found = apart.synchronised(seen)
+        assert found.groups["d"]["e"].time_offset_s == pytest.approx(-(late_s or 0), abs=5)
+        ours, theirs = (set(each.id) for each in found.tracks(seen, False, None))
+        assert len(ours & theirs) > 0.9 * len(theirs) if late_s else len(ours & theirs) <= 1
 
-
-def test_rooms_with_unrelated_people_share_no_clock_and_next_to_no_ids(site):
-    (one, true), (other, _) = site("procession", 1), site("procession", 2)
-    sightings = birdsight.Sightings.concatenate([one.of_cameras(list("abc")), other.of_cameras(list("def"))])
-    found = Site(true.of_cameras("abc"), {"d": true.of_cameras("def")}).synchronised(sightings)
-    ours, theirs = found.tracks(sightings, False, None)
-    assert found.groups["d"]["e"].time_offset_s == 0 and len(set(ours.id) & set(theirs.id)) <= 1
-
-
-def test_a_live_map_learns_the_way_between_the_rooms(site, judged, tmp_path):
-    sightings, true = site("procession", 1)
     io.write_tracks(birdsight.Mapper(true).update(sightings), tmp_path / "tracks.csv")
     assert judged("tracks", tmp_path, tmp_path / "tracks.csv", "--span", 150, 300)["IDF1"] > 70  # 50 with no link

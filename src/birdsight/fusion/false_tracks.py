@@ -71,10 +71,10 @@ def _fixtures(whole: Labelled, count: int) -> Array:
         is_alike = is_later & (looks @ looks[some].T > 1 - UNCHANGED**2 / 2)
         is_judged[own] = is_later.sum(axis=1) >= FEWEST_ALIKE
         is_unchanged[own] = (is_alike.sum(axis=1) > ALIKE_SHARE * is_later.sum(axis=1)) & (np.ptp(own_s[own]) > long_s)
-    # Only a visit's usual places count. In any rare one, a person would have one posture too.
+    # A rare place can show change, but not its absence: a person would have one posture there too.
     owner = whole.box_visit[rows] + 1
     here, in_camera = (_group_sizes(owner * len(rows) * 256 + each) for each in (place.ravel(), places[:, 0]))
-    is_judged &= here > USUAL_PLACE * in_camera
+    is_judged &= (here > USUAL_PLACE * in_camera) | ~is_unchanged
     total, judged, unchanged = (
         np.bincount(owner, each, count + 1)[1:] for each in (None, is_judged, is_judged & is_unchanged)
     )
@@ -82,7 +82,7 @@ def _fixtures(whole: Labelled, count: int) -> Array:
         np.bincount(whole.visit + 1, np.hypot(*whole.fused.detections["course"].T), count + 1)[1:]
         > STANDING_M_S * np.bincount(whole.visit + 1)[1:]
     )
-    return np.asarray(~has_walked & (unchanged > ALL_BUT_A_FEW * judged) & (judged > total / 4))
+    return np.asarray(~has_walked & (unchanged > ALL_BUT_A_FEW * judged) & (unchanged > total / 4))
 
 
 def _group_sizes(keys: Array) -> Array:
