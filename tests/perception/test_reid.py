@@ -33,7 +33,7 @@ def test_real_people_are_known_again_in_another_camera(network, shared):
 def test_the_clear_boxes_take_turns_and_their_descriptions_are_stored(network, tmp_path):
     picture = np.random.default_rng(0).integers(0, 256, (200, 400, 3), np.uint8)
     boxes = np.array([[20, 20, 60, 120], [100, 20, 140, 120], [105, 30, 150, 160], [302, 20, 338, 120.0]])
-    found = [network.of_one(time_s, picture, boxes, np.array([1, 1, 1, 0.4])) for time_s in (0.0, 1.0)]
+    found = [network.of_one(time_s, picture, boxes, np.array([1, 1, 1, 0.4])) for time_s in (0.0, reid.EVERY_S)]
     assert [np.flatnonzero(each.astype(bool)).tolist() for each in found] == [[0], [2]]
     columns = {"embedding": found[1], "thumbnail": thumbnails(picture, boxes)}
     seen = Sightings.from_rows(np.full(4, "a"), np.zeros(4), boxes, np.ones(4), (400, 200), **columns)

@@ -135,8 +135,9 @@ class BackgroundFlow:
         """(9,) the homography from the last picture's pixels to this one's; NaN where that cannot be told."""
         image_size = picture.shape[1::-1]
         width, height = (max(round(FLOW_SIDE_PX / max(image_size) * side), 16) for side in image_size)
-        sampled = cv2.resize(picture, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
-        grey = cv2.cvtColor(cv2.resize(sampled, (width, height), interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2GRAY)
+        if image_size[0] > 2 * width:
+            picture = cv2.resize(picture, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
+        grey = cv2.resize(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), (width, height))  # halving averages
         last, self._last = self._last, grey
         if last is None:
             return UNKNOWN

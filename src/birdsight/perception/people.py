@@ -52,7 +52,7 @@ class PersonDetector:
         return columns | ({"joints": self._pose(picture, boxes)} if self._pose else {})
 
     def embedded(self, found: Detections, frame: GatedFrame) -> Detections:
-        """With the sparse columns, which one picture in each second gets."""
+        """With the sparse columns, which few pictures get."""
         found = with_sparse_blank(
             found | dict.fromkeys(["thumbnail", *["embedding"] * bool(self._reid)], found["score"])
         )

@@ -1,6 +1,6 @@
 """Descriptors for re-identification after a long absence: DINOv2's patch tokens (Oquab et al., 2023), in stripes.
 
-A few good crops of each person are enough, so the network sees about one for each camera and second.
+A few good crops of each person are enough, so the network sees about one for each camera in two seconds.
 """
 
 import logging
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 STRIPES, STRIPE_LENGTH, PATCH_ROWS = 4, 96, 8
 COLUMN_WEIGHTS = np.array([0.15, 0.35, 0.35, 0.15], np.float32)  # people are in the middle of their boxes
 
-EVERY_S = 1.0
+EVERY_S = 2.0  # at this rate, it is a twelfth of a student's run
 LEAST_SCORE, LEAST_HEIGHT_PX, MOST_OVERLAP, BORDER_PX = 0.6, 32, 0.25, 2  # of a good crop; tuned
 
 
@@ -43,7 +43,7 @@ def reid_checkpoint(name: str, *, warns: bool = True) -> Checkpoint | None:
 
 
 def is_due(time_s: float, before_s: float) -> bool:
-    """Whether a picture is the first of its second."""
+    """Whether a picture is the first of its period."""
     return before_s < time_s // EVERY_S * EVERY_S
 
 
