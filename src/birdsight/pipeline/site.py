@@ -15,6 +15,7 @@ from birdsight.store import SIGHTINGS, TRACKS_FILE, Change, Contents, group_fold
 log = logging.getLogger(__name__)
 
 CLOCK_SAMPLE_S = 1200.0  # twice the offset that is searched
+SHORTEST_S = 90.0  # too few pass in less time to show a clock
 TAKEN_OFF = Verdict("not placed", reason="shares nobody with the map", advice="pin both to one plan")
 
 
@@ -48,7 +49,11 @@ class Site(NamedTuple):
 
     def synchronised(self, sightings: Sightings) -> "Site":
         """The groups keep their timestamps, unless the people who pass between them and the map show otherwise."""
-        if not self.groups:
+        if (
+            not self.groups
+            or max(np.ptp(sightings.times_of(name)) for name in self.rig.names if len(sightings.times_of(name)))
+            < SHORTEST_S
+        ):
             return self
         start_s = np.array([sightings.times_of(name)[:1].sum() for name in sightings.cameras])[sightings.frame_camera]
         ours, *others = mapper.track_site(

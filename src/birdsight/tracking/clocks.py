@@ -36,7 +36,9 @@ def _passages_s(tracks: Tracks) -> tuple[Array, Array]:
     opens = (np.diff(own.id, prepend=-1) != 0) | (np.diff(own.time_s, prepend=0) > ABSENT_S)
     firsts_s, lasts_s = own.time_s[opens], own.time_s[np.roll(opens, -1)]
     stays = lasts_s > firsts_s + WINDOW_S
-    return np.sort(firsts_s[stays])[1:], np.sort(lasts_s[stays])[:-1]
+    firsts_s, lasts_s = np.sort(firsts_s[stays]), np.sort(lasts_s[stays])
+    # Those who come or go together count once. The first to come and the last to go may be there all along.
+    return firsts_s[1:][np.diff(firsts_s) > WINDOW_S], lasts_s[:-1][np.diff(lasts_s) > WINDOW_S]
 
 
 def _peak(leave_s: Array, enter_s: Array) -> tuple[float, float]:
