@@ -51,7 +51,7 @@ def test_two_pairs_of_cameras_that_disagree_make_no_twin(shift_m):
 
 
 def test_cyclists_keep_their_ids(site):
-    sightings, true = site("cyclists", 4)
+    sightings, true = site("cyclists", 100)
     tracks = track_recording(sightings, true)
     assert len(set(tracks.id)) in (16, 17) and len(set(tracks.id[tracks.speed_m_s > 4.5])) == 11
 

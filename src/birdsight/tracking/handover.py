@@ -37,6 +37,7 @@ USUAL_S, PRIOR_LINKS = (
 )  # of each kind of absence
 PRIOR_NEWCOMERS, PRIOR_LEAVERS, PRIOR_RETURNERS = 0.4, 0.6, 0.6  # in each zone
 IN_PLACE_M, DRIFT, TURN_M_S, WANDER_M_S = 0.3, 0.2, 0.45, 0.6  # the second is for each metre walked unseen
+HURRY = 1.4  # nobody takes a route more than so many times faster than they were seen to go
 TURNS_BACK = 0.1  # where one walks out and one walks in, they are mostly two
 REPEATED_ERRORS = 3.0  # a filter takes a view's errors to be independent, and so understates them by this factor
 LAGS_S, LAG_WIDTHS = np.geomspace(1.0, 300.0, 58), (2, 4, 8)  # a route's window spans so many of these steps
@@ -76,11 +77,11 @@ def hand_over(visits: Array, cues: Sequence[Samples], span_s: tuple[float, float
     in_part = anywhere * count / np.bincount(part)[part[j]]
     kinds, pending = _absences(gone[i], come[j], anywhere), USUAL_S / (USUAL_S + left_s[:, None])
     # At one door, a steady lag may as well be a queue that lets one in for each who leaves.
-    is_elsewhere = np.linalg.norm(come["xy_m"][j] - gone["xy_m"][i], axis=1) > ZONE_M
-    chance, routes = (
-        np.full(len(i), np.inf),
-        _routes(exit_zone, entry_zone, i, j, np.where(is_elsewhere, lag, np.inf), length_s),
-    )
+    way_m = np.linalg.norm(come["xy_m"][j] - gone["xy_m"][i], axis=1)
+    reach_m = HURRY * gap_s * (visits["pace_m_s"][i] + visits["pace_m_s"][j]) / 2 + ZONE_M
+    is_a_way = (way_m > ZONE_M) & ((way_m < reach_m) | (part[i] != part[j]))
+    routes = _routes(exit_zone, entry_zone, i, j, np.where(is_a_way, lag, np.inf), length_s)
+    chance = np.full(len(i), np.inf)
     on_route, is_over = np.flatnonzero(routes.of_pair >= 0), left_s > OPENING_S
     route = routes.of_pair[on_route]
     borders = _Borders(visits, i, j, lag)
