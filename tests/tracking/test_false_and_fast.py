@@ -8,6 +8,7 @@ from staging import circle, film, square, walk
 
 from birdsight.core import packed
 from birdsight.mapper import track_recording
+from birdsight.tracking.handover import VISIT, hand_over
 
 RIG, TIMES_S = square(), np.arange(0, 120, 0.5)
 
@@ -65,3 +66,17 @@ def test_somebody_at_ten_metres_a_second_keeps_their_id(rate_hz):
     rows[:, 1:] += np.random.default_rng(0).normal(0, 0.05, (len(rows), 2))
     tracks = track(rows)
     assert np.bincount(tracks.id).max() > 0.75 * len(rows) and np.median(tracks.speed_m_s) == pytest.approx(10, abs=0.5)
+
+
+@pytest.mark.parametrize(("way_m", "links"), [(3, 12), (23, 0)])
+def test_a_steady_lag_is_a_route_only_if_it_can_be_walked(way_m, links):
+    """They leave to the north and appear from the east, so nothing but the lag ties them."""
+    left_s, visits = np.cumsum(np.random.default_rng(0).uniform(9, 30, 12)), np.zeros(24, VISIT)
+    visits["come"]["time_s"], visits["gone"]["time_s"] = (
+        np.add.outer(left_s, each).ravel() for each in ((-4, 3), (0, 7))
+    )
+    visits["come"]["xy_m"], visits["gone"]["xy_m"] = 12 * [(0, -5), (way_m, 0)], 12 * [(0, 0), (way_m - 5, 90)]
+    visits["come"]["velocity"], visits["gone"]["velocity"] = (-1.2, 0), (0, 1.2)
+    visits["stature_m"], visits["pace_m_s"], visits["seen_s"] = 1.7, 1.2, 4
+    before = hand_over(visits, [], (0, left_s[-1] + 10))
+    assert np.count_nonzero(before[1::2] == np.arange(0, 24, 2)) == links
