@@ -40,6 +40,7 @@ SHAPE_ALONE, BOTH_WITNESSES = 0.3, 0.13  # the share of a body that must be miss
 FLAT_M, LEAST_LEVEL_M = 0.2, 0.25  # how far the edges on one floor scatter, and a little more than one stair's rise
 SAME_HEIGHT, FLAT_SHARE = 0.025, 0.7  # in statures. If edges agree so well this often, there is nothing to learn
 LEVEL_REACH_M, LEVEL_MARGIN_M, LEVEL_BOXES = 0.7, 0.25, 50  # a level's boxes lie this close, and it is this much wider
+LOWER_PEAK = 0.4  # of the commonest height's boxes
 TOO_MANY = 0.3  # of one view's boxes. The robust fits cope with fewer, and shape alone is an unsure witness
 TRIED_LEVELS_M, ROUNDS = (-0.35, 0.35, 0.7), 2
 
@@ -184,13 +185,18 @@ def _flatness(heights: Sequence[Array]) -> float:
 
 
 def _floor_m(heights: Sequence[Array]) -> float:
-    """The commonest height at which slim boxes end."""
+    """The commonest height at which slim boxes end, or a second peak below it: stages are commoner than pits."""
     _, edges_m, missing = np.hstack(heights)
     edges_m = np.sort(edges_m[np.isfinite(edges_m) & (missing < BOTH_WITNESSES)])
     if not len(edges_m):
         return 0.0
     ends = np.searchsorted(edges_m, edges_m + FLAT_M)
-    first = (ends - np.arange(len(ends))).argmax()
+    counts = ends - np.arange(len(ends))
+    first = counts.argmax()
+    if below := np.searchsorted(edges_m, edges_m[first] - 1.5 * FLAT_M):
+        lower = counts[:below].argmax()
+        if counts[lower] > LOWER_PEAK * counts[first] and counts[lower:first].min() < counts[lower] / 2:
+            first = lower
     return float(np.median(edges_m[first : ends[first]]))
 
 
