@@ -45,7 +45,7 @@ def ghosts(whole: Labelled) -> Array:
     length = np.bincount(whole.visit + 1)[1:]
     if not len(length):
         return np.zeros(0, bool)
-    return np.asarray(_fixtures(whole, len(length)) | _twins(whole, length) | _reflections(whole, len(length)))
+    return np.asarray(_fixtures(whole, length) | _twins(whole, length) | _reflections(whole, len(length)))
 
 
 def _rows_of(owner: Array, count: int, most: int) -> list[Array]:
@@ -55,8 +55,8 @@ def _rows_of(owner: Array, count: int, most: int) -> list[Array]:
     return [own[np.unique(np.linspace(0, len(own) - 1, min(most, len(own))).astype(int))] for own in parts]
 
 
-def _fixtures(whole: Labelled, count: int) -> Array:
-    seen, column = whole.seen, whole.seen.sightings.thumbnail
+def _fixtures(whole: Labelled, length: Array) -> Array:
+    seen, column, count = whole.seen, whole.seen.sightings.thumbnail, len(length)
     if column is None or not len(rows := np.flatnonzero(column.astype(bool)[seen.rows])):
         return np.zeros(count, bool)
     own_s, long_s = seen.sightings.frame_time_s[seen.sightings.frame[seen.rows[rows]]], MOSTLY * np.ptp(whole.time_s)
@@ -78,10 +78,8 @@ def _fixtures(whole: Labelled, count: int) -> Array:
     total, judged, unchanged = (
         np.bincount(owner, each, count + 1)[1:] for each in (None, is_judged, is_judged & is_unchanged)
     )
-    has_walked = (
-        np.bincount(whole.visit + 1, np.hypot(*whole.fused.detections["course"].T), count + 1)[1:]
-        > STANDING_M_S * np.bincount(whole.visit + 1)[1:]
-    )
+    speed_m_s = np.hypot(*whole.fused.detections["course"].T)
+    has_walked = np.bincount(whole.visit + 1, speed_m_s, count + 1)[1:] > STANDING_M_S * length
     return np.asarray(~has_walked & (unchanged > ALL_BUT_A_FEW * judged) & (unchanged > total / 4))
 
 

@@ -53,9 +53,8 @@ class PersonDetector:
 
     def embedded(self, found: Detections, frame: GatedFrame) -> Detections:
         """With the sparse columns, which few pictures get."""
-        found = with_sparse_blank(
-            found | dict.fromkeys(["thumbnail", *["embedding"] * bool(self._reid)], found["score"])
-        )
+        blank = np.full(len(found["score"]), b"", object)
+        found = found | {"thumbnail": blank} | ({"embedding": blank} if self._reid else {})
         if frame.changed and is_due(frame.time_s, frame.before_s):
             found["thumbnail"] = thumbnails(frame.picture, found["boxes"])
             if self._reid:

@@ -49,16 +49,13 @@ class Site(NamedTuple):
 
     def synchronised(self, sightings: Sightings) -> "Site":
         """The groups keep their timestamps, unless the people who pass between them and the map show otherwise."""
-        if (
-            not self.groups
-            or max(np.ptp(sightings.times_of(name)) for name in self.rig.names if len(sightings.times_of(name)))
-            < SHORTEST_S
-        ):
+        if not self.groups:
             return self
-        start_s = np.array([sightings.times_of(name)[:1].sum() for name in sightings.cameras])[sightings.frame_camera]
-        ours, *others = mapper.track_site(
-            sightings.keep_frames(sightings.frame_time_s < start_s + CLOCK_SAMPLE_S), self.rigs
-        )
+        start_s = np.array([sightings.times_of(name)[:1].sum() for name in sightings.cameras])
+        elapsed_s = sightings.frame_time_s - start_s[sightings.frame_camera]
+        if elapsed_s.max() < SHORTEST_S:
+            return self
+        ours, *others = mapper.track_site(sightings.keep_frames(elapsed_s < CLOCK_SAMPLE_S), self.rigs)
         groups = dict(self.groups)
         for (name, rig), theirs in zip(self.groups.items(), others, strict=True):
             if offset_s := tracking.clock_offset_s(ours, theirs):

@@ -32,7 +32,7 @@ from birdsight.tracking.initiation import FastStarts
 from birdsight.tracking.kalman import ESTIMATE, LEAST_LOG_MISS, STATE, VX, VY, WORK, X, Y
 from birdsight.tracking.output import make_tracks
 from birdsight.tracking.reidentification import Samples
-from birdsight.tracking.visits import Visits
+from birdsight.tracking.visits import YOUNG_S, Visits
 
 GALLERY_SIZE = 1024  # of those who may be hidden
 CERTAIN_LOG_ODDS = 30.0  # keeps exp() finite
@@ -43,7 +43,6 @@ LONGEST_UNSEEN_S = 5.0
 SHOWN_UNSEEN_M = 0.45  # the spread of place beyond which somebody unseen is left off the map
 MISSED_S = 0.7  # after this, a track that overlapped a newer one is taken to have ended
 SETTLED_S = 1.2  # a track that has lasted so long follows its person
-YOUNG_S = 3.0  # a track this new may still turn out to be somebody known
 # Guesses at how well a point detector knows where each point was at the instant before.
 CAME_FROM_M, MOTION_NOISE_M = 0.3, 0.2
 

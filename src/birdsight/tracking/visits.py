@@ -15,7 +15,6 @@ SAMPLE_S, YOUNG_S = 1.0, 3.0  # a newcomer is looked at so often, and keeps thei
 
 @dataclass
 class _Visit:
-    person: int
     come: Array  # END
     crops: dict[int, list[tuple[int, Array]]] = field(default_factory=dict)  # of each cue: cameras and descriptors
     traits: Array = field(default_factory=lambda: np.zeros(5))
@@ -48,7 +47,7 @@ class Visits:
         """With the ESTIMATE of each person who is shown."""
         self._start_s, self._due_s = min(self._start_s, time_s), time_s + SAMPLE_S - 1e-3
         for own, end, traits in zip(ids.tolist(), ends_of(estimates), traits_of(estimates, SAMPLE_S), strict=True):
-            visit = self._visits.setdefault(own, _Visit(own, end.copy()))
+            visit = self._visits.setdefault(own, _Visit(end.copy()))
             visit.gone, visit.traits = end.copy(), visit.traits + traits
             if time_s < visit.come["time_s"] + YOUNG_S:  # a new track knows nothing of its course
                 visit.come["velocity"] = end["velocity"]
@@ -71,7 +70,7 @@ class Visits:
         describe(visits, np.array([each.traits for each in listed]))
         for own, before in zip(keys, hand_over(visits, _cues(listed), (self._start_s, time_s)).tolist(), strict=True):
             if own in young and before >= 0 and not listed[before].is_continued:
-                self._people[own] = self._visits[own].person = listed[before].person
+                self._people[own] = self._people.get(keys[before], keys[before])
                 listed[before].is_continued = True
 
     def change_frame(self, moved: Callable[[Array], Array], jacobian: Array) -> None:
@@ -87,7 +86,7 @@ class Visits:
         own, taken = people.id.tolist(), set[int]()
         for each in sorted(own):
             if self._people.get(each, each) in taken:
-                self._visits[each].person = self._people[each] = each
+                self._people[each] = each
             taken.add(self._people.get(each, each))
         return replace(people, id=np.array([self._people.get(each, each) for each in own], np.int64)).in_order()
 
