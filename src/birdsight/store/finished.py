@@ -5,7 +5,7 @@ import json
 import logging
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
@@ -20,7 +20,7 @@ from pydantic import ConfigDict, Field
 from birdsight import inputs, io, viewer
 from birdsight._version import __version__
 from birdsight.analytics import Shapes
-from birdsight.core import Array, InputError, Rig, Sim2, Tracks
+from birdsight.core import UNIX_TIME_S, Array, Clock, InputError, Rig, Sim2, Tracks
 from birdsight.settings import Fps, InputSettings
 from birdsight.store.frames import ZONES, FrameMove, laid_overlay, laid_overlays, placed_shapes, total
 from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
@@ -63,6 +63,7 @@ class Description(io.Document):
     area_m: list[list[float]] | None = None  # `settings.area` in the present frame
     moves: list[FrameMove] = Field(default_factory=list)
     detection: dict[str, dict[str, int]] = Field(default_factory=dict)  # what each detector did, by camera
+    recorded: dict[str, list[tuple[float, float]]] = Field(default_factory=dict)  # by camera, on the map's clock
     digests: dict[str, str] | None = None  # of the files that birdsight could make again as they are
 
     @property
@@ -165,6 +166,29 @@ class FinishedRun:
     @cached_property
     def tracks(self) -> Tracks:
         return self._live_map[1] if self.live else io.read_tracks(self._tracks_file)
+
+    @cached_property
+    def span_s(self) -> tuple[float, float] | None:
+        """The times of the first and last rows, if there are any."""
+        return (float(self.tracks.time_s[0]), float(self.tracks.time_s[-1])) if len(self.tracks) else None
+
+    def pieces(self, start_s: float = -np.inf, end_s: float = np.inf) -> Iterator[Tracks]:
+        """The rows of that stretch in order of time, in pieces that fit in memory. No instant is cut in two."""
+        if len(tracks := self.tracks.between(start_s, end_s)):
+            yield tracks
+
+    def between(self, start_s: float, end_s: float) -> Tracks:
+        return Tracks.concatenate(self.pieces(start_s, end_s))
+
+    @cached_property
+    def clock(self) -> Clock | None:
+        """None if the start is not known."""
+        return Clock() if self.span_s and self.span_s[0] > UNIX_TIME_S else None
+
+    @cached_property
+    def recorded(self) -> dict[str, Array] | None:
+        """For each camera, (N, 2) stretches of the map's clock in which it gave pictures. None if that is not known."""
+        return {name: np.array(own).reshape(-1, 2) for name, own in self.description.recorded.items()} or None
 
     @cached_property
     def _live_map(self) -> tuple[Rig, Tracks]:
