@@ -55,4 +55,4 @@ from birdsight.core.synchronisation import (
     common_instants,
     nearest,
 )
-from birdsight.core.tracks import UNIX_TIME_S, Tracks, person_colours
+from birdsight.core.tracks import UNIX_TIME_S, Tracks, TrackSource, person_colours

@@ -1,8 +1,8 @@
 """Where people are on the floor, and the colour that each has in every picture and export."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -70,6 +70,15 @@ class Tracks:
         motion = {"heading_deg": self.heading_deg, "speed_m_s": self.speed_m_s}
         return {"time_s": self.time_s, "id": self.id} | places | motion | {name: getattr(self, name) for name in BLANKS}
 
+    @property
+    def span_s(self) -> tuple[float, float] | None:
+        """The times of the first and last rows, if there are any."""
+        return (float(self.time_s[0]), float(self.time_s[-1])) if len(self) else None
+
+    def pieces(self, start_s: float = -np.inf, end_s: float = np.inf) -> Iterator["Tracks"]:
+        if len(rows := self.between(start_s, end_s)):
+            yield rows
+
     def between(self, start_s: float, end_s: float) -> "Tracks":
         return self[(self.time_s >= start_s) & (self.time_s < end_s)]
 
@@ -83,6 +92,19 @@ class Tracks:
         import polars
 
         return polars.DataFrame(self.to_columns(), nan_to_null=True)
+
+
+class TrackSource(Protocol):
+    """Tracks that need not fit in memory. `Tracks` are one, and so is a finished run."""
+
+    @property
+    def span_s(self) -> tuple[float, float] | None: ...
+
+    def pieces(self, start_s: float = -np.inf, end_s: float = np.inf) -> Iterator[Tracks]:
+        """In order of time. No instant is cut in two."""
+        ...
+
+    def between(self, start_s: float, end_s: float) -> Tracks: ...
 
 
 def person_colours(count: int) -> Array:

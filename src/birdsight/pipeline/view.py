@@ -238,7 +238,7 @@ class _Site:
         runs = {"": run, **run.groups}
         maps = {name: each.shown(Shapes(), self._footage) for name, each in runs.items()}
         site = Site(
-            {name: each if self._footage else replace(each, tracks=each.tracks[:0]) for name, each in maps.items()}
+            {name: each if self._footage else replace(each, tracks=each.sample[:0]) for name, each in maps.items()}
         )
         self._playbacks = [Playback(site.cameras[name], each) for name, each in self._footage.items()]
         self._run, self._runs, self._maps, self._site, self._frame = run, runs, maps, site, len(run.moves)

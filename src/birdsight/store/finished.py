@@ -218,7 +218,7 @@ class FinishedRun:
             name for file, own in viewer.floor_rigs(self.rig).items() if file not in pictures for name in own.names
         }
         pictures |= self._floors({name: each for name, each in (footage or {}).items() if name in lacking})
-        return Shown(self.rig, self.tracks, pictures, shapes or Shapes())
+        return Shown(self.rig, self, pictures, shapes or Shapes(), self.clock, self.recorded)
 
     def move_since(self, drawing: io.Drawing, path: Path) -> Sim2:
         """For a user's own file in metres, which does not say what frame it is in."""
@@ -266,4 +266,4 @@ class FinishedRun:
                 for frame in islice(footage[name].frames(io.Sampling(None, float(seen.frame_time_s[index]) - 1e-3)), 1):
                     stills.keep(*frame)
             backgrounds[name] = stills.background(seen)
-        return viewer.stitch_floors(self.rig, self.tracks, backgrounds)
+        return viewer.stitch_floors(self.rig, self, backgrounds)

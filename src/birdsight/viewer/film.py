@@ -21,7 +21,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from birdsight.core import ASSUMED_STATURE_M, UNIX_TIME_S, Array, Camera, Level, Tracks, ahead, person_colours
 from birdsight.io import Footage, Sampling
-from birdsight.viewer.levels import Shown, title
+from birdsight.viewer.levels import Shown, ShownLevel, title
 from birdsight.viewer.report import Pieces, map_bounds_m
 
 Colour: TypeAlias = tuple[int, ...]
@@ -109,8 +109,8 @@ class Annotations:
 class Annotator:
     """For one level. `ids` are those of the whole site."""
 
-    def __init__(self, shown: Shown, ids: Array) -> None:
-        self.shown, self.ids, tracks = shown, ids, shown.tracks
+    def __init__(self, shown: ShownLevel, ids: Array) -> None:
+        self.shown, self.ids, tracks = shown, ids, shown.sample
         self.bounds_m = bounds_m = map_bounds_m(shown.rig, tracks)
         self._tracks = replace(tracks, id=np.searchsorted(ids, tracks.id))
         order, opens, _ = pieces = Pieces.of(tracks)
@@ -198,7 +198,7 @@ class Site:
     """An annotator for each level of a map and its groups. The map's name is ""."""
 
     def __init__(self, maps: Mapping[str, Shown]) -> None:
-        self.ids = np.unique(np.concatenate([each.tracks.id for each in maps.values()]))
+        self.ids = np.unique(np.concatenate([each.sample.id for each in maps.values()]))
         self.levels: dict[tuple[str, Level], Annotator] = {
             (group, level): Annotator(own, self.ids)
             for group, each in maps.items()
@@ -259,7 +259,7 @@ class _Map:
     def _pixels(self, xy_m: Array) -> Array:
         return np.asarray(MAP_PX / 2 + (xy_m - self._centre_m) * (self._px_per_m, -self._px_per_m))
 
-    def _draw_floor(self, shown: Shown) -> Array:
+    def _draw_floor(self, shown: ShownLevel) -> Array:
         floor = np.full((MAP_PX, MAP_PX, 3), FLOOR, np.uint8)
         draw_lines(floor, list(self._pixels(self._annotator.grid_m[:, [0, -1], :2])), GRID)
         for under in [shown.plan] if shown.plan else shown.floors.values():

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 import cv2
 import numpy as np
 
-from birdsight.core import Array, Camera, Rig, Sightings, Tracks
+from birdsight.core import Array, Camera, Rig, Sightings, Tracks, TrackSource
 from birdsight.io import Overlay
 from birdsight.measurement import STANDING_M_S
 from birdsight.perception import colour_distance, colours
-from birdsight.viewer.levels import floor_rigs
+from birdsight.viewer.levels import Shown, floor_rigs
 
 MOST_STILLS, STILL_PX = 24, 640  # of each camera; their longer side
 # A detector misses somebody now and then, so the boxes of nearby frames hide a still's people too.
@@ -92,9 +92,11 @@ def shrunk(picture: Array, longest_px: int) -> Array:
     return cv2.resize(picture, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
 
 
-def stitch_floors(rig: Rig, tracks: Tracks, backgrounds: Mapping[str, Array | None]) -> dict[str, Overlay]:
+def stitch_floors(rig: Rig, source: TrackSource, backgrounds: Mapping[str, Array | None]) -> dict[str, Overlay]:
     """By their files' names."""
-    rigs = floor_rigs(rig)
+    if all(each is None for each in backgrounds.values()):
+        return {}
+    rigs, tracks = floor_rigs(rig), Shown(rig, source).sample
     floors = {
         name: _stitched(own, _seen_by(own, tracks) if len(rigs) > 1 else tracks, backgrounds)
         for name, own in rigs.items()

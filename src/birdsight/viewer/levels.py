@@ -3,13 +3,16 @@
 Each level has its own plan. Each joined group has its own picture of the floor, which moves when the group does.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import PurePath
 
 from birdsight.analytics import Shapes
-from birdsight.core import GROUND, Level, Rig, Tracks
+from birdsight.core import GROUND, UNIX_TIME_S, Array, Clock, Level, Rig, Tracks, TrackSource
 from birdsight.io import Overlay, file_name
+from birdsight.viewer.calendar import merged
+from birdsight.viewer.stretches import sample, whole
 
 FLOOR, PLAN = "floor.png", "plan.png"
 
@@ -40,28 +43,61 @@ class Shown:
     """A map or a group, with all that lies in its frame."""
 
     rig: Rig
-    tracks: Tracks
+    tracks: TrackSource
     pictures: Mapping[str, Overlay] = field(default_factory=dict)  # by their files' names
     shapes: Shapes = field(default_factory=Shapes)
+    clock: Clock | None = None
+    recorded: Mapping[str, Array] | None = None  # each camera's (N, 2) stretches with pictures, if they are known
 
-    def levels(self) -> dict[Level, "Shown"]:
+    @cached_property
+    def whole(self) -> Tracks | None:
+        """None of a long recording."""
+        return whole(self.tracks)
+
+    @cached_property
+    def sample(self) -> Tracks:
+        return sample(self.tracks) if self.whole is None else self.whole
+
+    @property
+    def dates(self) -> Clock | None:
+        """Without a clock, Unix times are dates in UTC."""
+        return self.clock or (Clock() if (self.tracks.span_s or (0, 0))[0] > UNIX_TIME_S else None)
+
+    def recorded_by(self, cameras: Iterable[str]) -> Array | None:
+        """(N, 2) the stretches in which any of them gave pictures, if that is known."""
+        known = [self.recorded[name] for name in cameras if name in self.recorded] if self.recorded else []
+        return merged(known) if known else None
+
+    def levels(self) -> dict[Level, "ShownLevel"]:
         """From the lowest. One that only tracks or shapes name is shown too."""
-        known, tracks = {level.name: level for level in self.rig.levels}, self.tracks
+        known, tracks = {level.name: level for level in self.rig.levels}, self.sample
         for name in sorted({*set(tracks.level.tolist()), *self.shapes.levels.values()} - known.keys()):
             heights_m = tracks.z_m[tracks.level == name]
             known[name] = Level(name, float(heights_m.min()) if len(heights_m) else 0.0)
         ordered = sorted(known.values(), key=lambda level: level.height_m) or [GROUND]
         return {level: self._on(level) for level in ordered}
 
-    def _on(self, level: Level) -> "Shown":
+    def _on(self, level: Level) -> "ShownLevel":
         floors = [name for name, rig in floor_rigs(self.rig).items() if level in (rig.levels or (GROUND,))]
         names = [name for name in (*floors, picture_name(PLAN, level.name)) if name in self.pictures]
-        return Shown(
+        return ShownLevel(
             self.rig.of_cameras([camera.name for camera in self.rig.cameras if camera.level == level]),
-            self.tracks if (own := self.tracks.level == level.name).all() else self.tracks[own],
+            on_level(self.sample, level),
             {name: self.pictures[name] for name in names},
             self.shapes.only([name for name, own in self.shapes.levels.items() if own == level.name]),
         )
+
+
+def on_level(tracks: Tracks, level: Level) -> Tracks:
+    return tracks if (own := tracks.level == level.name).all() else tracks[own]
+
+
+@dataclass(frozen=True, eq=False)
+class ShownLevel:
+    rig: Rig
+    sample: Tracks  # all of a short recording's
+    pictures: Mapping[str, Overlay]
+    shapes: Shapes
 
     @property
     def floors(self) -> dict[str, Overlay]:
@@ -69,7 +105,6 @@ class Shown:
 
     @property
     def plan(self) -> Overlay | None:
-        """Of one level."""
         return next((each for name, each in self.pictures.items() if name.startswith("plan.")), None)
 
 

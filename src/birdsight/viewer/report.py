@@ -22,7 +22,9 @@ from birdsight.analytics import BLIND_M, LOST_S, SETTLED_S, Shapes, measure
 from birdsight.core import Array, Camera, Level, Move, Rig, Tracks, Verdict, ahead, landmarks
 from birdsight.io import SIGNATURE, Drawing, Overlay, drawing_content
 from birdsight.settings import DEFAULT_MARGIN_M
-from birdsight.viewer.levels import Shown, floor_rigs, title
+from birdsight.viewer.calendar import describe_days, merged
+from birdsight.viewer.levels import Shown, ShownLevel, floor_rigs, on_level, title
+from birdsight.viewer.stretches import MOST_STRETCH_ROWS, SHORT_S, STRETCH_S, joint_span_s, leading
 
 FINEST_STEP_S = 0.2  # the page interpolates, and walking is smooth at this step
 MOST_ROWS = 2_000_000  # longer or busier runs are thinned further
@@ -66,6 +68,29 @@ class Pieces(NamedTuple):
     def margin_s(self) -> float:
         """For so long, somebody is shown before a piece and after it."""
         return min(self.step_s, 1.0) / 2 + 0.001
+
+
+class Stretch(NamedTuple):
+    """The rows that a page holds at one time."""
+
+    tracks: dict[str, Tracks]  # of the map and of each group
+    span_s: tuple[float, float] | None  # None if they are all that there are
+
+    @classmethod
+    def first(cls, maps: Mapping[str, Shown]) -> "Stretch":
+        """All of a short recording, and the last hour of a long one."""
+        short = {name: each.whole for name, each in maps.items() if each.whole is not None}
+        if len(short) == len(maps):
+            return cls(short, None)
+        first_s, last_s = joint_span_s(each.tracks for each in maps.values()) or (0, 0)
+        start_s = max(first_s, np.floor(last_s) + 1 - STRETCH_S)
+        return cls.between(maps, start_s, start_s + STRETCH_S)
+
+    @classmethod
+    def between(cls, maps: Mapping[str, Shown], start_s: float, end_s: float) -> "Stretch":
+        read = {name: leading(each.tracks, start_s, end_s, MOST_STRETCH_ROWS) for name, each in maps.items()}
+        end_s = min(own_s for _, own_s in read.values())
+        return cls({name: rows.between(start_s, end_s) for name, (rows, _) in read.items()}, (start_s, end_s))
 
 
 def pack_tracks(tracks: Tracks, ids: Array, site_rows: int) -> dict[str, Any]:
@@ -210,11 +235,13 @@ def site_html(
 ) -> str:
     """`frame` is how often the map's frame has moved. A page that is `served` has videos, and saves what is drawn."""
     maps = {"": own, **groups}
-    ids = np.concatenate([each.tracks.id for each in maps.values()])
-    ids, rows = np.unique(ids), len(ids)
+    span_s, held = joint_span_s(each.tracks for each in maps.values()), Stretch.first(maps)
     run = {
-        "maps": [_describe_map(name, each, ids, rows) for name, each in maps.items()],
-        "ids": [str(person) for person in ids],
+        "maps": [_describe_map(name, each, held.tracks[name]) for name, each in maps.items()],
+        "stretch": describe_stretch(maps, held),
+        "span_s": span_s,
+        "clock": own.dates and asdict(own.dates),
+        "days": _days(maps, span_s) if span_s and (held.span_s or span_s[1] - span_s[0] > SHORT_S) else None,
         "counting": {"margin_m": DEFAULT_MARGIN_M, "lost_s": LOST_S, "settled_s": SETTLED_S},
         "frame": frame,
         "videos": None,
@@ -226,23 +253,45 @@ def site_html(
     return page_html("report", served=served is not None, run=text)
 
 
-def _describe_map(group: str, shown: Shown, ids: Array, site_rows: int) -> dict[str, Any]:
-    rig, tracks = shown.rig, shown.tracks
+def describe_stretch(maps: Mapping[str, Shown], stretch: Stretch) -> dict[str, Any]:
+    """The tracks of each level, and when its cameras gave pictures."""
+    ids = np.concatenate([each.id for each in stretch.tracks.values()])
+    ids, rows, (start_s, end_s), levels = np.unique(ids), len(ids), stretch.span_s or (-np.inf, np.inf), {}
+    for group, shown in maps.items():
+        for level, own in shown.levels().items():
+            if (recorded_s := shown.recorded_by(own.rig.names)) is not None:
+                recorded_s = recorded_s[(recorded_s[:, 1] > start_s) & (recorded_s[:, 0] < end_s)].round(3).tolist()
+            packed = pack_tracks(on_level(stretch.tracks[group], level), ids, rows)
+            levels[_level_key(group, level)] = packed | {"recorded_s": recorded_s}
+    return {"span_s": stretch.span_s, "ids": [str(person) for person in ids], "levels": levels}
+
+
+def _days(maps: Mapping[str, Shown], span_s: tuple[float, float]) -> list[dict[str, Any]]:
+    """Where it is not known what was recorded, all from the first row to the last may have been."""
+    known = [own for each in maps.values() if (own := each.recorded_by(each.rig.names)) is not None]
+    return describe_days(merged(known or [np.add([span_s], (0, 1))]), maps[""].dates)
+
+
+def _describe_map(group: str, shown: Shown, held: Tracks) -> dict[str, Any]:
+    rig, tracks = shown.rig, shown.sample
     levels = [
-        describe_level(group, level, own)
-        | {"tracks": pack_tracks(own.tracks, ids, site_rows), "bounds_m": map_bounds_m(own.rig, own.tracks).tolist()}
+        describe_level(group, level, own) | {"bounds_m": map_bounds_m(own.rig, own.sample).tolist()}
         for level, own in shown.levels().items()
     ]
     about = describe_rig(rig, map_bounds_m(rig, tracks), float(tracks.time_s[:1].sum()))
-    return about | describe_shapes(rig, tracks, shown.shapes) | {"group": group, "levels": levels}
+    return about | describe_shapes(rig, held, shown.shapes) | {"group": group, "levels": levels}
 
 
-def describe_level(group: str, level: Level, shown: Shown) -> dict[str, Any]:
+def _level_key(group: str, level: Level) -> str:
+    return f"{group}\n{level.name}"
+
+
+def describe_level(group: str, level: Level, shown: ShownLevel) -> dict[str, Any]:
     groups = {name: rig.cameras[0].group for name, rig in floor_rigs(shown.rig).items() if rig.cameras}
     floors = [_describe_overlay(each) | {"group": groups.get(name, "")} for name, each in shown.floors.items()]
     plan = shown.plan and _describe_overlay(shown.plan)
     return asdict(level) | {
-        "key": f"{group}\n{level.name}",
+        "key": _level_key(group, level),
         "title": title(group, level),
         "floors": floors,
         "plan": plan,

@@ -2,10 +2,11 @@
 
 const run = JSON.parse(byId("run").textContent);
 const [main] = run.maps; // the others are the groups that are not joined to it
+run.ids = run.stretch.ids;
 const key = run.key ?? location.pathname;
 for (const each of run.maps) {
   each.cameras = each.cameras.map(withStays);
-  for (const level of each.levels) Object.assign(level, { map: each, tracks: await Tracks.from(level.tracks, run.ids), estimates: new Map() });
+  for (const level of each.levels) Object.assign(level, { map: each, tracks: await Tracks.from(run.stretch.levels[level.key], run.ids), estimates: new Map() });
 }
 const layers = bindLayers(redraw);
 const levels = new LevelSelector(key, showLevel);
@@ -131,7 +132,7 @@ function describeRun() {
   const cameras = main.cameras.length && counted(main.cameras.length, "camera", "cameras");
   const length = run.ids.length && durationText(span_s[1] - span_s[0]);
   const apart = run.maps.length > 1 && `${counted(run.maps.length - 1, "group", "groups")} not joined`;
-  byId("summary").textContent = [cameras, people, length, apart].filter(Boolean).join(" · ");
+  byId("summary").textContent = [cameras, people, length, apart, run.stretch.span_s && "the last hour of a long recording"].filter(Boolean).join(" · ");
   Object.assign(byId("alarm"), { hidden: !unplaced, textContent: `${counted(unplaced, "camera", "cameras")} not placed` });
   byId("zones-how").textContent = run.videos
     ? "They are saved in the run’s folder, where birdsight stats finds them."
