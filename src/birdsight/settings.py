@@ -6,16 +6,20 @@ Nothing slow is imported here, so that `--help` is instant.
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import date, time
+from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 if TYPE_CHECKING:
-    from birdsight.core import Array, Rig
+    from birdsight.core import Array, Clock, Rig
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Fps: TypeAlias = float | Mapping[str, float] | None  # one rate for all that has no times, or rates by camera
 Lengths: TypeAlias = Sequence[Any] | None  # any cameras' names and then the metres, or a list of such
+Moment: TypeAlias = float | str | date | time | None  # a timestamp in seconds, or a local date, time of day or both
 Moving: TypeAlias = Collection[str] | str  # names, or "a,b", or "all"
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
@@ -47,8 +51,8 @@ def option(kind: Any, metavar: str, description: str, default: Any = None) -> An
 class InputSettings:
     """How inputs become sightings."""
 
-    start: float | None = option(float, "S", "Use the inputs from this timestamp on, in seconds.")
-    end: float | None = option(float, "S", "Use the inputs before this timestamp, in seconds.")
+    start: Moment = option(str, "TIME", "Use the inputs from this time on: seconds, or as in '2027-01-05 09:00'.")
+    end: Moment = option(str, "TIME", "Use the inputs before this time. A date alone is the start of that day.")
     rate: float | None = option(float, "N", "Frames a second to look at. By default 4, or all of 6 or fewer.")
     fps: Fps = option(
         list[str],
@@ -72,6 +76,9 @@ class InputSettings:
     cluster: str | None = option(str, "ADDRESS", "Detect on the workers of this Dask scheduler: tcp://... or tls://...")
     camera_ca: PathLike | None = option(Path, "FILE", "Certificates to trust, of TLS cameras or of their authority.")
     duration: float | None = option(float, "S", "Take the streams for this many seconds, and then stop.")
+    timezone: str | None = option(
+        str, "ZONE", "Where local times are, such as Europe/Berlin. By default, the run's own zone or this machine's."
+    )
 
     def __post_init__(self) -> None:
         rates = self.fps.values() if isinstance(self.fps, Mapping) else [self.fps]
@@ -84,12 +91,45 @@ class InputSettings:
             _refuse(f"--size is a width and a height in pixels, not {self.size}.")
         if self.cluster is not None and not self.cluster.strip():  # Dask would start a cluster of its own
             _refuse("--cluster needs the address of a Dask scheduler, such as tcp://127.0.0.1:8786.")
-        if not self.span_s[0] < self.span_s[1]:
+        if self.timezone is not None:
+            object.__setattr__(self, "timezone", _known_timezone(str(self.timezone)))
+        for name in [name for name in ("start", "end") if getattr(self, name) is not None]:
+            from birdsight.core import parse_moment
+
+            object.__setattr__(self, name, parse_moment(getattr(self, name), f"--{name}"))
+        if not self.has_dates and not self.span_s[0] < self.span_s[1]:
             _refuse(f"--start ({self.span_s[0]:.15g}) must come before --end ({self.span_s[1]:.15g}).")
 
     @property
+    def has_dates(self) -> bool:
+        return any(isinstance(each, date | time) for each in (self.start, self.end))
+
+    @property
     def span_s(self) -> tuple[float, float]:
-        return -math.inf if self.start is None else self.start, math.inf if self.end is None else self.end
+        """Where there is no calendar, or after `on`."""
+        return self.span_on(None)
+
+    def span_on(self, clock: "Clock | None", recording_s: tuple[float, float] | None = None) -> tuple[float, float]:
+        """`start` and `end` as timestamps. A time of day alone needs the recording's first and last timestamp."""
+
+        def seconds(moment: Moment, option: str, default_s: float) -> float:
+            if not isinstance(moment, date | time):
+                return default_s if moment is None else float(moment)
+            if clock is None:
+                _refuse(
+                    f"{option} {moment} is a local time, but it is not known when this recording began. Give seconds."
+                )
+            return clock.typed_s(moment, option, recording_s)
+
+        span_s = seconds(self.start, "--start", -math.inf), seconds(self.end, "--end", math.inf)
+        if self.has_dates and not span_s[0] < span_s[1]:
+            _refuse(f"--start ({self.start}) must come before --end ({self.end}). A date alone is that day's start.")
+        return span_s
+
+    def on(self, clock: "Clock | None", recording_s: tuple[float, float] | None = None) -> "InputSettings":
+        """With `start` and `end` in seconds."""
+        start_s, end_s = (each if math.isfinite(each) else None for each in self.span_on(clock, recording_s))
+        return replace(self, start=start_s, end=end_s)
 
 
 @dataclass(frozen=True)
@@ -212,6 +252,23 @@ def among(options: Mapping[str, Any], record: Any) -> dict[str, Any]:
 def check_positive(name: str, value: float | None, unit: str) -> None:
     if value is not None and not 0 < value < math.inf:
         _refuse(f"{name} must be a number of {unit} above 0, not {value:g}.")
+
+
+def machine_timezone() -> str:
+    from tzlocal import get_localzone_name
+
+    return get_localzone_name() or "UTC"
+
+
+@cache
+def _known_timezone(name: str) -> str:
+    from zoneinfo import available_timezones
+
+    known = {each.lower(): each for each in sorted(available_timezones())}
+    if (typed := name.strip().lower().replace(" ", "_")) not in known:
+        near = get_close_matches(typed, known, 1, 0.8) or [each for each in known if each.endswith(f"/{typed}")]
+        _refuse(f"--timezone takes an IANA name, such as {known[near[0]] if near else 'Europe/Berlin'}, not {name!r}.")
+    return known[typed]
 
 
 def _refuse(cause: str) -> NoReturn:

@@ -17,7 +17,7 @@ Inputs = Annotated[
         "sightings file. NAME=INPUT names its camera.",
     ),
 ]
-OF_TABLES = "start", "end", "fps", "size"
+OF_TABLES = "start", "end", "timezone", "fps", "size"
 
 
 @takes(*names_in(InputSettings, CalibrationSettings, TrackingSettings))

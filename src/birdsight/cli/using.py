@@ -96,7 +96,7 @@ def pin(
         print(f"The map has not moved since {move_zones} was saved, so it is left as it is.")
 
 
-@takes("start", "end")
+@takes("start", "end", "timezone")
 def stats(
     run: Run,
     zones: Annotated[
@@ -117,7 +117,7 @@ def stats(
     print(f"The tables and plots.svg are in {out}.")
 
 
-@takes("start", "end", "fps")
+@takes("start", "end", "timezone", "fps")
 def render(
     run: Run,
     out: Annotated[Path | None, Option(metavar="FILE", help="The .mp4 to write. By default, DIR/map.mp4.")] = None,
@@ -130,7 +130,7 @@ def render(
     print(f"Written to {written}.")
 
 
-@takes("start", "end", "fps", "size")
+@takes("start", "end", "timezone", "fps", "size")
 def convert(
     source: Annotated[str, Argument(metavar="FROM", help="A rig, sightings, tracks or a run. Its format is found.")],
     target: Annotated[Path, Argument(metavar="TO", help="The file or folder to write.")],

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from birdsight.core.arrays import Array, InputError, as_numbers, run_starts
+from birdsight.core.clock import Clock
 from birdsight.core.rig import Camera
 
 PERSON_CLASSES = ("person", "people", "pedestrian", "human", "player", "goalkeeper", "referee")
@@ -80,6 +81,8 @@ class Sightings:
     # (N,) objects each: `packed` numbers for some boxes, and b"" for the rest.
     embedding: Array | None = None  # a network's, to know people again
     thumbnail: Array | None = None  # the greys in the `snapped` box, to tell what never changes
+    # If the start is known. Where cameras count from their own starts, it is that of the one whose first hint is 0.
+    clock: Clock | None = None
 
     @classmethod
     def from_rows(
@@ -200,6 +203,8 @@ class Sightings:
             if (column := _joined_column(name, [getattr(part, name) for part in parts], counts)) is not None:
                 columns[name] = column[chosen]
         image_sizes = np.array([sizes[name] for name in names], np.int64).reshape(-1, 2)
+        clocks = [part.clock for part in parts if part.clock]
+        columns["clock"] = clocks[0] if len({clock.zero_s for clock in clocks}) == 1 else None
         return cls(tuple(names), image_sizes, camera[firsts], time_s[firsts], frame[rows], **columns)
 
     def __len__(self) -> int:
@@ -219,6 +224,13 @@ class Sightings:
     def frame_starts(self) -> Array:
         """(F + 1,) frame f holds boxes `frame_starts[f]:frame_starts[f + 1]`."""
         return run_starts(self.frame, len(self.frame_time_s))
+
+    def clock_of(self, name: str) -> Clock | None:
+        """The calendar of one camera's timestamps."""
+        if not self.clock or not self.clock.zero_s or self.clock_hints_s is None:
+            return self.clock
+        later_s = float(self.clock_hints_s[self.cameras.index(name), 0])
+        return None if np.isnan(later_s) else replace(self.clock, zero_s=self.clock.zero_s + later_s)
 
     def check_crowds(self) -> None:
         """Before work that grows with the square of a picture's boxes."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from birdsight import distillation, io
 from birdsight.core import MOST_CAMERAS, Array, InputError, Sightings
+from birdsight.inputs.dating import dated
 from birdsight.inputs.resuming import Unfinished, footage_fingerprint
 from birdsight.io import (
     Odometry,
@@ -75,6 +76,7 @@ class Inputs:
         self.image_sizes |= {name: footage.image_size for name, footage in self.footage.items()}
         if len(self.image_sizes) > MOST_CAMERAS:
             raise InputError(f"{self}: there are {len(self.image_sizes)} cameras. birdsight takes {MOST_CAMERAS}.")
+        self.clock, self.settings = dated(self.tables, self.footage, reading)  # `start` and `end` are now seconds
 
     def __str__(self) -> str:
         paths = [str(path) for _, path in self.named] or ["the sightings"]
@@ -99,7 +101,7 @@ class Inputs:
                 self.footage, self.settings, progress, self._unfinished, appearance, self.students
             )
             parts.append(seen)
-        sightings = _joined(parts).in_order()
+        sightings = replace(_joined(parts).in_order(), clock=self.clock)
         stretch = "" if whole else " between --start and --end"
         if not len(sightings.frame_time_s):
             raise InputError(f"{self}: there is no frame{stretch}.")
@@ -189,7 +191,7 @@ def read_any_sightings(name: str | None, path: Path, reading: InputSettings) -> 
             files, VideoInfo(rate_of(reading.fps, name) if name else reading.fps, reading.size)
         )
     elif is_table(path):
-        sightings = io.read_sightings(path)
+        sightings = io.read_sightings(path, reading.timezone)
     else:
         raise InputError(f"{path} is neither COCO's JSON nor OpenPose's, so it holds no sightings.")
     if name and len(sightings.cameras) > 1:

@@ -17,6 +17,7 @@ from birdsight.core import (
     SPARSE_COLUMNS,
     Array,
     Camera,
+    Clock,
     InputError,
     Lens,
     LensCues,
@@ -57,8 +58,8 @@ VECTORS = ("appearance", "pose_features", "picture_motion", "odometry")
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def read_sightings(path: PathLike) -> Sightings:
-    with open_table(path, NEEDED) as table:
+def read_sightings(path: PathLike, timezone: str | None = None) -> Sightings:
+    with open_table(path, NEEDED, timezone) as table:
         about = json.loads(table.metadata().get("birdsight", "{}"))
         if about.get("version", VERSION) > VERSION:
             raise InputError(f"{path} comes from a later birdsight. Upgrade to read it.")
@@ -87,6 +88,8 @@ def read_sightings(path: PathLike) -> Sightings:
         blank = [None] * len(next(iter(hints.values())))
         hints_s = np.array([hints.get(name, blank) for name in sightings.cameras], float)
         sightings = replace(sightings, clock_hints_s=hints_s)
+    if clock := about.get("clock"):
+        sightings = replace(sightings, clock=Clock(**clock))
     cues = {
         name: LensCues(np.reshape(each["segments"], (-1, 4)).astype(float), each["focal_px"])
         for name, each in about.get("lens_cues", {}).items()
@@ -95,7 +98,7 @@ def read_sightings(path: PathLike) -> Sightings:
 
 
 def write_sightings(sightings: Sightings, path: PathLike) -> None:
-    """Parquet if the name ends so, else CSV, which has no room for sparse columns, hints, lenses or mounts."""
+    """Parquet if the name ends so, else CSV, which has no room for sparse columns, hints, lenses or the clock."""
     rows = sightings.to_rows()
     columns = {"camera": rows["camera"], "time_s": rows["time_s"]}
     columns |= dict(zip(CORNERS, rows["boxes"].T, strict=True)) | {"score": rows["score"]}
@@ -110,6 +113,8 @@ def write_sightings(sightings: Sightings, path: PathLike) -> None:
     if sightings.clock_hints_s is not None:
         hints = [[None if np.isnan(hint) else hint for hint in row] for row in sightings.clock_hints_s.tolist()]
         about["clock_hints_s"] = dict(zip(sightings.cameras, hints, strict=True))
+    if sightings.clock:
+        about["clock"] = asdict(sightings.clock)
     if sightings.described:
         about["described"] = [asdict(camera) for camera in sightings.described]
     if sightings.lens_cues:

@@ -21,7 +21,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 import numpy as np
 
-from birdsight.core import Array, InputError
+from birdsight.core import Array, Clock, InputError
 from birdsight.io.files import PathLike, atomic_file, existing_file, read_text
 from birdsight.io.names import FARTHEST_PLACE_M, LATEST_TIME_S, LONGEST_NAME, plain_name, tidy_name
 
@@ -46,6 +46,7 @@ CLOCK_TIME = r"""CASE
     WHEN regexp_matches({0}, '\d{{4}}-\d\d-\d\d[ T][\d:.]{{8,}}[-+Z]') THEN epoch(TRY_CAST({0} AS TIMESTAMPTZ))
 END"""
 LOCAL_DATE = r"^\s*(\d{4}/\d\d?/\d\d?|\d\d?[-./ ]\w{1,3}[-./ ]\d{4}) \d\d?:\d\d:\d\d"
+NO_OFFSET = r"\d{4}.*[ T]\d\d?:\d\d:[\d.,]+\s*([AaPp][Mm]\s*)?$"
 DAYS = ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d %b %Y", "%d-%b-%Y")
 HOURS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S %p")
 SPREADSHEET_DAYS = (36_526, 73_050)  # its numbers for the years 2000 to 2099
@@ -175,6 +176,8 @@ def are_spreadsheet_days(times: Array) -> bool:
 class Table:
     """A file's rows. Every method gives them in the file's order, or an error that names the line."""
 
+    timezone: str | None = None
+
     def __init__(self, path: Path, database: duckdb.DuckDBPyConnection, names: Sequence[str], header: Header | None):
         self.path, self.names, self._database, self._header = path, tuple(names), database, header
         self._types = [str(kind) for kind in database.table("cells").types]
@@ -205,6 +208,8 @@ class Table:
                 self.refuse(np.isnan(found[cell]), f"{name} is empty")
         if "time_s" in cells:
             self._check_times(found[cells["time_s"]], cells["time_s"] in texts)
+            if self.timezone:
+                found[cells["time_s"]] = self._from_local(found[cells["time_s"]], Clock(self.timezone))
         return {name: found[cell] for name, cell in cells.items()}
 
     def text(self, name: str) -> Array:
@@ -277,6 +282,15 @@ class Table:
             undated = np.isin(np.char.find(self.text("time_s"), ":"), (1, 2))
             self.refuse(undated, "times of day cross midnight, so add their dates")
 
+    def _from_local(self, time_s: Array, clock: Clock) -> Array:
+        cell = f"coalesce({self._cell('time_s')}::VARCHAR, '')"
+        is_local = self._fetch(f"regexp_matches({cell}, '{NO_OFFSET}') AS local")["local"]
+        first_s, second_s = np.array([time_s, time_s])
+        first_s[is_local], second_s[is_local] = clock.readings_s(time_s[is_local]).T
+        self.refuse(first_s > second_s, f"the clocks of {clock.timezone} skipped this time", "time_s")
+        self.refuse(first_s < second_s, f"this time came twice in {clock.timezone}, so it needs an offset", "time_s")
+        return np.asarray(first_s)
+
     def _line(self, header: Header, row: int) -> int:
         starts = (line[:LONGEST_HEADER] for line in read_text(self.path).splitlines()[header.line :])  # csv has a limit
         lines = csv.reader(starts, delimiter=header.delimiter)
@@ -296,13 +310,15 @@ class Table:
 
 
 @contextmanager
-def open_table(path: PathLike, needed: Sequence[str]) -> Iterator[Table]:
+def open_table(path: PathLike, needed: Sequence[str], timezone: str | None = None) -> Iterator[Table]:
+    """Dates that have no offset are in `timezone`, else in UTC."""
     path = existing_file(path)
     with _connect() as database:
         try:
             table = _parquet_table(path, database) if is_parquet(path) else _text_table(path, database, needed)
             if missing := [name for name in needed if name not in table.names]:
                 raise InputError(f"{path} has no column {', '.join(missing)}. It needs {', '.join(needed)}.")
+            table.timezone = timezone
             yield table
         except duckdb.OutOfMemoryException as error:
             raise MemoryError(str(error)) from error

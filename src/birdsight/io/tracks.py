@@ -30,9 +30,9 @@ LONGEST_GAP_S = 1.0  # odometry is not interpolated across more: a robot may hav
 PoseRow: TypeAlias = tuple[float, str, Array | None]  # a time, a camera and its `world_from_camera`
 
 
-def read_points(path: PathLike) -> tuple[Array, Array]:
+def read_points(path: PathLike, timezone: str | None = None) -> tuple[Array, Array]:
     """(N,) times and (N, 2) places, by time. Rows with no place, and repeats, are left out."""
-    with open_table(path, POINT_COLUMNS) as table:
+    with open_table(path, POINT_COLUMNS, timezone) as table:
         columns, xy_m = _places(table)
     rows = np.column_stack([columns["time_s"], xy_m])
     rows = rows[~np.isnan(xy_m[:, 0])]
@@ -46,9 +46,9 @@ def holds_points(path: PathLike) -> bool:
     return {"x_m", "y_m"} <= set(names := column_names(path, ["time_s"])) and "image_width" not in names
 
 
-def read_tracks(path: PathLike) -> Tracks:
+def read_tracks(path: PathLike, timezone: str | None = None) -> Tracks:
     """Also reads truth files, which have no heading or speed."""
-    with open_table(path, (*POINT_COLUMNS, "id")) as table:
+    with open_table(path, (*POINT_COLUMNS, "id"), timezone) as table:
         columns, xy_m = _places(table, *(name for name in OPTIONAL_NUMBERS if name in table.names))
         ids, placed = read_ids(table), ~np.isnan(xy_m[:, 0])
         table.refuse(placed & (ids < 0), "id is empty")

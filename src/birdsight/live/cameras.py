@@ -32,7 +32,7 @@ class Cameras:
         stored = inputs if isinstance(inputs, Sightings) else files
         opened = Inputs(stored, settings) if stored else None
         tables = [opened.sightings(False, detects=False)] if opened and opened.tables else []
-        self.playlist = Playlist(opened.footage if opened else {}, tables, settings.span_s)
+        self.playlist = Playlist(opened.footage, tables, opened.settings.span_s) if opened else Playlist({}, [])
         addresses = [each for each in named if is_address(each[1])]
         self.streams = named_streams(addresses, self.playlist.image_sizes, settings.camera_ca)
         self.names = tuple(sorted((*self.streams, *self.playlist.image_sizes)))

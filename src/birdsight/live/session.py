@@ -19,7 +19,7 @@ from birdsight.mapper import Mapper
 from birdsight.methods import has_scene_model
 from birdsight.pipeline import warm_up
 from birdsight.progress import progress_bar
-from birdsight.settings import InputSettings, LiveSettings, Moving, Settings, among
+from birdsight.settings import InputSettings, LiveSettings, Moving, Settings, among, machine_timezone
 from birdsight.store import Manifest
 
 if TYPE_CHECKING:
@@ -133,11 +133,14 @@ def live_map(
             source, mapper = Start(stack, cameras, reading, moving, given, folder_frame, earlier).mapping(
                 swarm, folder.path
             )
+        timezone = reading.timezone or earlier.settings.get("timezone") or machine_timezone()
         manifest = Manifest(
             last_id=earlier.last_id,
             given_rig=rig_digest(given) if given else earlier.given_rig,
             inputs=cameras.described,
-            settings=json.loads(json.dumps(settings.stored() | {"keep_days": keep_days}, default=str)),
+            settings=json.loads(
+                json.dumps(settings.stored() | {"keep_days": keep_days, "timezone": timezone}, default=str)
+            ),
         )
         recorder = stack.enter_context(closing(Recorder(folder, manifest, folder_frame, keep_days)))
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from birdsight import io, mapper
 from birdsight.core import InputError, Rig, Sightings, Tracks
-from birdsight.inputs import given_masks, is_table, named_path, read_any_rig, read_any_sightings
-from birdsight.settings import FORMATS, Fps, InputSettings
+from birdsight.inputs import dated, given_masks, is_table, named_path, read_any_rig, read_any_sightings
+from birdsight.settings import FORMATS, Fps, InputSettings, Moment
 from birdsight.store import SIGHTINGS, FinishedRun, check_output, is_run
 
 BY_ENDING = {".json": "birdsight", ".toml": "anipose", ".xml": "opencv", ".csv": "csv", ".parquet": "parquet"}
@@ -29,12 +29,17 @@ def convert(
     size: tuple[int, int] | None = None,
     names: Sequence[str] | None = None,
     fps: Fps = None,
-    start: float | None = None,
-    end: float | None = None,
+    start: Moment = None,
+    end: Moment = None,
+    timezone: str | None = None,
     rig: io.PathLike | None = None,
 ) -> str:
     """What `source` holds is recognised. `to` may be left out where the ending of `target` tells. Gives the format."""
-    reading, target, path = InputSettings(start, end, fps=fps, size=size), Path(target), named_path(source)[1]
+    reading, target, path = (
+        InputSettings(start, end, fps=fps, size=size, timezone=timezone),
+        Path(target),
+        named_path(source)[1],
+    )
     to = ALIASES.get(name := (to or BY_ENDING.get(target.suffix.lower(), "")).lower(), name)
     if not any(to in formats for formats in FORMATS.values()):
         choices = "; ".join(f"{what}: {', '.join(formats)}" for what, formats in FORMATS.items())
@@ -54,17 +59,19 @@ def convert(
         if what == "sightings":
             sightings = read_any_sightings(*named_path(source), reading)
             io.check_named_rates(fps, sightings.cameras if io.sightings_files(path) else ())
-            io.write_sightings(sightings.between(*reading.span_s).in_order(), staged)
+            clock, reading = dated([sightings], {}, reading)
+            io.write_sightings(replace(sightings.between(*reading.span_s).in_order(), clock=clock), staged)
         elif to in ("boxes", "mot-boxes"):
-            seen = _identified(FinishedRun(path), reading.span_s)
+            seen = _identified(finished := FinishedRun(path, timezone=timezone), finished.chosen_s(start, end))
             if to == "boxes":
                 io.write_boxes(seen, staged)
             else:
                 io.write_mot_boxes(seen, staged, {name: io.rate_of(fps, name) for name in seen.cameras})
         elif what == "tracks":
             io.check_named_rates(fps, ())
-            finished = FinishedRun(path, reading.span_s)
-            if not len(tracks := finished.tracks.between(*reading.span_s)):
+            span_s = FinishedRun(path, timezone=timezone).chosen_s(start, end)
+            finished = FinishedRun(path, span_s, timezone)
+            if not len(tracks := finished.tracks.between(*span_s)):
                 raise InputError(f"{path} has no tracks{' between --start and --end' if len(finished.tracks) else ''}.")
             _write_tracks(
                 tracks, read_any_rig(Path(rig), {}) if rig else finished.rig, staged, to, io.rate_of(fps, io.OTHERS)

@@ -9,7 +9,7 @@ import numpy as np
 from birdsight import io
 from birdsight.core import Array, InputError
 from birdsight.progress import progress_bar
-from birdsight.settings import DEFAULT_FILM_RATE_HZ, Fps, InputSettings
+from birdsight.settings import DEFAULT_FILM_RATE_HZ, Fps, InputSettings, Moment
 from birdsight.store import FILM, FinishedRun, check_output
 from birdsight.viewer import Film, Playback, Site
 
@@ -22,14 +22,16 @@ def render(
     *,
     videos: Iterable[io.PathLike] | None = None,
     fps: Fps = None,
-    start: float | None = None,
-    end: float | None = None,
+    start: Moment = None,
+    end: Moment = None,
+    timezone: str | None = None,
     rate: float = DEFAULT_FILM_RATE_HZ,
     progress: bool = False,
 ) -> Path:
     """Writes an MP4 of the cameras beside the map, by default as map.mp4 in the run's folder."""
-    start_s, end_s = InputSettings(start, end, rate, fps).span_s
-    finished = FinishedRun(run, (start_s, end_s))
+    InputSettings(start, end, rate, fps)  # checks them
+    start_s, end_s = FinishedRun(run, timezone=timezone).chosen_s(start, end)
+    finished = FinishedRun(run, (start_s, end_s), timezone)
     path = Path(out or finished.folder / FILM)
     runs, footage = {"": finished, **finished.groups}, finished.footage(videos, fps)
     times_s = np.concatenate([each.tracks.time_s for each in runs.values()])

@@ -65,7 +65,12 @@ def run_opened(
     crops = folder is not None and is_pinned(folder)  # the area is then in a frame that the map has yet to reach
     area = None if crops else settings.tracking.polygon
     listed = [{"name": name, "path": path.absolute()} for name, path in inputs.named]
-    about: dict[str, object] = {"inputs": listed, "settings": settings.stored()}
+    settings = replace(settings, inputs=replace(inputs.settings, model=settings.inputs.model))  # with dates as seconds
+    about: dict[str, object] = {
+        "inputs": listed,
+        "settings": settings.stored(),
+        "clock": inputs.clock and vars(inputs.clock),
+    }
 
     result = None
     if has_scene_model(settings.inputs):

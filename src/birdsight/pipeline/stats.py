@@ -12,8 +12,9 @@ from shapely.geometry.base import BaseGeometry
 from birdsight import analytics, io
 from birdsight.analytics import LOST_S, Shapes, Stats, measure
 from birdsight.core import Rig, Tracks
+from birdsight.inputs import chosen_s
 from birdsight.io import SIGNATURE, read_drawing, write_table
-from birdsight.settings import DEFAULT_MARGIN_M, InputSettings
+from birdsight.settings import DEFAULT_MARGIN_M, InputSettings, Moment
 from birdsight.store import PLOTS, FinishedRun
 
 log = logging.getLogger(__name__)
@@ -25,8 +26,9 @@ def stats(
     run: io.PathLike | Tracks,
     zones: io.PathLike | Mapping[str, BaseGeometry] | None = None,
     *,
-    start: float | None = None,
-    end: float | None = None,
+    start: Moment = None,
+    end: Moment = None,
+    timezone: str | None = None,
     margin: float = DEFAULT_MARGIN_M,
     interval: float | None = None,
     out: io.PathLike | None = None,
@@ -36,8 +38,8 @@ def stats(
     With `out`, the tables and the plots are written to that folder. If it lies in the run's, the report gets the
     shapes too.
     """
-    start_s, end_s = InputSettings(start, end).span_s
     if isinstance(run, Tracks):
+        start_s, end_s = chosen_s(run.time_s, InputSettings(start, end, timezone=timezone))
         tracks, rig, finished = run, Rig(()), None
         if zones is None or isinstance(zones, Mapping):
             shapes = Shapes(zones)
@@ -45,7 +47,8 @@ def stats(
             drawing = read_drawing(Path(zones), None)
             shapes = Shapes(drawing.shapes, drawing.levels)
     else:
-        finished = _with_context(run, start_s, end_s)
+        start_s, end_s = FinishedRun(run, timezone=timezone).chosen_s(start, end)
+        finished = _with_context(run, start_s, end_s, timezone)
         shapes = Shapes(zones) if isinstance(zones, Mapping) else finished.shapes(zones)
         tracks, rig = finished.tracks, finished.rig
     levels = [level.name for level in rig.levels] or np.unique(tracks.level).tolist()
@@ -71,10 +74,10 @@ def _warn_of_strays(shapes: Shapes, tracks: Tracks, levels: Sequence[str], margi
                 log.warning("Nobody comes near %s. Zones and lines are in the map's metres.", ", ".join(astray))
 
 
-def _with_context(run: io.PathLike, start_s: float, end_s: float) -> FinishedRun:
+def _with_context(run: io.PathLike, start_s: float, end_s: float, timezone: str | None) -> FinishedRun:
     """Of a live map, the stretch with the walks that lead into it and out of it, since those decide what counts."""
     for context_s in CONTEXTS_S:
-        finished = FinishedRun(run, (start_s - context_s, end_s + context_s))
+        finished = FinishedRun(run, (start_s - context_s, end_s + context_s), timezone)
         edges_s = (start_s, start_s - context_s), (end_s, end_s + context_s)
         there = [[set(finished.tracks.between(s - LOST_S, s + LOST_S).id.tolist()) for s in pair] for pair in edges_s]
         if not (finished.live and any(inner & outer for inner, outer in there)):

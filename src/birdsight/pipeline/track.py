@@ -7,7 +7,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
-from birdsight.inputs import Inputs, is_table, named_paths
+from birdsight.inputs import Inputs, chosen_s, is_table, named_paths
 from birdsight.mapper import track_points
 from birdsight.pipeline.run import run, run_opened
 from birdsight.progress import progress_bar
@@ -36,10 +36,14 @@ def track(
         or settings.calibration.odometry
     ):
         raise InputError("Floor points are on the map already, so they take no rig, known length or moving cameras.")
-    points = sightings if isinstance(sightings, np.ndarray) else np.column_stack(io.read_points(sightings))
+    points = (
+        sightings
+        if isinstance(sightings, np.ndarray)
+        else np.column_stack(io.read_points(sightings, settings.inputs.timezone))
+    )
     if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
         raise InputError("Floor points are rows of three numbers: time_s, x_m and y_m.")
-    start_s, end_s = settings.inputs.span_s
+    start_s, end_s = chosen_s(points[:, 0], settings.inputs)
     points = points[(points[:, 0] >= start_s) & (points[:, 0] < end_s)].astype(float)
     if not len(points):
         raise InputError(f"{'The array' if isinstance(sightings, np.ndarray) else sightings} has no points to track.")

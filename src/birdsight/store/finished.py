@@ -7,6 +7,7 @@ import platform
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import time
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
@@ -21,7 +22,7 @@ from birdsight import inputs, io, viewer
 from birdsight._version import __version__
 from birdsight.analytics import Shapes
 from birdsight.core import UNIX_TIME_S, Array, Clock, InputError, Rig, Sim2, Tracks
-from birdsight.settings import Fps, InputSettings
+from birdsight.settings import Fps, InputSettings, Moment
 from birdsight.store.frames import ZONES, FrameMove, laid_overlay, laid_overlays, placed_shapes, total
 from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
 from birdsight.viewer import Shown
@@ -64,6 +65,7 @@ class Description(io.Document):
     moves: list[FrameMove] = Field(default_factory=list)
     detection: dict[str, dict[str, int]] = Field(default_factory=dict)  # what each detector did, by camera
     recorded: dict[str, list[tuple[float, float]]] = Field(default_factory=dict)  # by camera, on the map's clock
+    clock: Clock | None = None  # the calendar of the map's clock
     digests: dict[str, str] | None = None  # of the files that birdsight could make again as they are
 
     @property
@@ -117,10 +119,11 @@ def is_run(path: Path) -> bool:
 class FinishedRun:
     """From a run's or a live map's folder, or from a tracks file, whose rig and zones are those beside it.
 
-    Of a live map, only the tracks in `span_s` are read, as they are when they are first asked for.
+    Of a live map, only the tracks in `span_s` are read, as they are when they are first asked for. `timezone` goes
+    before the run's own, and is that of a table's dates that have no offset.
     """
 
-    def __init__(self, path: io.PathLike, span_s: tuple[float, float] = ALL_TIME) -> None:
+    def __init__(self, path: io.PathLike, span_s: tuple[float, float] = ALL_TIME, timezone: str | None = None) -> None:
         path = Path(path)
         io.recover_folder(path.parent)
         if not path.exists():
@@ -129,6 +132,7 @@ class FinishedRun:
             raise InputError(f"{path} has no tracks.csv. Give the folder that `birdsight run` or `live` wrote.")
         self.folder, self._tracks_file = (path, path / "tracks.csv") if path.is_dir() else (path.parent, path)
         self.live, self._span_s = LiveFolder(path) if is_live(path) else None, span_s
+        self._timezone = InputSettings(timezone=timezone).timezone
 
     @classmethod
     def lately(cls, path: io.PathLike) -> "FinishedRun":
@@ -165,7 +169,7 @@ class FinishedRun:
 
     @cached_property
     def tracks(self) -> Tracks:
-        return self._live_map[1] if self.live else io.read_tracks(self._tracks_file)
+        return self._live_map[1] if self.live else io.read_tracks(self._tracks_file, self._timezone)
 
     @cached_property
     def span_s(self) -> tuple[float, float] | None:
@@ -183,7 +187,19 @@ class FinishedRun:
     @cached_property
     def clock(self) -> Clock | None:
         """None if the start is not known."""
-        return Clock() if self.span_s and self.span_s[0] > UNIX_TIME_S else None
+        if self.live:
+            return Clock(self._timezone or self.live.manifest().settings.get("timezone") or "UTC")
+        own = self.description.clock if self._tracks_file.name == "tracks.csv" else None
+        own = own or (Clock() if self.span_s and self.span_s[0] > UNIX_TIME_S else None)
+        return own and Clock(self._timezone or own.timezone, own.zero_s)
+
+    def chosen_s(self, start: Moment, end: Moment) -> tuple[float, float]:
+        """The user's `start` and `end`, which may be local dates and times, as timestamps."""
+        chosen = InputSettings(start, end)
+        if not chosen.has_dates:
+            return chosen.span_s
+        is_bare = any(isinstance(each, time) for each in (chosen.start, chosen.end))
+        return chosen.span_on(self.clock, self.span_s if is_bare else None)
 
     @cached_property
     def recorded(self) -> dict[str, Array] | None:

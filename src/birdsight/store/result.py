@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from birdsight import io, tracking, viewer
-from birdsight.core import Array, Rig, Scale, Sightings, Sim2, Tracks, chained, landmarks, tie
+from birdsight.core import Array, Clock, Rig, Scale, Sightings, Sim2, Tracks, chained, landmarks, tie
 from birdsight.store.finished import NOTABLE_M, Description, Input, group_folder
 from birdsight.store.frames import FrameMove, standing_pins, total
 from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS_FILE, Change, Contents, check_run_folder, readable, store
@@ -137,6 +137,14 @@ class Result:
     def start_s(self) -> float:
         return start_s(self.sightings, self.rig)
 
+    @property
+    def clock(self) -> Clock | None:
+        """The calendar of the tracks' times. None if the start is not known."""
+        if not (self.rig.placed and self.rig.reference.name in self.sightings.cameras):
+            return self.sightings.clock
+        own = self.sightings.clock_of(self.rig.reference.name)
+        return replace(own, zero_s=own.zero_s - self.rig.reference.time_offset_s) if own and own.zero_s else own
+
     def save(self, folder: io.PathLike) -> "Result":
         """Writes all of the run's files or none. Gives the result as it is saved: in a pinned folder, in that frame."""
         return saved(self, Path(folder))
@@ -184,7 +192,7 @@ def _saving(result: Result, folder: Path, about: dict[str, Any], crops: bool = F
     contents = Contents(
         result.rig,
         result.tracks,
-        Description.of(about),
+        Description.of(about | ({"clock": vars(result.clock)} if result.clock else {})),
         dict(result._shown().pictures),
         camera_times_s=result._instants_s() if moved else None,
         students=result.students,

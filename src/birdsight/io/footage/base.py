@@ -66,12 +66,18 @@ class Footage(Protocol):
     span_s: tuple[float, float]  # the first and last timestamp, roughly
     rate_hz: float  # of its frames, roughly
     clock_zero_s: float | None  # the Unix time of timestamp 0, by the file's own word
+    is_start_sure: bool = True  # many files state their end as their start, or a local time as UTC
     counts_frames: bool = False  # whether its times follow from a frame rate, which the user may correct
     topic: str = ""  # which of the files' cameras it is
     focal_35mm: float | None = None  # the focal length that would give its view on 35 mm film
     lens: Lens | None = None  # these three are what the files themselves say of the camera
     mount: Mount | None = None
     odometry: Array | None = None  # (N, 4) time_s, x_m, y_m and heading_deg
+
+    @property
+    def stretches_s(self) -> Array:
+        """(N, 2) the times from and to which it has frames, roughly, in order."""
+        return np.array([self.span_s])
 
     def files(self) -> list[Path]:
         """All that it reads, by absolute paths."""

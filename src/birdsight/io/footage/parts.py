@@ -32,7 +32,7 @@ class SplitRecording(Footage):
         (first, _), *later = _in_order(list({part.path.resolve(): part for part in parts}.values()))
         self.path, self.image_size, self.focal_35mm = first.path, first.image_size, first.focal_35mm
         self.clock_zero_s, self.counts_frames = first.clock_zero_s, all(part.counts_frames for part in parts)
-        self.rate_hz = first.rate_hz
+        self.rate_hz, self.is_start_sure = first.rate_hz, first.is_start_sure
         self._parts = [(first, 0.0)]  # each with what is added to its timestamps
         for part, pause_s in later:
             self._parts.append((part, _shift_s(*self._parts[-1], part, pause_s)))

@@ -30,6 +30,7 @@ class ImageSequence(IndexedFootage):
         files = _one_series(files)
         self.path, self._folder = files[0].parent, files[0].parent.absolute()
         self.clock_zero_s: float | None = None
+        self.is_start_sure = not DATE.search(files[0].stem)
         if (named_s := _stamps_s(files)) is not None:
             self.clock_zero_s, self.rate_hz = float(named_s.min()), float(1 / np.median(np.diff(np.sort(named_s))))
             if fps and abs(fps / self.rate_hz - 1) > EVEN:

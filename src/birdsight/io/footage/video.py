@@ -84,6 +84,7 @@ class Video(Footage):
             height, width = self._upright(first[1]).shape[:2]
             self.image_size = checked_size(width, height, path)
             self.clock_zero_s = _clock_zero(container.metadata, first[0])
+            self.is_start_sure = START_KEYS[0] in container.metadata
             stated = re.match(r"\d+\.?\d*", (container.metadata | stream.metadata).get(FOCAL_KEY, ""))
             self.focal_35mm = float(stated[0]) if stated else None
             length_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
