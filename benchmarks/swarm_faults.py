@@ -68,7 +68,7 @@ def faults(scratch, arguments):
         start_mapper("a")
         back_s = time.time()
         time.sleep(HEALING_S + JUDGED_S + 2)
-    maps = {name: LiveFolder(scratch / name).read()[1] for name in "ab"}
+    maps = {name: LiveFolder(scratch / name).tracks().between(0, np.inf) for name in "ab"}
     compared = agreement(maps["a"], maps["b"])
     print(f"Before any cut: {judged(compared, cuts_s[0] - JUDGED_S)}")
     for apart, cut_s in zip(CUTS, cuts_s, strict=True):

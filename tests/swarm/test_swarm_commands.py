@@ -72,7 +72,11 @@ def test_a_late_mapper_gets_rig_ids_and_sightings_from_its_peer_and_outlives_it(
         snapshots = iter(late)
 
         def has_the_firsts_ids(snapshot):
-            theirs = set(LiveFolder(tmp_path / "first").read()[1].id.tolist()) if len(snapshot.people) == 3 else set()
+            theirs = (
+                set(LiveFolder(tmp_path / "first").tracks().between(0, np.inf).id.tolist())
+                if len(snapshot.people) == 3
+                else set()
+            )
             return running(snapshot) == "abcd" and theirs and set(snapshot.people.id.tolist()) <= theirs
 
         together = until(snapshots, has_the_firsts_ids)
@@ -134,4 +138,6 @@ def test_a_pin_on_one_mapper_moves_the_others_map_and_its_old_tracks(scene, tmp_
         both_show(PLACES_M)
         birdsight.pin(tmp_path / "second", pins)
         both_show(pinned_m)
-    assert all(are_at(LiveFolder(tmp_path / name).read()[1].xy_m, pinned_m) for name in ("first", "second"))
+    assert all(
+        are_at(LiveFolder(tmp_path / name).tracks().between(0, np.inf).xy_m, pinned_m) for name in ("first", "second")
+    )

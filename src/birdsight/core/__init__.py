@@ -1,5 +1,6 @@
 """The types that pass between the stages. NumPy only, no I/O."""
 
+from birdsight.core import stretches
 from birdsight.core.arrays import Array, InputError, as_numbers, run_starts
 from birdsight.core.clock import Clock, parse_moment
 from birdsight.core.frames import SAME_FRAME_M, SAME_PLACES_M, Marks, Sim2, chained, frame_change, landmarks, since, tie

@@ -40,6 +40,15 @@ if TYPE_CHECKING:
         write_tracks_geojson,
     )
     from birdsight.io.georeferencing import Overlay, Pins, read_overlay, read_pins, read_plan, write_overlay
+    from birdsight.io.lazy_tracks import (
+        LazyTracks,
+        OrderedCsv,
+        TracksWriter,
+        mapped_tracks,
+        open_tracks,
+        whole_tracks,
+        write_tracks,
+    )
     from birdsight.io.masks import MASKS, Masks, read_masks, write_masks
     from birdsight.io.mcap import write_mcap
     from birdsight.io.names import (
@@ -85,7 +94,6 @@ if TYPE_CHECKING:
         read_tracks,
         track_lines,
         write_camera_paths,
-        write_tracks,
     )
     from birdsight.io.trajectories import resampled, write_mot, write_mot_boxes, write_pedpy
     from birdsight.settings import PathLike

@@ -10,11 +10,11 @@ import csv
 import errno
 import glob
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import StringIO
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -55,6 +55,7 @@ SHORTEST_STEP_S = 1e-3  # no camera that watches people is quicker
 HALF_DAY_S = 12 * 3600
 ROUNDED_UNIX_TIME = r"\d([.,]\d{1,8})?[eE]\+0?9"  # what a spreadsheet shows of one, and then saves
 
+BLOCK_S = 6 * 3600  # of a long table, summed up at once
 COUNTS = ("id", "cameras")  # written as whole numbers, though NaN may stand for a blank
 WIDE_ROWS = 8192  # of a table with vectors, converted at once: as float32, all would be twice the size of the data
 
@@ -177,6 +178,7 @@ class Table:
     """A file's rows. Every method gives them in the file's order, or an error that names the line."""
 
     timezone: str | None = None
+    span_s: tuple[float, float] | None = None
 
     def __init__(self, path: Path, database: duckdb.DuckDBPyConnection, names: Sequence[str], header: Header | None):
         self.path, self.names, self._database, self._header = path, tuple(names), database, header
@@ -251,6 +253,39 @@ class Table:
         self.refuse((lengths != 0) & (lengths != lengths.max(initial=0)), f"{name} is too short")
         return blobs
 
+    def __len__(self) -> int:
+        return int(self._fetch("count(*) AS n")["n"][0])
+
+    def can_seek(self) -> bool:
+        """Whether a stretch can be read by itself: it is Parquet, and each row's time is a plain number."""
+        if self._header or self._types[self.names.index("time_s")] not in ("DOUBLE", "BIGINT", "INTEGER"):
+            return False
+        usable = f"coalesce(abs({self._cell('time_s')}) <= {LATEST_TIME_S}, false)"
+        return bool(self._fetch(f"coalesce(bool_and({usable}), true) AS ok")["ok"][0])
+
+    def has_blanks(self, name: str) -> bool:
+        return bool(
+            self._database.sql(f"FROM cells WHERE coalesce(isnan({self._cell(name)}), true) LIMIT 1").fetchall()
+        )
+
+    def time_bins(self, step_s: float, by: str | None = None) -> Iterator[tuple[str, Array]]:
+        """For a table that `can_seek`: each value of `by`, with (B, 3) first times, last times and counts of rows.
+
+        They come in order of time, for some hours at once.
+        """
+        time_s, key = self._cell("time_s"), f"coalesce({self._cell(by)}::VARCHAR, '')" if by else "''"
+        for block in np.sort(self._fetch(f"DISTINCT floor({time_s} / {BLOCK_S}) AS block")["block"]).tolist():
+            found = self._database.sql(
+                f"""SELECT key, list(first_s ORDER BY first_s) AS first_s, list(last_s ORDER BY first_s) AS last_s,
+                list(n ORDER BY first_s) AS n FROM (
+                    SELECT {key} AS key, min({time_s}) AS first_s, max({time_s}) AS last_s, count(*) AS n FROM cells
+                    WHERE {_within(time_s, block * BLOCK_S, (block + 1) * BLOCK_S)}
+                    GROUP BY key, floor({time_s} / {step_s})
+                ) GROUP BY key ORDER BY key"""
+            ).fetchnumpy()
+            for name, *columns in zip(*found.values(), strict=True):
+                yield GUARDED_FORMULA.sub("", tidy_name(name)), np.column_stack(columns).astype(float)
+
     def metadata(self) -> dict[str, str]:
         if self._header:
             return {}
@@ -264,6 +299,7 @@ class Table:
             return
         row, others = int(wrong.argmax()), int(wrong.sum()) - 1
         place = f"line {self._line(self._header, row)}" if self._header else f"row {row + 1}"
+        place += f" of those from {self.span_s[0]:.15g} s on" if self.span_s and self.span_s[0] > -np.inf else ""
         value = f": {tidy_name(self._texts(quoting)[row])[:40]!r}" if quoting else ""
         raise InputError(f"{self.path}, {place}{f' and {others} more' if others else ''}: {cause}{value}.")
 
@@ -310,12 +346,14 @@ class Table:
 
 
 @contextmanager
-def open_table(path: PathLike, needed: Sequence[str], timezone: str | None = None) -> Iterator[Table]:
-    """Dates that have no offset are in `timezone`, else in UTC."""
+def open_table(
+    path: PathLike, needed: Sequence[str], timezone: str | None = None, span_s: tuple[float, float] | None = None
+) -> Iterator[Table]:
+    """Dates that have no offset are in `timezone`, else in UTC. `span_s` is for a table that `can_seek`."""
     path = existing_file(path)
     with _connect() as database:
         try:
-            table = _parquet_table(path, database) if is_parquet(path) else _text_table(path, database, needed)
+            table = _parquet_table(path, database, span_s) if is_parquet(path) else _text_table(path, database, needed)
             if missing := [name for name in needed if name not in table.names]:
                 raise InputError(f"{path} has no column {', '.join(missing)}. It needs {', '.join(needed)}.")
             table.timezone = timezone
@@ -333,11 +371,20 @@ def column_names(path: PathLike, needed: Sequence[str]) -> tuple[str, ...]:
         return table.names
 
 
-def _parquet_table(path: Path, database: duckdb.DuckDBPyConnection) -> Table:
+def _parquet_table(path: Path, database: duckdb.DuckDBPyConnection, span_s: tuple[float, float] | None) -> Table:
+    database.execute("SET parquet_metadata_cache = true")
     source = f"read_parquet({_literal(_unglobbed(path))}, hive_partitioning = false)"
-    names = database.sql(f"FROM {source}").columns
-    database.execute(f"CREATE VIEW cells({', '.join(f'c{i}' for i in range(len(names)))}) AS FROM {source}")
-    return Table(path, database, [plain_name(name) for name in names], None)
+    names = [plain_name(name) for name in database.sql(f"FROM {source}").columns]
+    source += f" AS stored({', '.join(f'c{i}' for i in range(len(names)))})"
+    chosen = _within(f"c{names.index('time_s')}", *span_s) if span_s else "true"
+    database.execute(f"CREATE VIEW cells AS FROM {source} WHERE {chosen}")
+    table = Table(path, database, names, None)
+    table.span_s = span_s
+    return table
+
+
+def _within(cell: str, start_s: float, end_s: float) -> str:
+    return f"{cell} >= '{start_s}'::DOUBLE AND {cell} < '{end_s}'::DOUBLE"
 
 
 def _text_table(path: Path, database: duckdb.DuckDBPyConnection, needed: Sequence[str]) -> Table:
@@ -365,29 +412,45 @@ def _unglobbed(path: Path) -> str:
 
 def write_table(columns: Mapping[str, Array], path: PathLike, metadata: Mapping[str, str] | None = None) -> None:
     """NaN becomes a blank. An (N, D) column becomes lists in Parquet, and name_0, name_1 and so on in CSV."""
-    count, is_wide = max(map(len, columns.values()), default=0), any(column.ndim == 2 for column in columns.values())
+    write_pieces([columns], path, metadata)
+
+
+def write_pieces(
+    pieces: Iterable[Mapping[str, Array]], path: PathLike, metadata: Mapping[str, str] | None = None
+) -> None:
+    """The rows of one or more tables, of which at most two are held at once. A column that some lack is blank there."""
+    parts = (part for columns in pieces for part in _parts(columns))
+    firsts = list(islice(parts, 2))
+    is_wide = any(column.ndim == 2 for column in firsts[0].values())
     pairs = ", ".join(f"{_literal(key)}: {_literal(value)}" for key, value in (metadata or {}).items())
     parquet = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {4096 if is_wide else 16384}"
     parquet += f", KV_METADATA {{{pairs}}}" if pairs else ""
     options = parquet if is_parquet(path) else r"FORMAT csv, HEADER, COMPRESSION none, NEW_LINE '\n'"
     with _connect() as database, atomic_file(path) as staged:
-        if is_wide:  # to keep the order, several threads would hold most of the table at once
+        if is_wide or firsts[1:]:  # to keep the order, several threads would hold most of the table at once
             database.execute("SET threads = 1")
         try:
-            if not (is_wide and is_parquet(path) and count > WIDE_ROWS):
-                _copy(database, columns, staged, options)
+            if not firsts[1:]:
+                _copy(database, firsts[0], is_parquet(path), staged, options)
                 return
-            parts = {start: staged.with_name(f"{staged.name}.{start}.parquet") for start in range(0, count, WIDE_ROWS)}
-            for start, part in parts.items():
-                rows = {name: column[start : start + WIDE_ROWS] for name, column in columns.items()}
-                _copy(database, rows, part, "FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 2048")
-            listed = ", ".join(_literal(glob.escape(str(part))) for part in parts.values())
-            joined = f"FROM read_parquet([{listed}], hive_partitioning = false)"
+            files = []
+            for index, part in enumerate(chain((firsts.pop(0) for _ in range(2)), parts)):
+                files.append(staged.with_name(f"{staged.name}.{index}.parquet"))
+                quickly = f"FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE {2048 if is_wide else 65536}"
+                _copy(database, part, is_parquet(path), files[-1], quickly)
+            listed = ", ".join(_literal(_unglobbed(file)) for file in files)
+            joined = f"FROM read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
             database.execute(f"COPY ({joined}) TO {_literal(str(staged))} ({options})")
-            for part in parts.values():
-                part.unlink()
+            for file in files:
+                file.unlink()
         except duckdb.IOException as error:
             raise OSError(errno.EIO, str(error).rpartition(": ")[2], str(path)) from error
+
+
+def _parts(columns: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
+    count, is_wide = max(map(len, columns.values()), default=0), any(column.ndim == 2 for column in columns.values())
+    for start in range(0, count or 1, step := WIDE_ROWS if is_wide else count or 1):
+        yield {name: column[start : start + step] for name, column in columns.items()}
 
 
 def csv_lines(columns: Mapping[str, Array]) -> str:
@@ -405,14 +468,16 @@ def _guarded(words: Array) -> Array:
     return np.array([FORMULA.sub("'", word) for word in words.tolist()], str)
 
 
-def _copy(database: duckdb.DuckDBPyConnection, columns: Mapping[str, Array], path: Path, options: str) -> None:
+def _copy(
+    database: duckdb.DuckDBPyConnection, columns: Mapping[str, Array], for_parquet: bool, path: Path, options: str
+) -> None:
     flat: dict[str, Array] = {}
     selected: list[str] = []
     for name, column in columns.items():
         if column.ndim == 2:
             parts = {f"{name}_{i}": part for i, part in enumerate(np.ascontiguousarray(column.T, np.float32))}
             flat |= parts
-            selected += [f"[{', '.join(parts)}] AS {name}"] if is_parquet(path) else parts
+            selected += [f"[{', '.join(parts)}] AS {name}"] if for_parquet else parts
         elif column.dtype == object:
             flat[name], blobs = np.cumsum(is_set := column.astype(bool)) * is_set, f"{name}_blobs"
             database.execute(f"SET VARIABLE {blobs} = ?::BLOB[]", [column[is_set].tolist()])
@@ -420,7 +485,7 @@ def _copy(database: duckdb.DuckDBPyConnection, columns: Mapping[str, Array], pat
         elif column.dtype.kind == "U":
             # As indices: DuckDB reads NumPy's strings only through pandas.
             words, flat[name] = np.unique(column, return_inverse=True)
-            words = words if is_parquet(path) else _guarded(words)
+            words = words if for_parquet else _guarded(words)
             listed = ", ".join(_literal(word) if word else "NULL" for word in words)
             selected.append(f"([{listed}]::VARCHAR[])[{name} + 1] AS {name}")
         else:

@@ -27,6 +27,8 @@ OPTIONAL_NUMBERS = ("heading_deg", "speed_m_s", "z_m", "cameras", "error_m")
 ODOMETRY_COLUMNS = (*POINT_COLUMNS, "heading_deg")
 LONGEST_GAP_S = 1.0  # odometry is not interpolated across more: a robot may have turned meanwhile
 
+TRACKS_METADATA = {"birdsight": json.dumps({"format": "birdsight.tracks", "origin": SIGNATURE})}
+
 PoseRow: TypeAlias = tuple[float, str, Array | None]  # a time, a camera and its `world_from_camera`
 
 
@@ -46,9 +48,9 @@ def holds_points(path: PathLike) -> bool:
     return {"x_m", "y_m"} <= set(names := column_names(path, ["time_s"])) and "image_width" not in names
 
 
-def read_tracks(path: PathLike, timezone: str | None = None) -> Tracks:
+def read_tracks(path: PathLike, timezone: str | None = None, span_s: tuple[float, float] | None = None) -> Tracks:
     """Also reads truth files, which have no heading or speed."""
-    with open_table(path, (*POINT_COLUMNS, "id"), timezone) as table:
+    with open_table(path, (*POINT_COLUMNS, "id"), timezone, span_s) as table:
         columns, xy_m = _places(table, *(name for name in OPTIONAL_NUMBERS if name in table.names))
         ids, placed = read_ids(table), ~np.isnan(xy_m[:, 0])
         table.refuse(placed & (ids < 0), "id is empty")
@@ -63,9 +65,8 @@ def read_tracks(path: PathLike, timezone: str | None = None) -> Tracks:
     return tracks[~again]
 
 
-def write_tracks(tracks: Tracks, path: PathLike) -> None:
-    about = json.dumps({"format": "birdsight.tracks", "origin": SIGNATURE})
-    write_table(_rounded(tracks.to_columns().values(), TRACK_COLUMNS), path, {"birdsight": about})
+def track_columns(tracks: Tracks) -> dict[str, Array]:
+    return _rounded(tracks.to_columns().values(), TRACK_COLUMNS)
 
 
 def track_lines(tracks: Tracks) -> str:
@@ -79,10 +80,16 @@ def parse_track_lines(text: bytes) -> Tracks:
     count = filled.partition(b"\n")[0].count(b",") + 1 if text else len(TRACK_COLUMNS)
     kinds = [(name, object if name == "level" else float) for name in TRACK_COLUMNS][: max(count, 6)]
     with warnings.catch_warnings(action="ignore"):  # that it is empty
-        rows: Array = np.loadtxt(BytesIO(filled), kinds, delimiter=",", ndmin=1, encoding="utf-8", quotechar='"')
+        rows: Array = np.loadtxt(BytesIO(filled), kinds, None, ",", ndmin=1, encoding="utf-8", quotechar='"')
     time_s, ids, x_m, y_m, *others = (rows[name].copy() for name, _ in kinds)
-    others = [np.where(each == "+nan", "", each).astype(str) if each.dtype == object else each for each in others]
+    others = [_levels(each.tolist()) if each.dtype == object else each for each in others]
     return Tracks(time_s, ids.astype(np.int64), np.column_stack([x_m, y_m]), *others)
+
+
+def _levels(cells: list[str]) -> Array:
+    known = {cell: index for index, cell in enumerate(set(cells))}
+    names = np.array([GUARDED_FORMULA.sub("", cell.replace("+nan", "")) for cell in known], str)
+    return names.take(np.fromiter(map(known.__getitem__, cells), np.int64) if len(known) > 1 else [0] * len(cells))
 
 
 def write_camera_paths(rig: Rig, times_s: Array, path: PathLike) -> None:

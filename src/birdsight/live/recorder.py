@@ -12,11 +12,13 @@ from filelock import Timeout
 from birdsight import io
 from birdsight.core import SAME_FRAME_M, Array, InputError, Marks, Rig, Scale, Sim2, landmarks, tie
 from birdsight.io import CAMERAS_HEADER, TRACKS_HEADER, is_own, path_lines, track_lines
-from birdsight.live.state import Snapshot
+from birdsight.live.state import NO_PICTURE_S, Snapshot
 from birdsight.store import (
     CAMERAS,
     FRAMES,
     MANIFEST,
+    RECORDED,
+    RECORDED_HEADER,
     RIG,
     TRACKS,
     ZONES,
@@ -28,6 +30,7 @@ from birdsight.store import (
     is_live,
     own_pictures,
     partitions,
+    running_line,
 )
 from birdsight.tracking import within
 
@@ -35,6 +38,7 @@ log = logging.getLogger(__name__)
 
 RESERVED_IDS = 10_000  # noted as used before they are, so that a kill cannot make one come twice
 DAY_S = 86400
+NOTE_S = 30.0  # how often the running cameras are noted. After a kill, at most so much counts as not recorded
 PRUNE_EVERY_S = 600.0  # well within the hour that a file holds
 HANDOVER_S = 1.0  # for a map that is just ending, or a pin that is looking whether one runs
 
@@ -140,7 +144,7 @@ class FolderFrame:
         if self._moves or drawn or partitions(folder / TRACKS):
             aside = LiveFolder(earlier_folder(folder, time_s))
             aside.write_manifest(self._folder.manifest())
-            for name in (TRACKS, CAMERAS, *drawn, FRAMES, RIG):
+            for name in (TRACKS, CAMERAS, RECORDED, *drawn, FRAMES, RIG):
                 if (folder / name).exists():
                     (folder / name).rename(aside.path / name)
             log.warning("No camera ties the new map to the old one, which is now in %s.", aside.path)
@@ -182,6 +186,8 @@ class Recorder:
         self._folder, self._manifest, self._folder_frame = folder, manifest, folder_frame
         self._tracks = PartitionWriter(folder.path / TRACKS, TRACKS_HEADER)
         self._paths = PartitionWriter(folder.path / CAMERAS, CAMERAS_HEADER)
+        self._recorded = PartitionWriter(folder.path / RECORDED, RECORDED_HEADER)
+        self._running, self._since_s = list[str](), -math.inf
         self._kept_s, self._pruned_s = DAY_S * (keep_days or math.inf), -math.inf
         self._last_id, self._time_s, self._frame = manifest.last_id, -math.inf, folder_frame.frame
         self._written_s = -math.inf
@@ -206,16 +212,26 @@ class Recorder:
         if snapshot.moving and time_s > self._time_s:
             poses = ((time_s, camera.name, camera.world_from_camera) for camera in snapshot.moving)
             self._paths.append(path_lines(poses), time_s, self._frame)
+        running = [state.name for state in snapshot.cameras if state.link == "running" and snapshot.rig]
+        if running != self._running or not 0 <= time_s - self._time_s < NO_PICTURE_S or time_s > self._since_s + NOTE_S:
+            self._note_running(time_s if 0 <= time_s - self._time_s < NO_PICTURE_S else self._time_s)
+            self._running, self._since_s = running, time_s
         self._time_s = time_s
         if self._kept_s < math.inf and time_s > self._pruned_s + PRUNE_EVERY_S:
             self._prune(time_s)
 
+    def _note_running(self, end_s: float) -> None:
+        if self._running and end_s > self._since_s and not self._tracks.fault:
+            self._recorded.append(running_line(self._since_s, end_s, self._running), end_s, 0)
+
     def close(self) -> None:
+        self._note_running(self._time_s)
         self._close_partitions()
         self._reserve_ids(self._last_id)
 
     def _close_partitions(self) -> None:
         self._paths.close()
+        self._recorded.close()
         self._tracks.close()
 
     def _reserve_ids(self, last_id: int) -> None:
@@ -227,7 +243,7 @@ class Recorder:
     def _prune(self, time_s: float) -> None:
         self._pruned_s = time_s
         for folder in (self._folder.path, *self._folder.path.glob("earlier/*")):
-            for partition in partitions(folder / TRACKS) + partitions(folder / CAMERAS):
+            for partition in (each for name in (TRACKS, CAMERAS, RECORDED) for each in partitions(folder / name)):
                 if partition.end_s < time_s - self._kept_s:
                     with suppress(OSError):
                         partition.path.unlink()

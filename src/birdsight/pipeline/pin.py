@@ -338,7 +338,7 @@ def _pin_live(path: Path, pins: Pins, points: io.PathLike, plan: Overlay | None,
         )
     folder, timed_s = LiveFolder(path), pins.time_s[np.isfinite(pins.time_s)]
     with folder.pinning(), folder.moving:
-        rig = folder.read((timed_s.min() - PARTITION_S, timed_s.max() + 1) if len(timed_s) else (0, 0))[0]
+        rig = folder.rig((timed_s.min() - PARTITION_S, timed_s.max() + 1) if len(timed_s) else (0, 0))[0]
         if not rig.cameras:
             raise InputError(f"{path} has no camera placed yet, so there is no map to pin.")
         plan_file = overlay_file(path / _plan_name(plan_level, pins, rig))

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
         FRAMES,
         MANIFEST,
         PARTITION_S,
+        RECORDED,
+        RECORDED_HEADER,
         RIG,
         TRACKS,
         LiveFolder,
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
         check_not_live,
         is_live,
         partitions,
+        running_line,
     )
     from birdsight.store.result import Result, is_pinned, is_recording_of, saved, start_s, store_rig
     from birdsight.store.run_folder import (

@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import time
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 from pathlib import Path
+from time import time_ns
 from typing import Any
 from urllib.parse import unquote
 
@@ -21,7 +22,7 @@ from pydantic import ConfigDict, Field
 from birdsight import inputs, io, viewer
 from birdsight._version import __version__
 from birdsight.analytics import Shapes
-from birdsight.core import UNIX_TIME_S, Array, Clock, InputError, Rig, Sim2, Tracks
+from birdsight.core import UNIX_TIME_S, Array, Clock, InputError, Rig, Sim2, Tracks, TrackSource
 from birdsight.settings import Fps, InputSettings, Moment
 from birdsight.store.frames import ZONES, FrameMove, laid_overlay, laid_overlays, placed_shapes, total
 from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
@@ -33,6 +34,7 @@ DESCRIPTION, REPORT, GROUPS = "run.json", "report.html", "groups"
 LIBRARIES = ("av", "duckdb", "nncf", "numba", "numpy", "openvino", "scipy", "torch", "transformers")
 LATELY_BYTES = 100_000_000  # about the two million rows that a page takes
 NOTABLE_M = 0.05  # a smaller change of frame is within the map's own errors
+SETTLED_NS = 2 * 10**9  # some disks round the times of files to this, so a newer one may change unseen
 STILLS_SOUGHT = 16  # each costs a seek
 
 
@@ -92,8 +94,24 @@ class Description(io.Document):
 
 
 def digest(path: Path) -> str:
+    state = path.stat()
+    is_settled = time_ns() - state.st_ctime_ns > SETTLED_NS
+    return _digest(path, state.st_ino, state.st_size, state.st_ctime_ns if is_settled else time_ns(), state.st_mtime_ns)
+
+
+@lru_cache(16)
+def _digest(path: Path, *state: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+
+
+def stored_tracks(path: Path, timezone: str | None = None) -> TrackSource:
+    """A run's own need no checking, unless they were edited."""
+    is_intact = False
+    with suppress(InputError, OSError):
+        noted = (Description.read(path.parent).digests or {}).get(path.name)
+        is_intact = bool(noted) and noted == digest(path)
+    return io.open_tracks(path, timezone, is_intact=is_intact)
 
 
 def used_rig_file(tracks: Path) -> Path:
@@ -145,7 +163,7 @@ class FinishedRun:
     @cached_property
     def rig(self) -> Rig:
         if self.live:
-            return self._live_map[0]
+            return self._live_rig[0]
         files = [file for file in (used_rig_file(self._tracks_file), self.folder / "rig.json") if file.exists()]
         return io.read_rig(files[0]) if files else Rig(())
 
@@ -165,21 +183,28 @@ class FinishedRun:
 
     @cached_property
     def moves(self) -> list[FrameMove]:
-        return self.live.moves() if self.live else self.description.moves
+        return self._live_rig[1] if self.live else self.description.moves
+
+    @cached_property
+    def stored(self) -> TrackSource:
+        """The tracks as they are on disk."""
+        if self.live:
+            return self.live.tracks(len(self.moves))
+        return stored_tracks(self._tracks_file, self._timezone)
 
     @cached_property
     def tracks(self) -> Tracks:
-        return self._live_map[1] if self.live else io.read_tracks(self._tracks_file, self._timezone)
+        """All at once. Of a live map, those in its `span_s`."""
+        return Tracks.concatenate(self.pieces(*(self._span_s if self.live else ALL_TIME)))
 
-    @cached_property
+    @property
     def span_s(self) -> tuple[float, float] | None:
         """The times of the first and last rows, if there are any."""
-        return (float(self.tracks.time_s[0]), float(self.tracks.time_s[-1])) if len(self.tracks) else None
+        return self.stored.span_s
 
     def pieces(self, start_s: float = -np.inf, end_s: float = np.inf) -> Iterator[Tracks]:
         """The rows of that stretch in order of time, in pieces that fit in memory. No instant is cut in two."""
-        if len(tracks := self.tracks.between(start_s, end_s)):
-            yield tracks
+        return self.stored.pieces(start_s, end_s)
 
     def between(self, start_s: float, end_s: float) -> Tracks:
         return Tracks.concatenate(self.pieces(start_s, end_s))
@@ -204,11 +229,13 @@ class FinishedRun:
     @cached_property
     def recorded(self) -> dict[str, Array] | None:
         """For each camera, (N, 2) stretches of the map's clock in which it gave pictures. None if that is not known."""
+        if self.live:
+            return self.live.recorded() or None
         return {name: np.array(own).reshape(-1, 2) for name, own in self.description.recorded.items()} or None
 
     @cached_property
-    def _live_map(self) -> tuple[Rig, Tracks]:
-        return LiveFolder(self.folder).read(self._span_s)
+    def _live_rig(self) -> tuple[Rig, list[FrameMove]]:
+        return LiveFolder(self.folder).rig(self._span_s)
 
     def shapes(self, path: io.PathLike | None = None) -> Shapes:
         """The zones and lines of that file, else the run's own, in the map's present frame."""

@@ -1,24 +1,25 @@
 """A live map's folder. Anybody may read it, or pin it, while `live` writes.
 
-Its tracks and its moving cameras' paths are append-only CSV files, partitioned by the hour. The map's frame may move,
-and frames.json lists each move. A partition's name says how many it has had, and readers make the rest. So a move is
-one small write, and none is ever half made.
+Its tracks, its moving cameras' paths and the times at which each camera ran are append-only CSV files, partitioned by
+the hour. The map's frame may move, and frames.json lists each move. A partition's name says how many it has had, and
+readers make the rest. So a move is one small write, and none is ever half made.
 """
 
 import csv
+import json
 import logging
 import math
 import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -26,6 +27,7 @@ from pydantic import Field
 
 from birdsight import io
 from birdsight.core import (
+    Array,
     InputError,
     Move,
     Rig,
@@ -33,6 +35,7 @@ from birdsight.core import (
     Tracks,
     landmarks,
     moved_pose,
+    stretches,
 )
 from birdsight.io import (
     CAMERAS_HEADER,
@@ -57,11 +60,15 @@ PARTITION_S = 3600  # a partition ends on the hour
 PARTITION_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\dZ)(?:\.frame(\d+))?\.csv")
 
 MANIFEST, FRAMES, RIG, TRACKS, CAMERAS = "live.json", "frames.json", "rig.json", "tracks", "cameras"
+RECORDED, RECORDED_HEADER = "recorded", "from_s,to_s,cameras\n"
 VERSION = 1
 ALL_TIME = (-math.inf, math.inf)
 EARLY_S = 60.0  # a partition's first rows may be of frames from before it was begun
+DISORDER_S = 5.0  # the most that a row may lie behind the one before it
 PROBE_BYTES = 8192  # more than the last block of a file can have left
 NOTICING_S = 5.0  # for a running map to see that it is pinned
+
+Value = TypeVar("Value")
 
 
 class Partition(NamedTuple):
@@ -84,7 +91,7 @@ class Partition(NamedTuple):
 
     def tracks_after(self, offset: int, most_bytes: int, moves: Sequence[FrameMove]) -> tuple[Tracks, int]:
         """Some more of its rows, and the offset at which those end."""
-        with self.path.open("rb") as file, self._parsing():
+        with self.path.open("rb") as file, self.parsing():
             start = file.seek(offset) if offset else len(file.readline())
             text = file.read(most_bytes)
             text = text[: text.rfind(b"\n") + 1]
@@ -92,12 +99,22 @@ class Partition(NamedTuple):
 
     def tracks(self, moves: Sequence[FrameMove]) -> Tracks:
         """In the frame that all these moves lead to, as `poses` are too."""
-        with self._parsing():
+        with self.parsing():
             return total(moves[self.frame :]).tracks(parse_track_lines(self.whole_lines()))
+
+    def span_s(self) -> tuple[float, float] | None:
+        with suppress(FileNotFoundError), self.parsing():
+            return io.OrderedCsv(self.path).span_s()
+        return None
+
+    def running(self) -> list[tuple[float, float, list[str]]]:
+        with self.parsing():
+            lines = csv.reader(self.whole_lines().decode().splitlines())
+            return [(float(start_s), float(end_s), json.loads(names)) for start_s, end_s, names in lines]
 
     def poses(self, moves: Sequence[FrameMove]) -> list[PoseRow]:
         move = total(moves[self.frame :])
-        with self._parsing():
+        with self.parsing():
             rows = parse_path_lines(self.whole_lines())
             return [(time_s, name, pose if pose is None else moved_pose(pose, *move)) for time_s, name, pose in rows]
 
@@ -109,7 +126,7 @@ class Partition(NamedTuple):
             self._replace(frame=frame).path.unlink(missing_ok=True)
 
     @contextmanager
-    def _parsing(self) -> Iterator[None]:
+    def parsing(self) -> Iterator[None]:
         try:
             yield
         except (ValueError, csv.Error) as error:
@@ -244,17 +261,57 @@ class LiveFolder:
             if rig:
                 io.write_rig(entry.rig(rig), self.path / RIG)
 
-    def read(self, span_s: tuple[float, float] = ALL_TIME) -> tuple[Rig, Tracks]:
-        """In the present frame. Moving cameras have their paths."""
+    def rig(self, span_s: tuple[float, float] = ALL_TIME) -> tuple[Rig, list[FrameMove]]:
+        """As `state`, and moving cameras have their paths in that stretch."""
         while True:
             rig, moves = self.state()
-            tracked, paths = (_overlapping(self.path / name, span_s) for name in (TRACKS, CAMERAS))
+            paths = _overlapping(partitions(self.path / CAMERAS), span_s)
             with suppress(FileNotFoundError):  # a pin has just rewritten it
-                tracks = Tracks.concatenate([partition.tracks(moves) for partition in tracked])
                 rig = _with_paths(rig or Rig(()), (row for each in paths for row in each.poses(moves)), span_s)
                 if len(self.moves()) == len(moves):
-                    tracks = tracks[(tracks.time_s >= span_s[0]) & (tracks.time_s < span_s[1])]
-                    return rig, tracks[np.lexsort((tracks.id, tracks.time_s))]
+                    return rig, moves
+
+    def tracks(self, frame: int | None = None) -> io.LazyTracks:
+        """Those that are there now, as they were after so many moves; by default, after all."""
+        listed, moves = partitions(self.path / TRACKS), self.moves()
+        frame = len(moves) if frame is None else frame
+
+        def of_each(read: Callable[[Partition], Value], span_s: tuple[float, float]) -> Iterator[Value]:
+            nonlocal listed, moves
+            for partition in _overlapping(listed, span_s):
+                if not partition.path.exists():  # a pin has rewritten it, or it has grown too old to keep
+                    listed, moves = partitions(self.path / TRACKS), self.moves()
+                    partition = next((each for each in listed if each.start_s == partition.start_s), partition)
+                with suppress(FileNotFoundError), partition.parsing():
+                    yield read(partition)
+
+        def between(start_s: float, end_s: float) -> Tracks:
+            def read(partition: Partition) -> Tracks:
+                rows = io.OrderedCsv(partition.path).between(start_s - DISORDER_S, end_s + DISORDER_S)
+                move = total(moves[partition.frame : frame]) @ total(moves[frame : partition.frame]).inverse
+                return move.tracks(rows.between(start_s, end_s))
+
+            return Tracks.concatenate(of_each(read, (start_s, end_s))).in_order()
+
+        def cuts_s(*span_s: float) -> Array:
+            own = of_each(
+                lambda each: [each.start_s, *io.OrderedCsv(each.path).cuts_s(*span_s)], (span_s[0], span_s[1])
+            )
+            return np.concatenate([[], *own])
+
+        first_s, last_s = (next(filter(None, map(Partition.span_s, own)), None) for own in (listed, listed[::-1]))
+        return io.LazyTracks(first_s and last_s and (first_s[0], last_s[1]), cuts_s, between)
+
+    def recorded(self) -> dict[str, Array]:
+        """When each camera was running. Before that was noted, all count as running from a partition's first row on."""
+        rows = [row for each in partitions(self.path / RECORDED) for row in each.running()]
+        noted_s = min((start_s for start_s, *_ in rows), default=math.inf)
+        unnoted = [each.span_s() for each in partitions(self.path / TRACKS) if each.start_s < noted_s - EARLY_S]
+        found = {name: [each for each in unnoted if each] for name in (self.state()[0] or Rig(())).names}
+        for start_s, end_s, names in rows:
+            for name in names:
+                found.setdefault(name, []).append((start_s, end_s))
+        return {name: stretches.merged(own) for name, own in found.items()}
 
     def latest_span_s(self, most_bytes: int) -> tuple[float, float]:
         """The stretch of the last partitions that together are no larger than that. It has at least one with rows."""
@@ -295,8 +352,13 @@ def check_not_live(folder: Path) -> None:
         raise InputError(f"{folder} is a live map's folder. Choose another --out.")
 
 
-def _overlapping(folder: Path, span_s: tuple[float, float]) -> list[Partition]:
-    return [each for each in partitions(folder) if each.start_s - EARLY_S < span_s[1] and each.end_s > span_s[0]]
+def running_line(start_s: float, end_s: float, cameras: Sequence[str]) -> str:
+    names = json.dumps(cameras).replace('"', '""')
+    return f'{start_s:.3f},{end_s:.3f},"{names}"\n'
+
+
+def _overlapping(listed: Sequence[Partition], span_s: tuple[float, float]) -> list[Partition]:
+    return [each for each in listed if each.start_s - EARLY_S < span_s[1] and each.end_s > span_s[0]]
 
 
 def _with_paths(rig: Rig, rows: Iterable[PoseRow], span_s: tuple[float, float]) -> Rig:
