@@ -29,6 +29,7 @@ DEFAULT_EPOCHS = 5
 DEFAULT_LOCONET_WIDTH, DEFAULT_LOCONET_STEPS = 256, 8000
 DEFAULT_SCENE_BACKBONE, DEFAULT_SCENE_STEPS = "timm/resnet18.a1_in1k", 1600
 DEFAULT_MARGIN_M = 0.3  # past a border: half a step, and some three standard deviations of a track's error
+ZONE_ROLES, LINE_ROLES = ("queue", "service", "staff"), ("in_on_left", "in_on_right")
 DEFAULT_FILM_RATE_HZ = 12.0
 LOOPBACK = "127.0.0.1"
 DEFAULT_LIVE_HOST, DEFAULT_LIVE_PORT = LOOPBACK, 8470

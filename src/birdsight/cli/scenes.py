@@ -1,15 +1,17 @@
 """simulate, score and demo."""
 
 import json
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import birdsight
 from birdsight.cli.options import OutFolder, takes
 
 DEMO_S = 15.0  # enough to place the cameras well, and little to wait for
+DATES = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"]
 
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same scene.")]
 
@@ -20,7 +22,7 @@ def simulate(
         Argument(
             metavar="PRESET",
             help="demo, robots, room, junction, phones, standing, children, corridor, hall, 1080p, swarm, csrd, "
-            "csrd-o or csrd-or.",
+            "csrd-o, csrd-or or shop.",
         ),
     ],
     out: OutFolder,
@@ -33,12 +35,28 @@ def simulate(
     cameras: Annotated[int | None, Option(metavar="N", help="Cameras in the hall.")] = None,
     joints: Annotated[bool, Option("--joints", help="Give the sightings joints.")] = False,
     knock: Annotated[bool, Option("--knock", help="Turn the last camera partway through.")] = False,
+    hours: Annotated[float | None, Option(metavar="H", help="The shop's opening hours to film. A week has 84.")] = None,
+    start: Annotated[
+        datetime | None,
+        Option(
+            metavar="DATE", formats=DATES, help="When filming starts in the shop, as 2026-03-23 or 2026-03-23T17:00."
+        ),
+    ] = None,
 ) -> None:
     """Make up a scene with exact truth."""
     from birdsight import simulation
     from birdsight.cli import printing
-    from birdsight.pipeline import save_scene
+    from birdsight.pipeline import save_scene, save_shop
 
+    if preset == "shop":
+        if videos or duration is not None or people is not None or cameras is not None or joints or knock:
+            raise BadParameter("the shop takes only --seed, --hours and --start")
+        shop = simulation.Shop(seed, start or simulation.Shop.start, simulation.Shop.hours if hours is None else hours)
+        save_shop(shop, out, progress=True)
+        printing.say(f"Written to {out}: {len(shop.rig.cameras)} cameras for {shop.hours:g} h.")
+        return
+    if hours is not None or start:
+        raise BadParameter("--hours and --start are for the shop. Other presets take --duration")
     scene = simulation.simulate(
         preset, seed, duration_s=duration, people=people, cameras=cameras, joints=joints, knock=knock
     )

@@ -66,7 +66,7 @@ if TYPE_CHECKING:
         tidy_name,
     )
     from birdsight.io.rigs import RigFile, read_rig, rig_document, rig_from, write_rig
-    from birdsight.io.scenes import read_scene, write_scene
+    from birdsight.io.scenes import read_scene, write_scene, writing_shop
     from birdsight.io.sightings import read_sightings, write_boxes, write_sightings
     from birdsight.io.streams import Address, is_address, redact_argument, redacted, split_name
     from birdsight.io.streams.connection import (
@@ -80,7 +80,7 @@ if TYPE_CHECKING:
     )
     from birdsight.io.streams.consumers import Decoder, Picture, StreamRecorder
     from birdsight.io.streams.security import tls_context
-    from birdsight.io.tables import open_table, write_table
+    from birdsight.io.tables import open_table, write_pieces, write_table
     from birdsight.io.tracks import (
         Odometry,
         PoseRow,

@@ -18,6 +18,7 @@ from birdsight.io.files import SIGNATURE, parsing, read_text, write_text
 from birdsight.io.georeferencing import EQUATOR_RADIUS_M, to_degrees, to_metres
 from birdsight.io.names import FARTHEST_PLACE_M, tidy_name
 from birdsight.io.trajectories import stretches
+from birdsight.settings import LINE_ROLES, ZONE_ROLES
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Drawing:
     landmarks: dict[str, list[list[float]]] = field(default_factory=dict)  # of the map that they were drawn on
     was_in_degrees: bool = False
     levels: dict[str, str] = field(default_factory=dict)  # by the shapes' names. Without one, a shape is on the ground
+    roles: dict[str, str] = field(default_factory=dict)  # of those that have one
 
 
 def read_drawing(path: Path, origin_deg: tuple[float, float] | None) -> Drawing:
@@ -56,7 +58,7 @@ def parse_drawing(content: Any, origin_deg: tuple[float, float] | None, *, stric
         raise ValueError("it has no list of features")
     if len(features) > MOST_SHAPES:
         raise ValueError(f"it has {len(features)} shapes, and birdsight takes {MOST_SHAPES}")
-    shapes, levels = dict[str, BaseGeometry](), dict[str, str]()
+    shapes, levels, roles = dict[str, BaseGeometry](), dict[str, str](), dict[str, str]()
     for number, feature in enumerate(features, start=1):
         if not isinstance(feature, dict) or not isinstance(feature.get("properties") or {}, dict):
             raise ValueError(f"shape {number} is not a feature")
@@ -74,6 +76,7 @@ def parse_drawing(content: Any, origin_deg: tuple[float, float] | None, *, stric
         else:
             shapes[name] = _checked(name, kind, geometry["coordinates"])
             levels[name] = _text(_properties(feature).get("level"))
+            roles |= _role(name, kind, _text(_properties(feature).get("role")), strict)
     if features and not shapes:
         raise ValueError("it has no polygon and no line")
     about = content.get("birdsight", {}) if isinstance(content, dict) else {}
@@ -81,14 +84,15 @@ def parse_drawing(content: Any, origin_deg: tuple[float, float] | None, *, stric
     if not isinstance(marks, dict) or not all(map(_is_landmark, marks.values())):
         raise ValueError("its key birdsight is not as birdsight gave it")
     in_metres = _in_metres(shapes, origin_deg)
-    return Drawing(in_metres, marks, in_metres is not shapes, levels)
+    return Drawing(in_metres, marks, in_metres is not shapes, levels, roles)
 
 
 def drawing_content(drawing: Drawing) -> dict[str, Any]:
+    properties = {"level": drawing.levels, "role": drawing.roles}
     features = [
         {
             "type": "Feature",
-            "properties": {"name": name} | ({"level": level} if (level := drawing.levels.get(name)) else {}),
+            "properties": {"name": name} | {key: own[name] for key, own in properties.items() if own.get(name)},
             "geometry": mapping(shapely.transform(each, lambda xy_m: xy_m.round(3))),
         }
         for name, each in drawing.shapes.items()
@@ -131,6 +135,19 @@ def _properties(feature: Mapping[str, Any]) -> dict[str, Any]:
 
 def _text(value: Any) -> str:
     return "" if value is None else tidy_name(re.sub(r"[\x00-\x1f\x7f]+", " ", str(value)))
+
+
+def _role(name: str, kind: str, given: str, strict: bool) -> dict[str, str]:
+    role, (what, known) = (
+        re.sub(r"[\s-]+", "_", given.lower()),
+        ("line", LINE_ROLES) if "Line" in kind else ("zone", ZONE_ROLES),
+    )
+    if role and role not in known:
+        fault = f"{name} has the role {given}, but a {what}'s is one of {', '.join(known)}"
+        if strict:
+            raise ValueError(fault)
+        log.warning("%s. It is counted with no role.", fault)  # other programs have a property of that name too
+    return {name: role} if role in known else {}
 
 
 def _checked(name: str, kind: str, coordinates: Any) -> BaseGeometry:

@@ -1,6 +1,7 @@
 """A scene's folder: its truth, and what its cameras saw."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from birdsight.io.tables import open_table, write_table
 from birdsight.io.tracks import read_points, read_tracks, write_camera_paths, write_odometry
 
 TABLES = ("rig.json", "truth.csv", "headings.csv", "detections.csv", "cameras.csv", "odometry.csv")
+SHOP_FILES = ("sightings", "truth", "zones.geojson", "pins.csv", "plan.png")
 
 
 class SceneFile(Document):
@@ -81,6 +83,20 @@ def write_scene(
             write_video(staging / "videos" / f"{name}.mp4", frames)
         for path in own if earlier else ():
             path.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_shop(folder: PathLike, area_m: Iterable[float]) -> Iterator[Path]:
+    """A folder to write the simulated shop in. It takes the place of an earlier scene's files of the same names."""
+    folder = Path(folder)
+    check_writable([folder / "scene.json"])
+    earlier = is_own(folder / "scene.json")
+    if not earlier and (taken := [name for name in (*TABLES, *SHOP_FILES) if (folder / name).exists()]):
+        raise InputError(f"{folder} holds a {taken[0]} that is no part of a simulated scene. Choose another --out.")
+    old = [*(folder / name for name in TABLES), *filter(is_own, folder.glob("sightings/*.parquet"))]
+    with atomic_files(folder, {file.relative_to(folder).as_posix(): None for file in old}) as staging:
+        write_document(SceneFile.model_validate({"origin": SIGNATURE, "area_m": tuple(area_m)}), staging / "scene.json")
+        yield staging
 
 
 def _with_headings(truth: Tracks, path: Path) -> Tracks:

@@ -4,9 +4,9 @@ import json
 import logging
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, replace
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from birdsight.core import (
 )
 from birdsight.io.files import SIGNATURE, PathLike
 from birdsight.io.names import LONGEST_SIDE_PX
-from birdsight.io.tables import Table, is_parquet, open_table, write_table
+from birdsight.io.tables import Table, is_parquet, open_table, write_pieces, write_table
 
 log = logging.getLogger(__name__)
 
@@ -97,18 +97,8 @@ def read_sightings(path: PathLike, timezone: str | None = None) -> Sightings:
     return replace(_without_repeats(sightings), described=_described(about.get("described", [])), lens_cues=cues)
 
 
-def write_sightings(sightings: Sightings, path: PathLike) -> None:
+def write_sightings(sightings: Sightings, path: PathLike, later: Iterable[Sightings] = ()) -> None:
     """Parquet if the name ends so, else CSV, which has no room for sparse columns, hints, lenses or the clock."""
-    rows = sightings.to_rows()
-    columns = {"camera": rows["camera"], "time_s": rows["time_s"]}
-    columns |= dict(zip(CORNERS, rows["boxes"].T, strict=True)) | {"score": rows["score"]}
-    columns |= dict(zip(SIZE, rows["image_size"].T, strict=True))
-    if "joints" in rows:
-        columns |= dict(zip(JOINT_COLUMNS, rows["joints"].reshape(-1, len(JOINT_COLUMNS)).T, strict=True))
-    if "person_id" in rows:
-        columns["id"] = np.where(rows["person_id"] < 0, np.nan, rows["person_id"])
-    columns |= {name: rows[name] for name in VECTORS if name in rows}
-    columns |= {name: rows[name] for name in SPARSE_COLUMNS if name in rows and is_parquet(path)}
     about = {"format": "birdsight.sightings", "version": VERSION, "origin": SIGNATURE}
     if sightings.clock_hints_s is not None:
         hints = [[None if np.isnan(hint) else hint for hint in row] for row in sightings.clock_hints_s.tolist()]
@@ -120,7 +110,21 @@ def write_sightings(sightings: Sightings, path: PathLike) -> None:
     if sightings.lens_cues:
         cues = sightings.lens_cues.items()
         about["lens_cues"] = {name: each._asdict() | {"segments": each.segments.tolist()} for name, each in cues}
-    write_table(columns, path, {"birdsight": json.dumps(about)})
+    write_pieces((_columns(each, path) for each in chain([sightings], later)), path, {"birdsight": json.dumps(about)})
+
+
+def _columns(sightings: Sightings, path: PathLike) -> dict[str, Array]:
+    rows = sightings.to_rows()
+    columns = {"camera": rows["camera"], "time_s": rows["time_s"]}
+    columns |= dict(zip(CORNERS, rows["boxes"].T, strict=True)) | {"score": rows["score"]}
+    columns |= dict(zip(SIZE, rows["image_size"].T, strict=True))
+    if "joints" in rows:
+        columns |= dict(zip(JOINT_COLUMNS, rows["joints"].reshape(-1, len(JOINT_COLUMNS)).T, strict=True))
+    if "person_id" in rows:
+        columns["id"] = np.where(rows["person_id"] < 0, np.nan, rows["person_id"])
+    columns |= {name: rows[name] for name in VECTORS if name in rows}
+    columns |= {name: rows[name] for name in SPARSE_COLUMNS if name in rows and is_parquet(path)}
+    return columns
 
 
 def write_boxes(sightings: Sightings, path: PathLike) -> None:

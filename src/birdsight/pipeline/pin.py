@@ -305,7 +305,9 @@ def move_zones(run: io.PathLike, zones: io.PathLike) -> Path | None:
         return None
     with atomic_file(original := earlier_folder(finished.folder, time.time()) / path.name) as staged:
         staged.write_bytes(path.read_bytes())
-    write_drawing(as_drawing(Shapes(drawing.shapes, drawing.levels).moved(move), landmarks(finished.rig)), path)
+    write_drawing(
+        as_drawing(Shapes(drawing.shapes, drawing.levels, drawing.roles).moved(move), landmarks(finished.rig)), path
+    )
     return original
 
 

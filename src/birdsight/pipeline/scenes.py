@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import shapely
 
 from birdsight import evaluation, io
-from birdsight.core import Array, InputError, Rig
+from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.progress import progress_bar
 
 if TYPE_CHECKING:
-    from birdsight.simulation import Scene
+    from birdsight.simulation import Day, Scene, Shop
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,48 @@ def save_scene(scene: "Scene", folder: io.PathLike, *, videos: bool = False, pro
         io.write_scene(
             folder, scene.rig, scene.truth, scene.with_odometry, scene.area_m, footage, scene.scenario.labelled
         )
+
+
+def save_shop(shop: "Shop", folder: io.PathLike, *, progress: bool = False) -> None:
+    """A few minutes are in memory at a time. Each day's sightings get a file of their own."""
+    from PIL import Image
+
+    from birdsight.simulation import DOOR_LINE, ROLES, STRETCH_S, ZONES_M, floor_plan
+
+    shapes = {name: shapely.box(*box_m) for name, box_m in ZONES_M.items()} | {"door": shapely.LineString(DOOR_LINE)}
+    x_m, y_m = np.array([camera.stays()[0][2][:2, 3] for camera in shop.rig.cameras]).T
+    with (
+        io.writing_shop(folder, ZONES_M["shop"]) as staging,
+        progress_bar("Simulating", progress, 3600 * shop.hours) as advance,
+    ):
+        io.write_rig(shop.rig, staging / "rig.json")
+        io.write_drawing(io.Drawing({**shapes}, roles=ROLES), staging / "zones.geojson")
+        io.write_table({"camera": np.array(shop.rig.names), "x_m": x_m, "y_m": y_m}, staging / "pins.csv")
+        Image.fromarray(floor_plan()).save(staging / "plan.png")
+        truths, tracks, stretches = [], list[Tracks](), count(1)
+
+        def filmed(day: "Day") -> Iterator[Sightings]:
+            for crowd in day.stretches():
+                advance(STRETCH_S * next(stretches))
+                tracks.append(day.tracks(crowd))
+                yield day.sightings(crowd)
+
+        def true_tracks() -> Iterator[dict[str, Array]]:
+            for day in shop.days():
+                tracks.clear()
+                pieces = filmed(day)
+                io.write_sightings(next(pieces), staging / "sightings" / f"{day.date}.parquet", pieces)
+                truths.append(day.truth())
+                yield _rounded(dict(islice(Tracks.concatenate(tracks).to_columns().items(), 6)))
+
+        io.write_pieces(true_tracks(), staging / "truth.csv")
+        for name, table in truths[0].items():
+            columns = {key: np.concatenate([each[name][key] for each in truths]) for key in table}
+            io.write_table(_rounded(columns), staging / "truth" / f"{name}.csv")
+
+
+def _rounded(columns: dict[str, Array]) -> dict[str, Array]:
+    return {name: each.round(3) if each.dtype.kind == "f" else each for name, each in columns.items()}
 
 
 def score_run(

@@ -45,7 +45,7 @@ def stats(
             shapes = Shapes(zones)
         else:
             drawing = read_drawing(Path(zones), None)
-            shapes = Shapes(drawing.shapes, drawing.levels)
+            shapes = Shapes(drawing.shapes, drawing.levels, drawing.roles)
     else:
         start_s, end_s = FinishedRun(run, timezone=timezone).chosen_s(start, end)
         finished = _with_context(run, start_s, end_s, timezone)

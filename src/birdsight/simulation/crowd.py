@@ -67,7 +67,7 @@ def _inside(paths: Array, path: int, place: complex) -> bool:
 
 
 @cached_njit
-def _walkable(paths: Array, place: complex) -> bool:
+def walkable(paths: Array, place: complex) -> bool:
     found = False
     for path in range(len(paths)):
         found = found or _inside(paths, path, place)
@@ -100,7 +100,7 @@ def _next_goal(paths: Array, doors: Array, place: complex, leaves: float, reach_
 
 
 @cached_njit
-def _repulsion(slot: int, place: Array, velocity: Array, present: Array) -> complex:
+def repulsion(slot: int, place: Array, velocity: Array, present: Array) -> complex:
     """The acceleration away from where each neighbour will be when the two are nearest."""
     push = 0j
     for other in range(len(place)):
@@ -114,6 +114,19 @@ def _repulsion(slot: int, place: Array, velocity: Array, present: Array) -> comp
         push += nearest / (abs(nearest) + 0.02) * max(0.7 - abs(nearest), 0.0) * 6 * eagerness / (1 + soon_s)
         push += apart / (abs(apart) + 0.01) * max(TOUCH_M - abs(apart), 0.0) * 40
     return push
+
+
+@cached_njit
+def gait_step(gait: Array, face: float, place: complex, velocity: complex, stature_m: float, state: Array) -> float:
+    """Turns and strides for one step, and notes the `state`. Gives the way to face: a walker's is their course."""
+    speed = abs(velocity)
+    if speed > 0.3:
+        face = math.atan2(velocity.imag, velocity.real)
+    turn = (face - gait[0] + math.pi) % (2 * math.pi) - math.pi
+    gait[0] += max(-TURN_RAD_S * STEP_S, min(TURN_RAD_S * STEP_S, 0.6 * turn))
+    gait[1] += STEP_S * math.sqrt(1.3 * speed) / (STRIDE_STATURES * stature_m)
+    state[0], state[1], state[2], state[3], state[4] = place.real, place.imag, gait[0], gait[1], speed
+    return face
 
 
 @cached_njit
@@ -179,23 +192,18 @@ def walk(
                 wanted = pace * way / (abs(way) + 1e-6) * complex(1 + 0.3 * gait[slot, 2], gait[slot, 2] * 0.7)
             elif np.random.random() < STEP_S / 6:  # somebody who stands looks round every few seconds
                 plan[slot, FACE] += 2.4 * (np.random.random() - 0.5)
-            force = (wanted - velocity[slot]) / RELAX_S + _repulsion(slot, place, velocity, present)
+            force = (wanted - velocity[slot]) / RELAX_S + repulsion(slot, place, velocity, present)
             velocity[slot] += STEP_S * force
             velocity[slot] *= min(1.0, 1.4 * pace / (abs(velocity[slot]) + 1e-6))
-            if not _walkable(paths, place[slot] + velocity[slot].real * STEP_S):
+            if not walkable(paths, place[slot] + velocity[slot].real * STEP_S):
                 velocity[slot] = 1j * velocity[slot].imag
-            if not _walkable(paths, place[slot] + velocity[slot] * STEP_S):
+            if not walkable(paths, place[slot] + velocity[slot] * STEP_S):
                 velocity[slot] = velocity[slot].real
             place[slot] += velocity[slot] * STEP_S
-            speed = abs(velocity[slot])
-            if speed > 0.3:
-                plan[slot, FACE] = math.atan2(velocity[slot].imag, velocity[slot].real)
-            turn = (plan[slot, FACE] - gait[slot, 0] + math.pi) % (2 * math.pi) - math.pi
-            gait[slot, 0] += max(-TURN_RAD_S * STEP_S, min(TURN_RAD_S * STEP_S, 0.6 * turn))
-            gait[slot, 1] += STEP_S * math.sqrt(1.3 * speed) / (STRIDE_STATURES * stature_m[who[slot]])
+            plan[slot, FACE] = gait_step(
+                gait[slot], plan[slot, FACE], place[slot], velocity[slot], stature_m[who[slot]], state[step, slot]
+            )
             person[step, slot] = who[slot]
-            state[step, slot, 0], state[step, slot, 1] = place[slot].real, place[slot].imag
-            state[step, slot, 2], state[step, slot, 3], state[step, slot, 4] = gait[slot, 0], gait[slot, 1], speed
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from birdsight.simulation.crowd import PART, RADIUS, Crowd, Pedestrians
 from birdsight.simulation.presets import Scenario
 from birdsight.simulation.silhouettes import CLEAR, Silhouettes, in_frustum, project_people
 
-NOBODY = -1
+NOBODY, NO_BOXES = -1, np.empty((0, 4))
 # Shares of an error's variance, and the seconds over which they change: posture, then clothes and background.
 # The rest is new in every frame.
 NOISE_CORRELATION = ((0.2, 1.5), (0.55, 20.0))
@@ -150,16 +150,23 @@ def true_positives(
     return Boxes(people.instant[source], np.concatenate([boxes[rows], second]), score, source)
 
 
-def false_positives(
-    rng: Generator, detector: DetectorModel, silhouettes: Silhouettes, times_s: Array, size: Array
-) -> Boxes:
-    """Things that stay in one place, and passing ones. Both look like a smallish person near where people go."""
+def lookalikes(rng: Generator, silhouettes: Silhouettes, count: int, size: Array) -> Array:
+    """(count, 4) boxes like a smallish person near where people go; none if nobody is seen."""
     examples = silhouettes.whole[silhouettes.in_frame > 0.6]
-    static, transient = rng.poisson([detector.static, detector.transient * len(times_s)]) * (len(examples) > 0)
-    like = examples[rng.integers(max(len(examples), 1), size=static + transient)]
+    like = examples[rng.integers(max(len(examples), 1), size=count * (len(examples) > 0))]
     extent = (like[:, 2:] - like[:, :2]) * rng.uniform(0.35, 1.0, (len(like), 1))
     centre = (like[:, 2:] + like[:, :2]) / 2 + rng.normal(0, (0.15, 0.06), (len(like), 2)) * size
-    shapes = np.column_stack([centre - extent / 2, centre + extent / 2])
+    return np.column_stack([centre - extent / 2, centre + extent / 2])
+
+
+def false_positives(
+    rng: Generator, detector: DetectorModel, silhouettes: Silhouettes, times_s: Array, size: Array, fixtures: Array
+) -> Boxes:
+    """Things that stay in one place, among them the given `fixtures`, and passing ones."""
+    is_anybody = (silhouettes.in_frame > 0.6).any()
+    static, transient = rng.poisson([detector.static, detector.transient * len(times_s)]) * is_anybody
+    shapes = np.concatenate([fixtures, lookalikes(rng, silhouettes, static + transient, size)])
+    static, extent = static + len(fixtures), shapes[:, 2:] - shapes[:, :2]
 
     source, frame = np.divmod(np.arange(static * len(times_s)), len(times_s))
     likeness = correlated_noise(rng, source, times_s[frame], 1)[:, 0] + rng.normal(-0.1, 0.7, static)[source]
@@ -258,10 +265,12 @@ def detect(
     silhouettes: Silhouettes,
     times_s: Array,
     joints: bool = False,
+    fixtures: Array = NO_BOXES,
 ) -> dict[str, Array]:
     """One camera's columns of `Sightings`, by frame."""
     size, posing = np.array(camera.image_size), rng.spawn(1)[0]
-    true, false = (make(rng, detector, silhouettes, times_s, size) for make in (true_positives, false_positives))
+    true = true_positives(rng, detector, silhouettes, times_s, size)
+    false = false_positives(rng, detector, silhouettes, times_s, size, fixtures)
     frame, score = np.concatenate([true.frame, false.frame]), np.concatenate([true.score, false.score])
     boxes = np.clip(np.concatenate([true.boxes, false.boxes]), 0, np.tile(size, 2))
     rows = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] >= THINNEST_PX).all(axis=1) & (score >= LOWEST_SCORE))

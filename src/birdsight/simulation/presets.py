@@ -137,7 +137,7 @@ def driven(simulated: SimulatedCamera, duration_s: float) -> SimulatedCamera:
     )
 
 
-def _walls(height_m: float, *corners: tuple[float, float]) -> Array:
+def walls(height_m: float, *corners: tuple[float, float]) -> Array:
     """Walls along a line through the corners."""
     points = np.array(corners, float)
     return np.column_stack([points[:-1], points[1:], np.full(len(points) - 1, height_m)])
@@ -154,8 +154,8 @@ def _yard(
         camera = aimed_camera(rng, f"c{index}", size, random_lens(rng, size, 65), place, (0, 0, 0.5), aim_deg=2)
         cameras.append(SimulatedCamera(camera, rate_hz))
     far = half_m + 4
-    side = _walls(3, (-far, 1), (-far, far), (far, far), (far, 1))
-    screen = _walls(3, (far + 2, -4), (far + 2, 4))
+    side = walls(3, (-far, 1), (-far, far), (far, far), (far, 1))
+    screen = walls(3, (far + 2, -4), (far + 2, 4))
     opposite = (-1, -1, -1, -1, 1)
     return Scenario(
         tuple(cameras),
@@ -215,13 +215,13 @@ def robots(rng: Generator) -> Scenario:
         place, target = (x, y, rng.uniform(0.3, 1.0)), (*towards, 1.0)
         camera = aimed_camera(rng, f"robot{index}", size, random_lens(rng, size, 80), place, target, roll_deg=1.5)
         cameras.append(SimulatedCamera(camera, 5, phase_s=rng.uniform(0, 0.2) if index else 0))
-    outer = _walls(2.5, (-10, -7), (-10, 8), (10, 8), (10, -7))
+    outer = walls(2.5, (-10, -7), (-10, 8), (10, 8), (10, -7))
     return Scenario(
         tuple(cameras),
         area_m=(-9, -3, 9, 7),
         paths_m=np.array([(-8.7, -6.5, -4.6, 6.7), (-8.7, 2.6, 8.7, 6.7), (4.6, -6.5, 8.7, 6.7)]),
         doors_m=np.array([(-5, -6.3), (5, -6.3)]),
-        walls_m=np.concatenate([outer, _walls(2.5, (-4, -7), (-4, 2), (4, 2), (4, -7))]),
+        walls_m=np.concatenate([outer, walls(2.5, (-4, -7), (-4, 2), (4, 2), (4, -7))]),
         people=int(rng.integers(8, 19)),
         duration_s=90,
     )
@@ -240,13 +240,13 @@ def room(rng: Generator) -> Scenario:
         cameras.append(
             SimulatedCamera(aimed_camera(rng, f"c{index}", size, optics, (x, y, rng.uniform(2.2, 3.0)), target), 4)
         )
-    inside = _walls(3.1, (3.4, 0), (0, 0), (0, 3.5), (8, 3.5), (8, 0), (4.6, 0))
+    inside = walls(3.1, (3.4, 0), (0, 0), (0, 3.5), (8, 3.5), (8, 0), (4.6, 0))
     return Scenario(
         tuple(cameras),
         area_m=(0, 0, 8, 3.5),
         paths_m=np.array([(0.35, 0.35, 7.65, 3.15), (3.65, -1.6, 4.35, 1.2)]),
         doors_m=np.array([(4, -1.4)]),
-        walls_m=np.concatenate([inside, _walls(3.1, (3.4, 0), (3.4, -2), (4.6, -2), (4.6, 0))]),
+        walls_m=np.concatenate([inside, walls(3.1, (3.4, 0), (3.4, -2), (4.6, -2), (4.6, 0))]),
         people=int(rng.integers(3, 16)),
         duration_s=90,
         behaviour=Behaviour(stops=0.45, leaves=0.7, returns=0.8, speed_m_s=0.85, pairs=0.1),
@@ -291,7 +291,7 @@ def corridor(rng: Generator) -> Scenario:
         area_m=(-9, -1.1, 9, 1.1),
         paths_m=np.array([(-16, -0.7, 16, 0.7)]),
         doors_m=np.array([(-15.7, 0), (15.7, 0)]),
-        walls_m=_walls(3, (-16.5, -1.1), (16.5, -1.1), (16.5, 1.1), (-16.5, 1.1), (-16.5, -1.1)),
+        walls_m=walls(3, (-16.5, -1.1), (16.5, -1.1), (16.5, 1.1), (-16.5, 1.1), (-16.5, -1.1)),
         people=int(rng.integers(4, 10)),
         duration_s=90,
         behaviour=Behaviour(stops=0, leaves=1, away_s=5, returns=0.1, reach_m=40, speed_m_s=1.35, pairs=0.1),

@@ -74,7 +74,8 @@ class ShapeEditor:
 
 def _swapped(shapes: Shapes, before: Shapes, after: Shapes) -> tuple[Shapes, str | None]:
     def alike(one: Shapes) -> list[str]:
-        return [name for name in shapes for own in one if shapes.has(name, one[own], one.levels[own], SAME_M)]
+        pairs = ((name, own) for name in shapes for own in one if shapes.roles.get(name) == one.roles.get(own))
+        return [name for name, own in pairs if shapes.has(name, one[own], one.levels[own], SAME_M)]
 
     old, new = next(iter(before), None), next(iter(after), None)
     if new and not old:
@@ -83,7 +84,7 @@ def _swapped(shapes: Shapes, before: Shapes, after: Shapes) -> tuple[Shapes, str
         # Two pages choose the same name for their next shapes. Both shapes are kept.
         names = (f"{re.sub(r' [0-9]+$', '', new)} {number}" for number in count(2))
         name = next(each for each in names if each not in shapes) if new in shapes else new
-        return shapes.joined(Shapes({name: after[new]}, {name: after.levels[new]})), name
+        return shapes.joined(after.renamed({new: name}, after.levels[new])), name
     assert old
     if old not in alike(before):
         is_done = new in alike(after) if new else old not in shapes and not alike(before)
@@ -93,7 +94,7 @@ def _swapped(shapes: Shapes, before: Shapes, after: Shapes) -> tuple[Shapes, str
     if new != old and new in shapes:
         raise ConflictError(f"Another shape is named {new}.")
     items = (item for name in shapes for item in (after.items() if name == old else [(name, shapes[name])]))
-    return Shapes(dict(items), shapes.levels | after.levels), new
+    return Shapes(dict(items), shapes.levels | after.levels, shapes.joined(after).roles), new
 
 
 def _received(content: Any, rig: Rig) -> Shapes:

@@ -123,9 +123,9 @@ def placed_shapes(drawing: Drawing, rig: Rig, source: str) -> Shapes:
     levels = drawing.levels
     if rig.levels == (GROUND,) and not drawing.landmarks:  # other programs have a property of that name too
         levels = {}
-    shapes = Shapes(drawing.shapes, levels).moved(since(drawing.landmarks, rig, source))
+    shapes = Shapes(drawing.shapes, levels, drawing.roles).moved(since(drawing.landmarks, rig, source))
     return shapes.among([level.name for level in rig.levels])
 
 
 def as_drawing(shapes: Shapes, marks: Marks) -> Drawing:
-    return Drawing(shapes, dict(marks), levels=shapes.levels)
+    return Drawing(shapes, dict(marks), levels=shapes.levels, roles=shapes.roles)

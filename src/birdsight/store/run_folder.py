@@ -181,7 +181,7 @@ def _staged(change: Change, staging: Path) -> dict[Path, bool]:
     """Writes the new files. Gives the old ones that leave, and whether each is kept."""
     folder, contents, earlier, sightings, precious, is_tied = change
     saved = _drawn_shapes(folder, earlier.rig) if is_tied else earlier.shapes
-    if (saved, saved.levels) != (earlier.shapes, earlier.shapes.levels):  # by a page, meanwhile
+    if (saved, vars(saved)) != (earlier.shapes, vars(earlier.shapes)):  # by a page, meanwhile
         contents = replace(contents, shapes=_drawn_shapes(folder, contents.rig))
     _write(contents, earlier, sightings, folder, staging)
     if contents.shapes or (is_tied and earlier.shapes):

@@ -314,7 +314,10 @@ def describe_shapes(rig: Rig, tracks: Tracks, shapes: Shapes) -> dict[str, Any]:
     stats = measure(tracks if shapes else tracks[:0], shapes)
     tables = [{name: np.nan_to_num(column).tolist() for name, column in t.items()} for t in (stats.zones, stats.lines)]
     rows = [dict(zip(table, row, strict=True)) for table in tables for row in zip(*table.values(), strict=True)]
-    return {"drawing": drawing_content(Drawing(shapes, landmarks(rig), levels=shapes.levels)), "figures": rows}
+    return {
+        "drawing": drawing_content(Drawing(shapes, landmarks(rig), levels=shapes.levels, roles=shapes.roles)),
+        "figures": rows,
+    }
 
 
 def map_bounds_m(rig: Rig, tracks: Tracks) -> Array:
