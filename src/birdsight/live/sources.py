@@ -181,7 +181,7 @@ class FrameGrabber:
             self._synchroniser.align(rig)
         for camera in rig.cameras:
             if camera.name in self._decoders:
-                self._decoders[camera.name].tick_s = -camera.time_offset_s
+                self._decoders[camera.name].thinning.tick_s = -camera.time_offset_s
 
     def latest(self, wait_s: float = 0.0) -> Instant[Picture] | None:
         """Each instant is given once. The first call starts the cameras."""

@@ -29,6 +29,8 @@ RUN_UP_FRAMES = 3  # before a chosen start, so that the same frames are picked a
 MOST_PIXELS = 8192 * 8192  # twice 8K video; a file that states more would only exhaust the memory
 LEAST_SIDE_PX = 16  # one macroblock
 SAME_SHAPE = 0.02  # the relative difference of two aspect ratios that rounding explains
+SAME_CLOCK_S = 2.0  # a message that comes sooner after its stamp was only on its way
+FASTEST_M_S, FASTEST_DEG_S, LEAST_JUMP_M, LEAST_JUMP_DEG = 15.0, 720.0, 0.3, 20.0  # of a robot
 
 Frame = TypeVar("Frame")
 
@@ -155,6 +157,12 @@ def _nearest_to_ticks(
         held, ticks = (time_s, frame), midway
     if held is not None and ticks_before(held[0]) > ticks:
         yield held
+
+
+def is_motion(way_m: Array | float, turn_deg: Array | float, step_s: Array | float) -> Array:
+    """Which steps of odometry a robot can take. The others are resets."""
+    is_near = way_m <= np.maximum(FASTEST_M_S * step_s, LEAST_JUMP_M)
+    return np.asarray(is_near & (np.abs(turn_deg) <= np.maximum(FASTEST_DEG_S * step_s, LEAST_JUMP_DEG)))
 
 
 def described(cameras: Mapping[str, Footage]) -> tuple[Camera, ...]:

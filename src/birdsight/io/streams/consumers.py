@@ -38,13 +38,34 @@ Picture: TypeAlias = Callable[[], Array]  # makes the RGB picture, which a dropp
 Deliver: TypeAlias = Callable[[float, Picture], None]
 
 
+class Thinning:
+    """Chooses frames as they come, without waiting for the next."""
+
+    def __init__(self, rate_hz: float | None) -> None:
+        self.tick_s = 0.0  # one of the instants to sample at
+        self._sampling = Sampling(rate_hz)
+        self._last_s, self._period_s, self._tick = -math.inf, math.nan, -math.inf
+
+    def wants(self, time_s: float) -> bool:
+        """The frame nearest to each tick, so that all cameras give the same instants."""
+        step_s = time_s - self._last_s
+        if step_s <= 0:
+            return False
+        if step_s < math.inf:
+            usual_s = min(step_s, FRAME_S) if math.isnan(self._period_s) else self._period_s
+            self._period_s = usual_s + PERIOD_SMOOTHING * (min(step_s, 1.0) - usual_s)
+        self._last_s = time_s
+        if math.isnan(self._period_s) or not (rate_hz := self._sampling.rate_for(1 / self._period_s)):
+            return True
+        before, self._tick = self._tick, math.floor((time_s - self.tick_s + self._period_s / 2) * rate_hz)
+        return self._tick > before
+
+
 class Decoder:
     """A picture that has been repeated for longer than `patience_s` is no longer delivered."""
 
     def __init__(self, rate_hz: float | None, deliver: Deliver, patience_s: float = math.inf) -> None:
-        self.tick_s = 0.0  # one of the instants to sample at
-        self._sampling, self._deliver, self._patience_s = Sampling(rate_hz), deliver, patience_s
-        self._last_s, self._period_s, self._tick = -math.inf, math.nan, -math.inf
+        self.thinning, self._deliver, self._patience_s = Thinning(rate_hz), deliver, patience_s
         self._freezing = FreezeDetector()
 
     def is_frozen(self, time_s: float) -> bool:
@@ -60,7 +81,7 @@ class Decoder:
             self._single(stream, arrivals) if codec.codec.intra_only else _decoded_in_time(stream, arrivals)
         ):
             time_s, is_key = _time_s(arrival, frame.time), codec.codec.intra_only or frame.key_frame
-            is_wanted = codec.codec.intra_only or self._wanted(time_s)
+            is_wanted = codec.codec.intra_only or self.thinning.wants(time_s)
             if is_wanted or is_key:
                 checked_size(frame.width, frame.height, Path("it"))
                 self._freezing.add(time_s, frame, is_key)
@@ -71,23 +92,9 @@ class Decoder:
         """Frames that stand alone are decoded only if they are wanted."""
         for arrival in arrivals:
             packet = arrival.packet
-            if packet.size and self._wanted(_time_s(arrival, packet_time_s(packet))):
+            if packet.size and self.thinning.wants(_time_s(arrival, packet_time_s(packet))):
                 with suppress(av.InvalidDataError):
                     yield from ((arrival, frame) for frame in stream.codec_context.decode(packet))
-
-    def _wanted(self, time_s: float) -> bool:
-        """The frame nearest to each tick, so that all cameras give the same instants."""
-        step_s = time_s - self._last_s
-        if step_s <= 0:
-            return False
-        if step_s < math.inf:
-            usual_s = min(step_s, FRAME_S) if math.isnan(self._period_s) else self._period_s
-            self._period_s = usual_s + PERIOD_SMOOTHING * (min(step_s, 1.0) - usual_s)
-        self._last_s = time_s
-        if math.isnan(self._period_s) or not (rate_hz := self._sampling.rate_for(1 / self._period_s)):
-            return True
-        before, self._tick = self._tick, math.floor((time_s - self.tick_s + self._period_s / 2) * rate_hz)
-        return self._tick > before
 
 
 def _decoded_in_time(stream: av.VideoStream, arrivals: Iterator[Arrival]) -> Iterator[tuple[Arrival, av.VideoFrame]]:

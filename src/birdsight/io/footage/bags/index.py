@@ -1,16 +1,14 @@
-"""An index of a bag from one pass through it, and the choice of those image topics that are its cameras."""
+"""An index of topics, as from one pass through a bag, and the choice of those image topics that are cameras."""
 
-import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, NamedTuple
 
 from rosbags.interfaces import Connection
 
-from birdsight.core import InputError
 from birdsight.io.footage.bags.messages import (
     RECTIFIED,
     CameraInfo,
@@ -32,8 +30,6 @@ from birdsight.io.footage.bags.storage import (
     stamp_ns,
 )
 from birdsight.io.names import tidy_name
-
-log = logging.getLogger(__name__)
 
 ODOMETRY_STEP_NS = 40_000_000  # closer poses say nothing new
 # /tf is sampled, since only what never changes is taken from it. Its slowest publishers repeat once a second.
@@ -59,15 +55,21 @@ class ImageStream:
     encoding: str
     compressed: bool
     rows: list[tuple[int, int, int]] = field(default_factory=list)  # the bag's index, recorded_ns and stamp_ns
+    boxes: bool = False  # whether it has only the detections in the pictures
 
 
-class BagIndex:
+class TopicIndex:
     def __init__(self) -> None:
-        self.bags: list[Bag] = []
         self.pictures: dict[Publisher, ImageStream] = {}
         self.lenses: dict[tuple[str, str], set[CameraInfo]] = defaultdict(set)  # by topic and frame
         self.odometry: dict[tuple[str, str], list[tuple[Any, ...]]] = defaultdict(list)  # recorded, stamp and pose
         self.links: dict[str, TransformTree] = defaultdict(TransformTree)  # by topic
+
+
+class BagIndex(TopicIndex):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bags: list[Bag] = []
         self.span_ns = 2**63, 0  # of recording
 
     @classmethod
@@ -107,9 +109,8 @@ class BagIndex:
     def _note(self, connection: Connection, recorded_ns: int, message: Any) -> None:
         topic = topic_name(connection.topic)
         if connection.msgtype in TRANSFORMS:
-            for each in message.transforms:
-                pose = pose_numbers(each.transform.translation, each.transform.rotation)
-                self.links[topic].add(frame_name(each.child_frame_id), frame_name(each.header.frame_id), pose)
+            for link in links_in(message):
+                self.links[topic].add(*link)
         elif connection.msgtype == CAMERA_INFO:
             self.lenses[topic, frame_name(message.header.frame_id)].add(CameraInfo.of(message))
         elif connection.msgtype == ODOMETRY:
@@ -120,6 +121,13 @@ class BagIndex:
             stream = ImageStream(encoding_of(message), connection.msgtype == COMPRESSED)
             stream = self.pictures.setdefault(publisher_of(connection, message), stream)
             stream.rows.append((0, recorded_ns, stamp_ns(message)))
+
+
+def links_in(message: Any) -> Iterator[tuple[str, str, tuple[float, ...]]]:
+    """Each transform's child, parent and pose."""
+    for each in message.transforms:
+        pose = pose_numbers(each.transform.translation, each.transform.rotation)
+        yield frame_name(each.child_frame_id), frame_name(each.header.frame_id), pose
 
 
 def publisher_of(connection: Connection, message: Any) -> Publisher:
@@ -158,7 +166,10 @@ def camera_topic(topic: str) -> str:
     return PROCESSED.sub("", plain_topic(topic))
 
 
-def chosen_cameras(contents: BagIndex, asked: dict[str, str | None]) -> list[SelectedTopic]:
+def chosen_cameras(
+    contents: TopicIndex, asked: dict[str, str | None], *, prefers_raw: bool = True
+) -> tuple[list[SelectedTopic], dict[str, str]]:
+    """And why each of the topics that cannot be read is left out."""
     by_topic: dict[str, list[Publisher]] = defaultdict(list)
     for publisher in sorted(contents.pictures):
         by_topic[publisher.topic].append(publisher)
@@ -167,23 +178,20 @@ def chosen_cameras(contents: BagIndex, asked: dict[str, str | None]) -> list[Sel
         topic: sum(len(contents.pictures[each].rows) for each in publishers) for topic, publishers in by_topic.items()
     }
     names = {topic: asked[wish] for wish in asked for topic in _meant(wish, streams)}
-    usable = []
+    usable, faults = [], {}
     for topic in names if asked else [topic for topic, stream in streams.items() if not is_depth(stream.encoding)]:
         stream = streams[topic]
-        fault = f"{contents.bags[0].path}: {topic} is {stream.encoding}, which birdsight cannot read as pictures"
-        if is_readable(stream.encoding, stream.compressed):
+        if stream.boxes or is_readable(stream.encoding, stream.compressed):
             usable.append(topic)
-        elif asked:
-            raise InputError(f"{fault}.")
         else:
-            log.warning("%s. It is left out.", fault)
-    chosen = usable if asked else _one_form_each(usable, streams, counts)
+            faults[topic] = f"{topic} is {stream.encoding}, which birdsight cannot read as pictures"
+    chosen = usable if asked else _one_form_each(usable, streams, counts, prefers_raw)
     return [
         SelectedTopic("/".join([plain_topic(topic).strip("/"), *tags]), publishers, name and "/".join([name, *tags]))
         for topic in sorted(chosen)
         for name in [names.get(topic)]
         for tags, publishers in by_robot(by_topic[topic], contents)
-    ]
+    ], faults
 
 
 def _meant(wish: str, topics: Collection[str]) -> list[str]:
@@ -191,20 +199,23 @@ def _meant(wish: str, topics: Collection[str]) -> list[str]:
     return [topic for topic in (wish, f"{wish}/compressed") if topic in topics][:1]
 
 
-def _one_form_each(topics: list[str], streams: dict[str, ImageStream], counts: dict[str, int]) -> list[str]:
-    """Colour goes before grey, the whole view before the rectified one, and raw before compressed."""
+def _one_form_each(
+    topics: list[str], streams: dict[str, ImageStream], counts: dict[str, int], prefers_raw: bool
+) -> list[str]:
+    """Colour goes before grey, the whole view before the rectified one, and then the preferred transport."""
     forms: dict[str, list[str]] = defaultdict(list)
     for topic in topics:
         forms[camera_topic(topic)].append(topic)
 
     def faults(topic: str, most: int) -> tuple[bool, ...]:
         grey = is_grey(streams[topic].encoding)
-        return counts[topic] < PREVIEW_SHARE * most, grey, bool(RECTIFIED.search(topic)), streams[topic].compressed
+        is_preview, is_rectified = counts[topic] < PREVIEW_SHARE * most, bool(RECTIFIED.search(topic))
+        return is_preview, grey, is_rectified, streams[topic].compressed == prefers_raw
 
     return [min(own, key=lambda topic: faults(topic, max(counts[each] for each in own))) for own in forms.values()]
 
 
-def by_robot(publishers: list[Publisher], contents: BagIndex) -> list[tuple[list[str], tuple[Publisher, ...]]]:
+def by_robot(publishers: list[Publisher], contents: TopicIndex) -> list[tuple[list[str], tuple[Publisher, ...]]]:
     """Publishers that use a topic at the same time are different cameras. One after another, they are one."""
     spans = [(rows[0][1], rows[-1][1]) for publisher in publishers for rows in [contents.pictures[publisher].rows]]
     if len(publishers) > MOST_PUBLISHERS or not any(

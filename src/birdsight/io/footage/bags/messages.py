@@ -112,6 +112,7 @@ class CameraInfo(NamedTuple):
     rectifying: tuple[float, ...]  # R
     projection: tuple[float, ...]  # P, for rectified pictures
     window: tuple[int, int, int, int]  # left, top, width and height; zeros for the whole sensor
+    binning: tuple[int, int]
 
     @classmethod
     def of(cls, info: Any) -> "CameraInfo":
@@ -119,7 +120,13 @@ class CameraInfo(NamedTuple):
             tuple(np.nan_to_num(getattr(info, n if hasattr(info, n) else n.upper())).tolist()) for n in "dkrp"
         )
         window = info.roi.x_offset, info.roi.y_offset, info.roi.width, info.roi.height
-        return cls((info.width, info.height), info.distortion_model.strip().lower(), d, k, r, p, window)
+        binning = max(info.binning_x, 1), max(info.binning_y, 1)
+        return cls((info.width, info.height), info.distortion_model.strip().lower(), d, k, r, p, window, binning)
+
+    @property
+    def picture_size(self) -> tuple[int, int]:
+        width, height = self.window[2:] if all(self.window[2:]) else self.size
+        return width // self.binning[0], height // self.binning[1]
 
 
 def lens_of(calibrations: Collection[CameraInfo], topic: str, size: tuple[int, int]) -> tuple[Lens | None, Array]:
@@ -131,7 +138,7 @@ def lens_of(calibrations: Collection[CameraInfo], topic: str, size: tuple[int, i
     if not known:
         return None, np.eye(3)
     if np.ptp([each.matrix for each in known], axis=0).max() > SAME_LENS * abs(known[0].matrix[0]):
-        raise ValueError("it changes during the recording")
+        raise ValueError("it changes")
     info, is_rectified = known[0], RECTIFIED.search(topic) is not None
     whole = info.size if all(info.size) else size
     left, top, width, height = info.window if all(info.window[2:]) else (0, 0, *whole)

@@ -17,13 +17,11 @@ from rosbags.typesys.store import Typestore
 from birdsight.core import Array, InputError
 from birdsight.io.files import existing_file
 from birdsight.io.footage.bags import METADATA, bag_files
-from birdsight.io.footage.base import CLOCK_RESET_S
+from birdsight.io.footage.base import CLOCK_RESET_S, SAME_CLOCK_S
 
 IMAGE, COMPRESSED = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 CAMERA_INFO, ODOMETRY = "sensor_msgs/msg/CameraInfo", "nav_msgs/msg/Odometry"
 TRANSFORMS = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")
-
-SAME_CLOCK_S = 2.0  # a message that is recorded sooner after its stamp was only on its way
 
 
 class Bag:
