@@ -29,6 +29,7 @@ from birdsight.io import (
 )
 from birdsight.pipeline.site import Site, group_changes, tracked_again
 from birdsight.store import (
+    CORRECTIONS,
     PARTITION_S,
     RUN_FILES,
     SIGHTINGS,
@@ -92,7 +93,7 @@ def pin(
     new = replace(new, overlays=new.overlays | ({name: laid} if laid else {}))
     if out and Path(out).resolve() != source.resolve():
         folder, precious = Path(out), (*RUN_FILES[:3], ZONES, *own_pictures(Path(out)))
-        new = replace(new, masks=given_masks(None, source, {}) or None)
+        new = replace(new, masks=given_masks(None, source, {}) or None, corrections=source / CORRECTIONS)
         change = Change(folder, new, Contents.read(folder), source / SIGHTINGS, precious, is_tied=False)
         store(change, *group_changes(change, source, sightings))
     else:
@@ -320,7 +321,9 @@ def _read(run: Path, out: Path | None) -> tuple[Path, Contents]:
     if is_own(finished.folder / ZONES):
         finished.shapes()  # so that a fault in them shows
     contents = replace(
-        Contents.read(finished.folder, finished.rig), tracks=finished.tracks, groups=read_groups(finished.folder)
+        Contents.read(finished.folder, finished.rig),
+        tracks=io.whole_tracks(finished.stored),
+        groups=read_groups(finished.folder),
     )
     if finished.live:
         times_s = finished.rig.move_times_s if len(finished.rig.move_times_s) else None

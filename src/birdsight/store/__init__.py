@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
+    from birdsight.store.corrections import CORRECTIONS, Correction, Kind, Pick, change_corrections, read_corrections
     from birdsight.store.editing import SAME_M, ShapeEditor, folder_key, save_shapes, zones_lock
     from birdsight.store.finished import FinishedRun, group_folder, group_folders, is_run, used_rig_file
     from birdsight.store.frames import (

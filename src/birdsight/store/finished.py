@@ -24,6 +24,7 @@ from birdsight._version import __version__
 from birdsight.analytics import Shapes
 from birdsight.core import UNIX_TIME_S, Array, Clock, InputError, Rig, Sim2, Tracks, TrackSource
 from birdsight.settings import Fps, InputSettings, Moment
+from birdsight.store.corrections import Corrected, read_corrections
 from birdsight.store.frames import ZONES, FrameMove, laid_overlay, laid_overlays, placed_shapes, total
 from birdsight.store.live_folder import ALL_TIME, LiveFolder, is_live
 from birdsight.viewer import Shown
@@ -192,6 +193,31 @@ class FinishedRun:
             return self.live.tracks(len(self.moves))
         return stored_tracks(self._tracks_file, self._timezone)
 
+    @property
+    def corrections_folder(self) -> Path | None:
+        """A run's has those of its groups too. Another file of tracks has none."""
+        own = self.folder.resolve().parent.parent if self.is_group else self.folder
+        return own if self._tracks_file.name == "tracks.csv" else None
+
+    @cached_property
+    def corrected(self) -> Corrected:
+        """The stored tracks with the user's corrections. `tracks`, `pieces` and `between` give those."""
+        own = read_corrections(folder) if (folder := self.corrections_folder) else []
+        if self.is_group:
+            own = [each for each in own if each.cameras & set(self.rig.names)]
+        else:
+            own = [each for each in own if not any(each.cameras & set(g.rig.names) for g in self.groups.values())]
+        return Corrected(self.stored, self.rig, own, self._warn_of_lost)
+
+    def _warn_of_lost(self, what: str, time_s: float) -> None:
+        moment = self.clock.text(time_s) if self.clock else f"{time_s:.1f} s"
+        log.warning("The %s at %s no longer finds its person, and does nothing. `view` lists it.", what, moment)
+
+    @cached_property
+    def staff(self) -> set[int]:
+        """The ids of those whom the user has marked."""
+        return self.corrected.staff()
+
     @cached_property
     def tracks(self) -> Tracks:
         """All at once. Of a live map, those in its `span_s`."""
@@ -204,7 +230,7 @@ class FinishedRun:
 
     def pieces(self, start_s: float = -np.inf, end_s: float = np.inf) -> Iterator[Tracks]:
         """The rows of that stretch in order of time, in pieces that fit in memory. No instant is cut in two."""
-        return self.stored.pieces(start_s, end_s)
+        return self.corrected.tracks.pieces(start_s, end_s)
 
     def between(self, start_s: float, end_s: float) -> Tracks:
         return Tracks.concatenate(self.pieces(start_s, end_s))
@@ -261,7 +287,7 @@ class FinishedRun:
             name for file, own in viewer.floor_rigs(self.rig).items() if file not in pictures for name in own.names
         }
         pictures |= self._floors({name: each for name, each in (footage or {}).items() if name in lacking})
-        return Shown(self.rig, self, pictures, shapes or Shapes(), self.clock, self.recorded)
+        return Shown(self.rig, self, pictures, shapes or Shapes(), self.clock, self.recorded, self.corrected.staff)
 
     def move_since(self, drawing: io.Drawing, path: Path) -> Sim2:
         """For a user's own file in metres, which does not say what frame it is in."""

@@ -32,8 +32,19 @@ from birdsight.io import (
     write_drawing,
     write_overlay,
 )
+from birdsight.store.anchors import is_same_footage
+from birdsight.store.corrections import CORRECTIONS
 from birdsight.store.editing import zones_lock
-from birdsight.store.finished import DESCRIPTION, REPORT, Description, digest, group_folders, used_rig_file
+from birdsight.store.finished import (
+    DESCRIPTION,
+    REPORT,
+    Description,
+    FinishedRun,
+    digest,
+    group_folders,
+    stored_tracks,
+    used_rig_file,
+)
 from birdsight.store.frames import (
     ZONES,
     FrameMove,
@@ -75,6 +86,7 @@ class Contents:
     students: dict[str, "Student"] = field(default_factory=dict)  # new ones. Without any, the folder's own stay
     groups: dict[str, "Contents"] = field(default_factory=dict)  # that are not joined. They are read with the tracks
     masks: io.Masks | None = None  # new ones
+    corrections: Path | None = None  # another run's file of them, to take along if it exists
 
     @classmethod
     def read(cls, folder: Path, rig: Rig | None = None, *, with_tracks: bool = False) -> "Contents":
@@ -160,6 +172,7 @@ def store(run: Change, *groups: Change) -> None:
         for change in (run, *groups):
             (own := staging / change.folder.relative_to(folder)).mkdir(parents=True, exist_ok=True)
             leaving |= _staged(change, own)
+        leaving |= _staged_corrections(run, staging)
         gone = [each for name, each in group_folders(folder).items() if name not in run.contents.groups]
         for group in gone:
             files = [file for file in group.rglob("*") if file.is_file()]
@@ -175,6 +188,32 @@ def store(run: Change, *groups: Change) -> None:
     if kept := [file.name for file, is_kept in leaving.items() if is_kept]:
         others = set(kept) - {FILM, *(Path(name).name for name in STATS)}
         _tell(aside, "The earlier masks are" if others == {io.MASKS} else "The earlier run is" if others else STALE)
+    if (folder / CORRECTIONS).exists() and run.contents.tracks is not None:
+        _show_corrected(folder)
+
+
+def _staged_corrections(run: Change, staging: Path) -> dict[Path, bool]:
+    """The folder's own leave it for another run's, or with the footage that they were made on."""
+    own, (_, new, old, sightings, _, is_tied) = run.folder / CORRECTIONS, run
+    if new.corrections and new.corrections.exists():
+        shutil.copyfile(new.corrections, staging / CORRECTIONS)
+        return {own: True} if own.exists() and not filecmp.cmp(own, new.corrections, False) else {}
+    if not own.exists() or (is_tied and sightings is None):
+        return {}
+    tracks = readable(stored_tracks, run.folder / TRACKS_FILE)
+    stay = tracks is not None and new.tracks is not None and is_same_footage(tracks, old.rig, new.tracks, new.rig)
+    return {} if stay else {own: True}
+
+
+def _show_corrected(folder: Path) -> None:
+    """In the report. Each correction that no longer finds anybody is named."""
+    try:
+        (run := FinishedRun(folder)).show_in_report()
+        for each in (run, *run.groups.values()):
+            for correction in each.corrected.corrections:
+                each.corrected.found(correction)
+    except InputError as error:  # the run itself is saved
+        log.warning("%s", error)
 
 
 def _staged(change: Change, staging: Path) -> dict[Path, bool]:

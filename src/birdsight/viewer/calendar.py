@@ -1,6 +1,5 @@
 """When a recording was made: its stretches without gaps, and its days and hours in local time."""
 
-from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
@@ -11,15 +10,6 @@ from birdsight.core import Array, Clock
 HOUR_S, DAY_S = 3600, 86400
 SEAM_S = 2.0  # a recorder loses a few frames between two files
 MOST_DAYS = 1000  # the latest
-
-
-def merged(stretches_s: Iterable[Array]) -> Array:
-    """(N, 2) the times that lie in any of these (K, 2) stretches."""
-    rows = np.concatenate([np.empty((0, 2)), *stretches_s])
-    starts_s, ends_s = rows[np.argsort(rows[:, 0])].T
-    ends_s = np.maximum.accumulate(ends_s)
-    opens = starts_s > np.append(-np.inf, ends_s[:-1]) + SEAM_S
-    return np.column_stack([starts_s[opens], ends_s[np.roll(opens, -1)]])
 
 
 def describe_days(recorded_s: Array, clock: Clock | None) -> list[dict[str, Any]]:

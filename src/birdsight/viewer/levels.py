@@ -3,15 +3,17 @@
 Each level has its own plan. Each joined group has its own picture of the floor, which moves when the group does.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 
+import numpy as np
+
 from birdsight.analytics import Shapes
-from birdsight.core import GROUND, UNIX_TIME_S, Array, Clock, Level, Rig, Tracks, TrackSource
+from birdsight.core import GROUND, UNIX_TIME_S, Array, Clock, Level, Rig, Tracks, TrackSource, stretches
 from birdsight.io import Overlay, file_name
-from birdsight.viewer.calendar import merged
+from birdsight.viewer.calendar import SEAM_S
 from birdsight.viewer.stretches import sample, whole
 
 FLOOR, PLAN = "floor.png", "plan.png"
@@ -48,6 +50,7 @@ class Shown:
     shapes: Shapes = field(default_factory=Shapes)
     clock: Clock | None = None
     recorded: Mapping[str, Array] | None = None  # each camera's (N, 2) stretches with pictures, if they are known
+    staff: Callable[[float, float], Collection[int]] = lambda *_: ()  # those who are marked, in a stretch
 
     @cached_property
     def whole(self) -> Tracks | None:
@@ -66,7 +69,7 @@ class Shown:
     def recorded_by(self, cameras: Iterable[str]) -> Array | None:
         """(N, 2) the stretches in which any of them gave pictures, if that is known."""
         known = [self.recorded[name] for name in cameras if name in self.recorded] if self.recorded else []
-        return merged(known) if known else None
+        return stretches.merged(np.vstack(known), SEAM_S) if known else None
 
     def levels(self) -> dict[Level, "ShownLevel"]:
         """From the lowest. One that only tracks or shapes name is shown too."""

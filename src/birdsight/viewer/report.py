@@ -19,10 +19,10 @@ from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
 from birdsight.analytics import BLIND_M, LOST_S, SETTLED_S, Shapes, measure
-from birdsight.core import Array, Camera, Level, Move, Rig, Tracks, Verdict, ahead, landmarks
+from birdsight.core import Array, Camera, Level, Move, Rig, Tracks, Verdict, ahead, landmarks, stretches
 from birdsight.io import SIGNATURE, Drawing, Overlay, drawing_content
 from birdsight.settings import DEFAULT_MARGIN_M
-from birdsight.viewer.calendar import describe_days, merged
+from birdsight.viewer.calendar import describe_days
 from birdsight.viewer.levels import Shown, ShownLevel, floor_rigs, on_level, title
 from birdsight.viewer.stretches import MOST_STRETCH_ROWS, SHORT_S, STRETCH_S, joint_span_s, leading
 
@@ -254,22 +254,35 @@ def site_html(
 
 
 def describe_stretch(maps: Mapping[str, Shown], stretch: Stretch) -> dict[str, Any]:
-    """The tracks of each level, and when its cameras gave pictures."""
+    """The tracks of each level, who is staff, when each camera gave pictures, and the paths of those that travel."""
     ids = np.concatenate([each.id for each in stretch.tracks.values()])
-    ids, rows, (start_s, end_s), levels = np.unique(ids), len(ids), stretch.span_s or (-np.inf, np.inf), {}
+    ids, rows, (start_s, end_s) = np.unique(ids), len(ids), stretch.span_s or (-np.inf, np.inf)
+    levels, recorded_s, cameras = {}, {}, []
     for group, shown in maps.items():
-        for level, own in shown.levels().items():
-            if (recorded_s := shown.recorded_by(own.rig.names)) is not None:
-                recorded_s = recorded_s[(recorded_s[:, 1] > start_s) & (recorded_s[:, 0] < end_s)].round(3).tolist()
-            packed = pack_tracks(on_level(stretch.tracks[group], level), ids, rows)
-            levels[_level_key(group, level)] = packed | {"recorded_s": recorded_s}
-    return {"span_s": stretch.span_s, "ids": [str(person) for person in ids], "levels": levels}
+        for level in shown.levels():
+            levels[_level_key(group, level)] = pack_tracks(on_level(stretch.tracks[group], level), ids, rows)
+        for camera in (camera for camera in shown.rig.cameras if camera.placed or camera.moves):
+            if (own_s := shown.recorded_by([camera.name])) is not None:
+                recorded_s[camera.name] = stretches.common(own_s, (start_s, end_s)).round(3).tolist()
+            if camera.travels and stretch.span_s:
+                first, end = np.searchsorted([move.time_s for move in camera.moves], stretch.span_s)
+                cut = replace(camera, moves=camera.moves[max(first - 1, 0) : end])
+                cameras.append(describe_camera(cut, map_bounds_m(shown.rig, shown.sample), start_s))
+    staff = {person for shown in maps.values() for person in shown.staff(start_s, end_s)}
+    return {
+        "span_s": stretch.span_s,
+        "ids": [str(person) for person in ids],
+        "staff": [str(person) for person in ids.tolist() if person in staff],
+        "levels": levels,
+        "recorded_s": recorded_s,
+        "cameras": cameras,
+    }
 
 
 def _days(maps: Mapping[str, Shown], span_s: tuple[float, float]) -> list[dict[str, Any]]:
     """Where it is not known what was recorded, all from the first row to the last may have been."""
     known = [own for each in maps.values() if (own := each.recorded_by(each.rig.names)) is not None]
-    return describe_days(merged(known or [np.add([span_s], (0, 1))]), maps[""].dates)
+    return describe_days(stretches.merged(np.vstack(known) if known else np.add(span_s, (0, 1))), maps[""].dates)
 
 
 def _describe_map(group: str, shown: Shown, held: Tracks) -> dict[str, Any]:
