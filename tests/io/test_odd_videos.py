@@ -108,7 +108,7 @@ def test_parts_keep_their_order_and_their_gaps(tmp_path, names, stated, starts_s
         film(tmp_path / f"{name}.mp4", np.arange(8 * (index + 1)) / (index + 1), metadata=metadata)
     for given in (tmp_path, tmp_path / "*.mp4"):
         times_s = np.array(times(Inputs([f"door={given}"], InputSettings()).footage["door"], rate_hz=1000))
-        assert times_s[np.cumsum(8 * np.arange(len(names)))] == pytest.approx(starts_s, abs=2)
+        assert times_s[np.cumsum(8 * np.arange(len(names)))] - times_s[0] == pytest.approx(starts_s, abs=2)
         assert np.diff(times_s)[[0, -1]] == pytest.approx([1, 1 / len(names)], abs=0.01)
     if names[0].startswith("G"):
         with pytest.raises(InputError, match="one camera's recording"):

@@ -2,7 +2,7 @@
 
 from birdsight.core import stretches
 from birdsight.core.arrays import Array, InputError, as_numbers, run_starts
-from birdsight.core.clock import Clock, parse_moment
+from birdsight.core.clock import QUARTER_HOUR_S, Clock, parse_moment
 from birdsight.core.frames import SAME_FRAME_M, SAME_PLACES_M, Marks, Sim2, chained, frame_change, landmarks, since, tie
 from birdsight.core.geometry import (
     STRAIGHT_DOWN_DEG,

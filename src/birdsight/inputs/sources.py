@@ -1,6 +1,7 @@
 """The user's inputs, opened and checked, and then turned into sightings."""
 
 import glob
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from birdsight.inputs.detection import AppearanceLoader
     from birdsight.io import Footage
 
+log = logging.getLogger(__name__)
+
 InputsLike: TypeAlias = Sightings | io.PathLike | Iterable[io.PathLike] | Mapping[str, io.PathLike]
 Named: TypeAlias = Sequence[tuple[str | None, io.PathLike]]
 NamedPaths: TypeAlias = list[tuple[str | None, Path]]
@@ -60,7 +63,7 @@ class Inputs:
         if filmed := [(name, path) for name, path in self.named if (name, path) not in seen]:
             from birdsight.io import find_footage  # slow to import, and work on sightings needs none
 
-            self.footage = find_footage(filmed, reading.fps, reading.topics)
+            self.footage = find_footage(filmed, reading.fps, reading.topics, reading.timezone, summarises=True)
             self.students = given_students(reading)
         counted = [name for name, each in self.footage.items() if each.counts_frames]
         for table, (_, path) in zip(self.tables, seen, strict=False):
@@ -77,6 +80,17 @@ class Inputs:
         if len(self.image_sizes) > MOST_CAMERAS:
             raise InputError(f"{self}: there are {len(self.image_sizes)} cameras. birdsight takes {MOST_CAMERAS}.")
         self.clock, self.settings = dated(self.tables, self.footage, reading)  # `start` and `end` are now seconds
+        self._narrow()
+
+    def _narrow(self) -> None:
+        """To the files between `start` and `end`. A recorder's camera that has none there is left out."""
+        chosen = {name: each.between(*self.settings.span_s) for name, each in self.footage.items()}
+        self.footage = {name: each for name, each in chosen.items() if each is not None}
+        if chosen and not self.footage and not self.tables:
+            raise InputError(f"{self}: there is no frame between --start and --end.")
+        for name in chosen.keys() - self.footage.keys():
+            log.warning("Camera %s has no footage between --start and --end, and is left out.", name)
+            del self.image_sizes[name]
 
     def __str__(self) -> str:
         paths = [str(path) for _, path in self.named] or ["the sightings"]

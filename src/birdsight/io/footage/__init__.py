@@ -1,30 +1,54 @@
-"""Cameras' recordings: videos, image sequences and ROS bags. This file tells which cameras the user's paths hold."""
+"""Cameras' recordings: videos, recorders' exports, pictures and bags. This file tells which cameras paths hold."""
 
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from birdsight.core import InputError
+from birdsight.core import Clock, InputError
 from birdsight.io.files import is_own
 from birdsight.io.footage.bags import BAG_ENDINGS, is_bag
-from birdsight.io.footage.base import Footage, Sampling
+from birdsight.io.footage.base import PICTURE_ENDINGS, VIDEO_ENDINGS, Footage, Sampling
+from birdsight.io.footage.exports import find_export
 from birdsight.io.footage.parts import SplitRecording, check_not_parts
 from birdsight.io.footage.pictures import ImageSequence
 from birdsight.io.footage.video import Video
 from birdsight.io.names import OTHERS, Fps, by_camera, recording_order, tidy_name
+from birdsight.settings import machine_timezone
 
-VIDEO_ENDINGS = {
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".wmv", ".asf"),
-    *(".flv", ".3gp", ".ogv", ".mxf", ".dav", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
-}
-PICTURE_ENDINGS = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+log = logging.getLogger(__name__)
+
 FOOTAGE_ENDINGS = VIDEO_ENDINGS | PICTURE_ENDINGS | BAG_ENDINGS
 
 
 def find_footage(
-    inputs: Sequence[tuple[str | None, Path]], fps: Fps, topics: Sequence[str] | str = ()
+    inputs: Sequence[tuple[str | None, Path]],
+    fps: Fps,
+    topics: Sequence[str] | str = (),
+    timezone: str | None = None,
+    *,
+    as_export: bool | None = None,
+    summarises: bool = False,
 ) -> dict[str, Footage]:
-    """From paths, each with the name that the user gave its camera, if any. All are opened, so faults show at once."""
+    """From paths, each with the name that the user gave its camera, if any.
+
+    Plain videos are all opened, so faults show at once. A recorder's export is timed by Unix times, from local times in
+    `timezone` or else this machine's. `as_export` settles whether videos with times in their names are one.
+    """
+    exported: dict[str, Footage] = {}
+    if as_export is not False:
+        clock = Clock(timezone or machine_timezone())
+        export = find_export(inputs, by_camera(fps), clock, bool(as_export))
+        if summarises and (summary := export.summary(clock)):
+            log.warning("%s", summary)
+        exported = {**export.cameras}
+        bagged = [
+            (name, bag)
+            for name, path in inputs
+            if path.is_dir() and (name, path) not in export.others
+            for bag in _bags(path)
+        ]
+        inputs = export.others + bagged
     unnamed: list[Footage] = []
     parts: dict[str, list[Footage]] = {}
     bags: list[tuple[str, bool, Path]] = []
@@ -45,6 +69,7 @@ def find_footage(
     ImageSequence.count_together([footage for footage in (*unnamed, *alone) if isinstance(footage, ImageSequence)])
     listed = [(_own_name(footage.path), False, footage) for footage in unnamed]
     listed += [(name, True, SplitRecording(own) if len(own) > 1 else own[0]) for name, own in parts.items()]
+    listed += [(name, True, footage) for name, footage in exported.items()]
     if bags:
         from birdsight.io.footage.bags.cameras import bag_cameras  # slow to import, and videos need none
 
@@ -66,7 +91,9 @@ def _bags(path: Path) -> list[Path]:
     """The bag itself, or those in the folder. An export of birdsight's own is none of the user's recordings."""
     if is_bag(path):
         return [path]
-    return [each for each in _entries(path) if is_bag(each) and not is_own(each)] if path.is_dir() else []
+    return (
+        [each for each in _entries(path, VIDEO_ENDINGS) if is_bag(each) and not is_own(each)] if path.is_dir() else []
+    )
 
 
 def _opened(source: Path | list[Path], name: str | None, rates: dict[str, float]) -> Footage:
@@ -103,9 +130,10 @@ def _files(folder: Path, endings: set[str]) -> list[Path]:
     return [path for path in _entries(folder) if path.suffix.lower() in endings and not path.is_dir()]
 
 
-def _entries(folder: Path) -> list[Path]:
+def _entries(folder: Path, but: Collection[str] = ()) -> list[Path]:
     try:
-        return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=recording_order)
+        paths = (path for path in folder.iterdir() if not path.name.startswith(".") and path.suffix not in but)
+        return sorted(paths, key=recording_order)
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}.") from error
 

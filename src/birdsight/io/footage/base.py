@@ -20,6 +20,12 @@ from birdsight.io.tracks import frame_odometry
 
 log = logging.getLogger(__name__)
 
+VIDEO_ENDINGS = {
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".wmv", ".asf"),
+    *(".flv", ".3gp", ".ogv", ".mxf", ".dav", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
+}
+PICTURE_ENDINGS = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+
 DEFAULT_RATE_HZ = 4.0  # a walker moves a third of a metre between frames
 SLOW_RATE_HZ = 6.5  # by default, footage up to this rate loses no frame: thinning it would only make it uneven
 TIE_S = 0.001  # so that an instant midway between two frames takes the same one in every camera
@@ -41,6 +47,7 @@ class Sampling:
     start_s: float = -math.inf
     end_s: float = math.inf
     tick_s: float = 0.0  # one of the instants to sample at
+    goes_on: bool = False  # whether another file's frames follow, so that the last serves the ticks just after it
 
     def rate_for(self, own_rate_hz: float) -> float | None:
         """The rate to thin such footage to, or None to keep every frame."""
@@ -53,7 +60,9 @@ class Sampling:
 
     def pick(self, frames: Iterable[tuple[float, Frame]], own_rate_hz: float) -> Iterator[tuple[float, Frame]]:
         rate_hz = self.rate_for(own_rate_hz)
-        for time_s, frame in _nearest_to_ticks(frames, rate_hz, 1 / own_rate_hz, self.tick_s) if rate_hz else frames:
+        if rate_hz:
+            frames = _nearest_to_ticks(frames, rate_hz, 1 / own_rate_hz, self.tick_s, self.goes_on)
+        for time_s, frame in frames:
             if time_s >= self.end_s:
                 return
             if time_s >= self.start_s:
@@ -80,6 +89,10 @@ class Footage(Protocol):
     def stretches_s(self) -> Array:
         """(N, 2) the times from and to which it has frames, roughly, in order."""
         return np.array([self.span_s])
+
+    def between(self, start_s: float, end_s: float) -> "Footage | None":
+        """Footage of many files keeps only those that this stretch needs, and gives None if there are none."""
+        return self
 
     def files(self) -> list[Path]:
         """All that it reads, by absolute paths."""
@@ -144,7 +157,7 @@ def resized(picture: Array, image_size: tuple[int, int], where: str) -> Array:
 
 
 def _nearest_to_ticks(
-    frames: Iterable[tuple[float, Frame]], rate_hz: float, period_s: float, tick_s: float
+    frames: Iterable[tuple[float, Frame]], rate_hz: float, period_s: float, tick_s: float, goes_on: bool
 ) -> Iterator[tuple[float, Frame]]:
     def ticks_before(time_s: float) -> int:
         return math.floor((time_s - tick_s + TIE_S) * rate_hz)
@@ -155,7 +168,7 @@ def _nearest_to_ticks(
         if held is not None and midway > ticks:
             yield held
         held, ticks = (time_s, frame), midway
-    if held is not None and ticks_before(held[0]) > ticks:
+    if held is not None and ticks_before(held[0] + goes_on * period_s / 2) > ticks:
         yield held
 
 

@@ -9,7 +9,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -55,8 +55,11 @@ TICK_S = Fraction(1, 90_000)  # MPEG's clock
 class Video(Footage):
     counts_frames = True
 
-    def __init__(self, path: Path, fps: float | None, true_fps: float | None = None) -> None:
-        """`fps` is for a file with no timestamps. `true_fps` also corrects those of a file that has some."""
+    def __init__(self, path: Path, fps: float | None, true_fps: float | None = None, *, scans: bool = True) -> None:
+        """`fps` is for a file with no timestamps. `true_fps` also corrects those of a file that has some.
+
+        Without `scans`, no file is read through to find its length. That is enough for a look at a picture.
+        """
         fps = true_fps or fps
         self.path, self._file = existing_file(path), path.absolute()
         with self._opened() as container:
@@ -83,17 +86,18 @@ class Video(Footage):
             self._display = DisplayTransform.of(stream, first[1])
             height, width = self._upright(first[1]).shape[:2]
             self.image_size = checked_size(width, height, path)
-            self.clock_zero_s = _clock_zero(container.metadata, first[0])
+            started_s = stated_start_s(container.metadata)
+            self.clock_zero_s = None if math.isnan(started_s) else started_s - first[0]
             self.is_start_sure = START_KEYS[0] in container.metadata
             stated = re.match(r"\d+\.?\d*", (container.metadata | stream.metadata).get(FOCAL_KEY, ""))
             self.focal_35mm = float(stated[0]) if stated else None
             length_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
             counted = PacketScan(first[0] + self._stretch * length_s, 0.0, True) if length_s and stream.frames else None
             stated_s = (container.duration or 0) / av.time_base if container.format.name.startswith("matroska") else 0.0
-        with self._opened() as container:
-            self._scan = counted or _scan_packets(
-                container, self._index, 1 / self.rate_hz, self._is_timed, self._stretch
-            )
+        self._scan = counted or PacketScan(math.inf, 0.0, self._is_timed)
+        if scans and not counted:
+            with self._opened() as container:
+                self._scan = _scan_packets(container, self._index, 1 / self.rate_hz, self._is_timed, self._stretch)
         self.span_s = first[0], max(self._scan.end_s, first[0] + 1 / self.rate_hz)
         # Matroska states the length of its longest stream, which may be the sound.
         is_short = stated_s - self._scan.file_end_s > MISSING_END_S
@@ -145,16 +149,8 @@ class Video(Footage):
                         return
                     yield piece.time, piece.to_ndarray()[0]
 
-    @contextmanager
-    def _opened(self) -> Iterator[InputContainer]:
-        try:
-            # A playlist that poses as a video must not reach the network.
-            container = open_container(str(self._file), {"protocol_whitelist": "file"})
-        except av.FFmpegError as error:
-            cause = f"{self.path} cannot be read as a video: {error.strerror}."
-            raise InputError(f"{cause} It may be damaged, cut off or another kind of file.") from error
-        with container:
-            yield container
+    def _opened(self) -> InputContainer:
+        return opened_video(self._file, self.path)
 
     def _seek(self, container: InputContainer, time_s: float) -> None:
         if self._scan.is_steady and time_s > self.span_s[0]:
@@ -325,12 +321,22 @@ def _levels() -> Array:
     return np.asarray((255 * shown ** (1 / SCREEN_GAMMA)).round(), np.uint8)
 
 
-def _clock_zero(metadata: dict[str, str], first_s: float) -> float | None:
+def stated_start_s(metadata: dict[str, str]) -> float:
+    """The Unix time that a file states, or NaN."""
     for key in START_KEYS:
         with suppress(KeyError, ValueError):
             started = datetime.fromisoformat(metadata[key])
-            return started.replace(tzinfo=started.tzinfo or UTC).timestamp() - first_s
-    return None
+            return started.replace(tzinfo=started.tzinfo or UTC).timestamp()
+    return math.nan
+
+
+def opened_video(file: Path, name: Path) -> InputContainer:
+    try:
+        # A playlist that poses as a video must not reach the network.
+        return open_container(str(file), {"protocol_whitelist": "file"})
+    except av.FFmpegError as error:
+        cause = f"{name} cannot be read as a video: {error.strerror}."
+        raise InputError(f"{cause} It may be damaged, cut off or another kind of file.") from error
 
 
 def open_container(source: str, options: dict[str, str], **others: Any) -> InputContainer:

@@ -1,0 +1,197 @@
+"""Which files are one camera's, and which of them are copies, parts or a second stream.
+
+Names decide where they can. Where two files of one name have the same times, their pictures do.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import combinations, groupby, islice, pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from birdsight.core import Array, Clock, InputError
+from birdsight.io.footage.base import SEAM_S, Sampling
+from birdsight.io.footage.exports.clips import Clip
+from birdsight.io.footage.exports.layouts import DAY_S, PHONE
+from birdsight.io.footage.exports.listing import UNTIMED, Entry
+from birdsight.io.footage.exports.local_times import set_times
+from birdsight.io.footage.exports.recording import rough_ends_s
+from birdsight.io.footage.video import Video
+from birdsight.io.names import CAMERA_WORD
+
+SAME_VIEW, THUMBNAIL_PX = 0.9, (32, 18)  # the correlation of one camera's pictures at about one time
+MOST_COMPARED = 3  # pairs of files
+SAMPLE_BYTES = 4096  # of a file's middle, to tell a copy
+UNSET_CLOCK_S = 366 * DAY_S  # a few files so long before the rest were made before the clock was set
+
+
+def by_camera(entries: Sequence[Entry], given: str | None) -> dict[str, list[Clip]]:
+    """Of timed files. Those that prove to be plain videos, each a camera of its own, become untimed."""
+    suffixes: dict[str, Counter[str]] = defaultdict(Counter)
+    names = (entry.clip.name for entry in entries if entry.clip.name.suffix)
+    for camera, suffix, _ in {(name.camera, name.suffix, name.start_s) for name in names}:
+        suffixes[camera][suffix] += 1
+    recurring = {camera for camera, counts in suffixes.items() if 2 * len(counts) <= counts.total()}
+    places: dict[str, dict[tuple[str, ...], list[Clip]]] = defaultdict(lambda: defaultdict(list))
+    for clip, folder, _, _ in entries:
+        camera, suffix = clip.name.camera, clip.name.suffix
+        if suffix and (camera in recurring or _names_a_camera(suffix)):
+            camera = f"{camera}_{suffix}" if camera else suffix
+        elif suffix.isdecimal():
+            clip.name = clip.name._replace(part=int(suffix))
+        place = folder.place[:-1] if not camera and folder.place[-1:] == (folder.camera,) else folder.place
+        places[camera or folder.camera][place].append(clip)
+    cameras: dict[str, list[Clip]] = {}
+    for camera, own in places.items():
+        merged: dict[tuple[str, ...], list[Clip]] = {}
+        for place, clips in sorted(own.items()):
+            if not given and _are_plain(clips):
+                for clip in clips:
+                    clip.name = UNTIMED
+                continue
+            same = next((other for other in merged if _are_one_camera(merged[other], clips)), place)
+            merged[same] = merged.get(same, []) + clips
+        for place, clips in merged.items():
+            depth = next(
+                n for n in range(max(map(len, merged)) + 1) if len({p[::-1][:n] for p in merged}) == len(merged)
+            )
+            cameras["/".join((*place[::-1][:depth][::-1], camera))] = clips
+    if given:
+        for (one, clips), (other, others) in combinations(cameras.items(), 2):
+            if not _are_one_camera(clips, others):
+                raise InputError(
+                    f"{given}= gives one name to the cameras {one} and {other}, such as {clips[0].path} and "
+                    f"{others[0].path}. Name each of them, or none."
+                )
+        return {given: [clip for clips in cameras.values() for clip in clips]}
+    return cameras
+
+
+def in_order(camera: str, clips: Sequence[Clip], clock: Clock, notes: list[str]) -> list[Clip]:
+    """With their Unix times, and without those that add nothing. Files that cannot be used get their `fault`."""
+    whole = sorted(
+        (clip for clip in clips if not clip.fault), key=lambda clip: (clip.name.start_s, clip.size, len(clip.path))
+    )
+    kept = whole[:1] + [clip for earlier, clip in pairwise(whole) if not _are_copies(earlier, clip)]
+    if (copies := len(whole) - len(kept)) > 0:
+        notes.append(f"Copies of the files of {camera} are left out: {copies:,}.")
+    main, sub = ([clip for clip in kept if clip.name.is_main == is_main] for is_main in (True, False))
+    main, sub = (_one_stream(camera, each, clock, notes) for each in (main, sub))
+    if main and sub:  # a second stream only fills the gaps
+        starts_s, reach_s = [clip.start_s for clip in main], np.maximum.accumulate(rough_ends_s(main))
+        opens = np.flatnonzero(starts_s - np.r_[-np.inf, reach_s[:-1]] > SEAM_S)
+        from_s, to_s = np.take(starts_s, opens), reach_s[np.r_[opens[1:], len(main)] - 1]
+        rows = np.searchsorted(from_s, [clip.start_s + SEAM_S for clip in sub]) - 1
+        is_covered = (rows >= 0) & (rough_ends_s(sub) <= to_s[rows] + SEAM_S)
+        sub = [clip for clip, covered in zip(sub, is_covered, strict=True) if not covered]
+    ordered = sorted(main + sub, key=lambda clip: clip.start_s)
+    leaps = np.flatnonzero(np.diff([clip.start_s for clip in ordered]) > UNSET_CLOCK_S) + 1
+    first = int(leaps[leaps <= len(ordered) / 2].max(initial=0))
+    for clip in ordered[:first]:
+        clip.fault = (
+            f"{clip.path} is over a year older than its camera's other files, as if the clock had not been set."
+        )
+    return ordered[first:]
+
+
+def _one_stream(camera: str, clips: list[Clip], clock: Clock, notes: list[str]) -> list[Clip]:
+    """Of several files with one start, the parts follow each other. Of the rest, the largest is taken."""
+    notes += set_times(clips, clock) if clips else []
+    kept, compared = list[Clip](), 0
+    for _, same in groupby(sorted(clips, key=lambda c: (c.start_s, c.name.part, -c.size)), lambda clip: clip.start_s):
+        if len(own := list(same)) > 1:
+            own = [clip for clip in own if clip.header]
+        kept += own[:1]
+        for clip in own[1:]:
+            if clip.name.part > kept[-1].name.part and kept[-1].header:
+                clip.start_s, clip.end_s, kept[-1].end_s = (
+                    kept[-1].start_s + kept[-1].header.length_s,
+                    math.nan,
+                    math.nan,
+                )
+                kept.append(clip)
+                continue
+            if (compared := compared + 1) <= MOST_COMPARED and _show_one_view(own[0], clip) is False:
+                raise InputError(
+                    f"{own[0].path} and {clip.path} would both be camera {camera} at one time, but show different "
+                    "views. Put each camera's files in a folder of its own."
+                )
+            clip.fault = f"{clip.path} has the same start as {Path(kept[-1].path).name}, which is larger."
+    return sorted(kept, key=lambda clip: clip.start_s)
+
+
+def _names_a_camera(suffix: str) -> bool:
+    """As opposed to a counter or an id."""
+    return not re.search(r"\d", suffix) or bool(CAMERA_WORD.search(suffix.rstrip("0123456789")))
+
+
+def _are_plain(clips: Sequence[Clip]) -> bool:
+    """Phones that film side by side give their videos the same name, but for the time."""
+    if clips[0].name.maker:
+        return False
+    if PHONE.match(Path(clips[0].path).name):
+        return True
+    firsts = list(
+        {clip.name.start_s: clip for clip in sorted(clips, key=lambda c: c.name.start_s) if not clip.fault}.values()
+    )
+    if len(firsts) < 2:
+        return len({(clip.name.suffix, clip.name.is_main) for clip in clips}) > len(
+            {clip.name.is_main for clip in clips}
+        )
+    steps_s = np.diff([clip.name.start_s for clip in firsts])
+    usual = int(np.argsort(steps_s)[(len(steps_s) - 1) // 2])
+    header = firsts[usual].header
+    if not header or steps_s[usual] >= header.length_s - SEAM_S:
+        return False
+    return bool(steps_s[usual] <= SEAM_S or _show_one_view(*firsts[usual : usual + 2]) is False)
+
+
+def _are_one_camera(ours: Sequence[Clip], theirs: Sequence[Clip]) -> bool:
+    """They are if one's files end before the other's start, or if they show one view at one time."""
+    ours, theirs = (sorted((c for c in each if not c.fault), key=lambda c: c.name.start_s) for each in (ours, theirs))
+    if not ours or not theirs:
+        return True
+    ours, theirs = sorted((ours, theirs), key=lambda each: each[0].name.start_s)
+    last = ours[-1].header
+    if ours[-1].name.start_s + (last.length_s - min(SEAM_S, last.length_s / 2) if last else 0) < theirs[0].name.start_s:
+        return True
+    starts_s = [clip.name.start_s for clip in ours]
+    pairs = ((ours[int(np.searchsorted(starts_s, clip.name.start_s, "right")) - 1], clip) for clip in theirs)
+    answers = (_show_one_view(*pair) for pair in islice(pairs, 10 * MOST_COMPARED))
+    known = list(islice((answer for answer in answers if answer is not None), MOST_COMPARED))
+    return bool(known) and all(known)
+
+
+def _are_copies(one: Clip, other: Clip) -> bool:
+    def sample(clip: Clip) -> bytes:
+        with suppress(OSError), Path(clip.path).open("rb") as file:
+            file.seek(max(clip.size - SAMPLE_BYTES, 0) // 2)
+            return file.read(SAMPLE_BYTES)
+        return clip.path.encode(errors="replace")
+
+    is_alike = (one.name.start_s, one.name.part, one.size) == (other.name.start_s, other.name.part, other.size)
+    return is_alike and sample(one) == sample(other)
+
+
+def _show_one_view(earlier: Clip, later: Clip) -> bool | None:
+    """When the later starts. None if they have no pictures of that time."""
+    ours, theirs = _thumbnail(earlier, later.name.start_s - earlier.name.start_s), _thumbnail(later, 0.0)
+    if ours is None or theirs is None:
+        return None
+    return bool(ours.ravel() @ theirs.ravel() >= SAME_VIEW * np.linalg.norm(ours) * np.linalg.norm(theirs))
+
+
+def _thumbnail(clip: Clip, after_s: float) -> Array | None:
+    """In grey, less its mean."""
+    with suppress(InputError):
+        if clip.header and after_s < clip.header.length_s:
+            video = Video(Path(clip.path), *clip.fps, scans=False)
+            for _, picture in video.frames(Sampling(math.inf, clip.header.zero_s + after_s)):
+                grey: Array = cv2.resize(picture, THUMBNAIL_PX, interpolation=cv2.INTER_AREA).mean(axis=2)
+                return np.asarray(grey - grey.mean())
+    return None
