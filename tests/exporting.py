@@ -3,6 +3,7 @@
 import struct
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
+from functools import cache
 
 import av
 
@@ -50,6 +51,7 @@ LAYOUTS = {
 }
 
 
+@cache
 def packets_of(video):
     """Each frame's time, whether it is a key frame, and its H.264 with start codes; and the picture's size."""
     with av.open(str(video)) as container:

@@ -111,11 +111,19 @@ class InputSettings:
         return self.span_on(None)
 
     def span_on(self, clock: "Clock | None", recording_s: tuple[float, float] | None = None) -> tuple[float, float]:
-        """`start` and `end` as timestamps. A time of day alone needs the recording's first and last timestamp."""
+        """`start` and `end` as timestamps. `recording_s` is the first and the last timestamp.
+
+        Those give the day of a time of day. If they are Unix times, small numbers count from the first.
+        """
+        from birdsight.core import UNIX_TIME_S
+
+        first_s = math.floor(recording_s[0]) if recording_s and recording_s[0] > UNIX_TIME_S else 0
 
         def seconds(moment: Moment, option: str, default_s: float) -> float:
+            if moment is None:
+                return default_s
             if not isinstance(moment, date | time):
-                return default_s if moment is None else float(moment)
+                return float(moment) + first_s * (float(moment) < UNIX_TIME_S)
             if clock is None:
                 _refuse(
                     f"{option} {moment} is a local time, but it is not known when this recording began. Give seconds."
@@ -123,7 +131,7 @@ class InputSettings:
             return clock.typed_s(moment, option, recording_s)
 
         span_s = seconds(self.start, "--start", -math.inf), seconds(self.end, "--end", math.inf)
-        if self.has_dates and not span_s[0] < span_s[1]:
+        if (self.has_dates or first_s) and not span_s[0] < span_s[1]:
             _refuse(f"--start ({self.start}) must come before --end ({self.end}). A date alone is that day's start.")
         return span_s
 

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 from exporting import LAYOUTS, export, remux
 
-from birdsight.core import Clock, InputError
-from birdsight.inputs import Inputs
+from birdsight.core import Camera, Clock, InputError, Rig
+from birdsight.inputs import Inputs, given_rig
 from birdsight.io import Sampling, find_footage
 from birdsight.io.footage.exports import clips
 from birdsight.io.footage.exports.layouts import read_folder, read_name
@@ -242,5 +242,13 @@ def test_a_stretch_by_local_times_leaves_out_the_camera_that_starts_later(tmp_pa
     inputs = Inputs(tmp_path, InputSettings("2027-01-05 09:00:02", "2027-01-06", timezone=ZONE))
     assert (list(inputs.image_sizes), inputs.clock) == (["cam1"], Clock(ZONE))
     assert inputs.footage["cam1"].span_s == (NINE.timestamp() + 2, NINE.timestamp() + 8)
+    assert Inputs(tmp_path, InputSettings(2, 5, timezone=ZONE)).settings.span_s == tuple(NINE.timestamp() + np.r_[2, 5])
     with pytest.raises(InputError, match="no frame between"):
         Inputs(tmp_path, InputSettings("2027-02-01", timezone=ZONE))
+
+
+def test_a_rig_whose_cameras_are_named_after_files_still_matches():
+    old = ("D01_20240501100000", "NVR_ch2_main_20240501100037_20240501110000", "20240501_100000_B4F5_ACCC8EE207AE")
+    rig = Rig(tuple(Camera(name, (64, 48), time_offset_s=37.0) for name in old))
+    given = given_rig(rig, dict.fromkeys(("D01", "NVR_ch2", "axis-ACCC8EE207AE"), (64, 48)))
+    assert {c.name: c.time_offset_s for c in given.cameras} == {"D01": 0, "NVR_ch2": 0, "axis-ACCC8EE207AE": 0}

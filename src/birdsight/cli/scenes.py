@@ -67,8 +67,8 @@ def simulate(
 def score(
     scene: Annotated[Path, Argument(metavar="SCENE", help="A folder with scene.json and truth.csv.")],
     run: Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a tracks file in the truth's frame.")],
-    start: Annotated[float | None, Option(metavar="S", help="Score from this time, not from the scene's own.")] = None,
-    end: Annotated[float | None, Option(metavar="S", help="Score before this time.")] = None,
+    start: Annotated[str | None, Option(metavar="TIME", help="Score from this time, not from the scene's own.")] = None,
+    end: Annotated[str | None, Option(metavar="TIME", help="Score before this time.")] = None,
     fit: Annotated[
         bool | None,
         Option(help="Turn, shift and scale the run onto the truth. By default, unless it was given the true rig."),

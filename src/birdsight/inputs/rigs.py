@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -93,7 +94,24 @@ def _counting_order(name: str) -> str:
 
 
 def whole_rig(rig: Rig | io.PathLike | None, image_sizes: Mapping[str, tuple[int, int]]) -> Rig | None:
-    return rig if rig is None or isinstance(rig, Rig) else read_any_rig(Path(rig), image_sizes)
+    if rig is None:
+        return None
+    return _for_export(rig if isinstance(rig, Rig) else read_any_rig(Path(rig), image_sizes), image_sizes)
+
+
+def _for_export(rig: Rig, inputs: Collection[str]) -> Rig:
+    """A camera named after one file of a recorder is that file's camera. Its clock counted from that file's start."""
+    lacking = [name for name in rig.names if name not in inputs and re.search(r"20\d\d", name)]
+    names = {old: new for old in lacking if (new := io.exported_camera(old)) and new in inputs and new not in rig.names}
+    if not names or len(set(names.values())) < len(names):
+        return rig
+    log.warning("The rig's cameras are taken as %s.", ", ".join(f"{old} = {new}" for old, new in names.items()))
+    timeless: dict[str, Any] = {"time_offset_s": 0.0, "clock_drift_ppm": 0.0, "clock_corrections": (), "moves": ()}
+    cameras = (
+        replace(c, name=names[c.name], world_from_camera=c.pose_at(np.inf), **timeless) if c.name in names else c
+        for c in rig.cameras
+    )
+    return replace(rig, cameras=tuple(cameras), links=())
 
 
 def given_rig(

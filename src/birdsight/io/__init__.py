@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     )
     from birdsight.io.footage import FOOTAGE_ENDINGS, find_footage
     from birdsight.io.footage.base import SAME_SHAPE, Footage, Sampling, described, with_own_odometry
+    from birdsight.io.footage.exports.layouts import exported_camera
     from birdsight.io.footage.pictures import read_still
     from birdsight.io.footage.video import write_video
     from birdsight.io.geojson import (

@@ -13,6 +13,8 @@ import shapely
 from birdsight import evaluation, io
 from birdsight.core import Array, InputError, Rig, Sightings, Tracks
 from birdsight.progress import progress_bar
+from birdsight.settings import Moment
+from birdsight.store import FinishedRun
 
 if TYPE_CHECKING:
     from birdsight.simulation import Day, Scene, Shop
@@ -94,8 +96,8 @@ def score_run(
     scene: io.PathLike,
     run: io.PathLike,
     *,
-    start: float | None = None,
-    end: float | None = None,
+    start: Moment = None,
+    end: Moment = None,
     fit: bool | None = None,
 ) -> Scores:
     """`run` is a folder with tracks.csv, rig.json or both, or a tracks file."""
@@ -109,7 +111,8 @@ def score_run(
     if fit and not rigs:
         raise InputError(f"--fit needs a rig.json in both {scene} and {run}.")
     rigs = rigs if rigs and (not _share_a_frame(*rigs) if fit is None else fit) else None
-    span_s = true.score_from_s if start is None else start, math.inf if end is None else end
+    start_s, end_s = FinishedRun(run).chosen_s(start, end)
+    span_s = true.score_from_s if start is None else start_s, end_s
     people = evaluation.score_tracks(
         tracks, true.truth, area_m=true.area_m, span_s=span_s, positions=true.positions, fit=rigs
     )

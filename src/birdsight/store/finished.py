@@ -7,7 +7,6 @@ import platform
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import time
 from functools import cached_property, lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
@@ -154,12 +153,12 @@ class FinishedRun:
         self._timezone = InputSettings(timezone=timezone).timezone
 
     @classmethod
-    def lately(cls, path: io.PathLike) -> "FinishedRun":
+    def lately(cls, path: io.PathLike, timezone: str | None = None) -> "FinishedRun":
         """Of a live map, which may hold years, as many of the last hours as a page can show."""
         span_s = LiveFolder(Path(path)).latest_span_s(LATELY_BYTES) if is_live(Path(path)) else ALL_TIME
         if span_s != ALL_TIME:
             log.warning("%s is shown from %s on. `convert --start --end` cuts out the rest.", path, io.dated(span_s[0]))
-        return cls(path, span_s)
+        return cls(path, span_s, timezone)
 
     @cached_property
     def rig(self) -> Rig:
@@ -246,11 +245,13 @@ class FinishedRun:
 
     def chosen_s(self, start: Moment, end: Moment) -> tuple[float, float]:
         """The user's `start` and `end`, which may be local dates and times, as timestamps."""
-        chosen = InputSettings(start, end)
-        if not chosen.has_dates:
-            return chosen.span_s
-        is_bare = any(isinstance(each, time) for each in (chosen.start, chosen.end))
-        return chosen.span_on(self.clock, self.span_s if is_bare else None)
+        if (start, end) == (None, None):
+            return ALL_TIME
+        recorded_s = np.concatenate(
+            [np.ravel(self.span_s or ()), *(own.ravel() for own in (self.recorded or {}).values())]
+        )
+        recording_s = (recorded_s.min(), recorded_s.max()) if len(recorded_s) else None
+        return InputSettings(start, end).span_on(self.clock, recording_s)
 
     @cached_property
     def recorded(self) -> dict[str, Array] | None:

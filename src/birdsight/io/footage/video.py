@@ -44,6 +44,7 @@ DECODING_ORDER = ("avi", "asf")
 RUN_UP_S = 1.0  # decoded before a chosen start, so that the same frames are picked as without one
 NEAR_FRAMES = 0.75  # the nearest frame to a tick is within half a frame of it, and a little more if they are uneven
 THREADED_PIXELS = 900_000  # 720p. Threads add a fifth to the work on smaller frames, which are quick enough
+CLOCK_RATE_HZ, MEASURED_FRAMES = 500.0, 50
 MISSING_END_S = 2.0  # a file that ends earlier than it promises by more than this is cut off
 SAMPLE_PIXELS = 30_000_000  # decoded on the way to one moment: a small share of the time to look at it
 
@@ -72,7 +73,7 @@ class Video(Footage):
             self._is_timed = has_timestamps(container)
             if not self._is_timed and fps is None:
                 raise InputError(f"{path} has no timestamps. Give its frames per second with --fps.")
-            stated_hz = float((stream.average_rate or stream.guessed_rate or 25) if self._is_timed else fps or 0)
+            stated_hz = frame_rate_hz(stream, self._file) if self._is_timed else fps or 0.0
             self.rate_hz = true_fps or stated_hz
             self._stretch = stated_hz / self.rate_hz  # true seconds in one of the file's
             may_reorder = stream.codec_context.name in ("h264", "hevc")
@@ -319,6 +320,17 @@ def _levels() -> Array:
     light = np.linspace(0, BRIGHTEST, 65536)
     shown = np.where(light < KNEE, light, KNEE + (1 - KNEE) * np.tanh((light - KNEE) / (1 - KNEE)))
     return np.asarray((255 * shown ** (1 / SCREEN_GAMMA)).round(), np.uint8)
+
+
+def frame_rate_hz(stream: av.VideoStream, file: Path) -> float:
+    """As stated. Files of uneven frames may state their clock's rate instead, so then it is that of the first few."""
+    if (stated_hz := float(stream.average_rate or stream.guessed_rate or 25)) < CLOCK_RATE_HZ:
+        return stated_hz
+    with opened_video(file, file) as container, suppress(av.FFmpegError):
+        packets = islice(container.demux(container.streams[stream.index]), MEASURED_FRAMES)
+        if len(times_s := {time_s for packet in packets if (time_s := packet_time_s(packet)) is not None}) > 1:
+            return (len(times_s) - 1) / (max(times_s) - min(times_s))
+    return stated_hz
 
 
 def stated_start_s(metadata: dict[str, str]) -> float:

@@ -150,7 +150,7 @@ def upright_sightings(sightings: Sightings, cameras: Sequence[Camera]) -> tuple[
 def scene_footage(folder: Path) -> dict[str, Footage]:
     """Empty if the folder is not a scene, or has no videos."""
     has_videos = (folder / "scene.json").exists() and any((folder / VIDEOS).glob("*"))
-    return find_footage([(None, folder / VIDEOS)], None) if has_videos else {}
+    return find_footage([(None, folder / VIDEOS)], None, as_export=False) if has_videos else {}
 
 
 def with_joints(

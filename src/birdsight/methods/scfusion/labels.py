@@ -10,7 +10,7 @@ import numpy as np
 
 from birdsight import io
 from birdsight.core import Array, Camera, InputError, Rig, Sightings, Sim2, Tracks, box_iou, nearest
-from birdsight.inputs import given_rig
+from birdsight.inputs import chosen_s, given_rig
 from birdsight.io import Footage, find_footage, parsing, read_text, visible
 from birdsight.methods.scfusion.peaks import boxes_in_view, feet_of
 from birdsight.settings import Fps, InputSettings
@@ -167,7 +167,7 @@ def read_run(folder: Path, videos: Iterable[io.PathLike] | None, reading: InputS
         raise InputError(f"{folder} was not made from footage that is still there. Give its place with --videos.")
     if not run.rig.placed or not len(run.tracks):
         raise InputError(f"{folder} has no tracks to learn from.")
-    reference = run.rig.reference
+    reference, reading = run.rig.reference, InputSettings(*run.chosen_s(reading.start, reading.end))
     times_s = np.union1d(run.tracks.time_s, reference.reference_time(sightings.times_of(reference.name)))
     times_s = _chosen(times_s[np.diff(times_s, prepend=-np.inf) > SAME_INSTANT_S], reading)
     low_m, high_m = np.percentile(run.tracks.xy_m, [STRAY_PERCENT, 100 - STRAY_PERCENT], axis=0)
@@ -214,7 +214,7 @@ def _from_annotations(folder: Path, reading: InputSettings) -> LabelledFootage:
 def _footage(folder: Path, fps: Fps) -> dict[str, Footage]:
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder. A scene model learns from pictures.")
-    return find_footage([(None, folder)], fps)
+    return find_footage([(None, folder)], fps, as_export=False)
 
 
 def _fitted(rig: Rig | Path, footage: dict[str, Footage]) -> Rig:
@@ -224,4 +224,5 @@ def _fitted(rig: Rig | Path, footage: dict[str, Footage]) -> Rig:
 
 
 def _chosen(times_s: Array, reading: InputSettings) -> Array:
-    return np.asarray(times_s[(times_s >= reading.span_s[0]) & (times_s < reading.span_s[1])])
+    start_s, end_s = chosen_s(times_s, reading)
+    return np.asarray(times_s[(times_s >= start_s) & (times_s < end_s)])

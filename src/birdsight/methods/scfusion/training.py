@@ -28,7 +28,7 @@ from birdsight.methods.scfusion.network import Projector, SCFusion, Trunk, fused
 from birdsight.methods.scfusion.peaks import find_peaks
 from birdsight.methods.scfusion.projection import Projection
 from birdsight.perception import find_weights, torch_device
-from birdsight.settings import DEFAULT_SCENE_BACKBONE, DEFAULT_SCENE_STEPS, Fps, InputSettings
+from birdsight.settings import DEFAULT_SCENE_BACKBONE, DEFAULT_SCENE_STEPS, Fps, InputSettings, Moment
 from birdsight.store import check_not_live
 from birdsight.training import Trainer, check_out, descend, load_weights, read_arrays, weights_of
 
@@ -94,8 +94,8 @@ def train_scfusion(
     out: Path,
     *,
     preset: str = "default",
-    start: float | None = None,
-    end: float | None = None,
+    start: Moment = None,
+    end: Moment = None,
     fps: Fps = None,
     steps: int | None = None,
     seed: int = 0,
@@ -137,8 +137,8 @@ def adapt(
     out: io.PathLike,
     *,
     videos: Iterable[io.PathLike] | None = None,
-    start: float | None = None,
-    end: float | None = None,
+    start: Moment = None,
+    end: Moment = None,
     fps: Fps = None,
     steps: int | None = None,
     seed: int = 0,

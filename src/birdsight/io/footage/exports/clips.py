@@ -12,7 +12,7 @@ import av
 
 from birdsight.core import InputError
 from birdsight.io.footage.exports.layouts import DAY_S, Name
-from birdsight.io.footage.video import Video, has_timestamps, opened_video, stated_start_s
+from birdsight.io.footage.video import Video, frame_rate_hz, has_timestamps, opened_video, stated_start_s
 
 HEAD_BYTES = 1 << 16
 SHORT_S = 60.0  # such a file is soon read through
@@ -81,7 +81,7 @@ class Clip:
             if not isinstance(stream, av.VideoStream) or not stream.codec_context or not stream.codec_context.width:
                 raise InputError(f"{path} holds no video that can be decoded.")
             size, kind = (stream.codec_context.width, stream.codec_context.height), container.format.name
-            rate_hz, unit_s = float(stream.average_rate or stream.guessed_rate or 25), stream.time_base or 0
+            rate_hz, unit_s = frame_rate_hz(stream, path), stream.time_base or 0
             first_s, length_s = float((stream.start_time or 0) * unit_s), float((stream.duration or 0) * unit_s)
             if kind.startswith("matroska"):  # it states when it ends
                 length_s = (container.duration or 0) / av.time_base - first_s

@@ -117,6 +117,13 @@ def read_name(folder: Folder, file: str) -> Name | None:
     return Name(rest.camera, *name[1:5], is_main, rest.suffix, maker, rest.part)
 
 
+def exported_camera(stem: str) -> str | None:
+    """The camera that a file of this name belongs to in an export, if its name alone tells."""
+    names = (read_name(read_folder(Path("/")), stem.rpartition("/")[2] + ending) for ending in (".mp4", ".mkv"))
+    name = max(filter(None, names), key=lambda name: bool(name.maker), default=None)
+    return "_".join(filter(None, (name.camera, name.suffix))) if name else None
+
+
 def counted(file: str) -> tuple[str, int] | None:
     """The camera and the number of what may be one of FFmpeg's numbered segments."""
     found = COUNTED.fullmatch(COPY.sub("", file.rpartition(".")[0]))

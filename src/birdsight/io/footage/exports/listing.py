@@ -68,12 +68,13 @@ def join_segments(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
         headers = (header for entry in own if own[1:] and (header := entry.clip.header))
         stated_s, running_s = [], []  # the gaps between them, by each
         for one, other in pairwise(headers):
-            stated_s.append(other.stated_s - one.stated_s - one.length_s if one.by_ffmpeg else math.nan)
+            first, second = sorted((one, other), key=lambda each: each.stated_s)  # a counter may wrap round
+            stated_s.append(second.stated_s - first.stated_s - first.length_s if one.by_ffmpeg else math.nan)
             running_s.append(other.zero_s - one.zero_s - one.length_s)
-            if not (stated_s[-1] >= -min(SEAM_S, one.length_s / 2) or running_s[-1] >= -min(SEAM_S, one.length_s / 2)):
+            if not any(gap_s >= -min(SEAM_S, one.length_s / 2) for gap_s in (stated_s[-1], running_s[-1])):
                 stated_s = running_s = []
                 break
-        if all(gap_s >= -SEAM_S for gap_s in stated_s) and (len(stated_s) > 1 or min(stated_s, default=9) <= SEAM_S):
+        if all(gap_s >= -SEAM_S for gap_s in stated_s) and (stated_s[1:] or min(stated_s, default=math.inf) <= SEAM_S):
             for clip in (entry.clip for entry in own):
                 clip.name = Name(camera, clip.header.stated_s, 0.0, maker="FFmpeg") if clip.header else clip.name
         elif min(running_s, default=math.inf) <= SEAM_S and min(running_s) >= -SEAM_S:
