@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from birdsight.live import live_map
     from birdsight.mapper import Mapper
     from birdsight.methods import adapt
+    from birdsight.pipeline.add import add
     from birdsight.pipeline.calibrate import calibrate
     from birdsight.pipeline.convert import convert
     from birdsight.pipeline.detect import detect

@@ -74,7 +74,7 @@ class InputSettings:
     method: str = option(str, "NAME", "paper: the graph-registration paper's own method, on each instant.", "default")
     model: PathLike | None = option(Path, "DIR", "A scene model from `adapt` or `train`, or one for --method paper.")
     topics: Sequence[str] | str = option(str, "TOPIC,...", "The picture topics of bags. NAME=TOPIC names one.", "")
-    cluster: str | None = option(str, "ADDRESS", "Detect on the workers of this Dask scheduler: tcp://... or tls://...")
+    cluster: str | None = option(str, "ADDRESS", "Work on the workers of this Dask scheduler: tcp://... or tls://...")
     camera_ca: PathLike | None = option(Path, "FILE", "Certificates to trust, of TLS cameras or of their authority.")
     duration: float | None = option(float, "S", "Take the streams for this many seconds, and then stop.")
     timezone: str | None = option(

@@ -10,6 +10,7 @@ import shapely
 import birdsight
 from birdsight import io
 from birdsight.core import Level, landmarks
+from birdsight.mapper import track_site
 from birdsight.pipeline.site import Site
 from birdsight.store import FinishedRun
 
@@ -151,7 +152,7 @@ def test_a_group_gets_its_clock_and_its_ids_from_the_people_and_only_if_they_are
         seen = replace(sightings, frame_time_s=sightings.frame_time_s + late_s * is_second) if late_s else seen
         found = apart.synchronised(seen)
         assert found.groups["d"]["e"].time_offset_s == pytest.approx(-(late_s or 0), abs=5)
-        ours, theirs = (set(each.id) for each in found.tracks(seen, False, None))
+        ours, theirs = (set(each.id) for each in track_site(seen, found.rigs))
         assert len(ours & theirs) > 0.9 * len(theirs) if late_s else len(ours & theirs) <= 1
 
     io.write_tracks(birdsight.Mapper(true).update(sightings), tmp_path / "tracks.csv")

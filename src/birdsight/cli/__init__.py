@@ -28,6 +28,7 @@ app = typer.Typer(
 )
 for command in (
     mapping.run,
+    mapping.add,
     mapping.detect,
     mapping.calibrate,
     mapping.track,

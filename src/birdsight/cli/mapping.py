@@ -1,4 +1,4 @@
-"""run, detect, calibrate and track."""
+"""run, add, detect, calibrate and track."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,7 +27,22 @@ def run(inputs: Inputs, out: OutFolder, **options: Any) -> None:
 
     result = birdsight.run(inputs, out=out, progress=True, **options)
     ending = f"Written to {out}. Open {out / 'report.html'} in a browser."
-    printing.show_map(result.rig, result.start_s, result.tracks, printing.groups_text(result, out) + ending)
+    printing.show_map(
+        result.rig, result.start_s, result.lazy_tracks, printing.groups_text(result, out) + ending, result.clock
+    )
+
+
+@takes("start", "end", "timezone", "fps", "size", "device", "cluster")
+def add(
+    run: Annotated[Path, Argument(metavar="DIR", help="The folder of a run.")], inputs: Inputs, **options: Any
+) -> None:
+    """Extend a run with later footage. What it has already is skipped."""
+    from birdsight.cli import printing
+
+    added = birdsight.add(
+        run, inputs, progress=True, **{name: each for name, each in options.items() if each is not None}
+    )
+    printing.show_added(added, run)
 
 
 @takes(*names_in(InputSettings), but="size")
@@ -38,8 +53,9 @@ def detect(
 ) -> None:
     """Find the people in each picture."""
     from birdsight.cli import printing
+    from birdsight.pipeline import detect_lazily
 
-    printing.show_sightings(birdsight.detect(inputs, out=out, progress=True, **options))
+    printing.show_sightings(detect_lazily(inputs, out, True, options))
     printing.say(f"Written to {out}.")
 
 
@@ -59,7 +75,7 @@ def calibrate(
     printing.show_map(*calibrate_into(out, sightings, each_instant, options), None, f"Written to {out}.")
 
 
-@takes(*OF_TABLES, *names_in(CalibrationSettings, TrackingSettings))
+@takes(*OF_TABLES, *names_in(CalibrationSettings, TrackingSettings), "cluster")
 def track(
     sightings: Annotated[
         Path,
@@ -75,7 +91,7 @@ def track(
     if isinstance(made := track_into(out, sightings, options), tuple):
         result, rig_file = made
         ending = f"Written to {out}. The rig that was used is in {rig_file}."
-        printing.show_map(result.rig, result.start_s, result.tracks, ending)
+        printing.show_map(result.rig, result.start_s, result.lazy_tracks, ending, result.clock)
     else:
-        printing.show_tracks(made)
+        printing.show_tracks(made.pieces())
         printing.say(f"Written to {out}.")

@@ -1,6 +1,8 @@
 """Results on the terminal. Names and paths are always printed as plain text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +13,11 @@ from rich.console import Console
 from rich.table import Table
 
 from birdsight.analytics import Pinning, Stats
-from birdsight.core import Array, Camera, Rig, Scale, Sightings, Tracks, ahead
+from birdsight.core import Array, Camera, Clock, Rig, Scale, Tracks, TrackSource, ahead
 
 if TYPE_CHECKING:
-    from birdsight.pipeline import Scores
+    from birdsight.io import LazySightings
+    from birdsight.pipeline import Added, Scores
     from birdsight.store import Result
 
 NOT_ALL_PLACED = 3
@@ -26,56 +29,89 @@ def say(text: str) -> None:
     console().print(text, soft_wrap=True)
 
 
-def show_map(rig: Rig, start_s: float, tracks: Tracks | None, ending: str) -> None:
-    show_rig(rig, start_s)
+def show_map(rig: Rig, start_s: float, tracks: TrackSource | None, ending: str, clock: Clock | None = None) -> None:
+    show_rig(rig, start_s, clock=clock)
     if tracks is not None:
-        show_tracks(tracks)
+        show_tracks(tracks.pieces(), clock)
     say(ending)
     exit_by_verdicts(rig)
+
+
+def show_added(added: "Added", folder: Path) -> None:
+    """The cameras as they stand now, and the people of what is new."""
+    if not added.span_s:
+        say(f"{folder} has all of this already.")
+        return
+    start_s, end_s = added.span_s
+    now = [
+        replace(each, world_from_camera=each.pose_at(end_s), moves=tuple(m for m in each.moves if m.time_s >= start_s))
+        for each in added.rig.cameras
+    ]
+    show_rig(rig := replace(added.rig, cameras=tuple(now)), end_s, clock=added.clock)
+    show_tracks(added.tracks.pieces(start_s, end_s), added.clock)
+    say(f"Added to {folder}: {_moment(start_s, added.clock)} to {_moment(end_s, added.clock)}.")
+    exit_by_verdicts(rig)
+
+
+def _moment(time_s: float, clock: Clock | None) -> str:
+    return clock.text(time_s) if clock and not clock.zero_s else f"{time_s:.1f} s"
 
 
 def groups_text(result: "Result", folder: Path) -> str:
     from birdsight.store import group_folder
 
+    who = {name: _census(each.lazy_tracks.pieces())[0] for name, each in result.groups.items()}
     lines = [
-        f"{' and '.join(each.rig.names)}: mapped apart in {group_folder(folder, name)}, with {_people(each.tracks)}.\n"
+        f"{' and '.join(each.rig.names)}: mapped apart in {group_folder(folder, name)}, with {who[name]}.\n"
         for name, each in result.groups.items()
     ]
     return "".join(lines) + "To join them to the map, use `birdsight pin` or `birdsight view`.\n" * bool(lines)
 
 
-def _people(tracks: Tracks) -> str:
-    return "1 person" if (count := len(np.unique(tracks.id))) == 1 else f"{count} people"
+def _census(pieces: Iterable[Tracks]) -> tuple[str, int, list[float]]:
+    """How many people there are, the most at once, and the first and last time."""
+    ids, at_once, ends_s = set[int](), 0, list[float]()
+    for piece in pieces:
+        ids.update(np.unique(piece.id).tolist())
+        at_once = max(at_once, np.unique(piece.time_s, return_counts=True)[1].max())
+        ends_s = [[*ends_s, piece.time_s[0]][0], piece.time_s[-1]]
+    return "1 person" if len(ids) == 1 else f"{len(ids)} people", at_once, ends_s
 
 
-def show_rig(rig: Rig, start_s: float, advice: str = FIX_THE_SCALE) -> None:
+def show_rig(rig: Rig, start_s: float, advice: str = FIX_THE_SCALE, clock: Clock | None = None) -> None:
     """Clocks that drift are shown as they were at `start_s`."""
     table = new_table("camera", "verdict", "x m", "y m", "height m", "heading", "clock s", "95 % within")
     for camera in rig.cameras:
         table.add_row(camera.name, *_camera_cells(camera, start_s))
     console().print(table)
     for camera in rig.cameras:
-        if remarks := _remarks(camera):
+        if remarks := _remarks(camera, clock):
             say(f"{camera.name}: {' '.join(remarks)}")
     if rig.placed:
         say(_scale_sentence(rig.scale, advice))
 
 
-def show_tracks(tracks: Tracks) -> None:
-    if not len(tracks):
+def show_tracks(pieces: Iterable[Tracks], clock: Clock | None = None) -> None:
+    who, at_once, ends_s = _census(pieces)
+    if not ends_s:
         say("Nobody was tracked.")
         return
-    who, at_once = _people(tracks), np.unique(tracks.time_s, return_counts=True)[1].max()
-    say(f"Tracked {who}, at most {at_once} at once, from {tracks.time_s[0]:.1f} s to {tracks.time_s[-1]:.1f} s.")
+    say(f"Tracked {who}, at most {at_once} at once, from {_moment(ends_s[0], clock)} to {_moment(ends_s[1], clock)}.")
 
 
-def show_sightings(sightings: Sightings) -> None:
-    table = new_table("camera", "size", "frames", "from s", "to s", "boxes")
-    boxes = np.bincount(sightings.camera, minlength=len(sightings.cameras))
-    for index, (name, (width, height)) in enumerate(zip(sightings.cameras, sightings.image_sizes, strict=True)):
-        times_s = sightings.frame_time_s[sightings.frame_camera == index]
-        span = (f"{times_s[0]:.1f}", f"{times_s[-1]:.1f}") if len(times_s) else ("", "")
-        table.add_row(name, f"{width}×{height}", str(len(times_s)), *span, str(boxes[index]))
+def show_sightings(sightings: "LazySightings") -> None:
+    table, counts = (
+        new_table("camera", "size", "frames", "from", "to", "boxes"),
+        np.zeros((2, len(sightings.cameras)), int),
+    )
+    for piece in sightings.pieces():
+        counts += [np.bincount(each, minlength=len(piece.cameras)) for each in (piece.frame_camera, piece.camera)]
+    for name, (width, height), frames, boxes in zip(
+        sightings.cameras, sightings.outline.image_sizes, *counts, strict=True
+    ):
+        ends_s = sightings.of_cameras([name]).span_s
+        span = [_moment(each, sightings.outline.clock) for each in ends_s] if ends_s else ["", ""]
+        table.add_row(name, f"{width}×{height}", str(frames), *span, str(boxes))
     console().print(table)
 
 
@@ -106,14 +142,16 @@ def _camera_cells(camera: Camera, start_s: float) -> list[str]:
     return [verdict.status if verdict else "given", *place, heading, f"{camera.clock_offset_s(start_s):z.2f}", bounds]
 
 
-def _remarks(camera: Camera) -> list[str]:
+def _remarks(camera: Camera, clock: Clock | None) -> list[str]:
     verdict = camera.verdict
     remarks = [verdict.reason] if verdict else []
     if verdict and verdict.group:
         remarks.append(f"it belongs to a separate group: {', '.join(verdict.group)}")
-    for move in () if camera.travels else camera.moves:
+    for move, then in () if camera.travels else zip_longest(camera.moves, camera.moves[1:]):
+        if then and then.time_s < move.time_s + 1:
+            continue
         state = "left out of the map" if move.world_from_camera is None else "placed anew"
-        remarks.append(f"{state} from {move.time_s:.1f} s")
+        remarks.append(f"{state} from {_moment(move.time_s, clock)}")
     if camera.clock_drift_ppm:
         remarks.append(f"its clock drifts by {camera.clock_drift_ppm:.0f} parts in a million")
     if abs(camera.clock_drift_ppm) > WRONG_RATE_PPM:

@@ -100,7 +100,7 @@ def demo(out: OutFolder = Path("birdsight-demo"), seed: Seed = 0, **options: Any
         save_scene(scene, out / "scene", videos=True, progress=True)
         result = birdsight.run(out / "scene" / "videos", out=out, progress=True, on_detected=wait, **options)
     printing.show_rig(result.rig, result.start_s)
-    printing.show_tracks(result.tracks)
+    printing.show_tracks(result.tracks.pieces())
     if len(result.rig.placed) > 1:
         printing.show_scores(score_run(out / "scene", out))
     printing.say(f"The videos are in {out / 'scene' / 'videos'}. Open {out / 'report.html'} in a browser.")

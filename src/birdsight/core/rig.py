@@ -13,7 +13,7 @@ from birdsight.core.arrays import Array, InputError, as_numbers
 from birdsight.core.geometry import moved_pose
 from birdsight.core.lens import Lens
 
-MOST_MOVES_OF_A_FIXED_CAMERA = 20
+MOST_MOVES_OF_A_FIXED_CAMERA, RESTLESS_S = 20, 1800.0  # within so long. Over months, it may have more
 # The mean of adults in shoes, over both sexes and many countries.
 ASSUMED_STATURE_M = 1.70
 MOST_CAMERAS = 200
@@ -90,7 +90,11 @@ class Camera:
     def travels(self) -> bool:
         """Whether it has a path, as opposed to a pose that a few knocks changed: each of those leaves a gap."""
         placed = [move.world_from_camera is not None for move in self.moves[: MOST_MOVES_OF_A_FIXED_CAMERA + 1]]
-        return len(placed) > MOST_MOVES_OF_A_FIXED_CAMERA or (True, True) in pairwise(placed)
+        is_restless = (
+            len(placed) > MOST_MOVES_OF_A_FIXED_CAMERA
+            and self.moves[len(placed) - 1].time_s - self.moves[0].time_s < RESTLESS_S
+        )
+        return is_restless or (True, True) in pairwise(placed)
 
     def moved(self, turn: complex, shift_m: complex) -> "Camera":
         """After the floor's points x + iy become `turn * point + shift_m`. Heights scale with them."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from birdsight._imports import lazy_exports
 
 if TYPE_CHECKING:
+    from birdsight.inputs.cluster import Workers, connected
     from birdsight.inputs.dating import chosen_s, dated
     from birdsight.inputs.lens_cues import read_backgrounds
     from birdsight.inputs.recording import record

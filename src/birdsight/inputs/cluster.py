@@ -1,10 +1,11 @@
-"""Detection on a Dask cluster. Workers read the footage themselves, write nothing, and send back pieces."""
+"""Work on a Dask cluster. To detect, workers read the footage themselves, write nothing, and send back pieces."""
 
 import logging
 import sys
 import threading
 import traceback
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -17,7 +18,8 @@ from typing import Any
 
 import distributed
 
-from birdsight.core import InputError
+from birdsight._version import __version__
+from birdsight.core import MOST_CAMERAS, InputError
 from birdsight.inputs.detection import AppearanceLoader, DetectorSetup, LocalExecutor, Piece, Source, Task, split
 from birdsight.inputs.resuming import footage_fingerprint, method_fingerprint
 from birdsight.perception import Detector
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 
 MOST_TASKS = 2000  # for one camera; a recording of more stretches gets several in each
 AHEAD = 4  # tasks sent for each of the workers' threads: few cameras are then half done at any time
+MOST_JOBS = 32  # of those that bring their data, which the scheduler holds meanwhile
 
 _loading = threading.Lock()
 
@@ -47,7 +50,7 @@ class ClusterExecutor:
         models = {name: getattr(settings, name) for name in ("detector", "appearance", "pose", "model")}
         here = {name: str(Path(path).absolute()) for name, path in models.items() if path and Path(path).exists()}
         self._settings = replace(settings, topics=(), fps=None, **here)  # type: ignore[arg-type]
-        self._jobs: dict[Source, Job] = {}
+        self._fingerprint: Callable[[Any], str] = lru_cache(MOST_CAMERAS)(footage_fingerprint)
         self._warned: set[str] = set()
 
     def setups(self, sources: Sequence[Source]) -> Iterator[tuple[Source, DetectorSetup]]:
@@ -64,7 +67,8 @@ class ClusterExecutor:
             room = AHEAD * max(sum(self._client.nthreads().values()), 1)
             while waiting and len(sent) < room:
                 task = waiting.pop()
-                sent[future := self._send(_first_pieces, task.source, task)] = task
+                near = task.source.near(task.start_s, task.end_s)  # so that a week's files are not sent each minute
+                sent[future := self._send(_first_pieces, near, replace(task, source=near))] = task
                 finishing.add(future)
             task, pieces = sent.pop(future := next(finishing)), self._received(future)
             if not task.student and pieces[0].end_s < task.end_s:
@@ -77,18 +81,13 @@ class ClusterExecutor:
         return Detector(self._settings.detector, self._settings.device)
 
     def _send(self, work: Callable[[Job, Any], Any], source: Source, argument: Source | Task) -> Any:
-        if source not in self._jobs:
-            self._jobs[source] = Job(
-                self._settings, self._load_appearance, self._method, footage_fingerprint(source.footage)
-            )
+        job = Job(self._settings, self._load_appearance, self._method, self._fingerprint(source.footage))
         # Bound, since Dask would look inside the arguments and take them apart.
-        return self._client.submit(
-            partial(_reported, work, self._jobs[source], argument), key=f"birdsight-{uuid.uuid4().hex}"
-        )
+        return self._client.submit(partial(_reported, work, job, argument), key=f"birdsight-{uuid.uuid4().hex}")
 
     def _received(self, future: Any) -> Any:
-        result, warnings = future.result()
-        for warning in warnings:
+        result, notes = future.result()
+        for warning in notes:
             if warning not in self._warned:
                 self._warned.add(warning)
                 log.warning("%s", warning)
@@ -97,22 +96,43 @@ class ClusterExecutor:
         return result
 
 
+class Workers:
+    """For jobs that bring all that they need with them."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def submit(self, job: Callable[[], Any]) -> Any:
+        # Scattered data would be lost with a worker, so it travels in the task, whatever Dask thinks of its size.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return self._client.submit(partial(_in_version, __version__, job), key=f"birdsight-{uuid.uuid4().hex}")
+
+    def room(self) -> int:
+        return min(sum(self._client.nthreads().values()), MOST_JOBS) + 1
+
+
+def _in_version(version: str, job: Callable[[], Any]) -> Any:
+    if version != __version__:
+        raise InputError(f"The worker {distributed.get_worker().address} has another version of birdsight.")
+    return job()
+
+
 @contextmanager
-def connected(settings: InputSettings, load_appearance: AppearanceLoader | None) -> Iterator[ClusterExecutor]:
-    """Starts no server. Time-outs, and the certificates for tls://, are those of Dask's own configuration."""
+def connected(address: str) -> Iterator[Any]:
+    """A client that starts no server. Time-outs, and the certificates for tls://, are those of Dask's configuration."""
     try:
-        client = distributed.Client(settings.cluster, set_as_default=False, name="birdsight")
+        client = distributed.Client(address, set_as_default=False, name="birdsight")
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         cause = (str(error.__cause__ or "").strip() or str(error)).partition("\n")[0][:200]
-        tls = " tls:// needs distributed.comm.tls in Dask's configuration." * str(settings.cluster).startswith("tls")
-        raise InputError(f"No Dask scheduler could be joined at {settings.cluster}: {cause}.{tls}") from error
+        tls = " tls:// needs distributed.comm.tls in Dask's configuration." * address.startswith("tls")
+        raise InputError(f"No Dask scheduler could be joined at {address}: {cause}.{tls}") from error
     with client:
         if not client.nthreads():
-            log.warning("%s has no workers yet. Detection starts when one joins.", settings.cluster)
+            log.warning("%s has no workers yet. The work starts when one joins.", address)
         try:
-            yield ClusterExecutor(client, settings, load_appearance)
+            yield client
         except (distributed.KilledWorker, CancelledError) as error:
-            raise OSError(f"The cluster at {settings.cluster} could not finish the work: {error}") from error
+            raise OSError(f"The cluster at {address} could not finish the work: {error}") from error
 
 
 def _reported(work: Callable[[Job, Any], Any], job: Job, argument: Any) -> tuple[Any, list[str]]:

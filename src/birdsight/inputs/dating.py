@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from birdsight.core import UNIX_TIME_S, Array, Clock, InputError, Sightings
+from birdsight.core import UNIX_TIME_S, Array, Clock, InputError
 from birdsight.settings import InputSettings, machine_timezone
 
 if TYPE_CHECKING:
-    from birdsight.io import Footage
+    from birdsight.io import Footage, LazySightings
 
 SAME_START_S = 2.0  # files' start times are whole seconds
 
 
 def dated(
-    tables: Sequence[Sightings], footage: Mapping[str, "Footage"], reading: InputSettings
+    tables: Sequence["LazySightings"], footage: Mapping[str, "Footage"], reading: InputSettings
 ) -> tuple[Clock | None, InputSettings]:
     """The inputs' calendar, and the settings with `start` and `end` in seconds."""
-    tables = [table for table in tables if len(table.frame_time_s)]
-    spans_s = [(table.frame_time_s.min(), table.frame_time_s.max()) for table in tables]
+    spans_s = [table.span_s for table in tables if table.span_s]
+    outlines = [table.outline for table in tables if table.span_s]
     spans_s += [each.span_s for each in footage.values()]
-    stated = [table.clock_of(name) for table in tables for name in table.cameras]
+    stated = [table.clock_of(name) for table in outlines for name in table.cameras]
     zeros_s = np.array(
         [clock and clock.zero_s for clock in stated]
         + [each.clock_zero_s if each.is_start_sure else None for each in footage.values()],
@@ -32,14 +32,14 @@ def dated(
     if not spans_s or not zeros_s.min() + np.min(spans_s) > UNIX_TIME_S:
         return None, reading.on(None)
     if np.ptp(zeros_s) > SAME_START_S:
-        if len(tables) + bool(footage) > 1:  # their clock hints say nothing of each other
+        if len(outlines) + bool(footage) > 1:  # their clock hints say nothing of each other
             return None, reading.on(None)
         if reading.has_dates:
             raise InputError(
                 f"The cameras count their times from starts that are {np.ptp(zeros_s):,.0f} s apart, so no local time "
                 "is the same timestamp in all. Give --start and --end in seconds."
             )
-    own = next((table.clock for table in tables if table.clock), None)
+    own = next((table.clock for table in outlines if table.clock), None)
     timezone = reading.timezone or (own.timezone if own else machine_timezone() if footage else "UTC")
     clock = Clock(timezone, own.zero_s if own and zeros_s.any() else float(zeros_s.min()))
     return clock, reading.on(clock, (float(np.min(spans_s)), float(np.max(spans_s))))

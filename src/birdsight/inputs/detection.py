@@ -6,13 +6,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, groupby, pairwise, takewhile
 from queue import SimpleQueue
 from threading import Event
 from typing import TypeAlias
 
-from birdsight.core import Array, Sightings
+import numpy as np
+
+from birdsight.core import Array, Sightings, stretches
 from birdsight.distillation import Agreement, Audit, Student, StudentDetector, Teacher
 from birdsight.io import Footage, Sampling
 from birdsight.perception import (
@@ -42,6 +44,7 @@ log = logging.getLogger(__name__)
 
 STRETCH_S = 60.0  # of footage. Detection starts afresh at each multiple of this, so stretches can be done in any order
 UNSEEN_S = STRETCH_S / 2  # looking at an unchanged picture this often adds a tenth to the cost of decoding 1080p
+ROUGH_S, LEAST_NEW_S = 5.0, 1.0  # how far off the ends of footage may be, and the least that is added to a run
 PIECE_WORK_S = 10.0  # on the clock. About so much is lost when a process is killed
 
 # Loads the chosen method's own appearance model, if it has one. Workers import this function by its name.
@@ -55,10 +58,38 @@ class Source:
     name: str
     footage: Footage
     sampling: Sampling
+    wanted_s: Array  # (N, 2) stretches, with room for what the footage says only roughly of its ends
+    stretches_s: Array  # those in which it has frames
+
+    @classmethod
+    def of(cls, name: str, footage: Footage, sampling: Sampling, known_s: Array | None = None) -> "Source":
+        """Without the nights, and without the stretches that are known already."""
+        filmed_s = stretches.merged(footage.stretches_s)
+        wanted_s = stretches.merged(filmed_s + np.array([-ROUGH_S, ROUGH_S]))
+        wanted_s[:1, 0], wanted_s[-1:, 1] = -math.inf, math.inf
+        wanted_s = stretches.common(wanted_s, (sampling.start_s, sampling.end_s))
+
+        def has_frames(start_s: float, end_s: float) -> bool:
+            if np.diff(stretches.common(filmed_s, (start_s, end_s))).sum() < LEAST_NEW_S:
+                return False
+            return next(footage.frames(replace(sampling, start_s=start_s, end_s=end_s)), None) is not None
+
+        if known_s is not None and len(known_s):
+            left_s = stretches.common(wanted_s, stretches.outside(known_s)).tolist()
+            wanted_s = np.reshape([each for each in left_s if has_frames(*each)], (-1, 2))
+        return cls(name, footage, sampling, wanted_s, stretches.common(wanted_s, filmed_s))
 
     @property
     def span_s(self) -> tuple[float, float]:
-        return self.sampling.within(self.footage.span_s)
+        return float(self.stretches_s[0, 0]), float(self.stretches_s[-1, 1])
+
+    def length_s(self, start_s: float = -math.inf, end_s: float = math.inf) -> float:
+        return float(np.diff(self.stretches_s.clip(start_s, end_s)).sum())
+
+    def near(self, start_s: float, end_s: float) -> "Source":
+        """With only the files that this stretch needs."""
+        footage = self.footage.between(start_s - ROUGH_S, end_s + ROUGH_S) or self.footage
+        return self if footage is self.footage else replace(self, footage=footage)
 
     @property
     def rate_hz(self) -> float:
@@ -66,8 +97,7 @@ class Source:
 
     def still_slot(self, time_s: float) -> int:
         """The first frame of each slot is kept as a still, for the floor's picture."""
-        start_s, end_s = self.span_s
-        return min(max(int((time_s - start_s) / (end_s - start_s) * MOST_STILLS), 0), MOST_STILLS - 1)
+        return min(int(self.length_s(end_s=time_s) / self.length_s() * MOST_STILLS), MOST_STILLS - 1)
 
 
 @dataclass(frozen=True)
@@ -132,7 +162,7 @@ class LocalExecutor:
 
     def setup(self, source: Source) -> DetectorSetup:
         footage, (start_s, end_s) = source.footage, source.span_s
-        count = math.ceil(min((end_s - start_s) / SAMPLE_EVERY_S, MOST_SAMPLES))
+        count = math.ceil(min(source.length_s() / SAMPLE_EVERY_S, MOST_SAMPLES))
         samples = partial(footage.sample_pictures, source.sampling, count)
         size = choose_input_size(self._people.detector, footage.image_size, samples)
         log.info("%s goes into the detector as %s.", footage.path, size)
@@ -226,8 +256,9 @@ class _Cutter:
 
 
 def _keeping_stills(frames: Iterator[GatedFrame], source: Source, stills: dict[float, Array]) -> Iterator[GatedFrame]:
+    slot = lru_cache(2)(source.still_slot)
     for frame in frames:
-        if frame.before_s == -math.inf or source.still_slot(frame.before_s) != source.still_slot(frame.time_s):
+        if frame.before_s == -math.inf or slot(frame.before_s) != slot(frame.time_s):
             stills[frame.time_s] = shrunk(frame.picture, STILL_PX)
         yield frame
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-DETECTION = 5  # raise this when a change in the code gives other sightings
+DETECTION = 6  # raise this when a change in the code gives other sightings
 LIBRARIES = ("av", "nncf", "numpy", "opencv-python-headless", "openvino", "pillow", "rosbags", "torch", "transformers")
 SAMPLE_BYTES = 1 << 16  # of a video's middle, to tell it from another of its size
 SETUP, PIECE, ROUND = "gaze", "piece", "round"  # the kinds of file, as their names have them
@@ -53,7 +53,7 @@ class Unfinished:
             with suppress(OSError):
                 folder.rmdir()
 
-    def write(self, kind: str, arrays: dict[str, Any]) -> None:
+    def write(self, kind: str, arrays: dict[str, Any]) -> Path:
         np.savez(content := BytesIO(), **arrays)
         path = self.folder / f"{kind}-{_checksum(content.getvalue())}.npz"
         try:
@@ -61,15 +61,28 @@ class Unfinished:
                 staged.write_bytes(content.getvalue())
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.folder)) from error
+        return path
 
     def read(self, kind: str) -> Iterator[dict[str, Any]]:
+        return (arrays for _, arrays in self.files(kind))
+
+    def files(self, kind: str) -> Iterator[tuple[Path, dict[str, Any]]]:
         for path in sorted(self.folder.glob(f"{kind}-*.npz")):
-            content = path.read_bytes()
-            if path.name == f"{kind}-{_checksum(content)}.npz":
-                yield dict(np.load(BytesIO(content)))
+            if arrays := _checked(path):
+                yield path, arrays
             elif OWN_NAME.fullmatch(path.name):
                 log.warning("%s is damaged, so its work is done again.", path)
-                path.unlink()
+                path.unlink(missing_ok=True)
+
+    def load(self, path: Path) -> dict[str, Any]:
+        if not (arrays := _checked(path)):
+            raise OSError(f"Some of {self.folder} was deleted or damaged meanwhile. Run this again.")
+        return arrays
+
+
+def _checked(path: Path) -> dict[str, Any] | None:
+    content = path.read_bytes() if path.exists() else b""
+    return dict(np.load(BytesIO(content))) if path.stem.endswith(f"-{_checksum(content)}") else None
 
 
 def method_fingerprint(settings: InputSettings) -> str:
@@ -91,16 +104,27 @@ def footage_fingerprint(footage: "Footage") -> str:
         return _digest(sizes, file.read(SAMPLE_BYTES))
 
 
-def result_fingerprint(source: "Source", settings: InputSettings, method: str) -> str:
+def files_fingerprint(footage: "Footage") -> str:
     """On this machine. A file that was touched in any way counts as changed."""
-    footage, libraries = source.footage, []
     states = [(str(file), file.stat()) for file in footage.files()]
-    stamps = [(path, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for path, state in states]
+    return _digest([(path, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for path, state in states])
+
+
+def result_fingerprint(source: "Source", settings: InputSettings, method: str) -> str:
+    """Of a recorder's files it has only the first, since more may come. Each piece has those of its own."""
+    footage, libraries = source.near(source.span_s[0], source.span_s[0]).footage, []
     for name in LIBRARIES:
         with suppress(PackageNotFoundError):
             libraries.append((name, version(name)))
-    frames = footage.topic, footage.span_s, footage.image_size, source.sampling, rate_of(settings.fps, source.name)
-    return _digest(stamps, frames, method, settings.device, platform.machine(), libraries)
+    frames = (
+        source.name,
+        footage.topic,
+        footage.span_s,
+        footage.image_size,
+        source.sampling,
+        rate_of(settings.fps, source.name),
+    )
+    return _digest(files_fingerprint(footage), frames, method, settings.device, platform.machine(), libraries)
 
 
 def rounds_fingerprint(results: Iterable[str], students: Mapping[str, "Student"]) -> str:

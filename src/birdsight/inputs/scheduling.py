@@ -4,16 +4,19 @@ import gc
 import json
 import logging
 import math
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import astuple, fields, replace
-from typing import NamedTuple
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from birdsight._imports import require_extra
-from birdsight.core import SPARSE_COLUMNS, Array, InputError, Sightings
+from birdsight.core import SPARSE_COLUMNS, Array, InputError, Sightings, stretches
 from birdsight.distillation import Agreement, Student, from_arrays, to_arrays
 from birdsight.inputs.detection import AppearanceLoader, DetectorSetup, LocalExecutor, Piece, Source, Task
 from birdsight.inputs.lens_cues import lens_cues
@@ -22,12 +25,23 @@ from birdsight.inputs.resuming import (
     ROUND,
     SETUP,
     Unfinished,
+    files_fingerprint,
     method_fingerprint,
     result_fingerprint,
     rounds_fingerprint,
 )
 from birdsight.inputs.teaching import pays, taught
-from birdsight.io import Footage, Sampling, described, with_own_odometry
+from birdsight.io import (
+    GAP_FRAMES,
+    NO_SIGHTINGS,
+    Footage,
+    Index,
+    LazySightings,
+    Sampling,
+    described,
+    frame_bins,
+    with_own_odometry,
+)
 from birdsight.perception import SAMPLE_RATE_HZ, InputSize, audio_offsets, onsets
 from birdsight.progress import progress_bar
 from birdsight.settings import InputSettings
@@ -36,11 +50,12 @@ from birdsight.viewer import Stills
 log = logging.getLogger(__name__)
 
 LEAST_HELP = 0.2  # of a camera's footage
+BACKGROUND_ROWS = 20_000  # of a camera that has more, only the boxes near its stills are cut out of the background
 LIKELY_SCORE = 0.5  # footage with no box surer than this shows only furniture and shadows
 
 
 class Detected(NamedTuple):
-    sightings: Sightings
+    sightings: LazySightings
     backgrounds: dict[str, Array | None]  # each camera's view without its people
     students: dict[str, Student]  # those that did any of the work
     shares: dict[str, dict[str, int]]  # of each camera: the pictures that each detector did, and the audit's counts
@@ -53,13 +68,18 @@ def detect_footage(
     unfinished: Unfinished | None = None,
     load_appearance: AppearanceLoader | None = None,
     students: Mapping[str, Student] | None = None,
+    known: Mapping[str, Array] | None = None,
 ) -> Detected:
-    """`students`, from earlier footage of these cameras, are tried first."""
+    """`students`, from earlier footage of these cameras, are tried first.
+
+    Each camera's `known` stretches are left out, and then nothing need be left.
+    """
     sampling = Sampling(settings.rate, *settings.span_s)
-    sources = [Source(name, footage, sampling) for name, footage in cameras.items()]
-    for source in sources:
-        if source.span_s[0] >= source.span_s[1]:
-            raise _nothing_chosen(source.footage)
+    sources = [Source.of(name, footage, sampling, (known or {}).get(name)) for name, footage in cameras.items()]
+    for source in (each for each in sources if not each.length_s() and known is None):
+        raise _nothing_chosen(source.footage)
+    if not (sources := [each for each in sources if each.length_s()]):
+        return Detected(LazySightings.of(NO_SIGHTINGS), {}, {}, {})
     if settings.cluster:
         require_extra("cluster", "distributed", "--cluster")
     method = method_fingerprint(settings) if unfinished else ""
@@ -68,7 +88,7 @@ def detect_footage(
         {name: each for name, each in (students or {}).items() if name in cameras}, unfinished, keys.values()
     )
     done = {each: Coverage(each, unfinished, keys[each], rounds.key) for each in sources}
-    total_s = sum(source.span_s[1] - source.span_s[0] for source in sources)
+    total_s = sum(source.length_s() for source in sources)
     if unfinished and (share := 1 - sum(each.left_s for each in done.values()) / total_s) > 1e-6:
         log.warning("Going on from %s: %.0f %% of the footage is detected already.", unfinished.folder, 100 * share)
     if any(each.gaps_s for each in done.values()):
@@ -77,16 +97,20 @@ def detect_footage(
     parts, backgrounds = [], {}
     for source, each in done.items():  # only now, when the networks have given their memory back
         seen, backgrounds[source.name] = each.assembled()
-        parts.append(seen)
-    sightings = Sightings.concatenate(parts)
-    if not (sightings.score >= LIKELY_SCORE).any():
-        sightings = sightings.keep_boxes(np.zeros(len(sightings), bool))
-    hints_s = clock_hints([cameras[name] for name in sightings.cameras], sampling)
+        if not seen.span_s and known is None:
+            raise _nothing_chosen(source.footage)
+        parts += [seen] if seen.span_s else []
+    sightings = LazySightings.joined(parts or [LazySightings.of(NO_SIGHTINGS)])
+    if max(each.best_score for each in done.values()) < LIKELY_SCORE:
+        index = {name: each._replace(minutes=each.minutes * (1, 1, 0)) for name, each in sightings.index.items()}
+        sightings = replace(sightings.mapped(lambda part: part.keep_boxes(np.zeros(len(part), bool))), index=index)
+    cameras = {name: cameras[name] for name in sightings.cameras}
+    hints_s = clock_hints(list(cameras.values()), sampling) if known is None else None
     cues = {name: lens_cues(backgrounds[name], each.focal_35mm, each.image_size) for name, each in cameras.items()}
-    sightings = with_own_odometry(sightings, cameras)
-    sightings = replace(sightings, clock_hints_s=hints_s, described=described(cameras), lens_cues=cues)
+    sightings = sightings.mapped(partial(with_own_odometry, cameras=cameras))
+    sightings = sightings.about(clock_hints_s=hints_s, described=described(cameras), lens_cues=cues)
     shares = {source.name: dict(each.shares) for source, each in done.items()}
-    used = {name: student for name, student in rounds.latest.items() if shares[name]["student"]}
+    used = {name: student for name, student in rounds.latest.items() if shares.get(name, {}).get("student")}
     return Detected(sightings, backgrounds, used, shares)
 
 
@@ -99,11 +123,11 @@ def _complete(
 ) -> None:
     """Students do what they can, and are taught again on what they fail. The general detector does the rest."""
     if settings.cluster:
-        from birdsight.inputs.cluster import connected
-    total_s = sum(source.span_s[1] - source.span_s[0] for source in done)
-    with connected(settings, load) if settings.cluster else nullcontext() as cluster:
+        from birdsight.inputs.cluster import ClusterExecutor, connected
+    total_s = sum(source.length_s() for source in done)
+    with connected(settings.cluster) if settings.cluster else nullcontext() as client:
         with progress_bar("Getting ready", progress):
-            executor = cluster or LocalExecutor(settings, load)
+            executor = ClusterExecutor(client, settings, load) if client else LocalExecutor(settings, load)
             for source, setup in executor.setups([source for source, each in done.items() if not each.setup]):
                 done[source].add_setup(setup)
 
@@ -192,15 +216,15 @@ class Coverage:
         for arrays in unfinished.read(f"{key}-{SETUP}") if unfinished else ():
             (size, stacked, row_bias), clocks = json.loads(str(arrays["json"]))
             self.setup = DetectorSetup(InputSize(tuple(size), stacked, row_bias), tuple(map(tuple, clocks)))
-        self.gaps_s = [(source.sampling.start_s, source.sampling.end_s)]
-        self._taken_s: set[tuple[float, float]] = set()
-        self._held: list[Piece] = []
-        for piece in self._pieces():
-            self._take(piece)
-
-    @property
-    def left_s(self) -> float:
-        return float(np.diff(np.clip(self.gaps_s, *self.source.span_s)).sum()) if self.gaps_s else 0.0
+        self.gaps_s: list[tuple[float, float]] = list(map(tuple, source.wanted_s.tolist()))
+        self.left_s, self.best_score = source.length_s(), 0.0
+        self._taken: list[tuple[float, float, Piece | Path]] = []  # those that have frames
+        self._index, self._stills = list[Index](), dict[int, tuple[float, Array]]()
+        self._fingerprint: Callable[[Any], str] = lru_cache(1)(files_fingerprint)
+        for path, arrays in unfinished.files(f"{key}-{PIECE}") if unfinished else ():
+            is_current = not arrays["audit"].size or arrays["rounds"] == rounds_key
+            if is_current and arrays["files"] == self._files(*arrays["span_s"]):
+                self._take(self._piece(arrays), path)
 
     def tasks(self) -> list[Task]:
         return [Task(self.source, self.setup, *gap_s) for gap_s in self.gaps_s if self.setup]
@@ -217,56 +241,65 @@ class Coverage:
             arrays |= {name: np.array(arrays[name].tolist(), bytes) for name in SPARSE_COLUMNS if name in arrays}
             stills = {"stills_s": list(piece.stills), "stills": list(piece.stills.values())}
             others = {"span_s": (piece.start_s, piece.end_s), "audit": piece.audit or (), "rounds": self._rounds_key}
-            self._unfinished.write(f"{self._key}-{PIECE}", arrays | stills | others)
+            files = {"files": self._files(piece.start_s, piece.end_s)}
+            self._take(piece, self._unfinished.write(f"{self._key}-{PIECE}", arrays | stills | others | files))
         else:
-            self._held.append(piece)
-        self._take(piece)
+            self._take(piece, piece)
 
-    def assembled(self) -> tuple[Sightings, Array | None]:
-        """Once, when no gap is left: the sightings, and the view without its people."""
-        parts, stills = [], Stills()
-        firsts: dict[int, tuple[float, Array]] = {}
-        for piece in self._pieces():
-            if (piece.start_s, piece.end_s) in self._taken_s:
-                self._taken_s.remove((piece.start_s, piece.end_s))
-                parts += [] if piece.seen is None else [piece.seen]
-                pictures, (audited, boxes, agreed, _) = (
-                    len(piece.seen.frame_time_s) if piece.seen is not None else 0,
-                    piece.audit or Agreement(),
+    def assembled(self) -> tuple[LazySightings, Array | None]:
+        """When no gap is left: the sightings, and the view without its people."""
+        taken, name, stills = sorted(self._taken, key=lambda each: each[0]), self.source.name, Stills()
+        starts_s, ends_s = np.reshape([each[:2] for each in taken], (-1, 2)).T
+
+        def read(start_s: float, end_s: float) -> Iterator[Sightings]:
+            for _, _, kept in taken[np.searchsorted(ends_s, start_s, "right") : np.searchsorted(starts_s, end_s)]:
+                piece = (
+                    self._piece(self._unfinished.load(kept)) if self._unfinished and isinstance(kept, Path) else kept
                 )
-                self.shares["student" if piece.audit else "general_detector"] += pictures
-                self.shares.update(audited=audited, audited_boxes=boxes, agreed_boxes=agreed)
-                for still in piece.stills.items():
-                    slot = self.source.still_slot(still[0])
-                    firsts[slot] = min(firsts.get(slot, still), still, key=lambda each: each[0])
-        self._held.clear()
-        if self._unfinished and self._taken_s:
-            raise OSError(f"Some of {self._unfinished.folder} was deleted or damaged meanwhile. Run this again.")
-        if not parts:
-            raise _nothing_chosen(self.source.footage)
-        for slot in sorted(firsts):
-            stills.keep(*firsts[slot])
-        seen = Sightings.concatenate(parts)
-        return seen, stills.background(seen)
+                assert isinstance(piece, Piece) and piece.seen is not None
+                yield piece.seen.between(start_s, end_s)
 
-    def _pieces(self) -> Iterator[Piece]:
-        yield from self._held
-        for arrays in self._unfinished.read(f"{self._key}-{PIECE}") if self._unfinished else ():
-            (start_s, end_s), stills_s = arrays.pop("span_s").tolist(), arrays.pop("stills_s").tolist()
-            stills = dict(zip(stills_s, arrays.pop("stills"), strict=True))
-            counts, rounds_key = arrays.pop("audit").tolist(), arrays.pop("rounds")
-            arrays |= {name: arrays[name].astype(object) for name in SPARSE_COLUMNS if name in arrays}
-            seen = Sightings((self.source.name,), **arrays) if arrays else None
-            if not counts or rounds_key == self._rounds_key:
-                yield Piece(start_s, end_s, seen, stills, Agreement(*counts) if counts else None)
+        if not taken:
+            return LazySightings.of(NO_SIGHTINGS), None
+        index = Index.joined(self._index)
+        index = index._replace(stretches_s=stretches.merged(index.stretches_s, GAP_FRAMES / self.source.rate_hz))
+        seen = LazySightings(next(read(*taken[0][:2])).between(0, 0), {name: index}, read)
+        for slot in sorted(self._stills):
+            stills.keep(*self._stills[slot])
+        is_short = index.minutes[:, 1].sum() <= BACKGROUND_ROWS
+        return seen, stills.background(seen.whole() if is_short else seen.near([s for s, _ in self._stills.values()]))
 
-    def _take(self, piece: Piece) -> None:
+    def _files(self, start_s: float, end_s: float) -> str:
+        return self._fingerprint(self.source.near(start_s, end_s).footage)
+
+    def _piece(self, arrays: dict[str, Any]) -> Piece:
+        (start_s, end_s), stills_s = arrays.pop("span_s").tolist(), arrays.pop("stills_s").tolist()
+        stills, counts = dict(zip(stills_s, arrays.pop("stills"), strict=True)), arrays.pop("audit").tolist()
+        del arrays["rounds"], arrays["files"]
+        arrays |= {name: arrays[name].astype(object) for name in SPARSE_COLUMNS if name in arrays}
+        seen = Sightings((self.source.name,), **arrays) if arrays else None
+        return Piece(start_s, end_s, seen, stills, Agreement(*counts) if counts else None)
+
+    def _take(self, piece: Piece, kept: Piece | Path) -> None:
         """One that fits no gap is of a second run in the same folder, which did the same work."""
-        for start_s, end_s in [each for each in self.gaps_s if each[0] <= piece.start_s and piece.end_s <= each[1]]:
-            beside_s = [each for each in ((start_s, piece.start_s), (piece.end_s, end_s)) if each[0] < each[1]]
-            self.gaps_s = sorted({*self.gaps_s, *beside_s} - {(start_s, end_s)})
-            self._taken_s.add((piece.start_s, piece.end_s))
-            self.has_student_pieces |= bool(piece.audit)
+        place = bisect_right(self.gaps_s, (piece.start_s, math.inf)) - 1
+        if place < 0 or piece.end_s > (gap_s := self.gaps_s[place])[1] or piece.start_s == gap_s[1]:
+            return
+        beside_s = (gap_s[0], piece.start_s), (piece.end_s, gap_s[1])
+        self.gaps_s[place : place + 1] = [each for each in beside_s if each[0] < each[1]]
+        left_s = self.left_s - self.source.length_s(piece.start_s, piece.end_s)
+        self.left_s = left_s if left_s > 1e-3 else 0.0
+        self.has_student_pieces |= bool(piece.audit)
+        audited, boxes, agreed, _ = piece.audit or Agreement()
+        self.shares.update(audited=audited, audited_boxes=boxes, agreed_boxes=agreed)
+        if piece.seen is not None:
+            self.shares["student" if piece.audit else "general_detector"] += len(piece.seen.frame_time_s)
+            self.best_score = max(self.best_score, piece.seen.score.max(initial=0))
+            self._taken.append((piece.start_s, piece.end_s, kept))
+            self._index.append(Index.of(frame_bins(piece.seen, self.source.name), True))
+        for still in piece.stills.items():
+            slot = self.source.still_slot(still[0])
+            self._stills[slot] = min(self._stills.get(slot, still), still, key=lambda each: each[0])
 
 
 def _nothing_chosen(footage: Footage) -> InputError:

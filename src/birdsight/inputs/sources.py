@@ -17,6 +17,7 @@ from birdsight.core import MOST_CAMERAS, Array, InputError, Sightings
 from birdsight.inputs.dating import dated
 from birdsight.inputs.resuming import Unfinished, footage_fingerprint
 from birdsight.io import (
+    LazySightings,
     Odometry,
     VideoInfo,
     check_named_rates,
@@ -44,6 +45,8 @@ Named: TypeAlias = Sequence[tuple[str | None, io.PathLike]]
 NamedPaths: TypeAlias = list[tuple[str | None, Path]]
 
 TABLE_ENDINGS = (".csv", ".parquet", ".tsv", ".txt")
+HELD_ROWS = 100_000  # so few are read once, and kept in memory
+TOUCHING_S = 0.002  # two files may share one frame
 
 
 class Inputs:
@@ -52,7 +55,7 @@ class Inputs:
     ) -> None:
         self.settings, self._unfinished = reading, unfinished
         self.named = [] if isinstance(inputs, Sightings) else named_paths(inputs)
-        self.tables = [inputs] if isinstance(inputs, Sightings) else []
+        self.tables = [LazySightings.of(inputs)] if isinstance(inputs, Sightings) else []
         seen = [(name, path) for name, path in self.named if holds_sightings(path)]
         self.tables += [read_any_sightings(name, path, reading) for name, path in seen]
         _check_apart(self.tables, [path for _, path in seen])
@@ -72,7 +75,7 @@ class Inputs:
         self.image_sizes = {
             name: (int(width), int(height))
             for table in self.tables
-            for name, (width, height) in zip(table.cameras, table.image_sizes, strict=True)
+            for name, (width, height) in zip(table.cameras, table.outline.image_sizes, strict=True)
         }
         if twice := self.image_sizes.keys() & self.footage.keys():
             raise InputError(f"Camera {min(twice)} has both footage and sightings. Give one of them.")
@@ -96,33 +99,48 @@ class Inputs:
         paths = [str(path) for _, path in self.named] or ["the sightings"]
         return ", ".join(paths[:4]) + (f" and {len(paths) - 4} more" if len(paths) > 4 else "")
 
-    def sightings(
+    def stretches_s(self) -> dict[str, Array]:
+        """When each camera has frames, by its own clock. For footage, this is rough."""
+        tables = LazySightings.joined(self.tables).index if self.tables else {}
+        filmed = {name: each.stretches_s for name, each in self.footage.items()}
+        return {name: each.stretches_s for name, each in tables.items()} | filmed
+
+    def sightings(self, progress: bool, *, detects: bool = True) -> Sightings:
+        return self.lazily(progress, detects=detects).whole()
+
+    def lazily(
         self,
         progress: bool,
         odometry: Odometry | None = None,
         *,
         detects: bool = True,
         appearance: "AppearanceLoader | None" = None,
-    ) -> Sightings:
-        """`odometry` goes before what the inputs have for the same cameras. `detects` takes in the footage too."""
-        start_s, end_s = self.settings.span_s
-        whole = np.isinf([start_s, end_s]).all()
-        parts = [table if whole else table.between(start_s, end_s) for table in self.tables]
+        known: Mapping[str, Array] | None = None,
+    ) -> LazySightings:
+        """`odometry` goes before what the inputs have for the same cameras. `detects` takes in the footage too.
+
+        Each camera's `known` stretches are left out, and then nothing need be left.
+        """
+        span_s = self.settings.span_s
+        parts = [(table.without(known) if known else table).between(*span_s) for table in self.tables]
         if self.footage and detects:
             from birdsight.inputs.scheduling import detect_footage
 
             seen, self.backgrounds, self.students, self.shares = detect_footage(
-                self.footage, self.settings, progress, self._unfinished, appearance, self.students
+                self.footage, self.settings, progress, self._unfinished, appearance, self.students, known
             )
             parts.append(seen)
-        sightings = replace(_joined(parts).in_order(), clock=self.clock)
-        stretch = "" if whole else " between --start and --end"
-        if not len(sightings.frame_time_s):
+        joined = LazySightings.joined(parts).about(clock=self.clock)
+        if odometry or joined.minutes[:, 1].sum() <= HELD_ROWS:
+            sightings = joined.whole().in_order()
+            joined = LazySightings.of(_with_odometry(sightings, odometry) if odometry and len(sightings) else sightings)
+        stretch = "" if np.isinf(span_s).all() else " between --start and --end"
+        if known is None and not joined.span_s:
             raise InputError(f"{self}: there is no frame{stretch}.")
-        if not len(sightings):
+        if known is None and not joined.minutes[:, 2].any():
             self.finish()
             raise InputError(f"{self}: nobody is seen{stretch}. birdsight needs people in view.")
-        return _with_odometry(sightings, odometry) if odometry else sightings
+        return joined
 
     def start_from(self, folder: Path) -> None:
         """Takes that run's students, unless they were taught on this very footage: a repeated run repeats exactly."""
@@ -199,31 +217,30 @@ def _split(text: str) -> tuple[str | None, str]:
     return (name.strip(), path) if equals and name.strip() and not Path(text).exists() else (None, text)
 
 
-def read_any_sightings(name: str | None, path: Path, reading: InputSettings) -> Sightings:
+def read_any_sightings(name: str | None, path: Path, reading: InputSettings) -> LazySightings:
     if files := sightings_files(path):
-        sightings = import_sightings(
-            files, VideoInfo(rate_of(reading.fps, name) if name else reading.fps, reading.size)
-        )
+        info = VideoInfo(rate_of(reading.fps, name) if name else reading.fps, reading.size)
+        sightings = LazySightings.of(import_sightings(files, info))
     elif is_table(path):
-        sightings = io.read_sightings(path, reading.timezone)
+        sightings = io.open_sightings(path, reading.timezone)
     else:
         raise InputError(f"{path} is neither COCO's JSON nor OpenPose's, so it holds no sightings.")
     if name and len(sightings.cameras) > 1:
         raise InputError(f"{name}={path} gives one name to {len(sightings.cameras)} cameras.")
     if not name:
         return sightings
-    described, cues = (replace(each, name=name) for each in sightings.described), sightings.lens_cues.values()
-    return replace(
-        sightings, cameras=(name,), described=tuple(described), lens_cues=dict(zip([name], cues, strict=False))
-    )
+    outline, (index,) = sightings.outline, sightings.index.values()
+    described, cues = (replace(each, name=name) for each in outline.described), outline.lens_cues.values()
+    renamed = replace(sightings.mapped(lambda part: replace(part, cameras=(name,))), index={name: index})
+    return renamed.about(cameras=(name,), described=tuple(described), lens_cues=dict(zip([name], cues, strict=False)))
 
 
-def _check_apart(tables: Sequence[Sightings], paths: Sequence[Path]) -> None:
+def _check_apart(tables: Sequence[LazySightings], paths: Sequence[Path]) -> None:
     """Files may hold one camera's recording in parts. If their times overlap, they are two cameras with one name."""
     for (one, path), (other, other_path) in combinations(zip(tables, paths, strict=False), 2):
         for name in sorted(set(one.cameras) & set(other.cameras)):
-            ours_s, theirs_s = one.times_of(name), other.times_of(name)
-            if max(ours_s[0], theirs_s[0]) < min(ours_s[-1], theirs_s[-1]):
+            ours_s, theirs_s = one.stretches_s(name), other.stretches_s(name)
+            if max(ours_s[0, 0], theirs_s[0, 0]) + TOUCHING_S < min(ours_s[-1, 1], theirs_s[-1, 1]):
                 raise InputError(
                     f"{path} and {other_path} both have camera {name} at the same times. "
                     f"If these are two cameras, name them, as in left={path}."
@@ -236,22 +253,3 @@ def _with_odometry(sightings: Sightings, odometry: Odometry) -> Sightings:
         return added
     told = np.isin(sightings.cameras, odometry.camera)[sightings.frame_camera]
     return replace(added, odometry=np.where(told[:, None], added.odometry, sightings.odometry))
-
-
-def _joined(parts: Sequence[Sightings]) -> Sightings:
-    """Each part's clock hints get columns of their own: they say nothing about the other parts."""
-    if len(parts) == 1:
-        return parts[0]
-    joined = Sightings.concatenate(parts)
-    columns = [
-        dict(zip(part.cameras, column, strict=True))
-        for part in parts
-        if part.clock_hints_s is not None
-        for column in part.clock_hints_s.T
-    ]
-    hints_s = np.array([[column.get(name, np.nan) for column in columns] for name in joined.cameras])
-    described = {camera.name: camera for part in parts for camera in part.described}
-    cues = {name: each for part in parts for name, each in part.lens_cues.items()}
-    return replace(
-        joined, clock_hints_s=hints_s if columns else None, described=tuple(described.values()), lens_cues=cues
-    )

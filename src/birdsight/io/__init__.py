@@ -41,9 +41,22 @@ if TYPE_CHECKING:
         write_tracks_geojson,
     )
     from birdsight.io.georeferencing import Overlay, Pins, read_overlay, read_pins, read_plan, write_overlay
+    from birdsight.io.lazy_sightings import (
+        ADDED,
+        GAP_FRAMES,
+        NO_SIGHTINGS,
+        SIGHTINGS,
+        Index,
+        LazySightings,
+        added_files,
+        frame_bins,
+        joined_stretches_s,
+        open_sightings,
+    )
     from birdsight.io.lazy_tracks import (
         LazyTracks,
         OrderedCsv,
+        TracksBetween,
         TracksWriter,
         mapped_tracks,
         open_tracks,
@@ -96,7 +109,7 @@ if TYPE_CHECKING:
         track_lines,
         write_camera_paths,
     )
-    from birdsight.io.trajectories import resampled, write_mot, write_mot_boxes, write_pedpy
+    from birdsight.io.trajectories import write_mot, write_mot_boxes, write_pedpy
     from birdsight.settings import PathLike
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

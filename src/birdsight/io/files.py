@@ -9,10 +9,11 @@ import os
 import re
 import shutil
 import struct
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 from urllib.parse import quote
 
 from filelock import FileLock
@@ -50,10 +51,11 @@ def existing_file(path: PathLike) -> Path:
     return path
 
 
-def read_text(path: PathLike) -> str:
+def read_text(path: PathLike, most_bytes: int = -1) -> str:
     from bs4 import UnicodeDammit  # slow to import, and Parquet needs none
 
-    return UnicodeDammit(existing_file(path).read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    with existing_file(path).open("rb") as file:
+        return UnicodeDammit(file.read(most_bytes), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 @contextmanager
@@ -124,10 +126,7 @@ def atomic_files(folder: Path, outdated: Mapping[str, str | None] | None = None)
 
     In the same step, each `outdated` file moves to the given path in `folder`, or is deleted. The block may add some.
     """
-    _check_folder(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    recover_folder(folder)
-    _sweep(folder)
+    _prepare(folder)
     with _staging(folder) as staging:
         yield staging
         names = sorted(file.relative_to(staging).as_posix() for file in staging.rglob("*") if file.is_file())
@@ -167,6 +166,27 @@ def _staging(folder: Path) -> Iterator[Path]:
             shutil.rmtree(aside, ignore_errors=True)
 
 
+class Scratch:
+    """A folder for large files on their way into another, or else among the system's temporary ones.
+
+    It lasts as long as this object. After a kill, the next write to that other folder deletes it.
+    """
+
+    def __init__(self, folder: Path | None = None) -> None:
+        stack = ExitStack()
+        if folder:
+            _prepare(folder)
+        self.path = stack.enter_context(_staging(folder)) if folder else Path(stack.enter_context(TemporaryDirectory()))
+        weakref.finalize(self, stack.close)
+
+
+def _prepare(folder: Path) -> None:
+    _check_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    recover_folder(folder)
+    _sweep(folder)
+
+
 def _sweep(folder: Path) -> None:
     """Deletes what killed writers left aside. A living one holds its lock from before it has a folder of files."""
     for staging in folder.glob(f"{STAGING_PREFIX}*/files"):
@@ -181,9 +201,9 @@ def atomic_file(path: PathLike) -> Iterator[Path]:
         yield staging / Path(path).name
 
 
-def write_text(text: str, path: PathLike) -> None:
-    with atomic_file(path) as staged:
-        staged.write_text(text, encoding="utf-8", newline="\n")
+def write_text(text: str | Iterable[str], path: PathLike) -> None:
+    with atomic_file(path) as staged, staged.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines([text] if isinstance(text, str) else text)
 
 
 def _rename_together(folder: Path, renames: Sequence[tuple[Path, Path]], scratch: Path) -> None:

@@ -5,6 +5,8 @@ import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,11 @@ import shapely
 from shapely.geometry import mapping, shape
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.core import InputError, Tracks
+from birdsight.core import InputError, Tracks, TrackSource
 from birdsight.io.files import SIGNATURE, parsing, read_text, write_text
 from birdsight.io.georeferencing import EQUATOR_RADIUS_M, to_degrees, to_metres
 from birdsight.io.names import FARTHEST_PLACE_M, tidy_name
-from birdsight.io.trajectories import stretches
+from birdsight.io.trajectories import whole_stretches
 from birdsight.settings import LINE_ROLES, ZONE_ROLES
 
 log = logging.getLogger(__name__)
@@ -105,19 +107,22 @@ def write_drawing(drawing: Drawing, path: Path) -> None:
     write_text(json.dumps(drawing_content(drawing), ensure_ascii=False) + "\n", path)
 
 
-def write_tracks_geojson(tracks: Tracks, origin_deg: tuple[float, float], path: Path) -> None:
+def write_tracks_geojson(tracks: TrackSource, origin_deg: tuple[float, float], path: Path) -> None:
     """A line for each stretch in which somebody is seen, or a point for one row, with the time of each place."""
-    places, features = to_degrees(tracks.xy_m, origin_deg).round(8), []
-    for rows in stretches(tracks):
-        times_s, line = tracks.time_s[rows].tolist(), places[rows].tolist()
+    compact = partial(json.dumps, separators=(",", ":"))
+
+    def feature(rows: Tracks) -> str:
+        times_s, line = rows.time_s.tolist(), to_degrees(rows.xy_m, origin_deg).round(8).tolist()
         geometry = (
             {"type": "LineString", "coordinates": line} if line[1:] else {"type": "Point", "coordinates": line[0]}
         )
-        about = {"id": int(tracks.id[rows[0]]), "first_s": times_s[0], "last_s": times_s[-1], "time_s": times_s}
-        about |= {"level": level} if (level := str(tracks.level[rows[0]])) else {}
-        features.append({"type": "Feature", "properties": about, "geometry": geometry})
-    content = {"type": "FeatureCollection", "birdsight": {"origin": SIGNATURE}, "features": features}
-    write_text(json.dumps(content, separators=(",", ":")) + "\n", path)
+        about = {"id": int(rows.id[0]), "first_s": times_s[0], "last_s": times_s[-1], "time_s": times_s}
+        about |= {"level": level} if (level := str(rows.level[0])) else {}
+        return compact({"type": "Feature", "properties": about, "geometry": geometry})
+
+    opening = compact({"type": "FeatureCollection", "birdsight": {"origin": SIGNATURE}, "features": []})[:-2]
+    features = ("," * bool(index) + feature(rows) for index, rows in enumerate(whole_stretches(tracks)))
+    write_text(chain([opening], features, ["]}\n"]), path)
 
 
 def _is_landmark(points: Any) -> bool:

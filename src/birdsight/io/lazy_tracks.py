@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import BinaryIO
@@ -16,7 +17,7 @@ from typing import BinaryIO
 import numpy as np
 
 from birdsight.core import Array, Tracks, TrackSource
-from birdsight.io.files import PathLike, atomic_file, existing_file
+from birdsight.io.files import PathLike, Scratch, atomic_file, existing_file
 from birdsight.io.names import FIRST_TRACK_COLUMNS, TRACKS_HEADER
 from birdsight.io.tables import is_parquet, open_table, write_pieces
 from birdsight.io.tracks import TRACKS_METADATA, parse_track_lines, read_tracks, track_columns
@@ -41,6 +42,25 @@ class LazyTracks:
                 yield rows
 
 
+@dataclass(frozen=True, eq=False)
+class TracksBetween:
+    tracks: TrackSource
+    start_s: float
+    end_s: float
+
+    @cached_property
+    def span_s(self) -> tuple[float, float] | None:
+        """Its end may be later than the last row."""
+        first, whole_s = next(self.pieces(), None), self.tracks.span_s
+        return None if first is None or not whole_s else (float(first.time_s[0]), min(whole_s[1], self.end_s))
+
+    def pieces(self, start_s: float = -math.inf, end_s: float = math.inf) -> Iterator[Tracks]:
+        return self.tracks.pieces(max(start_s, self.start_s), min(end_s, self.end_s))
+
+    def between(self, start_s: float, end_s: float) -> Tracks:
+        return Tracks.concatenate(self.pieces(start_s, end_s))
+
+
 def mapped_tracks(tracks: TrackSource, change: Callable[[Tracks], Tracks]) -> TrackSource:
     """`change` takes each row by itself, and keeps its time."""
     if isinstance(tracks, LazyTracks):
@@ -51,8 +71,8 @@ def mapped_tracks(tracks: TrackSource, change: Callable[[Tracks], Tracks]) -> Tr
 class OrderedCsv:
     """Of birdsight's own. Its last line may be unfinished, and it is opened anew for each read."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, scratch: Scratch | None = None) -> None:
+        self._path, self._scratch = path, scratch  # which is kept until nothing reads from it
 
     def span_s(self) -> tuple[float, float] | None:
         with self._path.open("rb") as file:
@@ -98,7 +118,7 @@ def open_tracks(path: PathLike, timezone: str | None = None, *, is_intact: bool 
     if is_parquet(path):
         with open_table(path, ["time_s"]) as table:
             if len(table) > PIECE_ROWS and table.can_seek():
-                first_s, last_s, rows = np.vstack([bins for _, bins in table.time_bins(BIN_S)]).T
+                first_s, last_s, rows, _ = np.vstack([bins for _, bins in table.time_bins(BIN_S)]).T
                 cuts_s = first_s[np.diff(np.cumsum(rows) // PIECE_ROWS, prepend=0) > 0]
                 return LazyTracks((first_s[0], last_s[-1]), lambda *_: cuts_s, lambda *s: read_tracks(path, span_s=s))
     elif is_intact or path.stat().st_size > PIECE_BYTES:
@@ -132,25 +152,30 @@ def write_tracks(tracks: TrackSource, path: PathLike) -> None:
 
 
 class TracksWriter:
-    """A CSV that grows by pieces that come in order of time. It begins with the `earlier` rows before `end_s`."""
+    """A CSV that grows by pieces that come in order of time. It begins with the `earlier` rows before `end_s`.
 
-    def __init__(self, path: Path, earlier: TrackSource | None = None, end_s: float = math.inf) -> None:
-        self._path = path
+    It lies in a `Scratch` in `folder`, for as long as anything can read it.
+    """
+
+    def __init__(self, folder: Path | None, earlier: TrackSource | None = None, end_s: float = math.inf) -> None:
+        self._scratch = Scratch(folder)
+        self._path = self._scratch.path / "tracks.csv"
         if isinstance(earlier, LazyTracks) and earlier.file:
-            OrderedCsv(earlier.file).copy_before(end_s, path)
+            OrderedCsv(earlier.file).copy_before(end_s, self._path)
             return
-        path.write_bytes(TRACKS_HEADER.encode())
+        self._path.write_bytes(TRACKS_HEADER.encode())
         for rows in earlier.pieces(-math.inf, end_s) if earlier is not None else ():
             self.append(rows)
 
     def append(self, tracks: Tracks) -> None:
-        write_tracks(tracks, piece := self._path.with_name(f"piece of {self._path.name}"))
+        write_tracks(tracks, piece := self._path.with_name("piece.csv"))
         with piece.open("rb") as rows, self._path.open("ab") as file:
             rows.readline()
             shutil.copyfileobj(rows, file)
 
-    def written(self) -> TrackSource:
-        return open_tracks(self._path, is_intact=True)
+    def written(self) -> LazyTracks:
+        own = OrderedCsv(self._path, self._scratch)
+        return LazyTracks(own.span_s(), own.cuts_s, own.between, self._path)
 
 
 def whole_tracks(tracks: TrackSource) -> Tracks:

@@ -14,7 +14,7 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
-from birdsight.core import ASSUMED_STATURE_M, Array, Camera, InputError, Rig, Tracks, person_colours
+from birdsight.core import ASSUMED_STATURE_M, Array, Camera, InputError, Rig, TrackSource, person_colours
 from birdsight.io.files import SIGNATURE
 from birdsight.io.trajectories import longest_gap_s
 
@@ -39,10 +39,10 @@ LATCHED = Qos(
 STORE = get_typestore(Stores.ROS2_HUMBLE)  # later releases have the same messages
 
 
-def write_mcap(tracks: Tracks, rig: Rig, path: Path) -> None:
-    shift_s = max(0, -math.floor(tracks.time_s[0]))
-    if tracks.time_s[-1] + shift_s >= LATEST_S:
-        raise InputError(f"ROS's clock ends at {LATEST_S} s, and the tracks go on to {tracks.time_s[-1]:.0f} s.")
+def write_mcap(tracks: TrackSource, rig: Rig, path: Path) -> None:
+    first_s, last_s = tracks.span_s or (0, 0)
+    if last_s + (shift_s := max(0, -math.floor(first_s))) >= LATEST_S:
+        raise InputError(f"ROS's clock ends at {LATEST_S} s, and the tracks go on to {last_s:.0f} s.")
     if shift_s:
         log.warning("ROS has no times before 0, so %d s are added to all.", shift_s)
     with TemporaryDirectory(dir=path.parent) as folder:
@@ -62,34 +62,47 @@ def write_mcap(tracks: Tracks, rig: Rig, path: Path) -> None:
         Path(folder, "bag", "bag.mcap").replace(path)
 
 
-def _messages(tracks: Tracks, rig: Rig, shift_s: int) -> Iterator[tuple[str, int, bytes]]:
-    frames, ids = _camera_frames(rig), np.unique(tracks.id).tolist()
-    colours = (person_colours(len(ids)) / 255).tolist()
-    people = {person: _Person(person, rgb) for person, rgb in zip(ids, colours, strict=True)}
-    half_turn = np.radians(np.nan_to_num(tracks.heading_deg)) / 2
-    rows = np.column_stack([tracks.xy_m, tracks.z_m, np.sin(half_turn), np.cos(half_turn)])
-    instants_s, gap_s = np.unique(tracks.time_s), longest_gap_s(tracks)
-    # An instant with nobody opens each gap, or the last people would stand there until the next came.
-    instants_s = np.union1d(instants_s, instants_s[:-1][np.diff(instants_s) > gap_s] + gap_s / 2)
-    starts, before = np.searchsorted(tracks.time_s, instants_s), set[int]()
-    for time_s, start, end in zip(instants_s.tolist(), starts, [*starts[1:], len(tracks)], strict=True):
+def _instants(tracks: TrackSource) -> Iterator[tuple[float, dict[int, "_Person"], Array]]:
+    """Each with those who are there, and their (N, 5) places and quaternions' z and w."""
+    order, last_s = dict[int, int](), math.inf
+    for piece in tracks.pieces():
+        ids, gap_s = np.unique(piece.id).tolist(), longest_gap_s(piece)
+        places = [order.setdefault(person, len(order)) for person in ids]
+        colours = (person_colours(len(order))[places] / 255).tolist()
+        people = {person: _Person(person, rgb) for person, rgb in zip(ids, colours, strict=True)}
+        half_turn = np.radians(np.nan_to_num(piece.heading_deg)) / 2
+        rows = np.column_stack([piece.xy_m, piece.z_m, np.sin(half_turn), np.cos(half_turn)])
+        instants_s, starts = np.unique(piece.time_s, return_index=True)
+        for time_s, start, end in zip(instants_s.tolist(), starts, [*starts[1:], len(piece)], strict=True):
+            if time_s - last_s > gap_s:  # or the last people would stand there until the next came
+                yield last_s + gap_s / 2, {}, rows[:0]
+            yield (
+                (last_s := time_s),
+                {person: people[person] for person in piece.id[start:end].tolist()},
+                rows[start:end],
+            )
+
+
+def _messages(tracks: TrackSource, rig: Rig, shift_s: int) -> Iterator[tuple[str, int, bytes]]:
+    frames, before = _camera_frames(rig), dict[int, _Person]()
+    for index, (time_s, people, rows) in enumerate(_instants(tracks)):
         time_ns = round((time_s + shift_s) * 1e6) * 1000
         header = struct.pack("<iI", *divmod(time_ns, 10**9)) + _text(FRAME)
-        if start == 0:
+        if index == 0:
             fixed = [_posed(frames[c.name], c, c.world_from_camera) for c in rig.placed if not c.moves]
             yield "/tf_static", time_ns, _listed(header, fixed)
         moving = ((camera, camera.pose_at(time_s)) for camera in rig.cameras if camera.moves)
         transforms = [_posed(frames[camera.name], camera, pose) for camera, pose in moving if pose is not None]
-        present, markers = tracks.id[start:end].tolist(), []
-        for person, (x, y, floor, sin, cos) in zip(present, rows[start:end].tolist(), strict=True):
-            transforms.append((people[person].frame, POSE.pack(x, y, floor, 0, 0, sin, cos)))
-            for head, z, tail in people[person].markers:
+        markers = []
+        for person, (x, y, floor, sin, cos) in zip(people.values(), rows.tolist(), strict=True):
+            transforms.append((person.frame, POSE.pack(x, y, floor, 0, 0, sin, cos)))
+            for head, z, tail in person.markers:
                 markers.append((head + ADD, POSE.pack(x, y, floor + z, 0, 0, sin, cos) + tail))
-        for person in sorted(before.difference(present)):
+        for gone in sorted(before.keys() - people.keys()):
             markers += [
-                (head + DELETE, POSE.pack(0, 0, z, 0, 0, 0, 1) + tail) for head, z, tail in people[person].markers
+                (head + DELETE, POSE.pack(0, 0, z, 0, 0, 0, 1) + tail) for head, z, tail in before[gone].markers
             ]
-        before = set(present)
+        before = people
         yield "/tf", time_ns, _listed(header, transforms)
         yield "/people", time_ns, _listed(header, markers)
 

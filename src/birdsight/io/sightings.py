@@ -27,7 +27,7 @@ from birdsight.core import (
 )
 from birdsight.io.files import SIGNATURE, PathLike
 from birdsight.io.names import LONGEST_SIDE_PX
-from birdsight.io.tables import Table, is_parquet, open_table, write_pieces, write_table
+from birdsight.io.tables import Table, is_parquet, open_table, write_pieces
 
 log = logging.getLogger(__name__)
 
@@ -60,33 +60,46 @@ TOTALS = ("total", "totals", "grand total", "sum")
 
 def read_sightings(path: PathLike, timezone: str | None = None) -> Sightings:
     with open_table(path, NEEDED, timezone) as table:
-        about = json.loads(table.metadata().get("birdsight", "{}"))
-        if about.get("version", VERSION) > VERSION:
-            raise InputError(f"{path} comes from a later birdsight. Upgrade to read it.")
-        scored = score_columns(table)
-        optional = [*scored, *(name for name in JOINT_COLUMNS if name in table.names)]
-        columns = table.numbers(["time_s", *box_columns(table), *SIZE, *optional], required=["time_s", *SIZE])
-        camera = _cameras(table)
-        size = np.stack([columns[name] for name in SIZE], axis=1)
-        table.refuse(((size < 2) | (size % 1 != 0)).any(axis=1), "the picture's size is not a whole number of pixels")
-        table.refuse(np.max(size, axis=1) > LONGEST_SIDE_PX, f"a picture has at most {LONGEST_SIDE_PX:,} pixels a side")
-        (boxes, unit_px), joints = read_boxes(table, columns, camera, size), _joints(columns)
-        if joints is not None:
-            joints[..., :2] *= unit_px[:, None]
-        score = read_scores(columns, len(camera))
-        table.refuse(np.isnan(score) & ~np.isnan(boxes[:, 0]), "the box has no score, though others have")
-        if scored and not about:  # birdsight's own may hold another format's scores as they came
-            table.refuse((np.abs(score - 0.5) > 0.5) & ~np.isnan(boxes[:, 0]), "a score is from 0 to 1", scored[0])
-        extras = {name: table.vectors(name) for name in VECTORS} | {"joints": joints}
-        extras |= {name: table.blobs(name) for name in SPARSE_COLUMNS}
-        extras["person_id"] = read_ids(table) if "id" in table.names else None
+        return with_metadata(sightings_of(table), table)
+
+
+def _about(table: Table) -> dict[str, Any]:
+    about: dict[str, Any] = json.loads(table.metadata().get("birdsight", "{}"))
+    if about.get("version", VERSION) > VERSION:
+        raise InputError(f"{table.path} comes from a later birdsight. Upgrade to read it.")
+    return about
+
+
+def sightings_of(table: Table) -> Sightings:
+    about = _about(table)
+    scored = score_columns(table)
+    optional = [*scored, *(name for name in JOINT_COLUMNS if name in table.names)]
+    columns = table.numbers(["time_s", *box_columns(table), *SIZE, *optional], required=["time_s", *SIZE])
+    camera = _cameras(table)
+    size = np.stack([columns[name] for name in SIZE], axis=1)
+    table.refuse(((size < 2) | (size % 1 != 0)).any(axis=1), "the picture's size is not a whole number of pixels")
+    table.refuse(np.max(size, axis=1) > LONGEST_SIDE_PX, f"a picture has at most {LONGEST_SIDE_PX:,} pixels a side")
+    (boxes, unit_px), joints = read_boxes(table, columns, camera, size), _joints(columns)
+    if joints is not None:
+        joints[..., :2] *= unit_px[:, None]
+    score = read_scores(columns, len(camera))
+    table.refuse(np.isnan(score) & ~np.isnan(boxes[:, 0]), "the box has no score, though others have")
+    if scored and not about:  # birdsight's own may hold another format's scores as they came
+        table.refuse((np.abs(score - 0.5) > 0.5) & ~np.isnan(boxes[:, 0]), "a score is from 0 to 1", scored[0])
+    extras = {name: table.vectors(name) for name in VECTORS} | {"joints": joints}
+    extras |= {name: table.blobs(name) for name in SPARSE_COLUMNS}
+    extras["person_id"] = read_ids(table) if "id" in table.names else None
     try:
-        sightings = Sightings.from_rows(camera, columns["time_s"], boxes, score, size, **extras)
+        return _without_repeats(Sightings.from_rows(camera, columns["time_s"], boxes, score, size, **extras))
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(f"{table.path}: {error}") from error
+
+
+def with_metadata(sightings: Sightings, table: Table) -> Sightings:
+    about = _about(table)
     if hints := about.get("clock_hints_s"):
         blank = [None] * len(next(iter(hints.values())))
-        hints_s = np.array([hints.get(name, blank) for name in sightings.cameras], float)
+        hints_s = np.array([hints.get(name, blank) for name in sightings.cameras], float).reshape(-1, len(blank))
         sightings = replace(sightings, clock_hints_s=hints_s)
     if clock := about.get("clock"):
         sightings = replace(sightings, clock=Clock(**clock))
@@ -94,11 +107,15 @@ def read_sightings(path: PathLike, timezone: str | None = None) -> Sightings:
         name: LensCues(np.reshape(each["segments"], (-1, 4)).astype(float), each["focal_px"])
         for name, each in about.get("lens_cues", {}).items()
     }
-    return replace(_without_repeats(sightings), described=_described(about.get("described", [])), lens_cues=cues)
+    return replace(sightings, described=_described(about.get("described", [])), lens_cues=cues)
 
 
 def write_sightings(sightings: Sightings, path: PathLike, later: Iterable[Sightings] = ()) -> None:
     """Parquet if the name ends so, else CSV, which has no room for sparse columns, hints, lenses or the clock."""
+    write_pieces((_columns(each, path) for each in chain([sightings], later)), path, sightings_metadata(sightings))
+
+
+def sightings_metadata(sightings: Sightings) -> dict[str, str]:
     about = {"format": "birdsight.sightings", "version": VERSION, "origin": SIGNATURE}
     if sightings.clock_hints_s is not None:
         hints = [[None if np.isnan(hint) else hint for hint in row] for row in sightings.clock_hints_s.tolist()]
@@ -110,7 +127,7 @@ def write_sightings(sightings: Sightings, path: PathLike, later: Iterable[Sighti
     if sightings.lens_cues:
         cues = sightings.lens_cues.items()
         about["lens_cues"] = {name: each._asdict() | {"segments": each.segments.tolist()} for name, each in cues}
-    write_pieces((_columns(each, path) for each in chain([sightings], later)), path, {"birdsight": json.dumps(about)})
+    return {"birdsight": json.dumps(about)}
 
 
 def _columns(sightings: Sightings, path: PathLike) -> dict[str, Array]:
@@ -127,11 +144,15 @@ def _columns(sightings: Sightings, path: PathLike) -> dict[str, Array]:
     return columns
 
 
-def write_boxes(sightings: Sightings, path: PathLike) -> None:
+def write_boxes(pieces: Iterable[Sightings], path: PathLike) -> None:
     """Who is in each box."""
-    assert sightings.person_id is not None
-    columns = {"camera": np.array(sightings.cameras)[sightings.camera], "time_s": sightings.time_s}
-    write_table(columns | dict(zip(CORNERS, sightings.boxes.T, strict=True)) | {"id": sightings.person_id}, path)
+
+    def columns(seen: Sightings) -> dict[str, Array]:
+        assert seen.person_id is not None
+        when = {"camera": np.array(seen.cameras)[seen.camera], "time_s": seen.time_s}
+        return when | dict(zip(CORNERS, seen.boxes.T, strict=True)) | {"id": seen.person_id}
+
+    write_pieces(map(columns, pieces), path)
 
 
 def read_ids(table: Table) -> Array:

@@ -22,7 +22,7 @@ import duckdb
 import numpy as np
 
 from birdsight.core import Array, Clock, InputError
-from birdsight.io.files import PathLike, atomic_file, existing_file, read_text
+from birdsight.io.files import HEAD_BYTES, PathLike, atomic_file, existing_file, head, read_text
 from birdsight.io.names import FARTHEST_PLACE_M, LATEST_TIME_S, LONGEST_NAME, plain_name, tidy_name
 
 # A spreadsheet would run text that starts so; a leading apostrophe keeps it text.
@@ -265,20 +265,23 @@ class Table:
 
     def has_blanks(self, name: str) -> bool:
         return bool(
-            self._database.sql(f"FROM cells WHERE coalesce(isnan({self._cell(name)}), true) LIMIT 1").fetchall()
+            self._database.sql(
+                f"FROM cells WHERE coalesce(isnan(TRY_CAST({self._cell(name)} AS DOUBLE)), true) LIMIT 1"
+            ).fetchall()
         )
 
-    def time_bins(self, step_s: float, by: str | None = None) -> Iterator[tuple[str, Array]]:
-        """For a table that `can_seek`: each value of `by`, with (B, 3) first times, last times and counts of rows.
+    def time_bins(self, step_s: float, by: str | None = None, counted: str = "time_s") -> Iterator[tuple[str, Array]]:
+        """Of a table that `can_seek`: values of `by`, with (B, 4) first and last times, rows, and numbers in `counted`.
 
         They come in order of time, for some hours at once.
         """
         time_s, key = self._cell("time_s"), f"coalesce({self._cell(by)}::VARCHAR, '')" if by else "''"
+        listed = ", ".join(f"list({name} ORDER BY first_s) AS {name}" for name in ("first_s", "last_s", "n", "numbers"))
         for block in np.sort(self._fetch(f"DISTINCT floor({time_s} / {BLOCK_S}) AS block")["block"]).tolist():
             found = self._database.sql(
-                f"""SELECT key, list(first_s ORDER BY first_s) AS first_s, list(last_s ORDER BY first_s) AS last_s,
-                list(n ORDER BY first_s) AS n FROM (
-                    SELECT {key} AS key, min({time_s}) AS first_s, max({time_s}) AS last_s, count(*) AS n FROM cells
+                f"""SELECT key, {listed} FROM (
+                    SELECT {key} AS key, min({time_s}) AS first_s, max({time_s}) AS last_s, count(*) AS n,
+                    count(*) FILTER (NOT isnan(TRY_CAST({self._cell(counted)} AS DOUBLE))) AS numbers FROM cells
                     WHERE {_within(time_s, block * BLOCK_S, (block + 1) * BLOCK_S)}
                     GROUP BY key, floor({time_s} / {step_s})
                 ) GROUP BY key ORDER BY key"""
@@ -366,9 +369,21 @@ def open_table(
 
 def column_names(path: PathLike, needed: Sequence[str]) -> tuple[str, ...]:
     if not is_parquet(path):
-        return find_header(read_text(path), needed, Path(path))[0].names
+        return find_header(read_text(path, 16 * HEAD_BYTES), needed, Path(path))[0].names
     with open_table(path, needed) as table:
         return table.names
+
+
+def text_chunks(path: Path, needed: Sequence[str], chunk: Path, size: int) -> Iterator[Path]:
+    """Writes each next part of a large text table to `chunk`, under the table's header."""
+    with path.open("rb") as file:
+        lines = find_header(head(path).decode("utf-8-sig", "replace"), needed, path)[0].line
+        heading = b"".join(file.readline(HEAD_BYTES) for _ in range(lines))
+        if b"\0" in heading or not heading.endswith(b"\n"):
+            raise InputError(f"{path} cannot be cut at its lines' ends.")
+        while rows := file.read(size) + file.readline():
+            chunk.write_bytes(heading + rows)
+            yield chunk
 
 
 def _parquet_table(path: Path, database: duckdb.DuckDBPyConnection, span_s: tuple[float, float] | None) -> Table:

@@ -2,13 +2,14 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
 
-from birdsight.core import UNIX_TIME_S, Array, InputError, Sightings, Tracks
+from birdsight.core import UNIX_TIME_S, Array, InputError, Sightings, Tracks, TrackSource
 from birdsight.io.files import SIGNATURE, file_name, write_text
 
 log = logging.getLogger(__name__)
@@ -43,17 +44,55 @@ def stretches(tracks: Tracks) -> list[Array]:
     return np.split(order, np.flatnonzero(ends) + 1)
 
 
-def resampled(tracks: Tracks, fps: float | None) -> ResampledTracks:
+def whole_stretches(tracks: TrackSource) -> Iterator[Tracks]:
+    """The rows of each of the `stretches`. Those who are there as a piece ends wait for the next."""
+    held = Tracks.concatenate([])
+    for piece in tracks.pieces():
+        rows, open_rows = Tracks.concatenate([held, piece]), [np.empty(0, int)]
+        since_s = rows.time_s[-1] - longest_gap_s(rows)
+        for own in stretches(rows):
+            if rows.time_s[own[-1]] >= since_s and rows.time_s[-1] < (tracks.span_s or (0, 0))[1]:
+                open_rows.append(own)
+            else:
+                yield rows[own]
+        held = rows[np.sort(np.concatenate(open_rows))]
+    yield from (held[own] for own in stretches(held)) if len(held) else ()
+
+
+def resampled_pieces(tracks: TrackSource, fps: float | None) -> Iterator[ResampledTracks]:
+    """In order of time, on the frames of the first piece."""
+    first, rows, start = next(pieces := tracks.pieces()), 0, -math.inf
+    zero_s, before = None, first[:0]
+    for piece, after in pairwise(chain([first], pieces, [first[:0]])):
+        gap_s = longest_gap_s(piece)
+        early, late = (
+            before.between(piece.time_s[0] - gap_s, math.inf),
+            after.between(-math.inf, piece.time_s[-1] + gap_s),
+        )
+        frames = resampled(Tracks.concatenate([early, piece, late]), fps, zero_s)
+        fps, zero_s, rows = frames.fps, frames.zero_s, rows + len(frames.id)
+        _check_rows(rows, fps)
+        end = (piece.time_s[-1] / 2 + after.time_s[0] / 2 - zero_s) * fps if len(after) else math.inf
+        own = (frames.frame >= start) & (frames.frame < end)
+        yield ResampledTracks(fps, zero_s, frames.frame[own], frames.id[own], frames.xy_m[own], frames.z_m[own])
+        before, start = piece, end
+
+
+def _check_rows(rows: float, fps: float) -> None:
+    if not 0 < fps < math.inf or rows > MOST_ROWS:
+        raise InputError(f"--fps must be above 0 and give at most {MOST_ROWS:,} rows, not {fps:g}.")
+
+
+def resampled(tracks: Tracks, fps: float | None, zero_s: float | None = None) -> ResampledTracks:
     """Rows that lie on a frame keep their place exactly. By default, the rate is the one on which most do."""
     instants_s = np.unique(tracks.time_s)
     own_fps = _own_rate(instants_s)
-    is_counted_from_zero = 0 <= instants_s[0] < UNIX_TIME_S
-    zero_s = 0.0 if is_counted_from_zero else float(math.floor(instants_s[0]))
+    if zero_s is None:
+        zero_s = 0.0 if 0 <= instants_s[0] < UNIX_TIME_S else float(math.floor(instants_s[0]))
     if fps is None:
         fps = own_fps
         zero_s = round(instants_s[0] - math.floor((instants_s[0] - zero_s) * fps + 1e-3) / fps, 6) + 0.0
-    if not 0 < fps < math.inf or len(tracks) * fps / own_fps > MOST_ROWS:
-        raise InputError(f"--fps must be above 0 and give at most {MOST_ROWS:,} rows, not {fps:g}.")
+    _check_rows(len(tracks) * fps / own_fps, fps)
     pieces = []
     for rows in stretches(tracks):
         at = (tracks.time_s[rows] - zero_s) * fps
@@ -64,41 +103,54 @@ def resampled(tracks: Tracks, fps: float | None) -> ResampledTracks:
     return ResampledTracks(fps, zero_s, *(np.concatenate(column) for column in zip(*pieces, strict=True)))
 
 
-def write_mot(frames: ResampledTracks, path: Path, world_columns: bool) -> None:
+def write_mot(tracks: TrackSource, fps: float | None, path: Path, world_columns: bool) -> None:
     """TrackEval reads a row's world x as its class, so one file cannot have both a box and a place."""
-    log.warning("Frame 1 is at %.10g s, and there are %g frames a second.", frames.zero_s, frames.fps)
-    order = np.lexsort((frames.id, frames.frame))
-    first_id = int(frames.id.min() == 0)
+    first_id = int(any(piece.id.min() == 0 for piece in tracks.pieces()))
     if first_id:
         log.warning("MOTChallenge counts ids from 1, so each is 1 more than in the tracks.")
-    xy_m = frames.xy_m[order] - (0 if world_columns else MOT_SQUARE_M / 2)
-    place_m = (*xy_m.T, frames.z_m[order].round(2)) if world_columns else xy_m.T
     square = f"%.3f,%.3f,{MOT_SQUARE_M:g},{MOT_SQUARE_M:g},1,-1,-1,-1"
     line = "%d,%d," + ("-1,-1,-1,-1,1,%.3f,%.3f,%g" if world_columns else square) + "\n"
-    write_text(_lines(line, frames.frame[order] + 1, frames.id[order] + first_id, *place_m), path)
+
+    def lines(frames: ResampledTracks) -> str:
+        order = np.lexsort((frames.id, frames.frame))
+        xy_m = frames.xy_m[order] - (0 if world_columns else MOT_SQUARE_M / 2)
+        place_m = (*xy_m.T, frames.z_m[order].round(2)) if world_columns else xy_m.T
+        return _lines(line, frames.frame[order] + 1, frames.id[order] + first_id, *place_m)
+
+    first = next(pieces := resampled_pieces(tracks, fps))
+    log.warning("Frame 1 is at %.10g s, and there are %g frames a second.", first.zero_s, first.fps)
+    write_text(map(lines, chain([first], pieces)), path)
 
 
-def write_mot_boxes(sightings: Sightings, folder: Path, fps: Mapping[str, float | None]) -> None:
+def write_mot_boxes(pieces: Iterable[Sightings], folder: Path, fps: Mapping[str, float | None]) -> None:
     """NAME.txt for each camera, with frames on its own clock. By default, the rate is that of the sightings."""
-    assert sightings.person_id is not None
-    for index, name in enumerate(sightings.cameras):
-        times_s, own = sightings.times_of(name), sightings.camera == index
-        rate, zero_s = fps[name] or _own_rate(times_s), 0.0 if 0 <= times_s[0] < UNIX_TIME_S else times_s[0]
-        log.warning("%s: frame 1 is at %.10g s, and there are %g frames a second.", name, zero_s, rate)
+    folder.mkdir(exist_ok=True)
+    clocks, last = dict[str, tuple[float, float]](), dict[str, int]()
+    for sightings, index, name in ((each, *camera) for each in pieces for camera in enumerate(each.cameras)):
+        assert sightings.person_id is not None
+        if not len(times_s := sightings.times_of(name)):
+            continue
+        if name not in clocks:
+            clocks[name] = 0.0 if 0 <= times_s[0] < UNIX_TIME_S else times_s[0], fps[name] or _own_rate(times_s)
+            log.warning("%s: frame 1 is at %.10g s, and there are %g frames a second.", name, *clocks[name])
+        (zero_s, rate), own = clocks[name], sightings.camera == index
         frame = np.floor((sightings.time_s[own] - zero_s) * rate + 0.5 + 1e-3).astype(np.int64) + 1
         # At a lower rate than the boxes', several share a frame.
         _, rows = np.unique(np.column_stack([frame, sightings.person_id[own]]), axis=0, return_index=True)
+        rows, last[name] = rows[frame[rows] > last.get(name, -math.inf)], frame.max(initial=last.get(name, -(2**62)))
         boxes, others = sightings.boxes[own][rows], (frame[rows], sightings.person_id[own][rows])
         cells = *others, *(boxes[:, :2] + 1).T, *(boxes[:, 2:] - boxes[:, :2]).T, sightings.score[own][rows]
-        write_text(_lines("%d,%d,%.2f,%.2f,%.2f,%.2f,%.3f,-1,-1,-1\n", *cells), folder / f"{file_name(name)}.txt")
+        with (folder / f"{file_name(name)}.txt").open("a", encoding="utf-8", newline="\n") as file:
+            file.write(_lines("%d,%d,%.2f,%.2f,%.2f,%.2f,%.3f,-1,-1,-1\n", *cells))
 
 
-def write_pedpy(frames: ResampledTracks, path: Path) -> None:
-    heading = (
-        f"# {SIGNATURE}\n# frame 0 is at {frames.zero_s} s\n# framerate: {frames.fps} fps\n# id frame x/m y/m z/m\n"
-    )
-    columns = frames.id, frames.frame, *frames.xy_m.T, frames.z_m.round(2)
-    write_text(heading + _lines("%d\t%d\t%.3f\t%.3f\t%g\n", *columns), path)
+def write_pedpy(tracks: TrackSource, fps: float | None, path: Path) -> None:
+    def lines(frames: ResampledTracks) -> str:
+        return _lines("%d\t%d\t%.3f\t%.3f\t%g\n", frames.id, frames.frame, *frames.xy_m.T, frames.z_m.round(2))
+
+    first = next(pieces := resampled_pieces(tracks, fps))
+    heading = f"# {SIGNATURE}\n# frame 0 is at {first.zero_s} s\n# framerate: {first.fps} fps\n# id frame x/m y/m z/m\n"
+    write_text(chain([heading], map(lines, chain([first], pieces))), path)
 
 
 def _own_rate(instants_s: Array) -> float:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from birdsight import io, registration
 from birdsight.core import GROUND, Array, InputError, Rig, Sightings, Sim2, Tracks
 from birdsight.inputs import (
@@ -21,8 +23,11 @@ from birdsight.inputs import (
     whole_rig,
     with_described,
 )
+from birdsight.io import LazySightings
 from birdsight.methods import method_appearance, paper_method
+from birdsight.pipeline.following import Following
 from birdsight.pipeline.site import Site
+from birdsight.pipeline.windows import is_long, sample
 from birdsight.progress import progress_bar
 from birdsight.settings import CalibrationSettings, PathLike, Settings
 from birdsight.store import RIG, check_output, start_s, store_rig
@@ -43,19 +48,42 @@ class Calibration:
         self._odometry = io.read_odometry(settings.odometry) if settings.odometry else None
         self.paper = paper_method(inputs.settings, bool(inputs.footage), self._known, settings.odometry)
 
-    def detect(self, on_detected: Callable[[Sightings], None] | None = None) -> Sightings:
-        sightings = self._inputs.sightings(self._progress, self._odometry, appearance=method_appearance)
-        sightings = replace(sightings, lens_cues={**sightings.lens_cues, **self._cues})
+    def detect(self, on_detected: Callable[[Sightings], None] | None = None) -> LazySightings:
+        seen = self._inputs.lazily(self._progress, self._odometry, appearance=method_appearance)
+        seen = seen.about(lens_cues={**seen.outline.lens_cues, **self._cues})
         if on_detected:
-            on_detected(sightings)
-        check_numbering(self._whole, sightings, self._file)
-        return self.paper.completed(sightings, self._inputs, self._progress) if self.paper else sightings
+            on_detected(seen.whole())
+        if self.paper:
+            check_numbering(self._whole, sightings := seen.whole().in_order(), self._file)
+            return LazySightings.of(self.paper.completed(sightings, self._inputs, self._progress))
+        return seen
 
-    def place(self, sightings: Sightings, online: bool = False, folder: Path | None = None) -> Site:
+    def place(
+        self, seen: LazySightings, online: bool = False, folder: Path | None = None
+    ) -> tuple[Site, dict[str, float] | None]:
+        """A long recording's fixed cameras are placed from a sample, and must be checked in the rest of it.
+
+        Then this also gives each camera's boxes in the sample.
+        """
+        offsets_s = (
+            {c.name: c.clock_offset_s(seen.span_s[0]) for c in self.given.cameras} if self.given and seen.span_s else {}
+        )
+        is_trusted = online and self.given and not (self._known or self._moving)  # a check would use later frames
+        is_trusted = is_trusted and self.given and len(self.given.placed) == len(seen.cameras)
+        if is_long(seen) and not (self._moving or self._odometry):
+            site = self._placed(part := sample(seen, offsets_s).in_order(), bool(is_trusted), folder)
+            if not any(camera.travels for camera in site.rig.cameras):
+                boxes = dict(
+                    zip(part.cameras, np.bincount(part.camera, minlength=len(part.cameras)).tolist(), strict=True)
+                )
+                return site, None if is_trusted or len(part) >= seen.minutes[:, 2].sum() else boxes
+        return self._placed(seen.whole().in_order(), bool(is_trusted), folder), None
+
+    def _placed(self, sightings: Sightings, is_trusted: bool, folder: Path | None) -> Site:
         """Groups that were joined in the run's `folder` are joined again."""
+        check_numbering(self._whole, sightings, self._file)
         given, known = self.given, self._known
-        if online and given and not (known or self._moving) and len(given.placed) == len(sightings.cameras):
-            # Checking it would use later frames.
+        if given and is_trusted:
             return Site(taken_as_given(registration.without_stale_history(sightings, given)), {})
         with progress_bar("Placing cameras", self._progress):
             prior = with_described(given, sightings, known)
@@ -72,6 +100,7 @@ class Calibration:
         return site._replace(rig=replace(site.rig, origin_deg=origin_deg))
 
     def place_each_instant(self, sightings: Sightings) -> Rig:
+        check_numbering(self._whole, sightings, self._file)
         with progress_bar("Placing cameras", self._progress):
             return registration.place_each_instant(sightings, with_described(self.given, sightings))
 
@@ -111,16 +140,19 @@ def calibrate_into(out: Path, sightings: Path, each_instant: bool, options: dict
 
 def _calibrated(
     source: Sightings | PathLike, settings: Settings, each_instant: bool, progress: bool, folder: Path | None = None
-) -> tuple[Rig, Sightings]:
+) -> tuple[Rig, LazySightings]:
     known = settings.calibration
     calibration = Calibration(Inputs(source, settings.inputs), known, progress, folder)
     if each_instant and not calibration.paper and (known.is_measured or known.moving or known.odometry):
         raise InputError(
             "--each-instant uses nothing but one instant and the rig: no known length, motion or odometry."
         )
-    sightings = calibration.detect()
+    seen = calibration.detect()
     if calibration.paper:
-        return calibration.by_paper(sightings)[0], sightings
+        return calibration.by_paper(seen.whole())[0], seen
     if each_instant:
-        return calibration.place_each_instant(sightings), sightings
-    return calibration.place(calibration.masks.applied(sightings), folder=folder).rig, sightings
+        return calibration.place_each_instant(seen.whole().in_order()), seen
+    site, tried = calibration.place(masked := seen.mapped(calibration.masks.applied), folder=folder)
+    if tried is not None:
+        return Following(tried, progress=progress, tracks=False)(masked, site.rigs).rigs[0], seen
+    return site.rig, seen

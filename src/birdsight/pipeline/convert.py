@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from birdsight import io, mapper
-from birdsight.core import InputError, Rig, Sightings, Tracks
+from birdsight.core import LONGEST_LAG_S, InputError, Rig, Sightings, TrackSource
 from birdsight.inputs import dated, given_masks, is_table, named_path, read_any_rig, read_any_sightings
+from birdsight.pipeline.windows import Window, windows
 from birdsight.settings import FORMATS, Fps, InputSettings, Moment
 from birdsight.store import SIGHTINGS, FinishedRun, check_output, is_run
 
@@ -60,19 +61,19 @@ def convert(
             sightings = read_any_sightings(*named_path(source), reading)
             io.check_named_rates(fps, sightings.cameras if io.sightings_files(path) else ())
             clock, reading = dated([sightings], {}, reading)
-            io.write_sightings(replace(sightings.between(*reading.span_s).in_order(), clock=clock), staged)
+            sightings.between(*reading.span_s).about(clock=clock).mapped(Sightings.in_order).write(staged)
         elif to in ("boxes", "mot-boxes"):
             seen = _identified(finished := FinishedRun(path, timezone=timezone), finished.chosen_s(start, end))
             if to == "boxes":
                 io.write_boxes(seen, staged)
             else:
-                io.write_mot_boxes(seen, staged, {name: io.rate_of(fps, name) for name in seen.cameras})
+                io.write_mot_boxes(seen, staged, {name: io.rate_of(fps, name) for name in finished.rig.names})
         elif what == "tracks":
             io.check_named_rates(fps, ())
             span_s = FinishedRun(path, timezone=timezone).chosen_s(start, end)
             finished = FinishedRun(path, span_s, timezone)
-            if not len(tracks := finished.tracks.between(*span_s)):
-                raise InputError(f"{path} has no tracks{' between --start and --end' if len(finished.tracks) else ''}.")
+            if not (tracks := io.TracksBetween(finished, *span_s)).span_s:
+                raise InputError(f"{path} has no tracks{' between --start and --end' if finished.span_s else ''}.")
             _write_tracks(
                 tracks, read_any_rig(Path(rig), {}) if rig else finished.rig, staged, to, io.rate_of(fps, io.OTHERS)
             )
@@ -113,26 +114,29 @@ def _staged(target: Path) -> Iterator[Path]:
         io.check_writable(old for new, old in pairs if not (old.is_file() and filecmp.cmp(new, old, shallow=False)))
 
 
-def _identified(run: FinishedRun, span_s: tuple[float, float]) -> Sightings:
+def _identified(run: FinishedRun, span_s: tuple[float, float]) -> Iterator[Sightings]:
     """The boxes that are somebody's, in all groups, with their ids."""
     if not (run.folder / SIGHTINGS).is_file():
         raise InputError(f"{run.folder} has no {SIGHTINGS}, so it has no boxes.")
-    sightings = given_masks(None, run.folder, {}).applied(io.read_sightings(run.folder / SIGHTINGS)).in_order()
-    ids = np.full(len(sightings), -1)
-    for each in (run, *run.groups.values()):
-        ids = np.maximum(ids, mapper.identify(sightings, each.rig, each.tracks)) if each.rig.levels else ids
-    map_s = sightings.time_s.copy()
-    for camera in (camera for each in (run, *run.groups.values()) for camera in each.rig.placed):
-        own = np.array(sightings.cameras)[sightings.camera] == camera.name
-        map_s[own] = camera.reference_time(map_s[own])
-    if not (keep := (ids >= 0) & (map_s >= span_s[0]) & (map_s < span_s[1])).any():
-        raise InputError(
-            f"{run.folder} has no boxes of tracked people{' between --start and --end' * bool((ids >= 0).any())}."
-        )
-    return replace(sightings, person_id=ids).keep_boxes(keep)
+    runs, found = [each for each in (run, *run.groups.values()) if each.rig.levels], False
+    cameras = {camera.name: camera for each in runs for camera in each.rig.cameras}
+    seen = io.open_sightings(run.folder / SIGHTINGS).mapped(given_masks(None, run.folder, {}).applied)
+    seen = Window(*span_s).own(seen.of_cameras(cameras), cameras)
+    for window in windows(seen, cameras) if seen.span_s else ():
+        sightings = window.own(seen, cameras).whole().in_order()
+        ids, near_s = np.full(len(sightings), -1), (window.start_s - LONGEST_LAG_S, window.end_s + LONGEST_LAG_S)
+        for each in runs:
+            tracks = each.between(max(near_s[0], span_s[0] - LONGEST_LAG_S), min(near_s[1], span_s[1] + LONGEST_LAG_S))
+            ids = np.maximum(ids, mapper.identify(sightings, each.rig, tracks))
+        if (ids >= 0).any():
+            found = True
+            yield replace(sightings, person_id=ids).keep_boxes(ids >= 0)
+    if not found:
+        stretch = " between --start and --end" * bool(run.span_s and np.isfinite(span_s).any())
+        raise InputError(f"{run.folder} has no boxes of tracked people{stretch}.")
 
 
-def _write_tracks(tracks: Tracks, rig: Rig, path: Path, to: str, fps: float | None) -> None:
+def _write_tracks(tracks: TrackSource, rig: Rig, path: Path, to: str, fps: float | None) -> None:
     if to in ("csv", "parquet"):
         io.write_tracks(tracks, path)
     elif to == "geojson":
@@ -142,9 +146,9 @@ def _write_tracks(tracks: Tracks, rig: Rig, path: Path, to: str, fps: float | No
     elif to == "mcap":
         io.write_mcap(tracks, rig, path)
     elif to == "pedpy":
-        io.write_pedpy(io.resampled(tracks, fps), path)
+        io.write_pedpy(tracks, fps, path)
     else:
-        io.write_mot(io.resampled(tracks, fps), path, world_columns=to == "mot-3d")
+        io.write_mot(tracks, fps, path, world_columns=to == "mot-3d")
 
 
 def _sized(rig: Rig, size: tuple[int, int] | None, path: Path) -> Rig:

@@ -16,13 +16,18 @@ def detect(inputs: InputsLike, *, out: PathLike | None = None, progress: bool = 
 
     With the file `out`, it writes them there, and goes on where it was stopped.
     """
-    settings, file = InputSettings(**options), None if out is None else Path(out)
+    return detect_lazily(inputs, None if out is None else Path(out), progress, options).whole().in_order()
+
+
+def detect_lazily(inputs: InputsLike, file: Path | None, progress: bool, options: dict[str, Any]) -> io.LazySightings:
+    settings = InputSettings(**options)
     if file:
         check_output(file, (".parquet", ".csv"), [text for _, text in named_texts(inputs) if not io.is_address(text)])
     opened = open_inputs(inputs, settings, file, file and file.with_name(f"{file.name}.unfinished"), progress)
-    sightings = opened.sightings(progress, appearance=method_appearance)
+    sightings = opened.lazily(progress, appearance=method_appearance)
     if file:
-        io.write_sightings(sightings, file)
+        sightings.write(file)
+        sightings = sightings.settled(file)
         opened.finish()
     return sightings
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from birdsight import io, registration
 from birdsight.analytics import Pinning, Shapes, fit_pins, place_seen
-from birdsight.core import GROUND, Array, Camera, InputError, Level, Rig, Sightings, Sim2, landmarks
+from birdsight.core import GROUND, Array, Camera, InputError, Level, Rig, Sim2, landmarks
 from birdsight.inputs import given_masks, with_described
 from birdsight.io import (
     Overlay,
@@ -28,6 +28,7 @@ from birdsight.io import (
     write_overlay,
 )
 from birdsight.pipeline.site import Site, group_changes, tracked_again
+from birdsight.pipeline.windows import is_long, sample
 from birdsight.store import (
     CORRECTIONS,
     PARTITION_S,
@@ -50,6 +51,7 @@ from birdsight.store import (
     set_aside_stale,
     standing_pins,
     store,
+    stored_sightings,
     total,
 )
 from birdsight.viewer import FLOOR, PLAN, picture_name
@@ -94,7 +96,7 @@ def pin(
     if out and Path(out).resolve() != source.resolve():
         folder, precious = Path(out), (*RUN_FILES[:3], ZONES, *own_pictures(Path(out)))
         new = replace(new, masks=given_masks(None, source, {}) or None, corrections=source / CORRECTIONS)
-        change = Change(folder, new, Contents.read(folder), source / SIGHTINGS, precious, is_tied=False)
+        change = Change(folder, new, Contents.read(folder), stored_sightings(source), precious, is_tied=False)
         store(change, *group_changes(change, source, sightings))
     else:
         change = Change(source, new, old, precious=[overlay_file(source / name).name] if is_new_plan else [])
@@ -131,7 +133,7 @@ def unpin(run: io.PathLike) -> None:
     store(change, *(group_changes(change, source, sightings) if sightings else ()))
 
 
-def _moved_back(run: Contents, moves: Mapping[str, GroupMove], folder: Path) -> tuple[Contents, Sightings]:
+def _moved_back(run: Contents, moves: Mapping[str, GroupMove], folder: Path) -> tuple[Contents, io.LazySightings]:
     site, rejoined, apart = _site(run), [], {}
     for name, each in moves.items():
         if not name:
@@ -197,7 +199,7 @@ def _is_resected(pins: Pins, camera: str) -> bool:
 
 def _pinned_by_groups(
     pins: Pins, rows: Mapping[str, Array], points: io.PathLike, old: Contents, folder: Path
-) -> tuple[Pinning, Contents, Sightings]:
+) -> tuple[Pinning, Contents, io.LazySightings]:
     """The map moves by its points, if it has any. Each group then moves by its own, and all are tracked again."""
     moves, key = old.description.moves, _key(pins)
     if any(moves[each].points == key for each in standing_pins(moves)) and (pins.camera == "").any():
@@ -255,9 +257,10 @@ def _placed(site: Site, name: str, pins: Pins, points: io.PathLike, folder: Path
     if _is_resected(pins, name) and (name not in site.groups or len(site.groups[name].cameras) == 1):
         spots = zip(pins.pixel.tolist(), pins.true_m @ (1, 1j), pins.camera, strict=True)
         known = [
-            registration.Pin(name, None if math.isnan(u) else (u, v), at) for (u, v), at, own in spots if own == name
+            registration.Pin(name, None if math.isnan(u) else (u, v), at) for (u, v), at, of in spots if of == name
         ]
-        seen = io.read_sightings(folder / SIGHTINGS).of_cameras([name])
+        own = io.open_sightings(folder / SIGHTINGS).of_cameras([name])
+        seen = (sample(own, {}) if is_long(own) else own.whole()).in_order()
         lens = Rig((Camera(name, site.rig[name].image_size, site.rig[name].lens if name not in site.groups else None),))
         rig = registration.calibrate_part(
             seen, with_described(lens, seen), registration.Known(pins=tuple(known)), is_rough=True
@@ -321,9 +324,7 @@ def _read(run: Path, out: Path | None) -> tuple[Path, Contents]:
     if is_own(finished.folder / ZONES):
         finished.shapes()  # so that a fault in them shows
     contents = replace(
-        Contents.read(finished.folder, finished.rig),
-        tracks=io.whole_tracks(finished.stored),
-        groups=read_groups(finished.folder),
+        Contents.read(finished.folder, finished.rig), tracks=finished.stored, groups=read_groups(finished.folder)
     )
     if finished.live:
         times_s = finished.rig.move_times_s if len(finished.rig.move_times_s) else None

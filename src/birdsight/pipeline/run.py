@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from birdsight.core import InputError, Sightings
+from birdsight.core import InputError, Sightings, TrackSource
 from birdsight.inputs import Inputs, InputsLike
 from birdsight.methods import by_scene_model, has_scene_model
 from birdsight.pipeline.calibrate import Calibration
 from birdsight.pipeline.detect import open_inputs
-from birdsight.progress import progress_bar
+from birdsight.pipeline.following import Following
 from birdsight.settings import PathLike, Settings
 from birdsight.store import SIGHTINGS, Result, check_run_folder, is_pinned, saved
 
@@ -60,7 +60,9 @@ def run_opened(
     folder: Path | None,
     progress: bool,
     on_detected: Callable[[Sightings], None] | None = None,
+    beside: Path | None = None,
 ) -> Result:
+    """Without a run's `folder`, long tracks wait in the one that they will be written to, `beside`."""
     calibration, online = Calibration(inputs, settings.calibration, progress, folder), settings.tracking.online
     crops = folder is not None and is_pinned(folder)  # the area is then in a frame that the map has yet to reach
     area = None if crops else settings.tracking.polygon
@@ -78,20 +80,21 @@ def run_opened(
         about |= {"model_not_used": result} if isinstance(result, str) else {}
     if not isinstance(result, Result):
         sightings = calibration.detect(on_detected)
-        seen, groups = calibration.masks.applied(sightings), {}
+        seen, groups = sightings.mapped(calibration.masks.applied), {}
+        tracks: TrackSource
         if calibration.paper:
-            rig, tracks = calibration.by_paper(seen, area)
+            rig, tracks = calibration.by_paper(seen.whole(), area)
         else:
-            site = calibration.place(seen, online, folder)
-            with progress_bar("Tracking", progress):
-                rig, (tracks, *others) = site.rig, site.tracks(seen, online, area)
-            for (name, own), people in zip(site.groups.items(), others, strict=True):
+            site, tried = calibration.place(seen, online, folder)
+            following = Following(tried, online, area, folder or beside, settings.inputs.cluster, progress)
+            (rig, *rigs), (tracks, *others), about["last_id"] = following(seen, site.rigs)
+            for name, own, people in zip(site.groups, rigs, others, strict=True):
                 groups[name] = Result(sightings.of_cameras(own.names), own, people, backgrounds=inputs.backgrounds)
         masks = calibration.masks if settings.calibration.masks else None
         result = Result(sightings, rig, tracks, {}, inputs.backgrounds, inputs.students, masks, groups)
         about |= {"detection": inputs.shares} if inputs.shares else {}
 
-    result = replace(result, about=about)
+    result = result.but(about=about)
     if folder:
         result = saved(result, folder, crops=crops)
         inputs.finish()

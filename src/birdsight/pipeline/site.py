@@ -1,6 +1,7 @@
 """A site: its map, and the groups of cameras that share nobody with it. All are tracked together."""
 
 import logging
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -8,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from birdsight import io, mapper, registration, tracking
-from birdsight.core import GROUND, Array, InputError, Level, Rig, Sightings, Sim2, Tracks, Verdict, landmarks, tie
+from birdsight.core import GROUND, InputError, Level, Rig, Sightings, Sim2, Verdict, landmarks, tie
 from birdsight.inputs import given_masks
-from birdsight.store import SIGHTINGS, TRACKS_FILE, Change, Contents, group_folder, is_recording_of
+from birdsight.io import LazySightings
+from birdsight.pipeline.following import Following
+from birdsight.store import SIGHTINGS, TRACKS_FILE, Change, Contents, group_folder, is_recording_of, stored_sightings
 
 log = logging.getLogger(__name__)
 
@@ -86,28 +89,29 @@ class Site(NamedTuple):
                 site = site.joined(name, main[0] @ own[0].inverse, own[2])
         return site
 
-    def tracks(self, sightings: Sightings, online: bool, area: Array | None) -> list[Tracks]:
-        """For each of `rigs`. The area is on the map."""
-        if not self.rig.levels:
-            return [Tracks.concatenate([])]
-        own, *others = mapper.track_site(sightings, self.rigs, online=online)
-        return [tracking.within(own, area), *others]
 
-
-def tracked_again(run: Contents, site: Site, folder: Path) -> tuple[Contents, Sightings]:
-    """A stored run with other cameras or masks, and its sightings."""
-    settings = run.description.settings
-    options = settings.model_extra or {}
+def check_trackable(run: Contents, folder: Path) -> None:
+    options = run.description.settings.model_extra or {}
     if options.get("method") == "paper" or (
         options.get("model") and "model_not_used" not in (run.description.model_extra or {})
     ):
-        raise InputError(f"{folder} was made with --model or --method paper, which have no groups, levels or masks.")
+        raise InputError(
+            f"{folder} was made with --model or --method paper, which have no groups, levels, masks or `add`."
+        )
     if not (folder / SIGHTINGS).is_file():
         raise InputError(f"{folder} has no {SIGHTINGS}, which this needs to track the people again.")
-    sightings = io.read_sightings(folder / SIGHTINGS)
+
+
+def tracked_again(run: Contents, site: Site, folder: Path) -> tuple[Contents, LazySightings]:
+    """A stored run with other cameras or masks, and its sightings."""
+    check_trackable(run, folder)
+    settings, sightings = run.description.settings, io.open_sightings(folder / SIGHTINGS)
     masks = given_masks(None, folder, {}) if run.masks is None else run.masks
-    seen = masks.applied(sightings.between(*settings.span_s))
-    own, *others = site.tracks(seen, bool(options.get("online")), run.description.area)
+    recorded = {name: np.reshape(own_s, (-1, 2)) for name, own_s in run.description.recorded.items()}
+    seen = (sightings.only(recorded) if recorded else sightings.between(*settings.span_s)).mapped(masks.applied)
+    online, place = bool((settings.model_extra or {}).get("online")), folder if os.access(folder, os.W_OK) else None
+    _, (own, *others), last_id = Following(None, online, run.description.area, place)(seen, site.rigs)
+    run = run.described(last_id=last_id)
     blank = run.description.model_copy(update={"moves": [], "area_m": None})
     groups = {
         name: replace(run.groups.get(name) or Contents(rig, None, blank), rig=rig, tracks=tracks, edited=frozenset())
@@ -116,11 +120,13 @@ def tracked_again(run: Contents, site: Site, folder: Path) -> tuple[Contents, Si
     return replace(run, rig=site.rig, tracks=own, groups=groups, edited=run.edited - {TRACKS_FILE}), sightings
 
 
-def group_changes(run: Change, source: Path, sightings: Sightings | None) -> list[Change]:
+def group_changes(run: Change, source: Path, sightings: LazySightings | None) -> list[Change]:
     """To store a run's groups with it. Without `sightings`, they have those that they had in the run at `source`."""
     changes = []
     for name, group in run.contents.groups.items():
         folder = group_folder(run.folder, name)
-        own = group_folder(source, name) / SIGHTINGS if sightings is None else sightings.of_cameras(group.rig.names)
+        own = (
+            stored_sightings(group_folder(source, name)) if sightings is None else sightings.of_cameras(group.rig.names)
+        )
         changes.append(Change(folder, group, Contents.read(folder), own, is_tied=run.is_tied))
     return changes

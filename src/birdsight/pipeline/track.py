@@ -62,10 +62,12 @@ def track_into(out: Path, sightings: Path, options: dict[str, Any]) -> tuple[Res
         return tracks
     settings, rig_file = Settings.of(options), out.parent / RIG if is_runs else used_rig_file(out)
     io.check_writable([] if is_runs else [rig_file])
-    result = run_opened(Inputs(sightings, settings.inputs), settings, out.parent if is_runs else None, True)
+    result = run_opened(
+        Inputs(sightings, settings.inputs), settings, out.parent if is_runs else None, True, None, out.parent
+    )
     if not is_runs:
         with io.atomic_files(out.parent) as staging:
-            io.write_tracks(result.tracks, staging / out.name)
+            io.write_tracks(result.lazy_tracks, staging / out.name)
             io.write_rig(result.rig, staging / rig_file.name)
     return result, rig_file
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         rig_evidence,
         without_stale_history,
     )
+    from birdsight.registration.fixed.history import RigHistory, checked
     from birdsight.registration.fixed.known import FEWEST_PINS, Known, KnownLength, Pin
     from birdsight.registration.fixed.verification import ENOUGH_EVIDENCE
     from birdsight.registration.graph import (

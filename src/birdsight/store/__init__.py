@@ -7,7 +7,15 @@ from birdsight._imports import lazy_exports
 if TYPE_CHECKING:
     from birdsight.store.corrections import CORRECTIONS, Correction, Kind, Pick, change_corrections, read_corrections
     from birdsight.store.editing import SAME_M, ShapeEditor, folder_key, save_shapes, zones_lock
-    from birdsight.store.finished import FinishedRun, group_folder, group_folders, is_run, used_rig_file
+    from birdsight.store.finished import (
+        DESCRIPTION,
+        FinishedRun,
+        Input,
+        group_folder,
+        group_folders,
+        is_run,
+        used_rig_file,
+    )
     from birdsight.store.frames import (
         ZONES,
         FrameMove,
@@ -47,12 +55,14 @@ if TYPE_CHECKING:
         TRACKS_FILE,
         Change,
         Contents,
+        camera_times_s,
         check_output,
         check_run_folder,
         earlier_folder,
         read_groups,
         set_aside_stale,
         store,
+        stored_sightings,
     )
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -5,7 +5,7 @@ import json
 import logging
 import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from importlib.metadata import PackageNotFoundError, version
@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import ConfigDict, Field
 
 from birdsight import inputs, io, viewer
@@ -66,7 +67,8 @@ class Description(io.Document):
     area_m: list[list[float]] | None = None  # `settings.area` in the present frame
     moves: list[FrameMove] = Field(default_factory=list)
     detection: dict[str, dict[str, int]] = Field(default_factory=dict)  # what each detector did, by camera
-    recorded: dict[str, list[tuple[float, float]]] = Field(default_factory=dict)  # by camera, on the map's clock
+    recorded: dict[str, list[tuple[float, float]]] = Field(default_factory=dict)  # by camera, on its own clock
+    last_id: int | None = None  # nobody has a higher one, in any group
     clock: Clock | None = None  # the calendar of the map's clock
     digests: dict[str, str] | None = None  # of the files that birdsight could make again as they are
 
@@ -112,6 +114,11 @@ def stored_tracks(path: Path, timezone: str | None = None) -> TrackSource:
         noted = (Description.read(path.parent).digests or {}).get(path.name)
         is_intact = bool(noted) and noted == digest(path)
     return io.open_tracks(path, timezone, is_intact=is_intact)
+
+
+def on_map_clock(recorded: Mapping[str, ArrayLike], rig: Rig) -> dict[str, Array] | None:
+    own_s = {camera: np.reshape(recorded[camera.name], (-1, 2)) for camera in rig.cameras if camera.name in recorded}
+    return {camera.name: camera.reference_time(each) for camera, each in own_s.items()} or None
 
 
 def used_rig_file(tracks: Path) -> Path:
@@ -258,7 +265,17 @@ class FinishedRun:
         """For each camera, (N, 2) stretches of the map's clock in which it gave pictures. None if that is not known."""
         if self.live:
             return self.live.recorded() or None
-        return {name: np.array(own).reshape(-1, 2) for name, own in self.description.recorded.items()} or None
+        return on_map_clock(self.own_recorded, self.rig) if self._tracks_file.name == "tracks.csv" else None
+
+    @cached_property
+    def own_recorded(self) -> dict[str, Array]:
+        """Of a run, on each camera's own clock. Version 1 of run.json need not have it, and then the sightings tell."""
+        if self.description.recorded:
+            return {name: np.reshape(own_s, (-1, 2)) for name, own_s in self.description.recorded.items()}
+        with suppress(InputError):
+            seen = io.open_sightings(self.folder / io.SIGHTINGS).between(*self.description.settings.span_s)
+            return {name: seen.stretches_s(name) for name in seen.cameras}
+        return {}
 
     @cached_property
     def _live_rig(self) -> tuple[Rig, list[FrameMove]]:
@@ -329,14 +346,14 @@ class FinishedRun:
         """It takes the run's sightings, which say where its people are."""
         if not footage or not (self.folder / "sightings.parquet").exists():
             return {}
-        sightings, backgrounds = io.read_sightings(self.folder / "sightings.parquet"), {}
+        sightings, backgrounds = io.open_sightings(self.folder / io.SIGHTINGS), {}
         for name in footage.keys() & set(sightings.cameras):
-            seen, stills = (
-                sightings.keep_frames(sightings.frame_camera == sightings.cameras.index(name)),
-                viewer.Stills(),
-            )
-            for index in np.unique(np.linspace(0, len(seen.frame_time_s) - 1, STILLS_SOUGHT).astype(int)):
-                for frame in islice(footage[name].frames(io.Sampling(None, float(seen.frame_time_s[index]) - 1e-3)), 1):
+            own, stills = sightings.of_cameras([name]), viewer.Stills()
+            own_s, times_s = own.stretches_s(name), []
+            lengths_s = np.r_[0, np.diff(own_s).cumsum()].repeat(2)[1:-1]
+            for start_s in np.interp(np.linspace(0, lengths_s[-1], STILLS_SOUGHT + 1)[:-1], lengths_s, own_s.ravel()):
+                for frame in islice(footage[name].frames(io.Sampling(None, float(start_s) - 1e-3)), 1):
                     stills.keep(*frame)
-            backgrounds[name] = stills.background(seen)
+                    times_s.append(frame[0])
+            backgrounds[name] = stills.background(own.near(times_s))
         return viewer.stitch_floors(self.rig, self, backgrounds)

@@ -2,23 +2,38 @@
 
 import html
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
 from birdsight import io, tracking, viewer
-from birdsight.core import Array, Clock, Rig, Scale, Sightings, Sim2, Tracks, chained, landmarks, tie
-from birdsight.store.finished import NOTABLE_M, Description, Input, group_folder
+from birdsight.core import Array, Clock, Rig, Scale, Sightings, Sim2, Tracks, TrackSource, chained, landmarks, tie
+from birdsight.io import LazySightings
+from birdsight.store.finished import NOTABLE_M, Description, Input, group_folder, stored_tracks
 from birdsight.store.frames import FrameMove, standing_pins, total
-from birdsight.store.run_folder import RIG, SIGHTINGS, TRACKS_FILE, Change, Contents, check_run_folder, readable, store
+from birdsight.store.run_folder import (
+    RIG,
+    SIGHTINGS,
+    TRACKS_FILE,
+    Change,
+    Contents,
+    camera_times_s,
+    check_run_folder,
+    store,
+    stored_sightings,
+)
 from birdsight.viewer import Shown, floor_rigs, site_html
 
 if TYPE_CHECKING:
     from birdsight.distillation import Student
 
 log = logging.getLogger(__name__)
+
+Whole = TypeVar("Whole")
 
 
 def is_pinned(folder: Path) -> bool:
@@ -27,22 +42,28 @@ def is_pinned(folder: Path) -> bool:
 
 def is_recording_of(folder: Path, sightings: Sightings) -> bool:
     """Whether these boxes are among the folder's own."""
-    stored = readable(io.read_sightings, folder / SIGHTINGS)
-    ours, theirs = ((each.boxes.round() @ np.sqrt([2, 3, 5, 7])).round(6) for each in (sightings, stored or sightings))
-    return stored is not None and bool(np.isin(ours, theirs).mean() > 0.99)
+    if not (stored := stored_sightings(folder)):
+        return False
+    given = LazySightings.of(sightings)
+    parts = (
+        sightings,
+        stored.only({name: given.stretches_s(name) + (-1, 1) * np.array(1e-3) for name in given.cameras}).whole(),
+    )
+    ours, theirs = ((each.boxes.round() @ np.sqrt([2, 3, 5, 7])).round(6) for each in parts)
+    return bool(np.isin(ours, theirs).sum() >= 0.99 * len(ours))
 
 
-def _change(folder: Path, new: Contents, sightings: Sightings, *, crops: bool = False) -> Change:
+def _change(folder: Path, new: Contents, sightings: LazySightings, *, crops: bool = False) -> Change:
     """`crops` leaves out the people beyond the run's area, once the map's frame is settled."""
-    old, about, stored = Contents.read(folder), new.description, readable(io.read_sightings, folder / SIGHTINGS)
+    old, about, stored = Contents.read(folder), new.description, stored_sightings(folder)
     own = [each for each in about.inputs if each.path.resolve() == (folder / SIGHTINGS).resolve()]
     is_stretch = bool(own) and own == about.inputs and (about.settings.start, about.settings.end) != (None, None)
-    is_same = is_stretch or (stored is not None and _holds(sightings, stored))
+    is_same = is_stretch or (stored is not None and _holds_all(sightings, stored, bool(own)))
     if own or (is_same and not new.overlays):
         new = _with_footage(new, old.description, [each for each in about.inputs if own and each not in own])
     new, precious, is_tied = _carried(new.described(area_m=about.settings.area), old, folder, is_same or bool(own))
     if crops and new.tracks is not None and new.description.area_m:
-        new = replace(new, tracks=tracking.within(new.tracks, np.array(new.description.area_m)))
+        new = replace(new, tracks=io.mapped_tracks(new.tracks, partial(tracking.within, area=new.description.area)))
     precious += [] if is_same else [SIGHTINGS]
     precious += [RIG] if _joins(old.rig) - _joins(new.rig) else []
     return Change(folder, new, old, None if is_stretch else sightings, precious, is_tied)
@@ -107,8 +128,19 @@ def _with_footage(new: Contents, old: Description, added: list[Input]) -> Conten
     )
 
 
+def _holds_all(new: LazySightings, old: LazySightings, is_own: bool) -> bool:
+    """Whether nothing of the old ones is lost with them. They may have been read from those, if `is_own`."""
+    if (
+        new.cameras != old.cameras
+        or abs(new.minutes[:, 2].sum() - old.minutes[:, 2].sum()) > new.minutes[:, 2].sum() / 2
+    ):
+        return False
+    if is_own and not new.is_held:
+        return True
+    return all(_holds(new.between(*span_s).whole(), old.between(*span_s).whole()) for span_s in old.piece_spans_s())
+
+
 def _holds(new: Sightings, old: Sightings) -> bool:
-    """Whether nothing of the old ones is lost with them."""
     new, old = new.in_order(), old.in_order()
     columns = [(getattr(new, each.name), getattr(old, each.name)) for each in fields(old)]
     return (
@@ -122,11 +154,36 @@ def _holds(new: Sightings, old: Sightings) -> bool:
     )
 
 
-@dataclass(frozen=True, eq=False)
+class _Loaded(Generic[Whole]):
+    """A field that may be given a lazy value, and reads all of that when it is first asked for."""
+
+    def __init__(self, load: Callable[[Any], Whole]) -> None:
+        self._load = load
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: object, owner: type) -> Whole:
+        if result is None:
+            raise AttributeError(self._name)  # so that the field has no default
+        vars(result)[self._name] = whole = self._load(vars(result)[self._name])
+        return whole
+
+    def __set__(self, result: object, value: Whole | LazySightings | TrackSource) -> None:
+        vars(result)[self._name] = value
+
+
+def _whole_sightings(sightings: Sightings | LazySightings) -> Sightings:
+    return sightings if isinstance(sightings, Sightings) else sightings.whole().in_order()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    sightings: Sightings
-    rig: Rig
-    tracks: Tracks
+    """A long recording's `sightings` and `tracks` stay on disk until they are asked for."""
+
+    sightings: _Loaded[Sightings] = _Loaded(_whole_sightings)
+    rig: Rig  # type: ignore[misc]
+    tracks: _Loaded[Tracks] = _Loaded(io.whole_tracks)
     about: dict[str, Any] = field(default_factory=dict)  # the inputs and settings, for run.json
     backgrounds: dict[str, Array | None] = field(default_factory=dict, repr=False)  # views without their people
     students: dict[str, "Student"] = field(default_factory=dict, repr=False)
@@ -134,15 +191,28 @@ class Result:
     groups: dict[str, "Result"] = field(default_factory=dict)  # of cameras that are not joined to the map
 
     @property
+    def lazy_sightings(self) -> LazySightings:
+        return LazySightings.of(vars(self)["sightings"])
+
+    @property
+    def lazy_tracks(self) -> TrackSource:
+        return cast(TrackSource, vars(self)["tracks"])
+
+    def but(self, **changes: Any) -> "Result":
+        """As `dataclasses.replace`, which would read everything."""
+        return Result(**vars(self) | changes)
+
+    @property
     def start_s(self) -> float:
-        return start_s(self.sightings, self.rig)
+        return start_s(self.lazy_sightings, self.rig)
 
     @property
     def clock(self) -> Clock | None:
         """The calendar of the tracks' times. None if the start is not known."""
-        if not (self.rig.placed and self.rig.reference.name in self.sightings.cameras):
-            return self.sightings.clock
-        own = self.sightings.clock_of(self.rig.reference.name)
+        seen = self.lazy_sightings.outline
+        if not (self.rig.placed and self.rig.reference.name in seen.cameras):
+            return seen.clock
+        own = seen.clock_of(self.rig.reference.name)
         return replace(own, zero_s=own.zero_s - self.rig.reference.time_offset_s) if own and own.zero_s else own
 
     def save(self, folder: io.PathLike) -> "Result":
@@ -156,14 +226,16 @@ class Result:
         return f'<iframe title="birdsight map" {frame} srcdoc="{page}"></iframe>'
 
     def _shown(self) -> Shown:
-        floors = viewer.stitch_floors(self.rig, self.tracks, self.backgrounds) if self.backgrounds else {}
-        return Shown(self.rig, self.tracks, floors)
+        floors = viewer.stitch_floors(self.rig, self.lazy_tracks, self.backgrounds) if self.backgrounds else {}
+        return Shown(self.rig, self.lazy_tracks, floors)
 
-    def _instants_s(self) -> Array:
-        names = (self.rig.reference.name,) if self.rig.placed else self.sightings.cameras
-        frames = np.isin(np.array(self.sightings.cameras), names)[self.sightings.frame_camera]
-        own_s = self.sightings.frame_time_s[frames]
-        return np.union1d(self.rig[names[0]].reference_time(own_s), self.tracks.time_s)
+    def _camera_times_s(self) -> Array | None:
+        seen, rig = self.lazy_sightings, self.rig
+        if not any(camera.travels or (camera.moves and isinstance(self.lazy_tracks, Tracks)) for camera in rig.cameras):
+            return camera_times_s(rig, self.lazy_tracks)
+        names = (rig.reference.name,) if rig.placed else seen.cameras
+        own_s = np.concatenate([each.frame_time_s for each in seen.of_cameras(names).pieces()])
+        return camera_times_s(rig, self.lazy_tracks, rig[names[0]].reference_time(own_s))
 
 
 def saved(result: Result, folder: Path, *, crops: bool = False) -> Result:
@@ -180,28 +252,29 @@ def saved(result: Result, folder: Path, *, crops: bool = False) -> Result:
     store(run, *groups.values())
 
     def as_stored(own: Result, change: Change) -> Result:
-        return replace(own, rig=change.contents.rig, tracks=change.contents.tracks or own.tracks[:0])
+        tracks, seen = change.contents.tracks, own.lazy_sightings
+        tracks = tracks if isinstance(tracks, Tracks) else stored_tracks(change.folder / TRACKS_FILE)
+        seen = seen.settled(change.folder / SIGHTINGS) if change.sightings else seen
+        return own.but(sightings=seen, rig=change.contents.rig, tracks=tracks)
 
-    return replace(
-        as_stored(result, run), groups={name: as_stored(result.groups[name], groups[name]) for name in groups}
-    )
+    return as_stored(result, run).but(groups={name: as_stored(result.groups[name], groups[name]) for name in groups})
 
 
 def _saving(result: Result, folder: Path, about: dict[str, Any], crops: bool = False) -> Change:
-    moved = any(camera.moves for camera in result.rig.cameras)
+    seen = result.lazy_sightings
+    known = {"recorded": {name: seen.stretches_s(name).tolist() for name in seen.cameras}}
     contents = Contents(
         result.rig,
-        result.tracks,
-        Description.of(about | ({"clock": vars(result.clock)} if result.clock else {})),
+        result.lazy_tracks,
+        Description.of(about | known | ({"clock": vars(result.clock)} if result.clock else {})),
         dict(result._shown().pictures),
-        camera_times_s=result._instants_s() if moved else None,
+        camera_times_s=result._camera_times_s(),
         students=result.students,
         masks=result.masks,
     )
-    return _change(folder, contents, result.sightings, crops=crops)
+    return _change(folder, contents, seen, crops=crops)
 
 
-def start_s(sightings: Sightings, rig: Rig) -> float:
+def start_s(sightings: LazySightings, rig: Rig) -> float:
     """When the recording starts, on the map's clock."""
-    is_seen = rig.placed and rig.reference.name in sightings.cameras
-    return float(sightings.times_of(rig.reference.name)[:1].sum()) if is_seen else 0.0
+    return float(sightings.stretches_s(rig.reference.name)[:1, 0].sum()) if rig.placed else 0.0

@@ -19,8 +19,9 @@ import numpy as np
 
 from birdsight import distillation, io
 from birdsight.analytics import Shapes, Stats
-from birdsight.core import Array, InputError, Rig, Scale, Sightings, Sim2, Tracks, landmarks
+from birdsight.core import Array, InputError, Rig, Scale, Sim2, Tracks, TrackSource, landmarks
 from birdsight.io import (
+    LazySightings,
     Overlay,
     dated,
     drawing_content,
@@ -42,6 +43,7 @@ from birdsight.store.finished import (
     FinishedRun,
     digest,
     group_folders,
+    on_map_clock,
     stored_tracks,
     used_rig_file,
 )
@@ -62,7 +64,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-SIGHTINGS, TRACKS_FILE, CAMERAS = "sightings.parquet", "tracks.csv", "cameras.csv"
+SIGHTINGS, TRACKS_FILE, CAMERAS = io.SIGHTINGS, "tracks.csv", "cameras.csv"
 USED_RIG, FILM, PLOTS = used_rig_file(Path(TRACKS_FILE)).name, "map.mp4", "plots.svg"
 RUN_FILES = (SIGHTINGS, RIG, TRACKS_FILE, REPORT, DESCRIPTION)
 STATS = tuple(f"stats/{name}" for name in (PLOTS, *(f"{table.name}.csv" for table in fields(Stats))))
@@ -77,7 +79,7 @@ class Contents:
     """What a run's folder holds beside its sightings, all in one frame."""
 
     rig: Rig
-    tracks: Tracks | None
+    tracks: TrackSource | None
     description: Description = field(default_factory=Description)
     overlays: dict[str, Overlay] = field(default_factory=dict)  # by their files' names
     shapes: Shapes = field(default_factory=Shapes)
@@ -102,7 +104,7 @@ class Contents:
         present = [name for name in (RIG, TRACKS_FILE) if (folder / name).is_file()]
         return cls(
             rig,
-            readable(io.read_tracks, folder / TRACKS_FILE) if with_tracks else None,
+            readable(stored_tracks, folder / TRACKS_FILE) if with_tracks else None,
             about,
             laid_overlays(folder, rig),
             _drawn_shapes(folder, rig),
@@ -115,14 +117,15 @@ class Contents:
         if move == Sim2():
             return self
         area_m = self.description.area_m and move.points(np.array(self.description.area_m)).tolist()
-        tracks = self.tracks
-        if tracks is not None:
+
+        def moved(tracks: Tracks) -> Tracks:
             level_m = sum((tracks.level == level.name) * level.height_m for level in self.rig.levels)
-            tracks = replace(move.tracks(tracks), z_m=level_m + (tracks.z_m - level_m) * abs(move.turn))
+            return replace(move.tracks(tracks), z_m=level_m + (tracks.z_m - level_m) * abs(move.turn))
+
         return replace(
             self,
             rig=move.rig(self.rig),
-            tracks=tracks,
+            tracks=None if self.tracks is None else io.mapped_tracks(self.tracks, moved),
             description=self.description.model_copy(update={"area_m": area_m}),
             overlays={name: replace(each, edge_m=move.points(each.edge_m)) for name, each in self.overlays.items()},
             shapes=self.shapes.moved(move),
@@ -142,10 +145,25 @@ class Contents:
 
     @property
     def shown(self) -> Shown:
-        return Shown(self.rig, self.tracks or Tracks.concatenate([]), self.overlays, self.shapes)
+        tracks, about = Tracks.concatenate([]) if self.tracks is None else self.tracks, self.description
+        recorded = on_map_clock(about.recorded, self.rig)
+        return Shown(self.rig, tracks, self.overlays, self.shapes, about.clock, recorded)
 
     def described(self, **changes: object) -> "Contents":
         return replace(self, description=self.description.model_copy(update=changes))
+
+
+def stored_sightings(folder: Path) -> LazySightings | None:
+    return readable(io.open_sightings, folder / SIGHTINGS)
+
+
+def camera_times_s(rig: Rig, tracks: TrackSource, frames_s: Array | None = None) -> Array | None:
+    """The instants of cameras.csv. Without `frames_s`, only the first and those of the moves."""
+    if not any(camera.moves for camera in rig.cameras):
+        return None
+    if frames_s is None:
+        return np.union1d(rig.move_times_s, (tracks.span_s or ())[:1])
+    return np.unique(np.concatenate([frames_s, *(np.unique(piece.time_s) for piece in tracks.pieces())]))
 
 
 def read_groups(folder: Path) -> dict[str, Contents]:
@@ -158,9 +176,10 @@ class Change(NamedTuple):
     folder: Path
     contents: Contents
     earlier: Contents
-    sightings: Sightings | Path | None = None  # without any, the folder's own stay
+    sightings: LazySightings | None = None  # without any, the folder's own stay
     precious: Collection[str] = ()  # files that are kept if they change, as edited ones are
     is_tied: bool = True  # a map that is not tied to the earlier one gets none of its drawings, so those leave with it
+    added: LazySightings | None = None  # to the sightings that it has
 
 
 def store(run: Change, *groups: Change) -> None:
@@ -177,7 +196,9 @@ def store(run: Change, *groups: Change) -> None:
         for group in gone:
             files = [file for file in group.rglob("*") if file.is_file()]
             remade = (*RUN_FILES, *own_pictures(group, ["floor"]))
-            is_kept = bool(Contents.read(group).edited) or any(each.name not in remade for each in files)
+            is_kept = bool(Contents.read(group).edited) or any(
+                each.name not in remade and each.parent.name != io.ADDED for each in files
+            )
             leaving |= dict.fromkeys(files, is_kept)
         for file, is_kept in leaving.items():
             name = file.relative_to(folder).as_posix()
@@ -194,7 +215,7 @@ def store(run: Change, *groups: Change) -> None:
 
 def _staged_corrections(run: Change, staging: Path) -> dict[Path, bool]:
     """The folder's own leave it for another run's, or with the footage that they were made on."""
-    own, (_, new, old, sightings, _, is_tied) = run.folder / CORRECTIONS, run
+    own, (_, new, old, sightings, _, is_tied, _) = run.folder / CORRECTIONS, run
     if new.corrections and new.corrections.exists():
         shutil.copyfile(new.corrections, staging / CORRECTIONS)
         return {own: True} if own.exists() and not filecmp.cmp(own, new.corrections, False) else {}
@@ -218,7 +239,7 @@ def _show_corrected(folder: Path) -> None:
 
 def _staged(change: Change, staging: Path) -> dict[Path, bool]:
     """Writes the new files. Gives the old ones that leave, and whether each is kept."""
-    folder, contents, earlier, sightings, precious, is_tied = change
+    folder, contents, earlier, sightings, precious, is_tied, added = change
     saved = _drawn_shapes(folder, earlier.rig) if is_tied else earlier.shapes
     if (saved, vars(saved)) != (earlier.shapes, vars(earlier.shapes)):  # by a page, meanwhile
         contents = replace(contents, shapes=_drawn_shapes(folder, contents.rig))
@@ -230,6 +251,9 @@ def _staged(change: Change, staging: Path) -> dict[Path, bool]:
     others = set(written) - {*RUN_FILES, io.MASKS}
     io.check_writable(folder / name for name in sorted(others) if is_tied or name != ZONES)
     names = {*written, RIG, TRACKS_FILE, REPORT, *(name for name in (CAMERAS, USED_RIG) if is_own(folder / name))}
+    later = io.added_files(folder / SIGHTINGS)
+    if added:
+        added.write(staging / io.ADDED / f"{int(later[-1].stem) + 1 if later else 1}.parquet")
     drawn = (ZONES, *own_pictures(folder))
     dropped = {overlay_file(folder / name).name for name in earlier.overlays.keys() - contents.overlays.keys()}
     names |= dropped if is_tied else set(drawn)
@@ -243,7 +267,8 @@ def _staged(change: Change, staging: Path) -> dict[Path, bool]:
     precious |= {RIG} if USED_RIG in names else set()
     stale = stale_files(folder) if changed & {RIG, TRACKS_FILE} else []
     kept = (names if changed & precious else changed & {io.MASKS}) | set(stale)
-    return {folder / name: name in kept for name in (*names, *stale)}
+    leaving = {folder / name: name in kept for name in (*names, *stale)}
+    return leaving | dict.fromkeys(later if sightings else (), SIGHTINGS in kept or SIGHTINGS in precious)
 
 
 def set_aside_stale(folder: Path) -> None:
@@ -312,14 +337,10 @@ def _check_rig_is_free(folder: Path) -> None:
             raise InputError(f"{folder} is {what}, whose rig would be replaced. Choose another --out.")
 
 
-def _write(
-    contents: Contents, earlier: Contents, sightings: Sightings | Path | None, folder: Path, staging: Path
-) -> None:
+def _write(contents: Contents, earlier: Contents, sightings: LazySightings | None, folder: Path, staging: Path) -> None:
     rig, marks, about = contents.rig, landmarks(contents.rig), contents.description
-    if isinstance(sightings, Sightings):
-        io.write_sightings(sightings, staging / SIGHTINGS)
-    elif sightings and sightings.exists():
-        shutil.copyfile(sightings, staging / SIGHTINGS)
+    if sightings:
+        sightings.write(staging / SIGHTINGS)
     if rig.cameras:
         io.write_rig(rig, staging / RIG)
     if contents.tracks is not None:

@@ -10,5 +10,6 @@ if TYPE_CHECKING:
     from birdsight.tracking.online import Tracker
     from birdsight.tracking.output import check_area, link_nearest, within
     from birdsight.tracking.reidentification import Samples
+    from birdsight.tracking.stitching import Stitcher
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

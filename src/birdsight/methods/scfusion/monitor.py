@@ -231,7 +231,7 @@ def _busiest(
         )
         sampling = Sampling(None, *stretch.span_s)
         if own := {name: each for name, each in own.items() if np.diff(sampling.within(each.span_s)) > 1}:
-            parts.append(detect_footage(own, stretch, progress).sightings)
+            parts.append(detect_footage(own, stretch, progress).sightings.whole())
     if sum(len(part.cameras) for part in parts) < min(2, len(footage)):
         raise ModelMismatchError("by its clocks, its cameras do not record at the same time")
     return Sightings.concatenate(parts)

@@ -266,10 +266,13 @@ def _with_verdict(camera: Camera, model: Reconstruction, map_from_model: Sim2, f
     if not camera.moves and model.segments_of(camera.name):
         camera = _with_moves(camera, estimate, model, map_from_model, frames_s)
         if camera.moves:
-            lost = camera.moves[-1].world_from_camera is None
-            outcome = "is left out where it could not be placed" if lost else "was placed again"
-            verdict = replace(verdict, reason=f"moved during the recording, and {outcome}", advice="fix it more firmly")
+            verdict = moved_verdict(verdict, camera.moves[-1].world_from_camera is None)
     return replace(camera, verdict=verdict, clock_corrections=corrections)
+
+
+def moved_verdict(verdict: Verdict, is_lost: bool) -> Verdict:
+    outcome = "is left out where it could not be placed" if is_lost else "was placed again"
+    return replace(verdict, reason=f"moved during the recording, and {outcome}", advice="fix it more firmly")
 
 
 def _with_moves(camera: Camera, main: Estimate, model: Reconstruction, map_from_model: Sim2, frames_s: Array) -> Camera:

@@ -16,7 +16,13 @@ from birdsight.core import Array, uncorrected
 from birdsight.measurement import kernel
 from birdsight.registration.fixed.estimate import Estimate
 from birdsight.registration.fixed.ground_plane import EVEN_STEP_S, GroundPoints, Instants, parallel_map
-from birdsight.registration.fixed.verification import DETECTION_PROBABILITY, LEAST_DENSITY_PER_M2, TAIL, overlapping
+from birdsight.registration.fixed.verification import (
+    DETECTION_PROBABILITY,
+    LEAST_DENSITY_PER_M2,
+    TAIL,
+    associate,
+    overlapping,
+)
 
 # These bound the cost.
 BOXES_EACH, MOST_BOXES, PARTNERS, MOST_PASSES = 60_000, 300_000, 3, 4
@@ -27,6 +33,7 @@ SHORTEST_S = 30.0  # of a recording in which a clock's path can be told
 SLACK_M, SPEED_SLACK_M_S = 0.15, 0.6
 SLIDE_NATS, STEP_NATS, ENOUGH_NATS = 2.5, 20.0, 40.0  # for each of LAGS_S, for any step, and for a path over none
 LEAST_CHANGE_S, TOLERANCE_S, STEP_S = 0.3, 0.15, 0.35  # the least that is corrected, how closely, and what is a step
+LAG_PARTS, LAG_SLACK_M, LEAST_LAG_S, LAG_DEVIATIONS = 6, 0.5, 0.05, 4.0
 STILL_FITTING = 0.5  # of the evidence for a lag, the most that the steady clock may have at those times
 
 
@@ -53,6 +60,27 @@ def with_clocks_followed(estimates: Sequence[Estimate]) -> list[Estimate] | None
             cameras[own], changed = GroundPoints.of(_retimed(cameras[own].estimate, path), cameras[own].instants), True
         done.append(own)
     return [_steadied(camera.estimate) for camera in cameras] if changed else None
+
+
+def has_lag(cameras: Sequence[GroundPoints]) -> bool:
+    """Whether any camera's walkers are ahead of its neighbours', or behind, throughout or in a part of the time.
+
+    It is far quicker than following a clock: each match's gap is regressed on its velocity.
+    """
+    sums = np.zeros((3, len(cameras), LAG_PARTS))
+    for a, b in overlapping(cameras):
+        ours, theirs = cameras[a], cameras[b]
+        i, j, probability, information, *_ = associate(ours, theirs, LAG_SLACK_M)
+        gap, velocity = ours.place[i] - theirs.place[j], (ours.velocity[i] + theirs.velocity[j]) / 2
+        xx, xy, yy = information.T * probability * ours.walking[i] * theirs.walking[j]
+        along = xx * velocity.real + xy * velocity.imag + 1j * (xy * velocity.real + yy * velocity.imag)
+        ahead, weight = ((along * each.conj()).real for each in (gap, velocity))
+        part = ours.instant[i] * LAG_PARTS // len(ours.instants)
+        own = np.array([np.bincount(part, each, LAG_PARTS) for each in (ahead, weight, ahead**2)])
+        sums[:, a] += own
+        sums[:, b] += own * [[-1], [1], [1]]
+    ahead, weight, squares = np.concatenate([sums, sums.sum(axis=2, keepdims=True)], axis=2)
+    return bool((abs(ahead) > LEAST_LAG_S * weight + LAG_DEVIATIONS * np.sqrt(squares)).any())
 
 
 def _steadied(estimate: Estimate) -> Estimate:

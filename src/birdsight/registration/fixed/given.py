@@ -11,11 +11,18 @@ from scipy.spatial.transform import Rotation
 
 from birdsight.core import ASSUMED_STATURE_M, Array, Camera, InputError, Rig, Sightings, Sim2, Verdict, ahead
 from birdsight.registration.fixed import estimate as unknown
+from birdsight.registration.fixed.clocks import has_lag
 from birdsight.registration.fixed.estimate import UNKNOWNS, Estimate, initial_estimate
 from birdsight.registration.fixed.ground_plane import BOXES, GroundPoints, Instants, estimates_of, ground_points
 from birdsight.registration.fixed.incremental import same_answer
 from birdsight.registration.fixed.occlusion import floor_map_by_shape
-from birdsight.registration.fixed.pose_changes import SLIGHTEST_DEG, gain_from_rotating
+from birdsight.registration.fixed.pose_changes import (
+    SLIGHTEST_DEG,
+    SURE_JUMP_NATS,
+    BoxJumps,
+    gain_from_rotating,
+    likeliest_change,
+)
 from birdsight.registration.fixed.single_view import fit_mount, single_view_fits
 from birdsight.registration.fixed.tracklets import Tracklets, is_uncut
 from birdsight.registration.fixed.verification import ENOUGH_INLIER_RATIO, ENOUGH_STRIDES, Agreement, agreements
@@ -271,6 +278,14 @@ def is_synchronised(sightings: Sightings, rig: Rig) -> bool:
             (agree if found.walkers.inlier_ratio >= 2 * ENOUGH_INLIER_RATIO else disagree)[one, other] = True
     group = connected_components(agree, directed=False)[1]
     return not (disagree & (group[:, None] != group)).any()
+
+
+def is_borne_out(sightings: Sightings, rig: Rig) -> bool:
+    """A quick look for anything that a calibration would mend: a wrong pose, a knock, or a clock that is off."""
+    found = agreements(cameras := _as_given(sightings, rig))
+    if not cameras or any(BoxJumps.of(each.estimate).sharpest()[1] > SURE_JUMP_NATS for each in cameras):
+        return False
+    return not (has_lag(cameras) or _most_doubtful(cameras, found) is not None or likeliest_change(cameras, found))
 
 
 def _as_given(sightings: Sightings, rig: Rig) -> list[GroundPoints]:

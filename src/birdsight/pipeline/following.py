@@ -1,0 +1,193 @@
+"""A site through its recording, window by window: each checks the rig and tracks the people, and ids run on.
+
+Several windows are at work at once, on this machine's cores or on a cluster. If one changes the rig, those that began
+with the old rig are done again, so the result does not depend on how many workers there are.
+"""
+
+import math
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from birdsight import io, mapper, registration, tracking
+from birdsight._imports import require_extra
+from birdsight.core import Array, Camera, Rig, Sightings, Tracks, TrackSource
+from birdsight.io import LazySightings
+from birdsight.pipeline.windows import LEAD_S, Window, windows
+from birdsight.progress import progress_bar
+
+MOST_PROCESSES = 4  # each holds a window
+BETTER_CHANCE = 1.5  # a camera that has never been placed is tried again with so many times its boxes
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+Found: TypeAlias = tuple[list[Rig], list[Tracks]]
+Submit: TypeAlias = Callable[[Callable[[], Found]], Any]  # gives a future
+
+
+class Past(NamedTuple):
+    """A run that is extended. Its tracks from `start_s` on are replaced."""
+
+    tracks: Sequence[TrackSource]
+    start_s: float
+    last_id: int
+
+
+class Followed(NamedTuple):
+    rigs: list[Rig]
+    tracks: list[TrackSource]
+    last_id: int
+
+
+@dataclass(frozen=True, eq=False)
+class Following:
+    tried: Mapping[str, float] | None = None  # each camera's boxes at its calibration. Without, the rigs are trusted
+    online: bool = False
+    area: Array | None = None  # on the first rig's map
+    folder: Path | None = None  # where the tracks will be stored, and so can wait
+    cluster: str | None = None
+    progress: bool = False
+    tracks: bool = True
+
+    def __call__(self, seen: LazySightings, rigs: Sequence[Rig], past: Past | None = None) -> Followed:
+        if not rigs[0].levels:
+            return Followed(list(rigs), [Tracks.concatenate([]) for _ in rigs], 0)
+        plan = windows(seen, _cameras(rigs), past.start_s if past else -math.inf)
+        start_s = past.start_s if past else _first_s(seen, _cameras(rigs))
+        histories = (
+            [] if self.tried is None else [registration.RigHistory(r, start_s, has_past=bool(past)) for r in rigs]
+        )
+        stitcher = tracking.Stitcher()
+        if past:
+            stitcher = tracking.Stitcher(
+                [e.between(start_s - LEAD_S, start_s + LEAD_S) for e in past.tracks], past.last_id
+            )
+        parts: list[Any] = [[] for _ in rigs]
+        if self.tracks and (past or len(plan) > 1):
+            parts = [
+                io.TracksWriter(self.folder, each, start_s) for each in (past.tracks if past else [None] * len(rigs))
+            ]
+        label = "Tracking" if self.tracks else "Checking cameras"
+        with progress_bar(label, self.progress, len(plan) if len(plan) > 1 else None) as advance:
+            for done, (window, people) in enumerate(self._results(seen, plan, rigs, histories), 1):
+                for number, own in enumerate(stitcher.stitched(people, window.start_s, window.end_s) if people else ()):
+                    parts[number].append(own if number else tracking.within(own, self.area))
+                advance(done)
+        tracks = [Tracks.concatenate(each) if isinstance(each, list) else each.written() for each in parts]
+        return Followed([each.rig() for each in histories] or list(rigs), tracks, stitcher.last_id)
+
+    def _results(
+        self,
+        seen: LazySightings,
+        plan: Sequence[Window],
+        rigs: Sequence[Rig],
+        histories: Sequence[registration.RigHistory],
+    ) -> Iterator[tuple[Window, list[Tracks]]]:
+        waiting, sent = deque(plan), deque[tuple[Window, Any, dict[str, float]]]()
+        tried = {
+            camera.name: (self.tried or {}).get(camera.name, 0)
+            for camera in _cameras(rigs).values()
+            if not camera.stays()
+        }
+        with _workers(self.cluster, len(plan)) as (submit, room):
+            while waiting or sent:
+                latest = [each.latest for each in histories] or list(rigs)
+                cameras = _cameras(latest)
+                while waiting and len(sent) < room():
+                    window, before = waiting.popleft(), dict(tried)
+                    own = window.with_overlap(seen, cameras, is_causal=self.online)
+                    sought = _sought(own, cameras, tried) if histories else None
+                    job = partial(_work, own.whole().in_order(), latest, sought, self.online if self.tracks else None)
+                    sent.append((window, submit(job), before))
+                window, future, _ = sent.popleft()
+                found, people = future.result()
+                own = window.own(seen, _cameras(found))
+                spans_s = {name: (e[0, 0], e[-1, 1]) for name in own.cameras if len(e := own.stretches_s(name))}
+                if any([history.add(rig, spans_s) for history, rig in zip(histories, found, strict=False)]):
+                    while sent:
+                        later, future, tried = sent.pop()
+                        future.cancel()
+                        waiting.appendleft(later)
+                yield window, people
+
+
+def _sought(seen: LazySightings, cameras: Mapping[str, Camera], tried: dict[str, float]) -> list[str]:
+    """The cameras that have no pose, and may get one in this window. `tried` is brought up to date."""
+    boxes = {name: each.minutes[:, 2].sum() for name, each in seen.index.items() if not cameras[name].placed}
+    sought = [name for name, count in boxes.items() if count > BETTER_CHANCE * tried.get(name, 0)]
+    tried |= {name: boxes[name] for name in sought if name in tried}
+    return sought
+
+
+def _work(sightings: Sightings, rigs: list[Rig], sought: Sequence[str] | None, online: bool | None) -> Found:
+    """With no `sought`, the rigs are not checked, and with no `online`, nobody is tracked."""
+    if sought is not None:
+        grouped = {name for rig in rigs[1:] for name in rig.names}
+        rigs = [
+            registration.checked(sightings, r, set(sought) & set(r.names) - (set() if n else grouped))
+            for n, r in enumerate(rigs)
+        ]
+    if online is None:
+        return rigs, []
+    placed = [rig for rig in rigs if rig.levels]
+    found = iter(mapper.track_site(sightings, placed, online=online) if placed else ())
+    return rigs, [next(found) if rig.levels else Tracks.concatenate([]) for rig in rigs]
+
+
+def _cameras(rigs: Sequence[Rig]) -> dict[str, Camera]:
+    """The first rig has the groups' cameras too, but does not place them."""
+    return {camera.name: camera for rig in rigs for camera in rig.cameras}
+
+
+def _first_s(seen: LazySightings, cameras: Mapping[str, Camera]) -> float:
+    firsts_s = (cameras[name].reference_time(seen.stretches_s(name)[:1, 0]) for name in seen.cameras)
+    return float(np.concatenate([*firsts_s]).min(initial=math.inf))
+
+
+@contextmanager
+def _workers(cluster: str | None, jobs: int) -> Iterator[tuple[Submit, Callable[[], int]]]:
+    """How to start a job, and how many should be under way."""
+    if cluster and jobs > 1:
+        require_extra("cluster", "distributed", "--cluster")
+        from birdsight.inputs import Workers, connected
+
+        with connected(cluster) as client:
+            yield (workers := Workers(client)).submit, workers.room
+        return
+    import loky  # unlike multiprocessing, it does not run the user's script again
+
+    if (count := min(loky.cpu_count(), MOST_PROCESSES, jobs)) == 1:
+        yield _at_once, lambda: 1
+        return
+    pool = loky.ProcessPoolExecutor(count, env=ONE_THREAD, initializer=_end_with, initargs=(os.getpid(),))
+    try:
+        yield pool.submit, lambda: count + 1
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _at_once(job: Callable[[], Found]) -> Future[Found]:
+    (future := Future[Found]()).set_result(job())
+    return future
+
+
+def _end_with(parent: int) -> None:
+    """A worker leaves Ctrl-C to its parent, and ends if that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent or os.name == "nt":  # there, a process keeps its dead parent's id
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
