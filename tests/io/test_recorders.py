@@ -85,6 +85,7 @@ def test_each_recorders_files_get_their_cameras_and_times(tmp_path, films, layou
     assert f"Passed over: {empty} is empty." in caplog.text
     assert "2027-01-05 09:00:03 to 2027-01-05 09:00:16, 9 s, 4 files, 1 gap" in caplog.text
     assert list(found(*(path for own in made for path, _ in own))) == list(cameras)
+    assert list(found(*tmp_path.iterdir())) == list(cameras)
 
 
 @pytest.mark.parametrize(
@@ -183,6 +184,37 @@ def test_two_recorders_channels_are_told_apart(tmp_path, films):
     shutil.copy(paths[0], tmp_path / "shop" / f"{paths[0].stem} (1).mp4")
     with pytest.raises(InputError, match="show different views"):
         found(tmp_path / "shop")
+
+
+@pytest.mark.parametrize(
+    ("path", "cameras"),
+    [
+        ("2027-01-05/0{n}/{at:%H%M%S}.mp4", ["ch1", "ch2"]),
+        ("{at:%Y%m%d_%H%M%S}_{n}.mp4", ["1", "2"]),
+        ("door {n}_{at:%Y%m%d_%H%M%S}_{at:%S}77.mp4", ["door 1", "door 2"]),
+        ("cam ({n})/{at:%F %H.%M.%S}.mp4", ["cam (1)/cam", "cam (2)/cam"]),
+    ],
+)
+def test_a_number_is_a_camera_or_not_by_the_other_files(tmp_path, films, path, cameras):
+    for n, start_s in np.ndindex(2, 3):
+        (file := tmp_path / path.format(n=n + 1, at=NINE + timedelta(seconds=start_s))).parent.mkdir(0o777, True, True)
+        remux(films[n], file, start_s, start_s + 1)
+    assert {name: len(each.files()) for name, each in found(tmp_path).items()} == dict.fromkeys(cameras, 3)
+
+
+def test_named_parts_beside_an_undated_video_count_from_zero_as_it_does(tmp_path, films):
+    cut(tmp_path, films[0], [(0, 4), (4, 8)])
+    cameras = find_footage([("door", tmp_path), (None, films[1])], None)
+    assert {name: each.span_s for name, each in cameras.items()} == {"door": (0, 8), "film": (0, LENGTH_S)}
+
+
+def test_a_clock_that_is_set_back_does_not_mix_the_two_passes(tmp_path, films, caplog):
+    cut(tmp_path, films[0], [(0, 10), (10, 20)], "Dahua .mp4")
+    lost, _ = cut(tmp_path, films[0], [(20, 30), (30, 40)], "Dahua .mp4", zero=NINE - timedelta(seconds=15))
+    cut(tmp_path, films[0], [(0, 1)], "Dahua .mp4", zero=NINE.replace(year=2000))
+    assert read(found(tmp_path)["NVR_ch1"])[1].tolist() == [*range(100), *range(175, 200)]
+    assert f"{lost} has the same times" in caplog.text
+    assert "over a year older" in caplog.text
 
 
 def test_damaged_files_are_named_and_passed_over(tmp_path, films, caplog):

@@ -12,6 +12,8 @@ import numpy as np
 
 from birdsight.core import Clock, InputError
 from birdsight.io.files import is_own
+from birdsight.io.footage.bags import is_bag
+from birdsight.io.footage.base import VIDEO_ENDINGS
 from birdsight.io.footage.exports.cameras import by_camera, in_order
 from birdsight.io.footage.exports.clips import Clip
 from birdsight.io.footage.exports.listing import Entry, join_segments, list_videos
@@ -48,43 +50,55 @@ def find_export(inputs: Sequence[Named], rates: Mapping[str, float], clock: Cloc
     listed: dict[str | None, dict[str, Entry]] = defaultdict(dict)
     for source, (given, path) in enumerate(inputs):
         listed[given] |= {entry.clip.path: entry for entry in list_videos(path, source, rates.get(OTHERS), notes)}
+    entries = [entry for own in listed.values() for entry in own.values()]
+    segments = {
+        entry.clip: given or name
+        for given, own in listed.items()
+        for name, joined in join_segments(list(own.values())).items()
+        for entry in joined
+    }
+    found, exported = _cameras(listed, inputs, insists)
+    # Of an export's folders, nothing else is used. Beside undated segments, the other videos are cameras.
+    split = {entry.source for entry in entries if entry.clip in segments} - exported
+    others = [each for source, each in enumerate(inputs) if source not in exported and source not in split]
+    for entry in entries if exported or split else ():
+        clip = entry.clip
+        if entry.source in split and not clip.fault and not entry.is_below:
+            others.append((segments.get(clip, inputs[entry.source][0]), Path(clip.path)))
+        elif (entry.source in split or entry.source in exported) and not entry.is_timed and not is_own(Path(clip.path)):
+            notes.append(f"Passed over: {clip.fault or f'{clip.path} has no start time of its own in its name.'}")
+    folders = {inputs[source][1].parent for source in exported}  # a pattern such as export/* takes in all that is there
+    others = [(name, path) for name, path in others if name or path.parent not in folders or _may_be_footage(path)]
+    return Export(_recordings(found, rates, clock, notes) if found else {}, others, notes if exported or split else [])
+
+
+def _cameras(
+    listed: Mapping[str | None, Mapping[str, Entry]], inputs: Sequence[Named], insists: bool
+) -> tuple[dict[str, list[Clip]], set[int]]:
+    """The export's cameras and the inputs that hold them, or none."""
     found: dict[str, list[Clip]] = {}
-    timed, parts, is_export = list[Entry](), list[tuple[str, Entry]](), insists
-    for given, entries in ((given, list(own.values())) for given, own in listed.items()):
-        parts += [(given or name, entry) for name, own in join_segments(entries).items() for entry in own]
-        own = [entry for entry in entries if entry.is_timed]
-        plain = [entry for entry in entries if not entry.is_timed and not entry.clip.fault]
-        if given and plain and (len(plain) >= len(own) or any(inputs[entry.source][1].is_file() for entry in plain)):
-            continue  # the user has joined them, and they follow each other
-        cameras = by_camera(own, given) if own else {}
+    sources, has_layout = set[int](), False
+    for given, files in listed.items():
+        timed = [entry for entry in files.values() if entry.is_timed]
+        plain = [entry for entry in files.values() if not entry.is_timed and not entry.clip.fault]
+        if not timed or (given and (len(plain) >= len(timed) or any(inputs[e.source][1].is_file() for e in plain))):
+            continue  # videos that the user has joined follow each other
+        cameras = by_camera(timed, given)
         if twice := cameras.keys() & found.keys():
             raise InputError(f"Two of the inputs would be camera {min(twice)}. Give one of them another name.")
-        own = [entry for entry in own if entry.is_timed]
-        found, timed = found | cameras, timed + own + [entry for entry in entries if own and entry.clip.fault]
-        is_export |= any(len({(c.name.start_s, c.name.part) for c in clips[:64]}) > 1 for clips in cameras.values())
-        is_export |= not plain and any(entry.clip.name.maker for entry in own)
-        is_export |= bool(own) and all(entry.is_below for entry in entries)
+        found |= cameras
+        sources |= {entry.source for entry in files.values() if cameras and (entry.is_timed or entry.clip.fault)}
+        has_layout |= any(entry.is_timed and (entry.clip.name.maker or entry.is_below) for entry in timed)
+    plain = [entry for files in listed.values() for entry in files.values() if not (entry.is_timed or entry.clip.fault)]
+    has_series = any(len({(c.name.start_s, c.name.part) for c in clips[:64]}) > 1 for clips in found.values())
+    # Named parts beside a video with no date count from 0, as that does, or their clocks would be years apart.
+    is_mixed = found.keys() <= listed.keys() and any(entry.source not in sources for entry in plain)
+    is_export = insists or (has_series and not is_mixed) or (has_layout and not plain)
+    return (found, sources) if is_export else ({}, set())
 
-    # Of an export's folders, nothing else is used. Of a folder with undated segments, the rest are plain videos.
-    exported = {entry.source for entry in timed} if is_export else set()
-    parts = [(name, entry) for name, entry in parts if entry.source not in exported]
-    split, joined = {entry.source for _, entry in parts}, {entry.clip for _, entry in parts}
-    others: list[Named] = (
-        [each for source, each in enumerate(inputs) if source not in exported | split]
-        if exported or split
-        else list(inputs)
-    )
-    others += [(name, Path(entry.clip.path)) for name, entry in parts if not entry.clip.fault]
-    for given, files in listed.items():
-        for entry in (entry for entry in files.values() if not entry.is_timed or entry.source in split):
-            clip, path = entry.clip, Path(entry.clip.path)
-            if entry.source in split and not clip.fault:
-                others += [] if clip in joined or entry.is_below else [(given, path)]
-            elif (entry.source in split or entry.source in exported) and not is_own(path):
-                notes.append(f"Passed over: {clip.fault or f'{path} has no start time of its own in its name.'}")
-    return Export(
-        _recordings(found, rates, clock, notes) if exported else {}, others, notes if exported or split else []
-    )
+
+def _may_be_footage(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in VIDEO_ENDINGS or is_bag(path)
 
 
 def _recordings(

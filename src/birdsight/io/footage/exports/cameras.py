@@ -8,13 +8,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import combinations, groupby, islice, pairwise
+from itertools import combinations, count, groupby, islice, pairwise
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from birdsight.core import Array, Clock, InputError
+from birdsight.core import Array, Clock, InputError, stretches
 from birdsight.io.footage.base import SEAM_S, Sampling
 from birdsight.io.footage.exports.clips import Clip
 from birdsight.io.footage.exports.layouts import DAY_S, PHONE
@@ -24,7 +24,9 @@ from birdsight.io.footage.exports.recording import rough_ends_s
 from birdsight.io.footage.video import Video
 from birdsight.io.names import CAMERA_WORD
 
-SAME_VIEW, THUMBNAIL_PX = 0.9, (32, 18)  # the correlation of one camera's pictures at about one time
+THUMBNAIL_PX = 32, 18
+SAME_VIEW = 0.9  # the correlation of one camera's pictures at about one time
+OTHER_VIEW = 0.6  # and one that is too low even for pictures of different times, as when a clock was set back
 MOST_COMPARED = 3  # pairs of files
 SAMPLE_BYTES = 4096  # of a file's middle, to tell a copy
 UNSET_CLOCK_S = 366 * DAY_S  # a few files so long before the rest were made before the clock was set
@@ -54,13 +56,11 @@ def by_camera(entries: Sequence[Entry], given: str | None) -> dict[str, list[Cli
                 for clip in clips:
                     clip.name = UNTIMED
                 continue
-            same = next((other for other in merged if _are_one_camera(merged[other], clips)), place)
+            may_join = (other for other in merged if given or clips[0].name.maker or clips[1:] or merged[other][1:])
+            same = next((other for other in may_join if _are_one_camera(merged[other], clips)), place)
             merged[same] = merged.get(same, []) + clips
-        for place, clips in merged.items():
-            depth = next(
-                n for n in range(max(map(len, merged)) + 1) if len({p[::-1][:n] for p in merged}) == len(merged)
-            )
-            cameras["/".join((*place[::-1][:depth][::-1], camera))] = clips
+        depth = next(n for n in count() if len({place[::-1][:n] for place in merged}) == len(merged))
+        cameras |= {"/".join((*place[::-1][:depth][::-1], camera)): clips for place, clips in merged.items()}
     if given:
         for (one, clips), (other, others) in combinations(cameras.items(), 2):
             if not _are_one_camera(clips, others):
@@ -83,11 +83,9 @@ def in_order(camera: str, clips: Sequence[Clip], clock: Clock, notes: list[str])
     main, sub = ([clip for clip in kept if clip.name.is_main == is_main] for is_main in (True, False))
     main, sub = (_one_stream(camera, each, clock, notes) for each in (main, sub))
     if main and sub:  # a second stream only fills the gaps
-        starts_s, reach_s = [clip.start_s for clip in main], np.maximum.accumulate(rough_ends_s(main))
-        opens = np.flatnonzero(starts_s - np.r_[-np.inf, reach_s[:-1]] > SEAM_S)
-        from_s, to_s = np.take(starts_s, opens), reach_s[np.r_[opens[1:], len(main)] - 1]
-        rows = np.searchsorted(from_s, [clip.start_s + SEAM_S for clip in sub]) - 1
-        is_covered = (rows >= 0) & (rough_ends_s(sub) <= to_s[rows] + SEAM_S)
+        covered_s = stretches.merged(np.c_[[clip.start_s for clip in main], rough_ends_s(main)], SEAM_S)
+        rows = np.searchsorted(covered_s[:, 0], [clip.start_s + SEAM_S for clip in sub]) - 1
+        is_covered = (rows >= 0) & (rough_ends_s(sub) <= np.r_[covered_s[:, 1], 0][rows] + SEAM_S)
         sub = [clip for clip, covered in zip(sub, is_covered, strict=True) if not covered]
     ordered = sorted(main + sub, key=lambda clip: clip.start_s)
     leaps = np.flatnonzero(np.diff([clip.start_s for clip in ordered]) > UNSET_CLOCK_S) + 1
@@ -102,27 +100,30 @@ def in_order(camera: str, clips: Sequence[Clip], clock: Clock, notes: list[str])
 def _one_stream(camera: str, clips: list[Clip], clock: Clock, notes: list[str]) -> list[Clip]:
     """Of several files with one start, the parts follow each other. Of the rest, the largest is taken."""
     notes += set_times(clips, clock) if clips else []
-    kept, compared = list[Clip](), 0
+    kept, rivals = list[Clip](), list[tuple[Clip, Clip]]()
     for _, same in groupby(sorted(clips, key=lambda c: (c.start_s, c.name.part, -c.size)), lambda clip: clip.start_s):
         if len(own := list(same)) > 1:
             own = [clip for clip in own if clip.header]
         kept += own[:1]
         for clip in own[1:]:
             if clip.name.part > kept[-1].name.part and kept[-1].header:
-                clip.start_s, clip.end_s, kept[-1].end_s = (
-                    kept[-1].start_s + kept[-1].header.length_s,
-                    math.nan,
-                    math.nan,
-                )
+                clip.start_s = kept[-1].start_s + kept[-1].header.length_s
+                clip.end_s = kept[-1].end_s = math.nan  # their names have the end of the last
                 kept.append(clip)
-                continue
-            if (compared := compared + 1) <= MOST_COMPARED and _show_one_view(own[0], clip) is False:
-                raise InputError(
-                    f"{own[0].path} and {clip.path} would both be camera {camera} at one time, but show different "
-                    "views. Put each camera's files in a folder of its own."
-                )
-            clip.fault = f"{clip.path} has the same start as {Path(kept[-1].path).name}, which is larger."
-    return sorted(kept, key=lambda clip: clip.start_s)
+            else:
+                rivals.append((kept[-1], clip))
+    kept.sort(key=lambda clip: clip.start_s)
+    ends_s = rough_ends_s(kept).tolist() if kept else []
+    overlaps = (pair for pair, end_s in zip(pairwise(kept), ends_s, strict=False) if end_s > pair[1].start_s + SEAM_S)
+    pairs = [*rivals, *islice(overlaps, MOST_COMPARED)][:MOST_COMPARED]
+    if pairs and all(_likeness(one, other, other.start_s - one.start_s) < OTHER_VIEW for one, other in pairs):
+        raise InputError(
+            f"{pairs[0][0].path} and {pairs[0][1].path} would both be camera {camera} at one time, but show "
+            "different views. Put each camera's files in a folder of its own."
+        )
+    for larger, clip in rivals:
+        clip.fault = f"{clip.path} has the same start as {Path(larger.path).name}, which is larger."
+    return kept
 
 
 def _names_a_camera(suffix: str) -> bool:
@@ -136,19 +137,16 @@ def _are_plain(clips: Sequence[Clip]) -> bool:
         return False
     if PHONE.match(Path(clips[0].path).name):
         return True
-    firsts = list(
-        {clip.name.start_s: clip for clip in sorted(clips, key=lambda c: c.name.start_s) if not clip.fault}.values()
-    )
+    by_start = {clip.name.start_s: clip for clip in clips if not clip.fault}
+    firsts = [by_start[start_s] for start_s in sorted(by_start)]
     if len(firsts) < 2:
-        return len({(clip.name.suffix, clip.name.is_main) for clip in clips}) > len(
-            {clip.name.is_main for clip in clips}
-        )
+        return len({clip.name.suffix for clip in clips if clip.name.is_main}) > 1
     steps_s = np.diff([clip.name.start_s for clip in firsts])
     usual = int(np.argsort(steps_s)[(len(steps_s) - 1) // 2])
     header = firsts[usual].header
     if not header or steps_s[usual] >= header.length_s - SEAM_S:
         return False
-    return bool(steps_s[usual] <= SEAM_S or _show_one_view(*firsts[usual : usual + 2]) is False)
+    return bool(steps_s[usual] <= SEAM_S or _likeness(firsts[usual], firsts[usual + 1], steps_s[usual]) < SAME_VIEW)
 
 
 def _are_one_camera(ours: Sequence[Clip], theirs: Sequence[Clip]) -> bool:
@@ -162,9 +160,9 @@ def _are_one_camera(ours: Sequence[Clip], theirs: Sequence[Clip]) -> bool:
         return True
     starts_s = [clip.name.start_s for clip in ours]
     pairs = ((ours[int(np.searchsorted(starts_s, clip.name.start_s, "right")) - 1], clip) for clip in theirs)
-    answers = (_show_one_view(*pair) for pair in islice(pairs, 10 * MOST_COMPARED))
-    known = list(islice((answer for answer in answers if answer is not None), MOST_COMPARED))
-    return bool(known) and all(known)
+    found = (_likeness(a, b, b.name.start_s - a.name.start_s) for a, b in islice(pairs, 10 * MOST_COMPARED))
+    known = list(islice((each for each in found if not math.isnan(each)), MOST_COMPARED))
+    return bool(known) and min(known) >= SAME_VIEW
 
 
 def _are_copies(one: Clip, other: Clip) -> bool:
@@ -178,20 +176,18 @@ def _are_copies(one: Clip, other: Clip) -> bool:
     return is_alike and sample(one) == sample(other)
 
 
-def _show_one_view(earlier: Clip, later: Clip) -> bool | None:
-    """When the later starts. None if they have no pictures of that time."""
-    ours, theirs = _thumbnail(earlier, later.name.start_s - earlier.name.start_s), _thumbnail(later, 0.0)
-    if ours is None or theirs is None:
-        return None
-    return bool(ours.ravel() @ theirs.ravel() >= SAME_VIEW * np.linalg.norm(ours) * np.linalg.norm(theirs))
+def _likeness(earlier: Clip, later: Clip, after_s: float) -> float:
+    """The correlation of their pictures when the later starts. NaN if they have none, or those are blank."""
+    ours, theirs = _thumbnail(earlier, after_s), _thumbnail(later, 0.0)
+    if ours is None or theirs is None or not (ours.std() and theirs.std()):
+        return math.nan
+    return float(np.corrcoef(ours.ravel(), theirs.ravel())[0, 1])
 
 
 def _thumbnail(clip: Clip, after_s: float) -> Array | None:
-    """In grey, less its mean."""
     with suppress(InputError):
         if clip.header and after_s < clip.header.length_s:
             video = Video(Path(clip.path), *clip.fps, scans=False)
             for _, picture in video.frames(Sampling(math.inf, clip.header.zero_s + after_s)):
-                grey: Array = cv2.resize(picture, THUMBNAIL_PX, interpolation=cv2.INTER_AREA).mean(axis=2)
-                return np.asarray(grey - grey.mean())
+                return np.asarray(cv2.resize(picture, THUMBNAIL_PX, interpolation=cv2.INTER_AREA).mean(axis=2))
     return None

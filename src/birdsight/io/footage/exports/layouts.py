@@ -6,6 +6,7 @@ name is the camera, or else the nearest folder that is no date. A table says wha
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from functools import lru_cache
@@ -124,6 +125,15 @@ def exported_camera(stem: str) -> str | None:
     return "_".join(filter(None, (name.camera, name.suffix))) if name else None
 
 
+def with_channel(folder: Folder, path: Path, names: Sequence[Name]) -> Folder:
+    """A folder of two digits in that of a day is an hour, unless its files are of other hours."""
+    hours = [name.start_s % DAY_S // 3600 for name in names if name.offset_s is None and name.start_s > 0]
+    is_numbered = re.fullmatch(r"\d\d", path.name) and FOLDER_DATE.search(path.parent.as_posix()[-10:])
+    if is_numbered and 2 * hours.count(int(path.name)) < len(hours):
+        return folder._replace(camera=f"ch{int(path.name)}", place=(*folder.place, f"ch{int(path.name)}"))
+    return folder
+
+
 def counted(file: str) -> tuple[str, int] | None:
     """The camera and the number of what may be one of FFmpeg's numbered segments."""
     found = COUNTED.fullmatch(COPY.sub("", file.rpartition(".")[0]))
@@ -149,16 +159,18 @@ def read_folder(path: Path) -> Folder:
         place = read_folder(Path(text[: dahua.start()] or "/")).place
         if "/dav/" in dahua[0] or "/mp4/" in dahua[0] or not re.search(r"/\d\d$", text):  # else it is an hour
             return Folder(f"{dahua[1] + '/' if dahua[1] else ''}ch{int(dahua[2])}", place, day_s)
-    after_date = False
+    after_date, camera = False, "camera"
     for parent in [*reversed(path.parents), path][1:]:
-        name = COPY.sub("", parent.name)
+        name, copy = parent.name, ""
+        if mark := COPY.search(name):  # it is a copy if it shows the same
+            name, copy = name[: mark.start()], mark[0]
         after_date = bool(DATE_FOLDER.fullmatch(name) or (after_date and re.fullmatch(r"\d\d", name)))
         stream = STREAM.search(name)
         if stream and (stream[0].lower() != "main" or parent.with_name("sub").is_dir()):
             name, is_main = name[: stream.start()], stream[1].lower() == "main"
         if not after_date and (name := _tidy(FOLDER_DATE.sub("", name))):
-            names.append(name)
-    return Folder(names[-1] if names else "camera", tuple(names), day_s, is_main)
+            camera, names = name, [*names, name + copy]
+    return Folder(camera, tuple(names), day_s, is_main)
 
 
 @lru_cache(1024)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from birdsight.io.footage.bags import BAG_ENDINGS
 from birdsight.io.footage.base import PICTURE_ENDINGS, SEAM_S, VIDEO_ENDINGS
 from birdsight.io.footage.exports.clips import Clip, axis_name, hikvision_start_s
-from birdsight.io.footage.exports.layouts import Folder, Name, counted, read_folder, read_name
+from birdsight.io.footage.exports.layouts import Folder, Name, counted, read_folder, read_name, with_channel
 
 NOT_FOOTAGE = re.compile(r"(?i)[.@#$].*|previews?|thumb(nail)?s?|lost\+found|system volume information")
 RUN_FILES = {"run.json", "live.json"}
@@ -41,12 +41,12 @@ def list_videos(path: Path, source: int, fps: float | None, notes: list[str]) ->
     entries, has_others = list[Entry](), False
     for inner, files in _walk(path, set(), notes):
         folder, is_below = read_folder(inner), inner != path
-        for file in files:
-            if (ending := _ending(file.name)) in VIDEO_ENDINGS:
-                size = file.stat().st_size if file.is_file() else 0
-                entries.append(Entry(_clip(file.path, size, folder, fps), folder, source, is_below))
-            elif ending in PICTURE_ENDINGS or ending in BAG_ENDINGS:
-                has_others = has_others or path in (inner, inner.parent)
+        endings = [_ending(file.name) for file in files]
+        videos = (file for file, ending in zip(files, endings, strict=True) if ending in VIDEO_ENDINGS)
+        clips = [_clip(file.path, file.stat().st_size if file.is_file() else 0, folder, fps) for file in videos]
+        folder = with_channel(folder, inner, [clip.name for clip in clips])
+        entries += [Entry(clip, folder, source, is_below) for clip in clips]
+        has_others |= path in (inner, inner.parent) and not (PICTURE_ENDINGS | BAG_ENDINGS).isdisjoint(endings)
         if entries and not is_below and not any(entry.is_timed for entry in entries):
             break
     is_stray = has_others and sum(entry.is_timed for entry in entries) < 2 and all(each.is_below for each in entries)
@@ -65,7 +65,8 @@ def join_segments(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     undated: dict[str, list[Entry]] = {}
     for (_, camera), numbered in series.items():
         own = [entry for _, entry in sorted(numbered, key=lambda each: each[0])]
-        headers = (header for entry in own if own[1:] and (header := entry.clip.header))
+        largest = {number: entry.clip for number, entry in sorted(numbered, key=lambda e: (e[0], e[1].clip.size))}
+        headers = (header for clip in largest.values() if len(largest) > 1 and (header := clip.header))
         stated_s, running_s = [], []  # the gaps between them, by each
         for one, other in pairwise(headers):
             first, second = sorted((one, other), key=lambda each: each.stated_s)  # a counter may wrap round
@@ -93,7 +94,9 @@ def _clip(path: str, size: int, folder: Folder, fps: float | None) -> Clip:
         clip.name = axis_name(Path(path), name._replace(camera=name.camera or folder.camera))
     elif name.maker == "Frigate export":  # its name is in the zone of Frigate's container, whatever that is
         if clip.header and not math.isnan(clip.header.stated_s):
-            clip.name = name._replace(start_s=clip.header.stated_s, end_s=math.nan, offset_s=0.0)
+            clip.name = name._replace(
+                start_s=clip.header.stated_s, end_s=name.end_s - name.start_s + clip.header.stated_s, offset_s=0.0
+            )
     elif name.maker == "Hikvision" and (math.isnan(name.start_s) or name.part or name.precision_s < 1):
         if not math.isnan(start_s := hikvision_start_s(Path(path))):  # the web page names a file by when it saved it
             clip.name = name._replace(start_s=start_s, end_s=math.nan, precision_s=0.0, part=0)

@@ -29,6 +29,7 @@ JITTER_S = 0.5  # of the moment at which a recorder reads its clock for a name
 MOST_SPREAD = 0.1  # of a file's length: a larger difference is a gap or an overlap
 KEY_FRAME_S = 10.0  # a file may start at the key frame before the time in its name
 LONGEST_STEPS, LARGEST_FILES, LAST_STRETCHES = 48, 16, 8  # of each camera, these are looked into at once
+TOO_SHORT = "%s is %.0f s shorter than its name says. It is taken to be cut off, and not to have had pauses cut out."
 
 
 class Placement(NamedTuple):
@@ -146,7 +147,7 @@ class Recording(Footage):
                 _name_once(clip, clip.fault)
                 continue
             if clip.end_s - placement.end_s > KEY_FRAME_S and sampling.start_s <= placement.end_s < sampling.end_s:
-                log.warning("%s is cut off: it lacks %.0f s.", clip.path, clip.end_s - placement.end_s)
+                log.warning(TOO_SHORT, clip.path, clip.end_s - placement.end_s)
             earlier = (self._placement(each) for each in range(self._near(placement.start_s, 0).start, index))
             taken_s = max((each.end_s - 0.5 / each.header.rate_hz for each in earlier if each), default=-math.inf)
             start_s = max(sampling.start_s - 1e-3, taken_s if taken_s > placement.start_s else -math.inf)
