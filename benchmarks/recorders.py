@@ -35,21 +35,19 @@ ZERO = datetime(2027, 1, 5, 9, 58, tzinfo=ZoneInfo(ZONE))
 STRETCHES_S = (30, 60), (101, 140), (150, 200)
 EMPTY = 1, 160  # the camera, and a time in its file that is empty
 MAPPED = "Dahua .mp4"
+FULL, SMALL = (360, 288), (80, 64)  # small pictures are enough to tell which frame has which time
 
 
-def videos(folder):
+def videos(folder, size=FULL):
     for number in range(4):
-        if not (path := folder / "intra" / f"c{number}.mp4").exists():
+        if not (path := folder / f"{size[0]}px" / f"c{number}.mp4").exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with av.open(str(TERRACE / "videos" / path.name)) as source, av.open(str(path), "w") as target:
                 stream = target.add_stream("libx264", 3, {"g": "1", "crf": "16", "preset": "veryfast"})
-                stream.width, stream.height = (
-                    source.streams.video[0].codec_context.width,
-                    source.streams.video[0].codec_context.height,
-                )
+                stream.width, stream.height = size
                 stream.time_base = stream.codec_context.time_base = source.streams.video[0].time_base
                 for frame in source.decode(video=0):
-                    target.mux(stream.encode(frame))
+                    target.mux(stream.encode(frame.reformat(*size)))
                 target.mux(stream.encode())
         yield number, path, np.array([float(each[0]) for each in packets_of(path)[0]])
 
@@ -63,10 +61,10 @@ def cuts_s(number, times_s, on_seconds):
         yield from pairwise([*allowed_s[np.searchsorted(allowed_s, aims_s)].tolist(), end_s])
 
 
-def exported(folder, layout, on_seconds):
+def exported(folder, layout, on_seconds, size):
     """The export's folder, and each camera's true times."""
-    out, true_s = folder / ("seconds" if on_seconds else "frames") / layout, {}
-    for number, video, times_s in videos(folder):
+    out, true_s = folder / f"{size[0]}px-{'seconds' if on_seconds else 'frames'}" / layout, {}
+    for number, video, times_s in videos(folder, size):
         for start_s, end_s in cuts_s(number, times_s, on_seconds):
             path, camera = export(out, layout, number + 1, video, start_s, end_s, ZERO)
             if number == EMPTY[0] and start_s <= EMPTY[1] < end_s:
@@ -78,25 +76,23 @@ def exported(folder, layout, on_seconds):
 
 def times(folder):
     print(f"{'':18} cameras; frames lost, and the mean and largest error in s: cut on seconds | cut at any frame")
-    wholes = io.find_footage([(None, video) for _, video, _ in videos(folder)], None).values()
-    shown = [{hash(each[::16].tobytes()): s for s, each in whole.frames(io.Sampling())} for whole in wholes]
+    wholes = io.find_footage([(None, video) for _, video, _ in videos(folder, SMALL)], None).values()
+    shown = [{hash(each.tobytes()): s for s, each in whole.frames(io.Sampling())} for whole in wholes]
     for layout in os.environ["LAYOUTS"].split(",") if "LAYOUTS" in os.environ else LAYOUTS:
         cells = []
         for on_seconds in (True, False):
-            out, true_s = exported(folder, layout, on_seconds)
+            out, true_s = exported(folder, layout, on_seconds, SMALL)
             cameras, errors_s, lost = io.find_footage([(None, out)], None, (), ZONE), [], 0
             assert list(cameras) == list(true_s), list(cameras)
             for own, (name, footage) in zip(shown, cameras.items(), strict=True):
-                late_s = [
-                    s - ZERO.timestamp() - own[hash(each[::16].tobytes())] for s, each in footage.frames(io.Sampling())
-                ]
+                late_s = [s - ZERO.timestamp() - own[hash(each.tobytes())] for s, each in footage.frames(io.Sampling())]
                 errors_s, lost = errors_s + late_s, lost + len(true_s[name]) - len(late_s)
             cells.append(f"{len(cameras)}; {lost:2d} {np.abs(errors_s).mean():.3f} {np.abs(errors_s).max():.3f}")
         print(f"{layout:18} {' | '.join(cells)}", flush=True)
 
 
 def mapped(folder):
-    out, true_s = exported(folder, MAPPED, True)
+    out, true_s = exported(folder, MAPPED, True, FULL)
     (uncut := folder / "uncut").mkdir(exist_ok=True)
     for (_, video, _), (name, own_s) in zip(videos(folder), true_s.items(), strict=True):
         with av.open(str(video)) as source, av.open(str(uncut / f"{name}.mp4"), "w") as target:
@@ -120,7 +116,7 @@ def mapped(folder):
 
 
 def listing(folder):
-    _, video, _ = next(videos(folder))
+    _, video, _ = next(videos(folder, SMALL))
     out, count = folder / "frigate" / "recordings", 0
     for camera, day, hour in np.ndindex(8, 7, 12):
         (own := out / f"{ZERO.astimezone(UTC) + timedelta(day, hours=hour):%F/%H}" / f"camera_{camera}").mkdir(

@@ -72,8 +72,9 @@ def remux(video, path, start_s, end_s, zero_s=None, metadata=()):
         stream = source.streams.video[0]
         copy = target.add_stream_from_template(stream)
         target.metadata.update(metadata)
+        first, end = (round(each / stream.time_base) for each in (start_s, end_s))
         for packet in source.demux(stream):
-            if packet.size and start_s - 1e-4 <= packet.pts * stream.time_base < end_s - 1e-4:
+            if packet.size and first <= packet.pts < end:
                 shift = round((start_s if zero_s is None else zero_s) / stream.time_base)
                 packet.pts, packet.dts, packet.stream = packet.pts - shift, packet.dts - shift, copy
                 target.mux(packet)
