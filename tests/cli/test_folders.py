@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 from PIL import Image
@@ -57,7 +58,8 @@ def test_the_released_run_and_live_folder_give_their_figures(birdsight, sample):
         assert counts(name) == figures
         assert birdsight("stats", name, "--out", f"{name}-stats").status == 0
         for table in Path(name, "stats").glob("*.csv"):
-            assert Path(f"{name}-stats", table.name).read_text() == table.read_text()
+            old, new = (pd.read_csv(each, dtype=str) for each in (table, Path(f"{name}-stats", table.name)))
+            assert new.iloc[:, : old.shape[1]].equals(old), table
     assert FinishedRun("run").overlay("plan.png").edge_m == pytest.approx(np.array([(0, 0), (20, 0)]))
     rows = len(FinishedRun("live").tracks)
     assert birdsight("live", "run/sightings.parquet", "--out", "live", "--end", 1, "--port", 0).status == 0

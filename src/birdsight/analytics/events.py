@@ -6,8 +6,7 @@ the person is a margin clear of the border, so that jitter gives none. Its time 
 
 import math
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter
@@ -40,11 +39,18 @@ class Steps:
     to_m: Array
     first: Array
     last: Array
-    level: Array
+    row: Array  # of `rows`, that each step leads to
+    rows: Tracks
 
-    def __getitem__(self, rows: Array) -> "Steps":
-        rows = np.flatnonzero(rows)
-        return Steps(*(getattr(self, column.name).take(rows) for column in fields(self)))
+    def __getitem__(self, chosen: Array) -> "Steps":
+        if chosen.all():
+            return self
+        chosen = np.flatnonzero(chosen)
+        return replace(self, **{each.name: getattr(self, each.name).take(chosen) for each in fields(self)[:-1]})
+
+    @cached_property
+    def level(self) -> Array:
+        return np.asarray(self.rows.level[self.row])
 
     def within(self, bounds_m: tuple[float, float, float, float], reach_m: float) -> "Steps":
         """The steps that may come within reach of the rectangle x0, y0, x1, y1."""
@@ -66,7 +72,8 @@ class Steps:
             np.insert(self.to_m, rows, cut_m),
             np.insert(self.first, rows, False),
             np.insert(self.last, rows, False),
-            np.insert(self.level, rows, self.level[rows]),
+            np.insert(self.row, rows, self.row[rows]),
+            self.rows,
         )
 
     @cached_property
@@ -102,7 +109,7 @@ class Stepper:
         last = last.astype(bool)
         start = to - ~(first[to] | last)
         return Steps(
-            ids[to], time_s[start], time_s[to], place_m[start], place_m[to], first[to] & ~last, last, level[to]
+            ids[to], time_s[start], time_s[to], place_m[start], place_m[to], first[to] & ~last, last, order[to], rows
         )
 
 
@@ -130,12 +137,12 @@ class ZoneCounter:
     def update(self, steps: Steps) -> Found:
         steps = steps.within(self._zone.bounds, self._margin_m)
         # Most steps stay well inside or well outside, and change nothing.
-        stays_deep = _holds(self._core, steps.from_m) & _holds(self._core, steps.to_m)
+        stays_deep = within(self._core, steps.from_m) & within(self._core, steps.to_m)
         steps = self._between_passes(steps[~stays_deep | steps.first | steps.last])
-        steps = steps[_holds(self._around, steps.from_m) | _holds(self._around, steps.to_m)]
-        inside, near = _holds(self._zone, steps.to_m), _holds(self._around, steps.to_m)
-        deep = _holds(self._core, steps.to_m)
-        passes = inside != _holds(self._zone, steps.from_m)
+        steps = steps[within(self._around, steps.from_m) | within(self._around, steps.to_m)]
+        inside, near = within(self._zone, steps.to_m), within(self._around, steps.to_m)
+        deep = within(self._core, steps.to_m)
+        passes = inside != within(self._zone, steps.from_m)
         share = np.zeros(len(inside))
         share[passes] = self._share_to_border(steps.from_m[passes], steps.to_m[passes], inside[passes])
         passed_s = steps.from_s + share * (steps.to_s - steps.from_s)
@@ -175,7 +182,7 @@ class ZoneCounter:
     def _share_to_border(self, from_m: Array, to_m: Array, ends_inside: Array) -> Array:
         share = np.full(len(from_m), 0.5)
         for bisection in range(2, BISECTIONS + 2 if len(share) else 0):
-            is_past = _holds(self._zone, from_m + share * (to_m - from_m)) == ends_inside
+            is_past = within(self._zone, from_m + share * (to_m - from_m)) == ends_inside
             share += np.where(is_past, -1, 1) / 2**bisection
         return share
 
@@ -200,8 +207,8 @@ class LineCounter:
     def update(self, steps: Steps) -> Found:
         steps = steps.within(self._line.bounds, self._margin_m)
         rightward, crossed_s = self._crossings(steps)
-        near = _holds(self._around, steps.to_m)
-        used = (near != _holds(self._around, steps.from_m)) | (rightward != 0) | (near & (steps.first | steps.last))
+        near = within(self._around, steps.to_m)
+        used = (near != within(self._around, steps.from_m)) | (rightward != 0) | (near & (steps.first | steps.last))
         columns = steps.id, steps.first, steps.last, near, rightward, crossed_s
         for person, first, last, is_near, direction, time_s in _rows(used, columns):
             passage = self._passages.get(person) or self._passages.setdefault(person, _Passage(not first))
@@ -232,9 +239,13 @@ def _leftward(direction: Array | complex, offset: Array) -> Array:
     return np.asarray(direction.real * offset.imag - direction.imag * offset.real)
 
 
-def _holds(area: BaseGeometry, places_m: Array) -> Array:
-    shapely.prepare(area)
-    return np.asarray(shapely.intersects_xy(area, places_m.real, places_m.imag))
+def within(area: BaseGeometry, places_m: Array) -> Array:
+    (x0, y0, x1, y1), x, y = area.bounds, places_m.real, places_m.imag
+    inside = (x >= x0) & (x <= x1) & (y >= y0) & (y <= y1)
+    if area.area < (x1 - x0) * (y1 - y0) * (1 - 1e-12):  # else it is that rectangle
+        shapely.prepare(area)
+        inside[inside] = shapely.intersects_xy(area, x[inside], y[inside])
+    return np.asarray(inside)
 
 
 def _rows(used: Array, columns: tuple[Array, ...]) -> Iterator[tuple[Any, ...]]:
@@ -261,7 +272,7 @@ class Watcher:
     def __init__(self, shapes: Mapping[str, BaseGeometry], margin_m: float = DEFAULT_MARGIN_M) -> None:
         if not 0 <= margin_m < math.inf:
             raise InputError(f"The margin is a length of 0 m or more, not {margin_m:g}.")
-        self._stepper, self._levels = Stepper(), Shapes(shapes).levels
+        self.stepper, self._levels = Stepper(), Shapes(shapes).levels
         self._counters: dict[str, LineCounter | ZoneCounter] = {}
         for name, shape in shapes.items():
             if not is_line(shape) and not shape.area:
@@ -271,7 +282,7 @@ class Watcher:
     def update(self, tracks: Tracks, time_s: float | None = None) -> list[Event]:
         """The events that these rows make certain. Give the time of an instant with nobody in it, to end visits."""
         now_s = tracks.time_s.max(initial=-math.inf) if time_s is None else time_s
-        return self._events(self._stepper.update(tracks, now_s))
+        return self.events(self.stepper.update(tracks, now_s))
 
     def drop(self, name: str) -> None:
         """Stops watching one shape, with no more events for it."""
@@ -279,19 +290,16 @@ class Watcher:
 
     def finish(self) -> list[Event]:
         """Ends every visit where its person was last seen."""
-        return self._events(self._stepper.update(None, math.inf))
-
-    def pending(self) -> list[Event]:
-        """What `finish` would give now. The watch goes on."""
-        return deepcopy(self, self._geometries).finish()
+        return self.events(self.stepper.update(None, math.inf))
 
     @property
-    def _geometries(self) -> dict[int, Any]:
-        """They never change, and are slow to copy."""
+    def geometries(self) -> dict[int, Any]:
+        """For `deepcopy` to share: they never change, and are slow to copy."""
         parts = (part for counter in self._counters.values() for part in vars(counter).values())
         return {id(part): part for part in parts if isinstance(part, BaseGeometry | list)}
 
-    def _events(self, steps: Steps) -> list[Event]:
+    def events(self, steps: Steps) -> list[Event]:
+        """Of the next steps of its `stepper`."""
         on = {level: steps[steps.level == level] for level in set(self._levels.values())}
         events = [
             Event(time_s, person, name, kind)

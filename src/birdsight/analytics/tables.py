@@ -1,23 +1,54 @@
-"""A recording's figures as tables of named columns: dwell times, occupancy, footfall and each person's walk."""
+"""A recording's figures as tables of named columns, from one pass through its tracks."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from itertools import chain
+from tempfile import SpooledTemporaryFile
 
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.analytics.events import LOST_S, Event, Stepper, Steps, Watcher, is_line
-from birdsight.core import Array, InputError, Scale, Tracks
+from birdsight.analytics import queues
+from birdsight.analytics.columns import Table, changes, from_rows, in_order, reduced, stacked, take
+from birdsight.analytics.coverage import Recording, Watched
+from birdsight.analytics.events import is_line
+from birdsight.analytics.figures import Figures, stops_in
+from birdsight.analytics.flows import Flows, innermost
+from birdsight.analytics.heat import HeatMap
+from birdsight.analytics.motion import Motion
+from birdsight.analytics.periods import HOUR_S, Periods, local_times
+from birdsight.analytics.shapes import Shapes
+from birdsight.analytics.stops import stopped_s
+from birdsight.analytics.visits import Link, VisitCounter
+from birdsight.analytics.walks import SPANS, Strides, Walks
+from birdsight.core import Array, Clock, Rig, Scale, Tracks
 from birdsight.settings import DEFAULT_MARGIN_M
 
-Table: TypeAlias = dict[str, Array]
-
-INTERVALS_S = (1, 2, 5, 10, 30, 60, 300, 900, 3600, 6 * 3600, 24 * 3600)
-USUAL_INTERVALS = 400  # at most, unless the user chooses their length
-MOST_INTERVALS = 1_000_000  # as many rows as a spreadsheet holds
-STRIDE_S = 1.0  # a path is measured in chords of a stride, so that sway and jitter add little to it
+SCRATCH_BYTES = 1 << 24  # more goes to disk
+UNRECORDED_S = HOUR_S  # where it is not known when cameras ran, a longer time with nobody counts as not recorded
+TIMES = ("from_s", "to_s", "time_s", "enter_s", "join_s", "leave_s", "first_s", "last_s")
+COUNTS = frozenset(
+    [
+        "visits",
+        "people",
+        "most_present",
+        "stops",
+        "crossings",
+        "left_to_right",
+        "right_to_left",
+        "footfall_in",
+        "footfall_out",
+        "joined",
+        "served",
+        "gave_up",
+        "longest_length",
+        "moves",
+        "trips",
+        "groups",
+    ]
+)
+VISITS = {"zone": str, "id": int, "enter_s": float, "leave_s": float, "vanished": bool}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,141 +61,214 @@ class Stats:
     lines: Table
     crossings: Table
     people: Table
+    queues: Table
+    flows: Table
+    paths: Table
+    crowd: Table
+    zones_by_hour: Table
+    lines_by_hour: Table
+    queues_by_hour: Table
+    flows_by_hour: Table
+    paths_by_hour: Table
+    crowd_by_hour: Table
+    zones_by_day: Table
+    lines_by_day: Table
+    queues_by_day: Table
+    flows_by_day: Table
+    paths_by_day: Table
+    crowd_by_day: Table
+    zones_by_weekday: Table
+    lines_by_weekday: Table
+    queues_by_weekday: Table
+    flows_by_weekday: Table
+    paths_by_weekday: Table
+    crowd_by_weekday: Table
+    waits: Table
+    stops: Table
+    pairs: Table
+    groups: Table
+    distances: Table
+    staff: Table
+    gaps: Table
+    heat_map: Table
+    heat_maps: list[HeatMap]  # one for each level
+    span_s: tuple[float, float]
+    clock: Clock | None = None
     scale: Scale | None = None  # of the run's metres, with their bound
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        return {name: getattr(self, name) for name in TABLES}
+
+
+TABLES = tuple(each.name for each in fields(Stats) if each.type == Table)
+
+
+class _Pass:
+    """All that is kept of the tracks."""
+
+    def __init__(self, pieces: Iterable[Tracks], counter: VisitCounter, walks: Walks, strides: Strides) -> None:
+        visits, crossings, self.links, edges_s = [], [], list[Link](), [np.empty(0)]
+        for piece in chain((each for each in pieces if len(each)), [None]):
+            steps, now_s = counter.steps(piece)
+            counted = counter.update(steps, now_s)
+            walks.update(steps)
+            strides.update(steps, now_s)
+            visits.append(from_rows(VISITS, counted.visits))
+            rows = [(name, person, time_s, kind) for time_s, person, name, kind in counted.crossings]
+            crossings.append(from_rows({"line": str, "id": int, "time_s": float, "direction": str}, rows))
+            self.links += counted.links
+            edges_s += [] if piece is None else [_stretches_s(piece.time_s, piece.time_s).ravel()]
+        self.visits, self.crossings, self.people = stacked(visits), stacked(crossings), walks.people()
+        self.peopled_s = _stretches_s(*np.concatenate(edges_s).reshape(-1, 2).T)
+
+
+def _stretches_s(from_s: Array, to_s: Array) -> Array:
+    """(N, 2) these sorted stretches, joined across all but long pauses."""
+    opens = np.append(True, from_s[1:] - to_s[:-1] > UNRECORDED_S)[: len(from_s)]
+    return np.column_stack([from_s[opens], to_s[np.roll(opens, -1)]])
 
 
 def measure(
-    tracks: Tracks,
+    tracks: Tracks | Iterable[Tracks],
     shapes: Mapping[str, BaseGeometry],
     margin_m: float = DEFAULT_MARGIN_M,
     interval_s: float | None = None,
     span_s: tuple[float, float] = (-math.inf, math.inf),
+    *,
+    rig: Rig | None = None,
+    clock: Clock | None = None,
+    recorded: Mapping[str, Array] | None = None,
+    staff: Collection[int] = (),
 ) -> Stats:
-    """Events are found in all of the tracks, and then cut to `span_s`, so that stretches add up to the whole."""
-    edges_s = _interval_edges(np.clip(tracks.time_s[[0, -1]] if len(tracks) else (0.0, 0.0), *span_s), interval_s)
-    watcher = Watcher(shapes, margin_m)
-    events = watcher.update(tracks) + watcher.finish()
-    zones, lines = ([name for name, shape in shapes.items() if is_line(shape) == line] for line in (False, True))
-    visits, crossed = _visits(events, *span_s), (e for e in events if e.kind not in ("enter", "leave"))
-    crossings = _table(
-        {"line": str, "id": int, "time_s": float, "direction": str},
-        [(e.name, e.id, e.time_s, e.kind) for e in crossed if span_s[0] <= e.time_s < span_s[1]],
-    )
-    crossings = _in_order(crossings, "time_s")
-    by_zone = {name: {key: column[visits["zone"] == name] for key, column in visits.items()} for name in zones}
-    return Stats(
-        zones=_zones(by_zone, edges_s[-1] - edges_s[0]),
-        visits=visits,
-        occupancy=_occupancy(by_zone, edges_s),
-        lines=_lines(lines, crossings),
-        crossings=crossings,
-        people=_people(_during(tracks, *span_s)),
-    )
+    """From tracks, or their pieces in order of time. `recorded` has each camera's (N, 2) stretches with pictures.
+
+    Events are found in all of the tracks, and then cut to `span_s`, so that stretches add up to the whole.
+    """
+    shapes, counter = Shapes(shapes), VisitCounter(shapes, margin_m)
+    Periods.intervals((0, 0), interval_s, None)  # refuses before the work
+    with SpooledTemporaryFile(SCRATCH_BYTES) as scratch:
+        strides = Strides(span_s, scratch)
+        found = _Pass(tracks.pieces() if isinstance(tracks, Tracks) else tracks, counter, Walks(span_s), strides)
+        times_s = np.concatenate([found.peopled_s.ravel(), *(each.ravel() for each in (recorded or {}).values())])
+        start_s, end_s = np.clip((times_s.min(), times_s.max()) if len(times_s) else (0.0, 0.0), *span_s).tolist()
+        recording = Recording(rig or Rig(()), recorded or {"": found.peopled_s}, (start_s, end_s))
+        watched = recording.of_shapes(shapes, {*found.visits["zone"].tolist(), *found.crossings["line"].tolist()})
+        intervals = Periods.intervals((start_s, end_s), interval_s, clock)
+        calendar = Periods.calendar((start_s, end_s), clock, recording.anywhere)
+
+        person = _persons(found.links)
+        behind = found.visits["id"][np.isin(found.visits["zone"], shapes.with_role("staff"))]
+        staff_ids = np.unique(person(np.append(behind, np.array(list(staff), int))))
+        links = [Link(a._replace(id=int(person(np.array([a.id]))[0])), b) for a, b in found.links]
+        edges_s = np.unique(np.concatenate([intervals.edges_s, *(each.edges_s for each in calendar.values())]))
+        motion = Motion(strides, [link for link in links if link.lost.id not in staff_ids], edges_s)
+        motion.gather(shapes.only([name for name in shapes if not is_line(shapes[name])]), watched, person, staff_ids)
+
+    rows = _rows(found, motion, shapes, span_s, person, staff_ids)
+    flows = Flows(_legs(rows, shapes, person))
+    figures = Figures(shapes, watched, recording.anywhere, motion, rows | {"people": _joined(rows["people"], person)})
+    tables = rows | {"occupancy": figures.occupancy(intervals), "distances": motion.neighbours.distances()}
+    for suffix, periods in {
+        "": Periods.whole((start_s, end_s)),
+        **{f"_by_{n}": p for n, p in calendar.items()},
+    }.items():
+        tables |= {name + suffix: table for name, table in _by(periods, figures, flows).items()}
+    for heat in motion.heat_maps:
+        heat.finish(recording)
+    blank = take(HeatMap.over("", np.zeros((2, 2))).table(1.0), slice(0))
+    tables["heat_map"] = stacked([blank, *(heat.table(end_s - start_s) for heat in motion.heat_maps)])
+    tables["gaps"] = _gaps(watched, recording.anywhere)
+    tables["visits"] = {name: column for name, column in rows["visits"].items() if name != "vanished"}
+    finished = {name: _finished(table, clock) for name, table in tables.items()}
+    return Stats(**finished, heat_maps=motion.heat_maps, span_s=(start_s, end_s), clock=clock, scale=None)
 
 
-def _interval_edges(span_s: Array, interval_s: float | None) -> Array:
-    start_s, end_s = span_s
-    if interval_s is None:
-        interval_s = next((s for s in INTERVALS_S if end_s - start_s <= s * USUAL_INTERVALS), INTERVALS_S[-1])
-    if not 0 < interval_s < math.inf or (end_s - start_s) / interval_s > MOST_INTERVALS:
-        raise InputError(f"--interval must be above 0 s and give at most {MOST_INTERVALS:,} intervals.")
-    round_s = np.arange(math.floor(start_s / interval_s), math.ceil(end_s / interval_s)) * interval_s
-    return np.unique([start_s, *round_s[round_s > start_s], end_s]).astype(float)
+def _persons(links: Sequence[Link]) -> Callable[[Array], Array]:
+    """A function that gives, for ids, the first id of the same person."""
+    first: dict[int, int] = {}
+    for lost, found in links:
+        first.setdefault(found.id, first.setdefault(lost.id, lost.id))
+    ids, firsts = np.array(sorted({-1: -1, **first}.items())).T
+
+    def person(own: Array) -> Array:
+        index = ids.searchsorted(own).clip(max=len(ids) - 1)
+        return np.where(ids[index] == own, firsts[index], own)
+
+    return person
 
 
-def _visits(events: Sequence[Event], start_s: float, end_s: float) -> Table:
-    entered_s, rows = {}, []
-    for time_s, person, name, kind in events:
-        if kind == "enter":
-            entered_s[name, person] = time_s
-        elif kind == "leave":
-            from_s, to_s = max(entered_s[name, person], start_s), min(time_s, end_s)
-            if from_s < to_s or start_s <= entered_s[name, person] < end_s:
-                rows.append((name, person, from_s, to_s, to_s - from_s))
-    kinds = {"zone": str, "id": int, "enter_s": float, "leave_s": float, "dwell_s": float}
-    return _in_order(_table(kinds, rows), "enter_s")
-
-
-def _zones(by_zone: Mapping[str, Table], length_s: float) -> Table:
-    rows = []
-    for name, visits in by_zone.items():
-        dwell_s = visits["dwell_s"]
-        typical = (dwell_s.mean(), np.median(dwell_s), dwell_s.max()) if len(dwell_s) else (np.nan,) * 3
-        present = dwell_s.sum() / length_s if length_s else np.nan, _present(visits)[1].max(initial=0)
-        rows.append((name, len(dwell_s), len(np.unique(visits["id"])), dwell_s.sum(), *typical, *present))
-    dwell = dict.fromkeys(("total_dwell_s", "mean_dwell_s", "median_dwell_s", "longest_dwell_s"), float)
-    return _table(
-        {"zone": str, "visits": int, "people": int, **dwell, "mean_present": float, "most_present": int}, rows
-    )
-
-
-def _present(visits: Table) -> tuple[Array, Array]:
-    """The times at which a zone's count changes, and the count from each on."""
-    times_s, index = np.unique(np.concatenate([visits["enter_s"], visits["leave_s"]]), return_inverse=True)
-    return times_s, np.bincount(index, np.repeat([1, -1], len(visits["id"]))).cumsum()
-
-
-def _occupancy(by_zone: Mapping[str, Table], edges_s: Array) -> Table:
-    rows: list[tuple[Any, ...]] = []
-    for name, visits in by_zone.items() if len(edges_s) > 1 else ():
-        changes_s, counts = _present(visits)
-        times_s = np.union1d(edges_s, changes_s[changes_s < edges_s[-1]])
-        present = np.append(0, counts)[np.searchsorted(changes_s, times_s[:-1], "right")]
-        starts = np.searchsorted(times_s, edges_s[:-1])
-        mean = np.add.reduceat(present * np.diff(times_s), starts) / np.diff(edges_s)
-        most = np.maximum.reduceat(present, starts)
-        rows += [(name, *row) for row in zip(edges_s[:-1], edges_s[1:], mean, most, strict=True)]
-    return _table({"zone": str, "from_s": float, "to_s": float, "mean_present": float, "most_present": int}, rows)
-
-
-def _lines(names: Sequence[str], crossings: Table) -> Table:
-    rows = []
-    for name in names:
-        own = crossings["line"] == name
-        rightward = (crossings["direction"][own] == "left_to_right").sum()
-        rows.append((name, own.sum(), rightward, own.sum() - rightward, len(np.unique(crossings["id"][own]))))
-    return _table({"line": str} | dict.fromkeys(("crossings", "left_to_right", "right_to_left", "people"), int), rows)
-
-
-def _during(tracks: Tracks, start_s: float, end_s: float) -> Tracks:
-    """With a row at either end for everybody who is between two rows then."""
-
-    def at(time_s: float, steps: Steps) -> Tracks:
-        places_m, unknown = steps.place_m(time_s), np.full(len(steps.id), np.nan)
-        xy_m = places_m.view(float).reshape(-1, 2)
-        return Tracks(np.full(len(steps.id), time_s), steps.id, xy_m, unknown, unknown, level=steps.level)
-
-    first, last = (Stepper().update(tracks.between(s - LOST_S, s + LOST_S), math.inf) for s in (start_s, end_s))
-    parts = (
-        at(start_s, first[(first.from_s < start_s) & (first.to_s > start_s)]),
-        tracks.between(start_s, end_s),
-        at(end_s, last[(last.from_s < end_s) & (last.to_s >= end_s)]),
-    )
-    return Tracks.concatenate(parts)
-
-
-def _people(tracks: Tracks) -> Table:
-    steps = Stepper().update(tracks, math.inf)
-    steps = steps[steps.first | steps.last | (steps.to_s // STRIDE_S != steps.from_s // STRIDE_S)]
-    chord_m, chord_s = (np.abs(np.diff(to, prepend=to[:1])) * ~steps.first for to in (steps.to_m, steps.to_s))
-    ids, starts = np.unique(steps.id, return_index=True)
-    distance_m, seen_s = np.add.reduceat(chord_m, starts), np.add.reduceat(chord_s, starts)
-    speed_m_s = chord_m / np.where(chord_s >= STRIDE_S / 2, chord_s, np.nan)
+def _rows(
+    found: _Pass,
+    motion: Motion,
+    shapes: Shapes,
+    span_s: tuple[float, float],
+    person: Callable[[Array], Array],
+    staff: Array,
+) -> dict[str, Table]:
+    """The tables with a row for each event or person: within the span, and without the staff."""
+    (start_s, end_s), is_staff = span_s, np.isin(person(found.people["id"]), staff)
+    is_behind = np.isin(found.visits["zone"], shapes.with_role("staff"))  # those tell when a counter was staffed
+    visits = take(found.visits, is_behind | ~np.isin(person(found.visits["id"]), staff))
+    crossings = take(found.crossings, ~np.isin(person(found.crossings["id"]), staff))
+    enter_s, leave_s = visits["enter_s"].clip(*span_s), visits["leave_s"].clip(*span_s)
+    during = (enter_s < leave_s) | ((visits["enter_s"] >= start_s) & (visits["enter_s"] < end_s))
+    vanished = visits.pop("vanished") | (visits["leave_s"] > end_s)
+    visits |= {"enter_s": enter_s, "leave_s": leave_s, "dwell_s": leave_s - enter_s, "stopped_s": 0 * enter_s}
+    visits, stops = in_order(take(visits | {"vanished": vanished}, during), "enter_s"), motion.stops.table(span_s)
+    ids = person(visits["id"])
+    for name in np.unique(visits["zone"]).tolist():
+        own = visits["zone"] == name
+        visits["stopped_s"][own] = stopped_s(
+            stops_in(stops, shapes, name), ids[own], visits["enter_s"][own], visits["leave_s"][own]
+        )
+    pairs, groups = motion.neighbours.pairs_and_groups()
     return {
-        "id": ids,
-        "first_s": steps.to_s[starts],
-        "last_s": np.maximum.reduceat(steps.to_s, starts),
-        "seen_s": seen_s,
-        "distance_m": distance_m,
-        "mean_speed_m_s": distance_m / np.where(seen_s > 0, seen_s, np.nan),
-        "top_speed_m_s": np.fmax.reduceat(speed_m_s, starts),
+        "visits": visits,
+        "crossings": in_order(
+            take(crossings, (crossings["time_s"] >= start_s) & (crossings["time_s"] < end_s)), "time_s"
+        ),
+        "people": take(found.people, ~is_staff),
+        "staff": take(found.people, is_staff),
+        "waits": queues.waits(visits | {"id": ids}, shapes),
+        "stops": stops,
+        "pairs": pairs,
+        "groups": groups,
     }
 
 
-def _in_order(table: Table, key: str) -> Table:
-    order = np.argsort(table[key], kind="stable")
-    return {name: column[order] for name, column in table.items()}
+def _joined(people: Table, person: Callable[[Array], Array]) -> Table:
+    people = in_order({"id": person(people["id"]), "first_s": people["first_s"]}, "id")
+    return reduced(people, changes(people["id"]), SPANS)
 
 
-def _table(kinds: Mapping[str, type], rows: Sequence[Sequence[Any]]) -> Table:
-    return {name: np.array([row[i] for row in rows], kind) for i, (name, kind) in enumerate(kinds.items())}
+def _legs(rows: dict[str, Table], shapes: Shapes, person: Callable[[Array], Array]) -> Table:
+    """The visits that make up paths. Of a queue, only the waits do."""
+    visits, waits = rows["visits"], rows["waits"]
+    visits = take(
+        visits, np.isin(visits["zone"], [n for n in innermost(shapes) if shapes.roles.get(n) not in ("queue", "staff")])
+    )
+    waited = {"zone": waits["zone"], "id": waits["id"], "enter_s": waits["join_s"], "leave_s": waits["leave_s"]}
+    return stacked([waited, visits | {"id": person(visits["id"])}])
+
+
+def _by(periods: Periods, figures: Figures, flows: Flows) -> dict[str, Table]:
+    if not periods.count:  # the same columns, with no rows
+        some = _by(Periods.between(np.array([0.0, 1.0])), figures, flows)
+        return {name: take(table, slice(0)) for name, table in some.items()}
+    tables = {name: getattr(figures, name)(periods) for name in ("zones", "lines", "queues", "crowd")}
+    return tables | {"flows": flows.flows(periods, figures.watched), "paths": flows.paths(periods, figures.watched)}
+
+
+def _gaps(watched: Mapping[str, Watched], recorded: Watched) -> Table:
+    """When nothing was recorded, under no name, and when else each shape was not watched."""
+    blind = {name: Watched(own.edges_s, own.during | ~recorded.during) for name, own in watched.items()}
+    rows = [(name, *gap_s) for name, own in {"": recorded, **blind}.items() for gap_s in own.gaps_s().tolist()]
+    return in_order(from_rows({"name": str, "from_s": float, "to_s": float}, rows), "from_s")
+
+
+def _finished(table: Table, clock: Clock | None) -> Table:
+    """With counts as integers, unless one is blank or a mean, and with the local times."""
+    counts = {name: table[name].astype(int) for name in COUNTS & table.keys() if (table[name] % 1 == 0).all()}
+    local = {f"{name[:-2]}_local": local_times(clock, table[name]) for name in table if name in TIMES} if clock else {}
+    return table | counts | local

@@ -192,6 +192,12 @@ def console() -> Console:
 
 ZONE_HEADINGS = {"zone": "zone", "visits": "visits", "people": "people", "total_dwell_s": "total dwell s"}
 ZONE_HEADINGS |= {"median_dwell_s": "median dwell s", "most_present": "most at once"}
+LINE_HEADINGS = {
+    name: name.replace("_", " ") for name in ("line", "crossings", "left_to_right", "right_to_left", "people")
+}
+LINE_HEADINGS |= {"footfall_in": "in", "footfall_out": "out"}
+QUEUE_HEADINGS = {"zone": "queue", "served": "served", "gave_up": "gave up", "mean_wait_s": "mean wait s"}
+QUEUE_HEADINGS |= {"longest_wait_s": "longest wait s", "longest_length": "most waiting"}
 
 
 def show_pinning(pinning: Pinning) -> None:
@@ -206,13 +212,16 @@ def show_pinning(pinning: Pinning) -> None:
 
 
 def show_stats(stats: Stats) -> None:
-    _show({heading: stats.zones[name] for name, heading in ZONE_HEADINGS.items()}, 1)
-    _show({name.replace("_", " "): column for name, column in stats.lines.items()}, 1)
+    for table, headings in ((stats.zones, ZONE_HEADINGS), (stats.lines, LINE_HEADINGS), (stats.queues, QUEUE_HEADINGS)):
+        known = {heading: table[name] for name, heading in headings.items() if (table[name] == table[name]).any()}
+        _show(known | ({"watched %": 100 * table["coverage"]} if (table["coverage"] < 0.999).any() else {}), 1)
     if not len(stats.zones["zone"]) and not len(stats.lines["line"]):
         say("There are no zones or lines. Draw them in `birdsight view`, or give --zones.")
     people, distance_m, seen_s = len(stats.people["id"]), stats.people["distance_m"].sum(), stats.people["seen_s"].sum()
     pace = f", at {distance_m / seen_s:.2f} m/s on average" if seen_s else ""
     say(f"{people} {'person' if people == 1 else 'people'} walked {distance_m:,.0f} m{pace}.")
+    if staff := len(stats.staff["id"]):
+        say(f"{staff} more {'is' if staff == 1 else 'are'} left out as staff.")
     if stats.scale and stats.scale.error_percent is not None:
         say(_scale_sentence(stats.scale))
 

@@ -109,12 +109,12 @@ def stats(
     ] = DEFAULT_MARGIN_M,
     **options: Any,
 ) -> None:
-    """Count visits, dwell, crossings, distance and speed."""
+    """Count footfall, occupancy, dwell, queues, flows and groups, and draw a heat map."""
     from birdsight.cli import printing as tables
 
     out = out or (run if run.is_dir() else run.parent) / "stats"
     tables.show_stats(birdsight.stats(run, zones, margin=margin, interval=interval, out=out, **options))
-    print(f"The tables and plots.svg are in {out}.")
+    print(f"The tables, figures.xlsx, plots.svg and the heat map are in {out}.")
 
 
 @takes("start", "end", "timezone", "fps")

@@ -110,6 +110,7 @@ if TYPE_CHECKING:
         write_camera_paths,
     )
     from birdsight.io.trajectories import write_mot, write_mot_boxes, write_pedpy
+    from birdsight.io.workbook import write_workbook
     from birdsight.settings import PathLike
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from birdsight.analytics import in_sight
 from birdsight.core import FORGOTTEN_S, Instant, Rig, Sightings, Tracks
 from birdsight.inputs import SAME_SHAPE
 from birdsight.io import Clock, Masks, now
-from birdsight.live.coverage import in_sight, working_and_down
+from birdsight.live.coverage import working_and_down
 from birdsight.live.state import CameraState, MapperLike, Sink, Snapshot, Source
 
 POLL_S = 0.005  # adds little to a frame's delay

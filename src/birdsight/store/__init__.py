@@ -49,10 +49,12 @@ if TYPE_CHECKING:
     from birdsight.store.result import Result, is_pinned, is_recording_of, saved, start_s, store_rig
     from birdsight.store.run_folder import (
         FILM,
+        HEAT_MAP,
         PLOTS,
         RUN_FILES,
         SIGHTINGS,
         TRACKS_FILE,
+        WORKBOOK,
         Change,
         Contents,
         camera_times_s,

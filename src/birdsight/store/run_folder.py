@@ -11,14 +11,14 @@ import shutil
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from birdsight import distillation, io
-from birdsight.analytics import Shapes, Stats
+from birdsight.analytics import TABLES, Shapes
 from birdsight.core import Array, InputError, Rig, Scale, Sim2, Tracks, TrackSource, landmarks
 from birdsight.io import (
     LazySightings,
@@ -66,8 +66,9 @@ log = logging.getLogger(__name__)
 
 SIGHTINGS, TRACKS_FILE, CAMERAS = io.SIGHTINGS, "tracks.csv", "cameras.csv"
 USED_RIG, FILM, PLOTS = used_rig_file(Path(TRACKS_FILE)).name, "map.mp4", "plots.svg"
+WORKBOOK, HEAT_MAP = "figures.xlsx", "heat_map.png"
 RUN_FILES = (SIGHTINGS, RIG, TRACKS_FILE, REPORT, DESCRIPTION)
-STATS = tuple(f"stats/{name}" for name in (PLOTS, *(f"{table.name}.csv" for table in fields(Stats))))
+STATS = tuple(f"stats/{name}" for name in (PLOTS, WORKBOOK, HEAT_MAP, *(f"{table}.csv" for table in TABLES)))
 OTHER_FOLDERS = {"scene.json": "a scene", "model.json": "a scene model", MANIFEST: "a live map"}  # by what marks each
 STALE = "The statistics and video of the earlier map are"
 
@@ -282,6 +283,7 @@ def set_aside_stale(folder: Path) -> None:
 def stale_files(folder: Path) -> list[str]:
     """What `stats` and `render` made of the map as it was."""
     tables = [name for name in STATS if (folder / name).is_file()] if is_own(folder / STATS[0]) else []
+    tables += [f"stats/{file.name}" for file in folder.glob("stats/heat_map.*.png") if is_own(file)]  # of levels
     return tables + [FILM] * is_own(folder / FILM)
 
 
