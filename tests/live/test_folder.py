@@ -25,7 +25,6 @@ from birdsight.live.state import Snapshot
 from birdsight.live.swarm.transport import Network
 from birdsight.store import live_folder
 from birdsight.store.finished import FinishedRun
-from birdsight.store.live_folder import LiveFolder
 
 START_S = 1_800_000_000.0  # on the hour
 ELSEWHERE = Sim2(1.25j, 100 + 50j)
@@ -71,7 +70,7 @@ def test_pages_turn_on_the_hour_and_old_ones_go(tmp_path):
     assert names == ["2027-01-15T09-00-00Z.csv", "2027-01-16T09-59-59Z.csv"]
     assert io.read_tracks(tmp_path / "tracks" / names[0]).time_s.tolist() == [START_S + 3600]
     assert len(FinishedRun(tmp_path, (START_S, START_S + 7200)).tracks) == 1
-    assert LiveFolder(tmp_path).latest_span_s(50)[0] == START_S + 26 * 3600 - 1
+
     with (tmp_path / "tracks" / names[1]).open("ab") as file:
         file.write(b"1800093599.5,2,1.0\0\0\0")  # as a power cut leaves it
     assert len(FinishedRun(tmp_path).tracks) == 2

@@ -154,7 +154,7 @@ def test_the_page_counts_a_new_shape_as_stats_does(window):
         "bend": LineString([(-3, 0.005), (0.005, 1.005), (1, 4)]),
     }
     count = "main.drawing.features.map(({ geometry }) => countedRow(tracks, geometry, run.counting))"
-    window.set_content(report_html(RIG, tracks, shapes=shapes).replace("describeRun();", f"globalThis.rows = {count};"))
+    window.set_content(report_html(RIG, tracks, shapes=shapes).replace("await shown;", f"globalThis.rows = {count};"))
     window.wait_for_selector("#clock:not(:empty)")
     stats, (*zones, line) = measure(tracks, shapes), window.evaluate("rows")
     window.goto("about:blank")

@@ -19,7 +19,7 @@ BROWSER_START_S = 30.0
 Run = Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a tracks file.")]
 
 
-@takes("fps")
+@takes("timezone", "fps")
 def view(
     run: Run,
     videos: Videos = None,
@@ -27,7 +27,7 @@ def view(
     browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
     **options: Any,
 ) -> None:
-    """Explore the map beside the videos, draw zones and masks, join groups and pin a plan."""
+    """Explore the map beside the videos, draw zones and masks, correct tracks, join groups and pin a plan."""
     with (
         suppress(KeyboardInterrupt),
         birdsight.view(run, videos=videos, port=port, **options) as address,
@@ -123,10 +123,14 @@ def render(
     out: Annotated[Path | None, Option(metavar="FILE", help="The .mp4 to write. By default, DIR/map.mp4.")] = None,
     videos: Videos = None,
     rate: Annotated[float, Option(metavar="N", help="Frames a second to draw.")] = DEFAULT_FILM_RATE_HZ,
+    blur: Annotated[bool, Option("--blur", help="Blur the people in the cameras' pictures.")] = False,
+    map_only: Annotated[bool, Option("--map-only", help="Draw the map alone, with no camera's pictures.")] = False,
     **options: Any,
 ) -> None:
     """Make a video of the cameras beside the map."""
-    written = birdsight.render(run, out, videos=videos, rate=rate, progress=True, **options)
+    written = birdsight.render(
+        run, out, videos=videos, rate=rate, blur=blur, map_only=map_only, progress=True, **options
+    )
     print(f"Written to {written}.")
 
 

@@ -1,17 +1,22 @@
 """A finished run as a video."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from birdsight import io
-from birdsight.core import Array, InputError
+from birdsight.core import Array, InputError, Sightings
+from birdsight.inputs import given_masks
 from birdsight.progress import progress_bar
 from birdsight.settings import DEFAULT_FILM_RATE_HZ, Fps, InputSettings, Moment
-from birdsight.store import FILM, FinishedRun, check_output
-from birdsight.viewer import Film, Playback, Site
+from birdsight.store import FILM, SIGHTINGS, FinishedRun, check_output
+from birdsight.viewer import Blur, Film, Playback, Site, joint_span_s
+
+log = logging.getLogger(__name__)
 
 MOST_FRAMES = 1_200_000  # more than a day at the default rate
 
@@ -26,19 +31,24 @@ def render(
     end: Moment = None,
     timezone: str | None = None,
     rate: float = DEFAULT_FILM_RATE_HZ,
+    blur: bool = False,
+    map_only: bool = False,
     progress: bool = False,
 ) -> Path:
-    """Writes an MP4 of the cameras beside the map, by default as map.mp4 in the run's folder."""
+    """Writes an MP4 of the cameras beside the map, by default as map.mp4 in the run's folder.
+
+    `blur` hides the people in the cameras' pictures, and `map_only` leaves the pictures out.
+    """
     InputSettings(start, end, rate, fps)  # checks them
     start_s, end_s = FinishedRun(run, timezone=timezone).chosen_s(start, end)
     finished = FinishedRun(run, (start_s, end_s), timezone)
     path = Path(out or finished.folder / FILM)
-    runs, footage = {"": finished, **finished.groups}, finished.footage(videos, fps)
-    times_s = np.concatenate([each.tracks.time_s for each in runs.values()])
+    runs, footage = {"": finished, **finished.groups}, {} if map_only else finished.footage(videos, fps)
     check_output(path, [".mp4"], [file for each in footage.values() for file in each.files()])
-    if not len(times_s) or times_s.min() >= end_s or times_s.max() < start_s:
-        raise InputError(f"{run} has no tracks{' between --start and --end' if len(times_s) else ''}.")
-    start_s, end_s = max(start_s, times_s.min()), min(end_s, times_s.max() + 1 / rate)
+    span_s = joint_span_s(runs.values())
+    if not span_s or span_s[0] >= end_s or span_s[1] < start_s:
+        raise InputError(f"{run} has no tracks{' between --start and --end' if span_s else ''}.")
+    start_s, end_s = max(start_s, span_s[0]), min(end_s, span_s[1] + 1 / rate)
     count = max(1, math.ceil((end_s - start_s) * rate - 1e-6))
     if count > MOST_FRAMES:
         raise InputError(
@@ -46,7 +56,8 @@ def render(
             "Choose a stretch with --start and --end, or a lower --rate."
         )
     site = Site({name: each.shown(each.shapes(), footage) for name, each in runs.items()})
-    film = Film(site, [Playback(site.cameras[name], each) for name, each in footage.items()])
+    playbacks = [Playback(site.cameras[name], each) for name, each in footage.items()]
+    film = Film(site, playbacks, _blurs(finished, footage) if blur else {})
     with progress_bar("Drawing", progress, count) as advance:
 
         def frames() -> Iterator[tuple[float, Array]]:
@@ -56,3 +67,18 @@ def render(
 
         io.write_video(path, frames())
     return path
+
+
+def _blurs(run: FinishedRun, cameras: Iterable[str]) -> dict[str, Blur]:
+    if not (run.folder / SIGHTINGS).is_file():
+        if cameras:
+            log.warning(
+                "%s has no %s to say where people are, so the pictures are blurred whole.", run.folder, SIGHTINGS
+            )
+        return {name: Blur(None, np.empty((0, 4))) for name in cameras}
+    sightings, masks = io.read_sightings(run.folder / SIGHTINGS), given_masks(None, run.folder, {})
+
+    def seen(name: str, start_s: float, end_s: float) -> Sightings:
+        return sightings.between(start_s, end_s).of_cameras([name])
+
+    return {name: Blur(partial(seen, name), masks.corners[masks.camera == name]) for name in cameras}

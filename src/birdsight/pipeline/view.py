@@ -1,10 +1,11 @@
-"""The interactive map of a finished run: its page, its cameras' pictures, and saving what is drawn."""
+"""The interactive map of a finished run: its page, its stretches and pictures, and saving what is changed there."""
 
 import base64
 import csv
+import hashlib
 import logging
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,27 +23,35 @@ from birdsight import io
 from birdsight.analytics import Shapes
 from birdsight.core import InputError, landmarks, since
 from birdsight.inputs import given_masks
-from birdsight.io import Document
-from birdsight.pipeline.pin import apply_masks, pin
+from birdsight.io import ConflictError, Document
 from birdsight.settings import Fps
 from birdsight.store import (
+    CORRECTIONS,
     FRAMES,
     SIGHTINGS,
-    TRACKS,
     ZONES,
+    Correction,
     FinishedRun,
+    Kind,
+    Pick,
     ShapeEditor,
+    change_corrections,
     folder_key,
     group_folders,
     is_live,
     zones_lock,
 )
 from birdsight.viewer import (
+    SHORT_S,
     Access,
     JsonBody,
     Playback,
+    Shown,
     Site,
+    Stretch,
     describe_shapes,
+    describe_stretch,
+    floor_rigs,
     guarded_app,
     serving,
     shrunk,
@@ -85,22 +94,39 @@ class MaskEdit(Document):
     deleted: list[Mask]
 
 
+class CorrectionEdit(Document):
+    kind: Kind
+    picks: list[Pick] = Field(min_length=1, max_length=2)
+    group: str = ""
+    edition: str  # of the run, and of its corrections, whose ids these are
+    revision: str
+
+
 class _Stamps(NamedTuple):
     """When files last changed."""
 
     frame: list[int]  # those that a pin or another run changes
-    growth: list[int]  # the tables that a live map is adding to
+    corrections: list[int]
 
 
 def view(
-    run: io.PathLike, *, videos: Iterable[io.PathLike] | None = None, fps: Fps = None, port: int = 0
+    run: io.PathLike,
+    *,
+    videos: Iterable[io.PathLike] | None = None,
+    fps: Fps = None,
+    timezone: str | None = None,
+    port: int = 0,
 ) -> AbstractContextManager[str]:
     """Serves the map on loopback for as long as the `with` block lasts, and gives its address, with a token."""
     access = Access(token=secrets.token_urlsafe(), in_address=True)
-    site, app = _Site(Path(run), videos, fps), guarded_app(access, MOST_REQUEST_BYTES)
+    site, app = _Site(Path(run), videos, fps, timezone), guarded_app(access, MOST_REQUEST_BYTES)
     app.get("/")(site.page)
     app.get("/videos/{index}")(site.picture)
     app.get("/videos/{index}/floor")(site.floor_at)
+    app.get("/stretch")(site.stretch)
+    app.get("/corrections")(site.corrections)
+    app.post("/corrections")(site.correct)
+    app.delete("/corrections/{key}")(site.undo_correction)
     app.get("/zones")(site.zones)
     app.patch("/zones")(site.edit_zones)
     app.post("/pin")(site.pin_plan)
@@ -111,9 +137,10 @@ def view(
 
 
 class _Site:
-    def __init__(self, path: Path, videos: Iterable[io.PathLike] | None, fps: Fps) -> None:
-        self._path, self._changing = path, Lock()
-        self._stamps, run = _stamps(path), FinishedRun.lately(path)
+    def __init__(self, path: Path, videos: Iterable[io.PathLike] | None, fps: Fps, timezone: str | None) -> None:
+        self._timezone = timezone
+        self._path, self._changing, self._maps = path, Lock(), dict[str, Shown]()
+        self._stamps, run = _stamps(path), _opened(path, timezone)
         self._footage, self._editors = run.footage(videos, fps), dict[str, ShapeEditor]()
         self.key = folder_key(run.folder)
         self._show(run)
@@ -124,12 +151,26 @@ class _Site:
         with self._changing:
             self._refresh()
             drawn = {name: self._shapes(name) for name in self._runs}
-            maps = {name: replace(each, shapes=drawn[name][0]) for name, each in self._maps.items()}
-            served: dict[str, Any] = {"videos": list(self._footage), "key": self.key, "edition": self._edition}
+            maps = {name: each.with_shapes(drawn[name][0]) for name, each in self._maps.items()}
+            served: dict[str, Any] = {"videos": list(self._footage), "key": self.key} | self._versions
+            served["is_correctable"] = self._run.corrections_folder is not None
             with suppress(InputError):  # the map is shown all the same
                 served["masks"] = self._masks()
             served["zones_faults"] = {name: fault for name, (_, fault) in drawn.items()}
             return HTMLResponse(site_html(maps.pop(""), maps, self._frame, served, self._run.description.detection))
+
+    def stretch(self, start_s: FiniteFloat | None = None, end_s: FiniteFloat | None = None) -> JSONResponse:
+        """By default, the one that a new page has."""
+        with self._changing:
+            self._follow_frame()
+            if self._run.live and start_s is not None and end_s is not None:
+                self._show(FinishedRun(self._path, (start_s, end_s), self._timezone), is_same_frame=True)
+            held = self._stretch(start_s, end_s)
+            figures = {
+                name: describe_shapes(run.rig, held.tracks[name], self._shapes(name)[0])["figures"]
+                for name, run in self._runs.items()
+            }
+            return JSONResponse(describe_stretch(self._maps, held) | {"figures": figures} | self._versions)
 
     def picture(self, index: int, time_s: FiniteFloat) -> JSONResponse:
         playback = self._playback(index)
@@ -138,11 +179,11 @@ class _Site:
         jpeg = cv2.imencode(".jpg", cv2.cvtColor(shrunk(frame[1], LONGEST_SIDE_PX), cv2.COLOR_RGB2BGR), JPEG_QUALITY)[1]
         marks, drawn = self._site.marks(playback.camera, frame[0]), None
         if marks:
-            ids = map(str, self._site.ids[marks.person].tolist())
+            ids = map(str, marks.person.tolist())
             people = zip(ids, marks.rings.round(1).tolist(), marks.heads.round(1).tolist(), strict=True)
             drawn = {"grid": [line.round(1).tolist() for line in marks.grid], "people": list(people)}
         text = base64.b64encode(jpeg.tobytes()).decode()
-        return JSONResponse({"time_s": frame[0], "jpeg": text, "marks": drawn, "edition": self._edition})
+        return JSONResponse({"time_s": frame[0], "jpeg": text, "marks": drawn} | self._versions)
 
     def floor_at(self, index: int, time_s: FiniteFloat, u: FiniteFloat, v: FiniteFloat) -> dict[str, Any]:
         """With the landmarks of its frame, since the page that asks may be older than a pin."""
@@ -154,24 +195,67 @@ class _Site:
             raise InputError(f"That spot of {camera.name} is not on the map's floor.")
         return {"place_m": place_m.tolist(), "landmarks": marks}
 
-    def zones(self, group: str = "") -> dict[str, Any]:
+    def zones(
+        self, group: str = "", start_s: FiniteFloat | None = None, end_s: FiniteFloat | None = None
+    ) -> dict[str, Any]:
+        """With their figures in that stretch."""
         with self._changing:
             self._follow_frame()
-            run, (shapes, fault) = self._group(group), self._shapes(group)
-            return describe_shapes(run.rig, run.tracks, shapes) | {"edition": self._edition, "zones_fault": fault}
+            run, (shapes, fault), held = self._group(group), self._shapes(group), self._stretch(start_s, end_s)
+            return (
+                describe_shapes(run.rig, held.tracks[group], shapes)
+                | {"zones_fault": fault, "span_s": held.span_s}
+                | self._versions
+            )
 
-    def edit_zones(self, edit: JsonBody, group: str = "") -> dict[str, Any]:
+    def edit_zones(
+        self, edit: JsonBody, group: str = "", start_s: FiniteFloat | None = None, end_s: FiniteFloat | None = None
+    ) -> dict[str, Any]:
         with self._changing:
             self._follow_frame()
             run = self._group(group)
             name = self._editors.setdefault(group, ShapeEditor(run.folder / ZONES)).apply(edit, run.rig)
-            with suppress(OSError, InputError), zones_lock(self._run.folder):  # the shape itself is saved
-                self._follow_frame()
-                for each in dict.fromkeys((self._group(group), self._run)):
-                    each.show_in_report(each.shapes())
-        return self.zones(group) | {"name": name}
+            self._show_in_reports(group)
+        return self.zones(group, start_s, end_s) | {"name": name}
+
+    def corrections(self) -> dict[str, Any]:
+        """Each with the ids that it finds. That may take a while, so other requests go on meanwhile."""
+        with self._changing:
+            self._follow_frame()
+            runs, versions = self._runs, self._versions
+        listed = [
+            {"key": each.key, "kind": each.kind, "group": name, "time_s": run.corrected.time_s(each)}
+            | {"ids": [str(person) for person in run.corrected.found(each).ids]}
+            for name, run in runs.items()
+            for each in run.corrected.corrections
+        ]
+        return {"corrections": listed} | versions
+
+    def correct(self, edit: CorrectionEdit) -> dict[str, str]:
+        def added(saved: list[Correction]) -> list[Correction]:
+            if edit.edition != self._versions["edition"]:
+                raise ConflictError("Not saved: the run has changed. Reload this page.")
+            if not edit.revision == self._versions["revision"] == _revision(saved):
+                raise ConflictError("Not saved: the tracks have just been corrected elsewhere. Look at them again.")
+            return [*saved, self._group(edit.group).corrected.made(edit.kind, edit.picks)]
+
+        return {"key": self._change_corrections(added)[-1].key}
+
+    def undo_correction(self, key: str) -> None:
+        self._change_corrections(lambda saved: [each for each in saved if each.key != key])
+
+    def _change_corrections(self, change: Callable[[list[Correction]], list[Correction]]) -> list[Correction]:
+        with self._changing:
+            self._follow_frame()
+            if not (folder := self._run.corrections_folder):
+                raise InputError("Corrections need a run's folder, not a file of tracks.")
+            saved = change_corrections(folder, change)
+            self._show_in_reports(*self._runs)
+            return saved
 
     def pin_plan(self, pins: PlanPins) -> dict[str, float]:
+        from birdsight.pipeline.pin import pin  # slow to import, and the first picture needs none of it
+
         with self._changing, _uploads() as folder:
             self._follow_frame()
             since(pins.landmarks, self._run.rig, "This page")  # which refuses another site's
@@ -183,6 +267,8 @@ class _Site:
 
     def join(self, pins: GroupPins) -> dict[str, float]:
         """The map and the group may each have moved since the page was made, or have been joined."""
+        from birdsight.pipeline.pin import pin
+
         with self._changing, _uploads() as folder:
             self._follow_frame()
             own, on_map = np.moveaxis(np.array(pins.pairs), 1, 0)
@@ -201,6 +287,8 @@ class _Site:
 
     def edit_masks(self, edit: MaskEdit) -> None:
         """Masks that were saved elsewhere meanwhile stay."""
+        from birdsight.pipeline.pin import apply_masks
+
         with self._changing:
             self._follow_frame()
             for name, x1, y1, x2, y2 in edit.added:
@@ -227,30 +315,45 @@ class _Site:
             raise HTTPException(404)
         return self._playbacks[index]
 
+    def _stretch(self, start_s: float | None, end_s: float | None) -> Stretch:
+        if start_s is None or end_s is None:
+            return Stretch.first(self._maps)
+        return Stretch.between(self._maps, start_s, end_s)
+
+    def _show_in_reports(self, *groups: str) -> None:
+        with suppress(OSError, InputError), zones_lock(self._run.folder):  # the change itself is saved
+            self._follow_frame()
+            for each in dict.fromkeys(map(self._group, (*groups, ""))):
+                own = FinishedRun(each.folder) if self._timezone and self._path.is_dir() else each  # in the run's zone
+                own.show_in_report(own.shapes())
+
     def _refresh(self) -> None:
-        """Reads the run again if it has been pinned, made anew or added to."""
-        if (stamps := _stamps(self._path)) != self._stamps:
-            self._show(FinishedRun.lately(self._path))
+        """Reads the run again if it has been pinned, made anew, corrected or added to."""
+        if (stamps := _stamps(self._path)) != self._stamps or self._run.live:
+            self._show(_opened(self._path, self._timezone), is_same_frame=stamps.frame == self._stamps.frame)
             self._stamps = stamps
 
-    def _show(self, run: FinishedRun) -> None:
+    def _show(self, run: FinishedRun, *, is_same_frame: bool = False) -> None:
+        """In the same frame, a floor that came from the footage is not made again."""
         self._footage = {name: each for name, each in self._footage.items() if name in run.rig.names}
         runs = {"": run, **run.groups}
-        maps = {name: each.shown(Shapes(), self._footage) for name, each in runs.items()}
-        site = Site(
-            {name: each if self._footage else replace(each, tracks=each.sample[:0]) for name, each in maps.items()}
-        )
+        maps = {name: each.shown(Shapes(), None if is_same_frame else self._footage) for name, each in runs.items()}
+        for name, old in self._maps.items() if is_same_frame else ():
+            floors = {file: old.pictures[file] for file in floor_rigs(old.rig) if file in old.pictures}
+            maps[name] = replace(maps[name], pictures={**floors, **maps[name].pictures})
+        site = Site(maps)
         self._playbacks = [Playback(site.cameras[name], each) for name, each in self._footage.items()]
         self._run, self._runs, self._maps, self._site, self._frame = run, runs, maps, site, len(run.moves)
 
     def _follow_frame(self) -> None:
-        if _stamps(self._path).frame != self._stamps.frame:
+        if _stamps(self._path) != self._stamps:
             self._refresh()
 
     @property
-    def _edition(self) -> str:
-        """By which a page knows that the run has changed under it."""
-        return str(self._stamps.frame)
+    def _versions(self) -> dict[str, str]:
+        """By which a page knows that the run has changed under it, or its corrections."""
+        corrections = [each for run in self._runs.values() for each in run.corrected.corrections]
+        return {"edition": str(self._stamps.frame), "revision": _revision(corrections)}
 
     def _shapes(self, group: str) -> tuple[Shapes, str]:
         """Or why their file cannot be used. The map is shown all the same."""
@@ -260,14 +363,27 @@ class _Site:
             return Shapes(), str(error)
 
 
+def _opened(path: Path, timezone: str | None) -> FinishedRun:
+    """Of a live map, which may hold years, the moving cameras have their paths of the last hours."""
+    span_s = FinishedRun(path, (0, 0)).span_s if is_live(path) else None
+    return FinishedRun(path, (span_s[1] - SHORT_S if span_s else -np.inf, np.inf), timezone)
+
+
+def _revision(corrections: Iterable[Correction]) -> str:
+    return hashlib.sha256(repr(sorted(each.key for each in corrections)).encode()).hexdigest()[:16]
+
+
 def _stamps(path: Path) -> _Stamps:
     def changed(*files: Path) -> list[int]:
-        return [file.stat().st_mtime_ns for file in files if file.exists()]
+        states = [file.stat() for file in files if file.exists()]
+        return [number for state in states for number in (state.st_mtime_ns, state.st_size)]
 
+    folder = path if path.is_dir() else path.parent
+    corrections = changed(folder / CORRECTIONS, folder.resolve().parent.parent / CORRECTIONS)  # the latter, of a group
     if is_live(path):  # its rig.json is refined all the time, within one frame
-        return _Stamps(changed(path / FRAMES), changed(*sorted((path / TRACKS).glob("*.csv"))[-1:]))
-    files = [folder / name for folder in (path, *group_folders(path).values()) for name in ("rig.json", "tracks.csv")]
-    return _Stamps(changed(*files) if path.is_dir() else changed(path), [])
+        return _Stamps(changed(path / FRAMES), corrections)
+    files = [own / name for own in (path, *group_folders(path).values()) for name in ("rig.json", "tracks.csv")]
+    return _Stamps(changed(*files) if path.is_dir() else changed(path), corrections)
 
 
 @contextmanager

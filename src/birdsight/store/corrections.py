@@ -59,7 +59,7 @@ def read_corrections(folder: Path) -> list[Correction]:
     return io.read_document(path, _File, "a list of corrections").corrections if path.exists() else []
 
 
-def change_corrections(folder: Path, change: Callable[[list[Correction]], list[Correction]]) -> None:
+def change_corrections(folder: Path, change: Callable[[list[Correction]], list[Correction]]) -> list[Correction]:
     """No other page or program comes between the reading and the writing."""
     with io.locked(folder, ".birdsight-corrections"):
         if len(corrections := change(read_corrections(folder))) > MOST_CORRECTIONS:
@@ -69,6 +69,7 @@ def change_corrections(folder: Path, change: Callable[[list[Correction]], list[C
             io.write_document(file, folder / CORRECTIONS)
         else:
             (folder / CORRECTIONS).unlink(missing_ok=True)
+        return corrections
 
 
 class Pick(io.Document):

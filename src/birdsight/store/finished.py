@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 
 DESCRIPTION, REPORT, GROUPS = "run.json", "report.html", "groups"
 LIBRARIES = ("av", "duckdb", "nncf", "numba", "numpy", "openvino", "scipy", "torch", "transformers")
-LATELY_BYTES = 100_000_000  # about the two million rows that a page takes
 NOTABLE_M = 0.05  # a smaller change of frame is within the map's own errors
 SETTLED_NS = 2 * 10**9  # some disks round the times of files to this, so a newer one may change unseen
 STILLS_SOUGHT = 16  # each costs a seek
@@ -158,14 +157,6 @@ class FinishedRun:
         self.folder, self._tracks_file = (path, path / "tracks.csv") if path.is_dir() else (path.parent, path)
         self.live, self._span_s = LiveFolder(path) if is_live(path) else None, span_s
         self._timezone = InputSettings(timezone=timezone).timezone
-
-    @classmethod
-    def lately(cls, path: io.PathLike, timezone: str | None = None) -> "FinishedRun":
-        """Of a live map, which may hold years, as many of the last hours as a page can show."""
-        span_s = LiveFolder(Path(path)).latest_span_s(LATELY_BYTES) if is_live(Path(path)) else ALL_TIME
-        if span_s != ALL_TIME:
-            log.warning("%s is shown from %s on. `convert --start --end` cuts out the rest.", path, io.dated(span_s[0]))
-        return cls(path, span_s, timezone)
 
     @cached_property
     def rig(self) -> Rig:

@@ -313,17 +313,6 @@ class LiveFolder:
                 found.setdefault(name, []).append((start_s, end_s))
         return {name: stretches.merged(own) for name, own in found.items()}
 
-    def latest_span_s(self, most_bytes: int) -> tuple[float, float]:
-        """The stretch of the last partitions that together are no larger than that. It has at least one with rows."""
-        taken, start_s = 0, -math.inf
-        for partition in reversed(partitions(self.path / TRACKS)):
-            with suppress(FileNotFoundError):
-                size = max(partition.path.stat().st_size - len(TRACKS_HEADER), 0)
-                if taken > 0 and taken + size > most_bytes:
-                    return start_s, math.inf
-                taken, start_s = taken + size, partition.start_s
-        return ALL_TIME
-
     @contextmanager
     def pinning(self) -> Iterator[None]:
         """For a block that adds a move. Then the finished tables are rewritten, for those who read them directly."""

@@ -6,22 +6,22 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cache, lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import TypeAlias
 
 import cv2
-import matplotlib
 import numpy as np
 import shapely
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
-from birdsight.core import ASSUMED_STATURE_M, UNIX_TIME_S, Array, Camera, Level, Tracks, ahead, person_colours
+from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Clock, Level, Tracks, ahead, person_colours, stretches
 from birdsight.io import Footage, Sampling
-from birdsight.viewer.levels import Shown, ShownLevel, title
+from birdsight.viewer.blurring import Blur
+from birdsight.viewer.calendar import SEAM_S
+from birdsight.viewer.levels import Shown, ShownLevel, on_level, title
 from birdsight.viewer.report import Pieces, map_bounds_m
 
 Colour: TypeAlias = tuple[int, ...]
@@ -34,6 +34,9 @@ GRID_STEPS_M = (1, 2, 5, 10, 20, 50, 100)
 MOST_GRID_LINES = 40
 POINTS_PER_LINE = 65
 RING_M, RING_POINTS = 0.3, 16
+
+HELD_S = 120.0
+HUES = 144  # after so many, people's colours repeat
 
 RATE_HZ = 15.0  # faster footage is thinned to this
 SEEK_S = 4.0  # a longer jump ahead is quicker from a key frame
@@ -53,8 +56,8 @@ def draw_lines(picture: Array, paths: list[Array], colour: Colour, width: int = 
     cv2.polylines(picture, [_fixed_point(path) for path in paths], closed, colour, width, cv2.LINE_AA, FRACTION_BITS)
 
 
-def draw_trails(picture: Array, points: Array, owners: Array, colours: Sequence[Colour], width: int) -> None:
-    """A line through each owner's points, in the colour that has the owner's number."""
+def draw_trails(picture: Array, points: Array, owners: Array, colours: "_Colours", width: int) -> None:
+    """A line through each owner's points."""
     order = np.argsort(owners, kind="stable")
     numbers, starts = np.unique(owners[order], return_index=True)
     for number, path in zip(numbers, np.split(_fixed_point(points[order]), starts)[1:], strict=True):
@@ -89,6 +92,8 @@ def _sprite(text: str, colour: Colour, ground: Colour | None) -> Array:
 
 @cache
 def _font() -> ImageFont.FreeTypeFont:
+    import matplotlib  # slow to import, and `view` writes no labels
+
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf"), 12)
 
 
@@ -101,33 +106,24 @@ class Annotations:
     """In the camera's pixels."""
 
     grid: list[Array]  # (K, 2) lines
-    person: Array  # (N,) each one's rank among the ids, far people first
+    person: Array  # (N,) ids, far people first
     rings: Array  # (N, RING_POINTS, 2) on the floor round them
     heads: Array  # (N, 2)
 
 
-class Annotator:
-    """For one level. `ids` are those of the whole site."""
+class _People:
+    """Who is where between the rows. They are those whom the page's map shows then, in the same places."""
 
-    def __init__(self, shown: ShownLevel, ids: Array) -> None:
-        self.shown, self.ids, tracks = shown, ids, shown.sample
-        self.bounds_m = bounds_m = map_bounds_m(shown.rig, tracks)
-        self._tracks = replace(tracks, id=np.searchsorted(ids, tracks.id))
+    def __init__(self, tracks: Tracks) -> None:
+        self._tracks = tracks
         order, opens, _ = pieces = Pieces.of(tracks)
         self._margin_s, self._opens, self._next = pieces.margin_s, np.empty_like(opens), np.empty_like(order)
         self._opens[order], self._piece = opens, np.empty_like(order)
         self._piece[order] = opens.cumsum()
         self._next[order] = np.where(np.roll(opens, -1), order, np.roll(order, -1))  # a piece's last row has itself
         self._longest_s = (tracks.time_s[self._next] - tracks.time_s).max(initial=self._margin_s)
-        self.step_m = next((m for m in GRID_STEPS_M if np.ptp(bounds_m, axis=0).max() <= m * MOST_GRID_LINES), 1000)
-        (left, bottom), (right, top) = (np.array([np.floor, np.ceil][i](bounds_m[i] / self.step_m)) for i in (0, 1))
-        ends = [((x, bottom, 0), (x, top, 0)) for x in np.arange(left, right + 1)]
-        ends += [((left, y, 0), (right, y, 0)) for y in np.arange(bottom, top + 1)]
-        from_m, to_m = np.moveaxis(np.array(ends) * self.step_m, 1, 0)
-        self.grid_m = np.linspace(from_m, to_m, POINTS_PER_LINE, axis=1)
 
-    def people_at(self, time_s: float) -> Tracks:
-        """With ranks for ids. They are those whom the page's map shows then, in the same places."""
+    def at(self, time_s: float) -> Tracks:
         tracks, margin_s = self._tracks, self._margin_s
         rows = np.arange(*np.searchsorted(tracks.time_s, [time_s - self._longest_s, time_s + margin_s]))
         from_s, to_s = tracks.time_s[rows], tracks.time_s[self._next[rows]]
@@ -139,16 +135,40 @@ class Annotator:
     def trails(self, from_s: float, to_s: float) -> Tracks:
         """Of each person, only the latest piece."""
         rows = np.arange(*np.searchsorted(self._tracks.time_s, [from_s, to_s + self._margin_s]))
-        latest, person = np.zeros(len(self.ids), int), self._tracks.id[rows]
-        np.maximum.at(latest, person, self._piece[rows])
+        ids, person = np.unique(self._tracks.id[rows], return_inverse=True)
+        np.maximum.at(latest := np.zeros(len(ids), int), person, self._piece[rows])
         return self._tracks[rows[(self._piece[rows] == latest[person]) & (self._tracks.time_s[rows] < to_s)]]
+
+
+class Annotator:
+    """For one level. Of a long recording, it holds the minutes that it was last asked about."""
+
+    def __init__(self, whole: Shown, level: Level, shown: ShownLevel) -> None:
+        self.shown, self._whole, self._level, self._held = shown, whole, level, lru_cache(2)(self._read)
+        self.bounds_m = bounds_m = map_bounds_m(shown.rig, shown.sample)
+        self.step_m = next((m for m in GRID_STEPS_M if np.ptp(bounds_m, axis=0).max() <= m * MOST_GRID_LINES), 1000)
+        (left, bottom), (right, top) = (np.array([np.floor, np.ceil][i](bounds_m[i] / self.step_m)) for i in (0, 1))
+        ends = [((x, bottom, 0), (x, top, 0)) for x in np.arange(left, right + 1)]
+        ends += [((left, y, 0), (right, y, 0)) for y in np.arange(bottom, top + 1)]
+        from_m, to_m = np.moveaxis(np.array(ends) * self.step_m, 1, 0)
+        self.grid_m = np.linspace(from_m, to_m, POINTS_PER_LINE, axis=1)
+
+    def around(self, time_s: float) -> _People:
+        return self._held(time_s // HELD_S if self._whole.whole is None else None)
+
+    def _read(self, number: float | None) -> _People:
+        if number is None:
+            return _People(self.shown.sample)
+        rows = self._whole.tracks.between((number - 0.25) * HELD_S, (number + 1.25) * HELD_S)
+        return _People(on_level(rows, self._level))
 
     def marks(self, camera: Camera, time_s: float) -> Annotations | None:
         """None while the camera is off the map."""
         pose = camera.pose_at(time_s)
         if pose is None or camera.lens is None:
             return None
-        camera, people, size = replace(camera, world_from_camera=pose), self.people_at(time_s), camera.image_size
+        camera, size = replace(camera, world_from_camera=pose), camera.image_size
+        people = self.around(time_s).at(time_s)
         people = people[np.argsort(-np.linalg.norm(people.xy_m - pose[:2, 3], axis=1))]
         feet_m = np.column_stack([people.xy_m, people.z_m - camera.level.height_m])
         angles = np.linspace(0, 2 * math.pi, RING_POINTS, endpoint=False)
@@ -198,9 +218,9 @@ class Site:
     """An annotator for each level of a map and its groups. The map's name is ""."""
 
     def __init__(self, maps: Mapping[str, Shown]) -> None:
-        self.ids = np.unique(np.concatenate([each.sample.id for each in maps.values()]))
+        self.maps = maps
         self.levels: dict[tuple[str, Level], Annotator] = {
-            (group, level): Annotator(own, self.ids)
+            (group, level): Annotator(each, level, own)
             for group, each in maps.items()
             for level, own in each.levels().items()
         }
@@ -212,13 +232,29 @@ class Site:
         return annotator.marks(camera, time_s) if annotator else None
 
 
+class _Colours:
+    """By their ids. In a short recording, people have the colours that they have on the page."""
+
+    def __init__(self, maps: Mapping[str, Shown]) -> None:
+        short = [each.whole.id for each in maps.values() if each.whole is not None]
+        self._ids = np.unique(np.concatenate(short)) if len(short) == len(maps) else None
+        self._hues: list[Colour] = [tuple(rgb) for rgb in person_colours(HUES).tolist()]
+
+    def __getitem__(self, person: int) -> Colour:
+        return self._hues[(person if self._ids is None else int(np.searchsorted(self._ids, person))) % HUES]
+
+
 class Film:
-    def __init__(self, site: Site, playbacks: Sequence[Playback]) -> None:
-        self._site, self._colours = site, [tuple(rgb) for rgb in person_colours(len(site.ids)).tolist()]
-        names = [title(*key) if len(site.levels) > 1 else "" for key in site.levels]
-        self._maps = [_Map(each, name, self._colours) for each, name in zip(site.levels.values(), names, strict=True)]
+    """`blurs` are by the cameras' names."""
+
+    def __init__(self, site: Site, playbacks: Sequence[Playback], blurs: Mapping[str, Blur]) -> None:
+        self._site, self._colours, self._blurs, self._maps = site, _Colours(site.maps), blurs, list[_Map]()
+        for (group, level), each in site.levels.items():
+            name = title(group, level) if len(site.levels) > 1 else ""
+            recorded_s = site.maps[group].recorded_by(each.shown.rig.names)
+            self._maps.append(_Map(each, name, self._colours, site.maps[""].dates, recorded_s))
         self._playbacks, self._tiles = playbacks, dict[Playback, tuple[float | None, Array]]()
-        self._layouts = _layout([each.camera.image_size for each in playbacks]), _layout([(1, 1)] * len(names))
+        self._layouts = _layout([each.camera.image_size for each in playbacks]), _layout([(1, 1)] * len(self._maps))
 
     def frame(self, time_s: float) -> Array:
         maps = (cv2.resize(each.at(time_s), self._layouts[1][1], interpolation=cv2.INTER_AREA) for each in self._maps)
@@ -234,13 +270,15 @@ class Film:
         tile, marks = np.full((height, width, 3), FLOOR, np.uint8), None
         if shown_s is not None and picture is not None:
             tile = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+            if blur := self._blurs.get(camera.name):
+                tile = blur.applied(tile, float(camera.own_time(np.array(shown_s))))
             marks = self._site.marks(camera, shown_s)
         if marks:
             draw_lines(gridded := tile.copy(), [line * factor for line in marks.grid], (255, 255, 255))
             tile = cv2.addWeighted(tile, 0.6, gridded, 0.4, 0)
             for person, ring, head in zip(marks.person, marks.rings * factor, marks.heads * factor, strict=True):
                 draw_lines(tile, [ring], self._colours[person], 2, closed=True)
-                label(tile, str(self._site.ids[person]), head - (0, 12), FLOOR, self._colours[person])
+                label(tile, str(person), head - (0, 12), FLOOR, self._colours[person])
         note = "" if marks else " · no picture" if picture is None else " · lost" if camera.stays() else " · not placed"
         label(tile, camera.name + note, (6, height - 15), BAD if note else TEXT, PAGE, 0)
         self._tiles[playback] = shown_s, tile
@@ -248,7 +286,13 @@ class Film:
 
 
 class _Map:
-    def __init__(self, annotator: Annotator, name: str, colours: Sequence[Colour]) -> None:
+    def __init__(
+        self, annotator: Annotator, name: str, colours: _Colours, clock: Clock | None, recorded_s: Array | None
+    ) -> None:
+        self._clock, self._recorded_s = (
+            clock,
+            None if recorded_s is None else recorded_s + np.array([-1, 1]) * SEAM_S / 4,
+        )
         self._annotator, self._rig, self._colours = annotator, annotator.shown.rig, colours
         self._centre_m = annotator.bounds_m.mean(axis=0)
         self._px_per_m = (MAP_PX - 2 * MARGIN_PX) / np.ptp(annotator.bounds_m, axis=0).max()
@@ -301,19 +345,21 @@ class _Map:
         shapes = radius * np.where(np.isnan(turns), DISC, DROP * turns)
         fill_shapes(picture, _placed(shapes, places), [self._colours[person] for person in people.id])
         for person, at in zip(people.id, places, strict=True):
-            name = str(self._annotator.ids[person])
+            name = str(person)
             if radius >= 4 * len(name) + 3:
                 label(picture, name, at, FLOOR, None)
             elif few:
                 label(picture, name, at - (0, radius + 10), self._colours[person], None)
 
     def at(self, time_s: float) -> Array:
-        picture, people = self._floor.copy(), self._annotator.people_at(time_s)
+        picture, around = self._floor.copy(), self._annotator.around(time_s)
         self._draw_cameras(picture, time_s)
-        self._draw_people(picture, people, self._annotator.trails(time_s - TRAIL_S, time_s))
-        clock = f"{datetime.fromtimestamp(time_s, UTC):%F %T} UTC" if time_s > UNIX_TIME_S else f"{time_s:.1f} s"
+        self._draw_people(picture, people := around.at(time_s), around.trails(time_s - TRAIL_S, time_s))
+        clock = f"{self._clock.local(round(time_s, 3)):%a %F %T %Z}" if self._clock else f"{time_s:.1f} s"
         count = "1 person" if len(people) == 1 else f"{len(people)} people"
-        label(picture, f"{clock} · {count}", (MAP_PX - 10, MAP_PX - 17), MUTED, None, 1)
+        if not people and self._recorded_s is not None and not stretches.during(self._recorded_s, np.array(time_s)):
+            picture, count = picture // 2, "not recorded"
+        label(picture, f"{clock} · {count}", (MAP_PX - 10, 17), TEXT, PAGE, 1)
         return picture
 
 

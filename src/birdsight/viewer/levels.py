@@ -4,7 +4,7 @@ Each level has its own plan. Each joined group has its own picture of the floor,
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
 
@@ -60,6 +60,11 @@ class Shown:
     @cached_property
     def sample(self) -> Tracks:
         return sample(self.tracks) if self.whole is None else self.whole
+
+    def with_shapes(self, shapes: Shapes) -> "Shown":
+        """Its rows are not read again."""
+        vars(new := replace(self, shapes=shapes)).update(whole=self.whole, sample=self.sample)
+        return new
 
     @property
     def dates(self) -> Clock | None:

@@ -34,7 +34,7 @@ UNKNOWN = -1
 
 MAP_SCRIPTS = "text outside frames viewport pen layers map picking cameras graph edits sketch zones controls levels"
 SCRIPTS = {
-    "report": f"{MAP_SCRIPTS} tracks counting timeline plan joining masks videos report",
+    "report": f"{MAP_SCRIPTS} tracks counting timeline calendar plan joining masks corrections videos report",
     "live": f"{MAP_SCRIPTS} trails stream framing fleet live",
     "login": "",
 }
@@ -240,6 +240,7 @@ def site_html(
         "maps": [_describe_map(name, each, held.tracks[name]) for name, each in maps.items()],
         "stretch": describe_stretch(maps, held),
         "span_s": span_s,
+        "stretch_s": STRETCH_S,
         "clock": own.dates and asdict(own.dates),
         "days": _days(maps, span_s) if span_s and (held.span_s or span_s[1] - span_s[0] > SHORT_S) else None,
         "counting": {"margin_m": DEFAULT_MARGIN_M, "lost_s": LOST_S, "settled_s": SETTLED_S},

@@ -47,7 +47,7 @@ function makeText({ image_size, lens, time_offset_s }) {
 function movesText(camera) {
   const losses = camera.moves.filter(({ placed }) => !placed).length;
   if (!wasKnocked(camera)) return `it is ${losses ? `lost ${losses === 1 ? "once" : `${losses} times`}` : "never lost"} on its way`;
-  return camera.moves.map(({ time_s, placed }) => `${placed ? "in a new pose" : "off the map"} from ${clockText(time_s)}`).join("; ");
+  return camera.moves.map(({ time_s, placed }) => `${placed ? "in a new pose" : "off the map"} from ${momentText(time_s)}`).join("; ");
 }
 
 function verdictText({ status, position_m, heading_deg }) {

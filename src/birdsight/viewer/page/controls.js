@@ -69,11 +69,11 @@ function showHint(hint) {
 }
 
 // `zoneTool` and `activeTool` give the ones of the moment.
-const toolKeys = (picker, zoneTool, activeTool) => ({
+const toolKeys = (picker, zoneTool, activeTool, corrector) => ({
   n: () => picker.nextPerson(),
   N: () => picker.nextPerson(),
   Backspace: () => activeTool()?.undo(),
-  Undo: () => (activeTool() ?? (zoneTool().editable ? zoneTool() : undefined))?.undo(),
+  Undo: () => (activeTool() ?? (corrector?.isShown ? corrector : zoneTool().editable ? zoneTool() : undefined))?.undo(),
   Escape: () => (byId("layers").open ? (byId("layers").open = false) : zoneTool().sketch.draft ? zoneTool().sketch.cancel() : picker.pick({})),
   // With the cross, it is a click. After the mouse, it finishes a shape, or else brings the cross.
   Enter: (viewport) => {

@@ -8,7 +8,7 @@ const MOST_UNDONE = 100;
 const [REFUSED, CONFLICT] = [400, 409];
 
 const randomKey = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
-const featureOf = ({ name, level, geometry }) => ({ type: "Feature", properties: level ? { name, level } : { name }, geometry });
+const featureOf = ({ name, level, role, geometry }) => ({ type: "Feature", properties: { name, ...(level && { level }), ...(role && { role }) }, geometry });
 
 function sameGeometry(a, b) {
   const [ours, theirs] = [a, b].map(({ coordinates }) => coordinates.flat(3));
@@ -17,7 +17,7 @@ function sameGeometry(a, b) {
 
 function shapeOf({ properties, geometry }, from, to) {
   const move = moveBetween(from, to);
-  return { name: properties.name, level: properties.level ?? "", geometry: movedGeometry(geometry, move ?? unmoved), astray: !move };
+  return { name: properties.name, level: properties.level ?? "", role: properties.role ?? "", geometry: movedGeometry(geometry, move ?? unmoved), astray: !move };
 }
 
 // An edit has `before`, `after` and `birdsight` as the API takes them. Those of one shape share a `chain`.
@@ -80,7 +80,7 @@ class Edits {
       const index = placeOf(shapes, before ?? after ?? shapeOf(first.after, first.birdsight, frame));
       const known = shapes[index];
       // A report cannot save, but it is written anew once its shapes have been downloaded and counted.
-      if (!this.path && known?.name === after?.name && !known?.unsaved) this.drop(chain);
+      if (!this.path && known?.name === after?.name && known?.role === after?.role && !known?.unsaved) this.drop(chain);
       else shapes.splice(known ? index : shapes.length, known ? 1 : 0, ...(after ? [{ ...known, ...after, chain, unsaved: true }] : []));
     }
     return shapes;

@@ -156,6 +156,7 @@ async function showLevel() {
   await map.loadPictures(level);
 }
 
+useClock({ zero_s: 0 });
 bindTabs();
 bindKeys({ map: viewport }, toolKeys(picker, () => zoneTool, activeTool));
 offerLayers({ videos: false, heat: false, floor: false, plan: false });

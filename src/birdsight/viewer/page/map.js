@@ -40,6 +40,12 @@ class FloorMap {
     this.floorContent = undefined;
   }
 
+  // What was worked out from the former tracks goes.
+  setTracks(tracks) {
+    this.tracks = tracks;
+    this.setPicture("heat", undefined);
+  }
+
   async loadPictures(level) {
     if (level.key !== this.level?.key) this.pictures = {};
     this.level = level;
@@ -118,8 +124,12 @@ class FloorMap {
     context.restore();
   }
 
+  colourOf({ person, isStaff }) {
+    return isStaff ? this.pen.colour("muted") : this.pen.personColour(person);
+  }
+
   drawTrail(person, time_s, parts) {
-    const colour = this.pen.personColour(person.person);
+    const colour = this.colourOf(person);
     for (let part = 0; part < parts; part++) {
       const [from_s, to_s] = [part + 1, part].map((end) => time_s - (end * TRAIL_S) / parts);
       this.pen.trace([...this.tracks.path(person, from_s, to_s), ...(part ? [] : [person.place])]);
@@ -139,7 +149,8 @@ class FloorMap {
   }
 
   // A drop that points the way the person faces, or a disc where that is unknown.
-  drawPerson({ place, heading_deg, person }, picked) {
+  drawPerson(person, picked) {
+    const { place, heading_deg } = person;
     const { pen, pen: { context }, radius } = this;
     const [x, y] = this.viewport.toScreen(place);
     const turn = (-heading_deg * Math.PI) / 180;
@@ -149,7 +160,7 @@ class FloorMap {
     if (opening) context.lineTo(x + 1.85 * radius * Math.cos(turn), y + 1.85 * radius * Math.sin(turn));
     context.closePath();
     pen.stroke(pen.colour(picked ? "text" : "floor"), picked ? 5 : 3);
-    pen.fill(pen.personColour(person));
+    pen.fill(this.colourOf(person));
   }
 
   drawLabels(posed, people, picked) {
@@ -163,10 +174,10 @@ class FloorMap {
       pen.label(text, stay.place_m, side * 19, pen.colour(lost ? "warn" : "text"));
     }
     const manyPeople = crowded(people.map(({ place }) => place), MOST_IDS);
-    for (const { id, place, person } of people) {
+    for (const { id, place, person, isStaff } of people) {
       const fits = this.radius > 8 && pen.context.measureText(id).width / 2 + 2 < this.radius;
       if (fits) pen.write(id, this.viewport.toScreen(place), pen.colour("floor"));
-      else if (!manyPeople || person === picked.person) pen.label(id, place, -this.radius - 11, pen.personColour(person));
+      else if (!manyPeople || person === picked.person) pen.label(id, place, -this.radius - 11, this.colourOf({ person, isStaff }));
     }
   }
 }

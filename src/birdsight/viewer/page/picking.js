@@ -42,8 +42,9 @@ class Picker {
   }
 }
 
-function motionText({ place, heading_deg, speed_m_s }) {
+function motionText({ place, heading_deg, speed_m_s, isStaff }) {
   return [
+    isStaff && "staff",
     `(${place.map((value) => fixed(value, 2)).join(", ")}) m`,
     heading_deg !== null && `facing ${fixed(((heading_deg + 540) % 360) - 180, 0)}°`,
     speed_m_s !== null && `${fixed(speed_m_s, 1)} m/s`,

@@ -38,11 +38,30 @@ function lastBy(first, last, holds) {
   return first;
 }
 
-const UNIX_TIME_S = 1e8; // no recording lasts this long, so later times are dates
+let local; // gives a time's local date and time of day, once the start is known
+
+function useClock({ timezone, zero_s }) {
+  const [two, options] = ["2-digit", { timeZone: timezone, hourCycle: "h23", weekday: "short", year: "numeric" }];
+  const format = new Intl.DateTimeFormat("en-GB", { ...options, month: two, day: two, hour: two, minute: two, second: two, fractionalSecondDigits: 1 });
+  local = (time_s) => {
+    const parts = Object.fromEntries(format.formatToParts(Math.round((zero_s + time_s) * 10) * 100).map(({ type, value }) => [type, value]));
+    const { weekday, year, month, day, hour, minute, second, fractionalSecond } = parts;
+    return { date: `${weekday} ${year}-${month}-${day}`, time: `${hour}:${minute}:${second}.${fractionalSecond}` };
+  };
+}
+
+const momentText = (time_s) => (local ? `${local(time_s).date} ${local(time_s).time.slice(0, 8)}` : clockText(time_s));
+
+function stretchText([start_s, end_s]) {
+  if (!local) return [start_s, end_s].map((time_s) => clockText(time_s).slice(0, -2)).join(" to ");
+  const [from, to] = [start_s, end_s].map(local);
+  const digits = end_s - start_s < 600 ? 8 : 5;
+  return `${from.date} ${from.time.slice(0, digits)} to ${end_s - start_s > 86400 / 2 ? `${to.date} ` : ""}${to.time.slice(0, digits)}`;
+}
 
 function clockText(time_s) {
+  if (local) return local(time_s).time;
   const stamp = new Date(Math.round(Math.abs(time_s) * 10) * 100).toISOString().slice(11, 21);
-  if (time_s > UNIX_TIME_S) return stamp;
   const hours = Math.floor((Math.abs(time_s) + 0.05) / 3600);
   return (time_s < -0.05 ? "−" : "") + (hours ? hours + stamp.slice(2) : stamp.slice(3).replace(/^0/, ""));
 }
@@ -50,7 +69,7 @@ function clockText(time_s) {
 function durationText(length_s) {
   const seconds = Math.round(length_s);
   const minutes = Math.floor(seconds / 60);
-  if (minutes >= 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  if (minutes >= 60) return `${Math.floor(minutes / 60)} h${minutes % 60 ? ` ${minutes % 60} min` : ""}`;
   return minutes ? `${minutes} min${seconds % 60 ? ` ${seconds % 60} s` : ""}` : `${seconds} s`;
 }
 

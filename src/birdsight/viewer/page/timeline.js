@@ -3,19 +3,29 @@
 const CROWD_STRETCHES = 240;
 
 class Timeline {
-  constructor([start_s, end_s], onChange) {
-    Object.assign(this, { onChange, start_s, end_s, time_s: start_s });
-    const slider = Object.assign(byId("time"), { min: 0, max: this.end_s - this.start_s, value: 0 });
-    for (const id of ["time", "play", "speed"]) byId(id).disabled = this.end_s === this.start_s;
-    slider.addEventListener("input", () => this.seek(this.start_s + slider.valueAsNumber));
+  // `onEnd` is told when it has played to its end.
+  constructor(onChange, onEnd) {
+    Object.assign(this, { onChange, onEnd });
+    byId("time").addEventListener("input", () => this.seek(this.start_s + byId("time").valueAsNumber));
     byId("play").addEventListener("click", () => this.play(!this.playing));
   }
 
-  showCrowd(tracks) {
+  cover([start_s, end_s], time_s) {
+    Object.assign(this, { start_s, end_s });
+    Object.assign(byId("time"), { min: 0, max: end_s - start_s });
+    for (const id of ["time", "play", "speed"]) byId(id).disabled = end_s === start_s;
+    this.show(time_s);
+  }
+
+  // `isRecorded` tells of any time whether a camera gave pictures then.
+  showCrowd(tracks, isRecorded) {
     const counts = tracks.crowd(CROWD_STRETCHES, this);
     const most = Math.max(...counts, 1);
+    const [hills, gaps] = byId("crowd").children;
+    const isGap = (index) => !counts[index] && !isRecorded(this.start_s + ((index + 0.5) / CROWD_STRETCHES) * (this.end_s - this.start_s));
     byId("crowd").setAttribute("viewBox", `0 0 ${CROWD_STRETCHES} ${most}`);
-    byId("crowd").firstChild.setAttribute("d", `M0 ${most}${counts.map((n) => `V${most - n}h1`).join("")}V${most}z`);
+    hills.setAttribute("d", `M0 ${most}${counts.map((n) => `V${most - n}h1`).join("")}V${most}z`);
+    gaps.setAttribute("d", counts.map((_, index) => (isGap(index) ? `M${index} 0v${most}h0.5V0z` : "")).join(""));
   }
 
   seek(time_s) {
@@ -44,6 +54,8 @@ class Timeline {
     const passed_s = Math.min((now_ms - (this.last_ms ?? now_ms)) / 1000, 0.5);
     this.last_ms = now_ms;
     this.show(this.time_s + passed_s * byId("speed").value);
-    if (this.time_s === this.end_s) this.play(false);
+    if (this.time_s < this.end_s) return;
+    this.play(false);
+    this.onEnd();
   }
 }

@@ -16,9 +16,9 @@ async function unpacked(text) {
 }
 
 class Tracks {
-  static async from({ columns, ...about }, ids) {
+  static async from({ columns, ...about }, { ids, staff }) {
     const entries = Object.entries(columns).map(async ([name, text]) => [name, await unpacked(text)]);
-    return new Tracks({ ...about, ids }, Object.fromEntries(await Promise.all(entries)));
+    return new Tracks({ ...about, ids, staff: new Set(staff) }, Object.fromEntries(await Promise.all(entries)));
   }
 
   constructor(about, columns) {
@@ -61,6 +61,7 @@ class Tracks {
         row,
         person: piece.person,
         id: this.ids[piece.person],
+        isStaff: this.staff.has(this.ids[piece.person]),
         place: between(early, late, share),
         heading_deg: this.heading(row, next, share),
         speed_m_s: speed < 0 ? null : speed * this.units.speed_m_s,

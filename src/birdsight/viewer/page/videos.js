@@ -7,8 +7,8 @@ const BODY_SHARE = 0.65; // of a ring's width
 const TAG_PX = 8; // half of an id's height
 
 class Video {
-  constructor(camera, index, ranks, handlers) {
-    Object.assign(this, { camera, index, ranks, handlers });
+  constructor(camera, index, handlers) {
+    Object.assign(this, { camera, index, handlers });
     this.canvas = html("canvas", { role: "img", "aria-label": `Picture of camera ${camera.name}` });
     this.canvas.style.aspectRatio = camera.image_size.join("/");
     this.name = html("button", { title: "Enlarge, or back to all" }, camera.name);
@@ -48,7 +48,7 @@ class Video {
     this.mark(time_s, playing);
     [this.width, this.height] = [this.canvas.clientWidth, this.canvas.clientHeight];
     this.scale = this.width / this.camera.image_size[0];
-    const content = [this.frame?.time_s, this.frame?.edition, picked.person, this.width, ...this.handlers.tools.map((tool) => tool.marksIn(this.camera))].join(" ");
+    const content = [this.frame?.time_s, this.frame?.people.map(({ person }) => person), picked.person, this.width, ...this.handlers.tools.map((tool) => tool.marksIn(this.camera))].join(" ");
     if (content !== this.content) this.draw(picked.person);
     this.content = content;
   }
@@ -72,7 +72,7 @@ class Video {
       if (frame) {
         frame.image = frame.time_s === this.frame?.time_s ? this.frame.image : await loadedImage(`data:image/jpeg;base64,${frame.jpeg}`);
         // In a run that has been made anew, the ids are other people's.
-        const people = this.handlers.isCurrent(frame.edition) ? frame.marks?.people ?? [] : [];
+        const people = this.handlers.isCurrent(frame) ? frame.marks?.people ?? [] : [];
         frame.people = people.map(([id, ring, head]) => ({ id, ring, head, person: this.ranks.get(id) })).filter(({ person }) => person >= 0);
       }
       Object.assign(this, { frame, answered_s: time_s, fault: "" });
@@ -146,11 +146,19 @@ function besideBody({ ring, head }, pixel) {
 
 class Videos {
   // Each of `handlers.tools` draws marks of its own in the videos, and may take their clicks.
-  constructor({ maps, videos, ids }, handlers) {
+  constructor({ maps, videos }, handlers) {
     const cameras = new Map(maps.flatMap((map) => map.cameras.map((camera) => [camera.name, camera]))); // a group's come last
-    const ranks = new Map(ids.map((id, rank) => [id, rank]));
-    this.videos = (videos ?? []).map((name, index) => new Video(cameras.get(name), index, ranks, handlers));
+    this.videos = (videos ?? []).map((name, index) => new Video(cameras.get(name), index, handlers));
     byId("videos").append(...this.videos.map(({ figure }) => figure));
+  }
+
+  // The people in the pictures are numbered as these are.
+  follow(ids) {
+    const ranks = new Map(ids.map((id, rank) => [id, rank]));
+    for (const video of this.videos) {
+      Object.assign(video, { ranks, asked_s: undefined, content: undefined });
+      if (video.frame) video.frame.people = [];
+    }
   }
 
   // Of these cameras. One that a tool has `wanted` is shown alone.

@@ -4,6 +4,11 @@ const SIDE_PX = 13;
 
 const dwellText = (length_s) => (length_s < 10 ? `${fixed(length_s, 1)} s` : durationText(length_s));
 
+const ROLES = {
+  zone: { "": "Any zone", queue: "Queue", service: "Where a queue is served", staff: "Staff only" },
+  line: { "": "Any line", in_on_left: "Entrance, with the inside on L", in_on_right: "Entrance, with the inside on R" },
+};
+
 // From a row of `stats`, or the like.
 function totalsText({ people, visits, left_to_right, right_to_left, mean_dwell_s, median_dwell_s, most_present }) {
   const who = counted(people ?? 0, "person", "people");
@@ -124,7 +129,9 @@ class ZoneTool {
   card() {
     const [field, remove] = [html("input", { spellcheck: false }), html("button", { class: "quiet" }, "Delete")];
     const title = html("div", { class: "title" }, field, html("span", { class: "badge warn" }), remove);
-    const card = html("li", { class: "card" }, title, html("p", { class: "note" }));
+    const role = html("select", {});
+    const card = html("li", { class: "card" }, title, role, html("p", { class: "note" }));
+    role.addEventListener("change", () => this.edit(card.shape, { ...card.shape, role: role.value }));
     field.addEventListener("change", () => this.rename(card, field));
     remove.addEventListener("click", ({ detail }) => {
       if (detail > 1) return; // of a double click, on the card that has moved up
@@ -138,6 +145,13 @@ class ZoneTool {
     const [[field, badge, remove], kind] = [card.firstChild.children, isLine(shape.geometry) ? "line" : "zone"];
     if (card.shape?.name !== shape.name) field.value = shape.name;
     if (card.shape !== shape) [field.ariaLabel, remove.ariaLabel] = [`Name of the ${kind}`, `Delete the ${kind}`];
+    const role = card.children[1];
+    if (role.ariaLabel !== `Role of the ${kind}`) {
+      role.ariaLabel = `Role of the ${kind}`;
+      role.replaceChildren(...Object.entries(ROLES[kind]).map(([value, words]) => html("option", { value }, words)));
+    }
+    if (role.value !== (shape.role ?? "")) role.value = shape.role ?? "";
+    role.disabled = !this.editable;
     card.shape = shape;
     shape.figures = shape.astray ? { text: "It was drawn on a map whose cameras stood elsewhere." } : this.describe(shape);
     field.readOnly = remove.hidden = !this.editable;
