@@ -88,9 +88,15 @@ def group_counts(stats, shop, run, people):
     near = tracks.merge(true, left_on="second", right_on="time_s", suffixes=("", "_true"))
     near = near.assign(off_m=np.hypot(near.x_m - near.x_m_true, near.y_m - near.y_m_true)).query(f"off_m < {MATCH_M}")
     near = near.sort_values("off_m").drop_duplicates(["id", "second"])
-    whose = near.groupby("id").id_true.agg(lambda ids: ids.mode().iloc[0])
-    groups = pd.DataFrame(stats.groups)
-    groups["true"] = groups.id.map(whose).fillna(-groups.id)
+    groups, of_id = pd.DataFrame(stats.groups), dict(list(near.groupby("id")))
+
+    def whose(member):
+        """Whom that id follows for most of the group's time."""
+        own = of_id.get(member.id, near[:0])
+        own = own.id_true[own.second.between(member.first_s, member.last_s)]
+        return own.mode().iloc[0] if len(own) else -member.id
+
+    groups["true"] = groups.apply(whose, axis=1)
 
     def pairs(members):
         return {pair for _, own in members for pair in combinations(sorted(set(own)), 2)}

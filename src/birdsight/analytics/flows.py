@@ -34,11 +34,12 @@ def innermost(shapes: Shapes) -> list[str]:
 
 
 class Flows:
-    def __init__(self, visits: Table) -> None:
-        """From the visits that count as legs of a trip, whose `id` is the person's."""
+    def __init__(self, visits: Table, exits: Table) -> None:
+        """From the visits that are legs of trips, and the crossings that end one. Each `id` is the person's."""
         visits = in_order(visits, "id", "enter_s")
         self._names, zone = np.unique(visits["zone"], return_inverse=True)
-        opens = changes(visits["id"]) | (visits["enter_s"] - np.roll(visits["leave_s"], 1) > AWAY_S)
+        trip = np.sort(exits["id"] + 1j * exits["time_s"]).searchsorted(visits["id"] + 1j * visits["enter_s"])
+        opens = changes(visits["id"], trip) | (visits["enter_s"] - np.roll(visits["leave_s"], 1) > AWAY_S)
         legs = {name: visits[name] for name in ("id", "enter_s", "leave_s")} | {"zone": zone, "opens": opens}
         legs = reduced(legs, opens | changes(zone), LEGS)
         to, starts = np.flatnonzero(~legs["opens"]), np.flatnonzero(legs["opens"])

@@ -6,7 +6,7 @@ a connected component of pairs.
 
 import numpy as np
 
-from birdsight.analytics.columns import Table, changes, from_rows, in_order, ratio, reduced, stacked, take
+from birdsight.analytics.columns import Table, changes, from_rows, in_order, length, ratio, reduced, stacked, take
 from birdsight.core import Array
 
 NEAR_M, FACING_DEG, LISTED_S = 2.0, 30.0, 3.0
@@ -15,6 +15,7 @@ TOGETHER_S, TOGETHER_SHARE = 5.0, 0.5
 BAND_M, BANDS = 0.25, 20
 APART_M = 1e6  # on a third axis, between the seconds and the levels
 PAIRS = dict.fromkeys(("id", "other_id", "first_s", "least_m"), np.minimum) | {"last_s": np.maximum}
+MEMBERS = PAIRS | {"group_id": np.minimum}
 COUNTS = ("near_s", "sum_m", "known_s", "faces_s", "faced_s", "face_to_face_s", "walking_together_s")
 SUMS = ("first_s", "least_m", "last_s", *COUNTS)
 
@@ -90,18 +91,26 @@ class Neighbours:
         pairs = take(pairs, pairs["walking_together_s"] >= TOGETHER_S)
         ends = walking["id"].searchsorted([pairs["id"], pairs["other_id"]])
         is_pair = pairs["walking_together_s"] >= TOGETHER_SHARE * walking["walking_s"][ends].min(axis=0)
-        pairs, (one, other), count = take(pairs, is_pair), ends[:, is_pair], len(walking["id"])
-        label = (
-            csgraph.connected_components(coo_array((np.ones(len(one)), (one, other)), (count, count)))[1]
-            if count
-            else one
+        pairs = take(pairs, is_pair)
+        # A node for each end of each pair. Two of one id are joined only if their times overlap: ids can be reused.
+        count, nodes = length(pairs), {"id": np.append(pairs["id"], pairs["other_id"])}
+        nodes |= {name: np.tile(pairs[name], 2) for name in ("first_s", "last_s")} | {
+            "pair": np.tile(np.arange(count), 2)
+        }
+        nodes = in_order(nodes, "id", "first_s")
+        until = np.maximum.accumulate(
+            nodes["id"] + 1j * nodes["last_s"]
+        )  # complex numbers compare by the real part first
+        again = np.flatnonzero(~changes(nodes["id"]) & (nodes["first_s"] <= np.roll(until.imag, 1)))
+        graph = coo_array((np.ones(len(again)), (nodes["pair"][again], nodes["pair"][again - 1])), (count, count))
+        label = csgraph.connected_components(graph)[1][nodes.pop("pair")]
+        members = in_order({"group_id": label} | nodes, "group_id", "id")
+        members = reduced(members, changes(members["group_id"], members["id"]), MEMBERS)
+        whole, own = reduced(members, changes(members["group_id"]), MEMBERS), members["group_id"]
+        groups = {"group_id": own, "id": members["id"], "size": np.bincount(own)[own]}
+        groups = in_order(
+            groups | {name: whole[name][own] for name in ("first_s", "last_s")}, "first_s", "group_id", "id"
         )
-        first_s, last_s, members = np.full(count, np.inf), np.full(count, -np.inf), np.union1d(one, other)
-        np.minimum.at(first_s, label[one], pairs["first_s"])
-        np.maximum.at(last_s, label[one], pairs["last_s"])
-        own = label[members]
-        groups = {"group_id": own, "id": walking["id"][members], "size": np.bincount(own)[own]}
-        groups = in_order(groups | {"first_s": first_s[own], "last_s": last_s[own]}, "first_s", "group_id", "id")
         return groups | {"group_id": np.cumsum(changes(groups["group_id"]))}
 
 

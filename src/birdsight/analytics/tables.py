@@ -160,13 +160,16 @@ def measure(
         person = _persons(found.links)
         behind = found.visits["id"][np.isin(found.visits["zone"], shapes.with_role("staff"))]
         staff_ids = np.unique(person(np.append(behind, np.array(list(staff), int))))
-        links = [Link(a._replace(id=int(person(np.array([a.id]))[0])), b) for a, b in found.links]
+        links = [
+            Link(a._replace(id=int(person(np.array([a.id]))[0])), b)
+            for a, b in sorted(set(found.links), key=lambda link: link.lost[:2])
+        ]
         edges_s = np.unique(np.concatenate([intervals.edges_s, *(each.edges_s for each in calendar.values())]))
         motion = Motion(strides, [link for link in links if link.lost.id not in staff_ids], edges_s)
         motion.gather(shapes.only([name for name in shapes if not is_line(shapes[name])]), watched, person, staff_ids)
 
     rows = _rows(found, motion, shapes, span_s, person, staff_ids)
-    flows = Flows(_legs(rows, shapes, person))
+    flows = Flows(_legs(rows, shapes, person), _exits(rows["crossings"], shapes, person))
     figures = Figures(shapes, watched, recording.anywhere, motion, rows | {"people": _joined(rows["people"], person)})
     tables = rows | {"occupancy": figures.occupancy(intervals), "distances": motion.neighbours.distances()}
     for suffix, periods in {
@@ -250,6 +253,15 @@ def _legs(rows: dict[str, Table], shapes: Shapes, person: Callable[[Array], Arra
     )
     waited = {"zone": waits["zone"], "id": waits["id"], "enter_s": waits["join_s"], "leave_s": waits["leave_s"]}
     return stacked([waited, visits | {"id": person(visits["id"])}])
+
+
+def _exits(crossings: Table, shapes: Shapes, person: Callable[[Array], Array]) -> Table:
+    ways = {"in_on_left": "left_to_right", "in_on_right": "right_to_left"}
+    out = [
+        np.isin(crossings["line"], shapes.with_role(role)) & (crossings["direction"] == way)
+        for role, way in ways.items()
+    ]
+    return take(crossings | {"id": person(crossings["id"])}, out[0] | out[1])
 
 
 def _by(periods: Periods, figures: Figures, flows: Flows) -> dict[str, Table]:

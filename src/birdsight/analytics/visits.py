@@ -1,24 +1,27 @@
 """Whole visits from broken tracks.
 
-Somebody who stands behind a shelf or behind others is lost for a while, and may come back under another id. So a walk
-that ends standing is linked to the next that starts at the same spot, and a visit that spans the link is one visit.
-Walkers are never linked: at the edge of the view, one who leaves and one who comes are two people.
+Somebody who stands behind a shelf or behind others is lost for a while, and may come back under another id. So a visit
+that begins in the middle of a zone continues one that ended nearby. That holds only for a closed zone: one that people
+have mostly left across its border. Where a zone has a door or the edge of the view in it, one who vanishes and one who
+appears are two people, and their speeds do not tell them from one who was hidden.
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from copy import deepcopy
-from operator import attrgetter
 from typing import NamedTuple
 
-import numpy as np
 from shapely.geometry.base import BaseGeometry
 
 from birdsight.analytics.events import LOST_S, Event, Steps, Watcher
 from birdsight.core import Tracks
 from birdsight.settings import DEFAULT_MARGIN_M
 
-HIDDEN_S, SAME_SPOT_M, STANDING_M_S = 60.0, 1.2, 0.5
+HIDDEN_S, NEAR_M = 90.0, 3.0
+STANDING_M_S, STROLLING_M_S = 0.5, 0.7  # the most at one end of a link, and on average over both
+FLICKER_S = 15.0  # in a closed zone, whoever appears and vanishes again within this is a false track
+LEAVERS, LEAVERS_EACH = 3, 2  # a zone is closed once so many have walked out, and so many more for each who vanished
 
 
 class Visit(NamedTuple):
@@ -36,7 +39,7 @@ class End(NamedTuple):
     id: int
     place_m: complex
     level: str
-    is_standing: bool
+    speed_m_s: float
 
 
 class Link(NamedTuple):
@@ -50,16 +53,20 @@ class Counted(NamedTuple):
     links: list[Link]
 
 
+class _Open(NamedTuple):
+    id: int
+    enter_s: float
+    appeared: bool
+
+
 class VisitCounter:
-    """It holds events back until the links before them are known. How the tracks are cut up changes nothing."""
+    """It holds events back until all before them are known, so how the tracks are cut up changes nothing."""
 
     def __init__(self, shapes: Mapping[str, BaseGeometry], margin_m: float = DEFAULT_MARGIN_M) -> None:
         self._watcher, self._events = Watcher(shapes, margin_m), list[Event]()
-        self._starts, self._ends = list[End](), dict[tuple[int, float], End]()
-        self._links: dict[tuple[int, float], End] = {}  # by the id and time at which a walk starts
-        self._linked: set[End] = set()
-        self._open: dict[tuple[str, int], tuple[int, float]] = {}  # the first id and the time of entry
-        self._lost: dict[tuple[str, int, float], Visit] = {}
+        self._starts, self._ends = dict[tuple[int, float], End](), dict[tuple[int, float], End]()
+        self._open, self._lost = dict[tuple[str, int], _Open](), {name: dict[End, _Open]() for name in shapes}
+        self._surplus = Counter[str]()  # of those who walked out of each zone, over LEAVERS_EACH for each who vanished
 
     def steps(self, tracks: Tracks | None) -> tuple[Steps, float]:
         """Of the next rows, with the time that they reach. None ends all walks."""
@@ -68,19 +75,19 @@ class VisitCounter:
 
     def update(self, steps: Steps, now_s: float) -> Counted:
         """What these steps make final."""
-        self._starts += _ends(steps[steps.first])
-        self._ends |= {(end.id, end.time_s): end for end in _ends(steps[steps.last])}
-        self._events = sorted(self._events + self._watcher.events(steps), key=attrgetter("time_s"))
+        for known, chosen in ((self._starts, steps.first), (self._ends, steps.last)):
+            known |= {(end.id, end.time_s): end for end in _ends(steps[chosen])}
+        self._events = sorted(self._events + self._watcher.events(steps), key=lambda event: (event.time_s, event.id))
         known_s, counted = now_s - LOST_S - 1, Counted([], [], [])
-        counted.links.extend(self._link(known_s))
         for event in (event for event in self._events if event.time_s < known_s):
             self._count(event, counted)
         self._events = [event for event in self._events if event.time_s >= known_s]
-        old_s = known_s - HIDDEN_S - LOST_S
-        counted.visits.extend(self._lost.pop(key) for key in list(self._lost) if key[2] < old_s)
-        self._ends = {key: end for key, end in self._ends.items() if end.time_s >= old_s}
-        self._links = {key: end for key, end in self._links.items() if key[1] >= old_s}
-        self._linked = set(self._links.values())
+        for name in self._lost:
+            self._give_up(name, known_s, counted)
+        self._starts, self._ends = (
+            {key: end for key, end in known.items() if end.time_s >= known_s - HIDDEN_S}
+            for known in (self._starts, self._ends)
+        )
         return counted
 
     def pending(self) -> Counted:
@@ -88,40 +95,40 @@ class VisitCounter:
         twin = deepcopy(self, self._watcher.geometries)
         return twin.update(*twin.steps(None))
 
-    def _link(self, known_s: float) -> list[Link]:
-        ends, links = sorted((end for end in self._ends.values() if end.is_standing), key=lambda end: end[:2]), []
-        times_s = np.array([end.time_s for end in ends])
-        for start in sorted((each for each in self._starts if each.time_s < known_s), key=lambda each: each[:2]):
-            near = [
-                (end.id != start.id, abs(end.place_m - start.place_m), end.id, end.time_s)
-                for end in ends[slice(*times_s.searchsorted((start.time_s - HIDDEN_S, start.time_s)))]
-                if abs(end.place_m - start.place_m) < SAME_SPOT_M
-                and end.level == start.level
-                and end not in self._linked
-            ]
-            if near:
-                end = self._links[start.id, start.time_s] = self._ends[min(near)[2:]]
-                self._linked.add(end)
-                links.append(Link(end, start))
-        self._starts = [each for each in self._starts if each.time_s >= known_s]
-        return links
-
     def _count(self, event: Event, counted: Counted) -> None:
         time_s, person, name, kind = event
+        self._give_up(name, time_s, counted)
         if kind == "enter":
-            end = self._links.get((person, time_s))
-            earlier = end and self._lost.pop((name, end.id, end.time_s), None)
-            self._open[name, person] = (earlier.id, earlier.enter_s) if earlier else (person, time_s)
-        elif kind == "leave":
-            visit = Visit(name, *self._open.pop((name, person)), time_s, (person, time_s) in self._ends)
-            if visit.vanished:
-                self._lost[name, person, time_s] = visit
-            else:
-                counted.visits.append(visit)
-        else:
+            start, lost = self._starts.get((person, time_s)), self._lost[name]
+            self._open[name, person] = _Open(person, time_s, start is not None)
+            if start and self._surplus[name] >= LEAVERS and (near := [end for end in lost if _may_be_one(end, start)]):
+                end = min(near, key=lambda end: (end.id != person, abs(end.place_m - start.place_m)))
+                self._open[name, person] = lost.pop(end)
+                counted.links.append(Link(end, start))
+        elif kind != "leave":
             counted.crossings.append(event)
+        elif (person, time_s) in self._ends:
+            self._lost[name][self._ends[person, time_s]] = self._open.pop((name, person))
+            self._surplus[name] -= LEAVERS_EACH
+        else:
+            counted.visits.append(Visit(name, *self._open.pop((name, person))[:2], time_s, False))
+            self._surplus[name] += 1
+
+    def _give_up(self, name: str, time_s: float, counted: Counted) -> None:
+        """Ends the visits of those who have been hidden for too long by then."""
+        for end in [end for end in self._lost[name] if end.time_s < time_s - HIDDEN_S]:
+            first, enter_s, appeared = self._lost[name].pop(end)
+            is_false = appeared and end.time_s - enter_s < FLICKER_S and end.speed_m_s < STANDING_M_S
+            if not (is_false and self._surplus[name] >= LEAVERS):
+                counted.visits.append(Visit(name, first, enter_s, end.time_s, True))
 
 
 def _ends(steps: Steps) -> list[End]:
-    columns = steps.to_s, steps.id, steps.to_m, steps.level, steps.rows.speed_m_s[steps.row] < STANDING_M_S
+    columns = steps.to_s, steps.id, steps.to_m, steps.level, steps.rows.speed_m_s[steps.row]
     return list(map(End, *(column.tolist() for column in columns)))
+
+
+def _may_be_one(end: End, start: End) -> bool:
+    slower, faster = sorted((end.speed_m_s, start.speed_m_s))
+    is_near = end.time_s < start.time_s and abs(end.place_m - start.place_m) < NEAR_M
+    return is_near and slower < STANDING_M_S and (slower + faster) / 2 < STROLLING_M_S
