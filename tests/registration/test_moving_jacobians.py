@@ -29,6 +29,7 @@ def track():
     prior = state.known_prior(CAMERA).freeing(unknown.LENS)
     track = state.CameraTrack.at(prior, CAMERA.world_from_camera, np.eye(3), 0.0)
     track.mean[state.BEND], track.mean[state.RATES] = 0.2, (0.5, -0.3, 0.01, 0.2, 0.05, -0.04)
+    track.mean[state.BIASES] = 0.02, -0.01, 0.03, 0.002, 0.05
     return track
 
 
@@ -46,10 +47,13 @@ def test_homography(track):
     after = pose_from_angles((0, 0, 0), *(turn_deg + np.array([70, 14, 3])))
     homography = (lens @ after[:3, :3].T @ CAMERA.world_from_camera[:3, :3] @ np.linalg.inv(lens)).ravel()
     view = make_view(CAMERA.lens, SIZE, CAMERA.world_from_camera)
-    jacobian, residuals, _ = state.homography_model(homography, view, track.mean, 0.2)
-    numeric = differences(lambda mean: -state.homography_model(homography, view, mean, 0.2)[1], track.mean)
-    np.testing.assert_allclose(jacobian, numeric, atol=1e-6)
-    np.testing.assert_allclose(residuals + jacobian @ track.mean, np.radians(turn_deg), atol=1e-4)
+    before = track.mean.copy()
+
+    def model(mean):
+        return state.homography_model(homography, view, before, mean, 0.2)
+
+    np.testing.assert_allclose(model(before)[0], differences(lambda mean: -model(mean)[1], before), atol=1e-6)
+    np.testing.assert_allclose(model(0 * before)[1], np.radians(turn_deg), atol=1e-4)
 
 
 def test_boxes(track):
@@ -82,7 +86,7 @@ def test_covariances_follow_their_means(track, step):
         moved = deepcopy(track)
         moved.state.mean, moved.state.covariance = mean.copy(), covariance.copy()
         if step == "camera":
-            moved.state.predict_camera(moved.rows, *moved.record(0.2))
+            moved.state.predict_camera(moved.rows, *moved.motion_model(0.2))
         elif step == "people":
             moved.state.predict_people(0.2)
         else:

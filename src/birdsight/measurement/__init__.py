@@ -51,6 +51,7 @@ if TYPE_CHECKING:
         unit_appearance,
     )
     from birdsight.measurement.jit import Record, cached_njit, inner, kernel, sigmoid, softplus, variable
+    from birdsight.measurement.matching import match_chances
     from birdsight.measurement.records import DETECTION, INDEPENDENT_S, PREDICTION, REID_SIZE, sum_rows
     from birdsight.measurement.tracklets import link_boxes
 else:

@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from scipy.special import ndtr, pdtrc
 
 from birdsight.core import Array, part_of
-from birdsight.measurement import STATURE_SPREAD_M
+from birdsight.measurement import STATURE_SPREAD_M, match_chances
 from birdsight.tracking.reidentification import Gallery, Samples
 
 END = np.dtype([("time_s", "f8"), ("xy_m", "f8", (2,)), ("velocity", "f8", (2,)), ("covariance", "f8", (2, 2))])
@@ -24,7 +24,7 @@ VISIT = np.dtype([("come", END), ("gone", END), ("stature_m", "f8"), ("pace_m_s"
 
 SURE = 0.8  # the chance that a link must have
 LATEST, ALIKE, REMEMBERED = 96, 4, 1024  # a visit's candidates: those that ended last, and the most alike of so many
-MOST_ROUNDS, SETTLED, MESSAGES = 30, 0.01, 8  # the second is the most that any link's chance still changes
+MOST_ROUNDS, SETTLED = 30, 0.01  # the second is the most that any link's chance still changes
 FALSE_ROUTES = 0.05  # the chance that a site with no routes shows any
 
 # Tuned.
@@ -112,7 +112,7 @@ def hand_over(visits: Array, cues: Sequence[Samples], span_s: tuple[float, float
         density = by_kind.sum(axis=1) + by_route
         earlier, chance = (
             chance,
-            _marginals(density * np.exp(looks) * statures.ratio() / (unlinked[i] * newcomers[j]), i, j, count),
+            match_chances(density * np.exp(looks) * statures.ratio() / (unlinked[i] * newcomers[j]), i, j, count),
         )
         if np.abs(chance - earlier).max() < SETTLED:
             break
@@ -352,16 +352,6 @@ class _Statures:
 def _density(error: Array, variance: Array) -> Array:
     """Student's t, with six degrees of freedom."""
     return np.asarray(0.383 / np.sqrt(variance) * (1 + error**2 / (6 * variance)) ** -3.5)
-
-
-def _marginals(odds: Array, i: Array, j: Array, count: int) -> Array:
-    """The chance of each link, if a visit has at most one before it and one after."""
-    odds, backwards = np.minimum(odds, 1e9), np.ones(len(odds))
-    for _ in range(MESSAGES):
-        forwards = odds / (1 + np.maximum(np.bincount(i, odds * backwards, count)[i] - odds * backwards, 0))
-        backwards = 1 / (1 + np.maximum(np.bincount(j, forwards, count)[j] - forwards, 0))
-    by_exit = odds * backwards / (1 + np.bincount(i, odds * backwards, count)[i])
-    return np.asarray(np.minimum(by_exit, forwards / (1 + np.bincount(j, forwards, count)[j])))
 
 
 def ends_of(estimates: Array) -> Array:

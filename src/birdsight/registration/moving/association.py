@@ -76,8 +76,8 @@ class BoxMeasurement:
         rows *= weights[:, :1, None]
         return rows[..., POINT:ERROR], rows[..., :POINT] @ self._chain, rows[..., ERROR]
 
-    def associate(self, state: JointState, table: Array) -> Matches:
-        """With the state's people, whose rows of the landmark table are given."""
+    def associate(self, state: JointState, table: Array, eligible: Array | bool = True) -> Matches:
+        """With those of the state's people who are eligible. `table` has everybody's row of the landmark table."""
         mean, covariance, people, cue = self.mean, self.covariance, state.people, self._cues(table)
         # Given a person's stature, a box says where on the floor they are.
         by_stature = covariance[:, :2, 2:] / covariance[:, 2:, 2:]
@@ -88,6 +88,7 @@ class BoxMeasurement:
         columns = np.column_stack([np.tile(self.columns, (len(people), 1)), state.person_rows[:, :3]])
         known = state.covariance[columns[:, :, None], columns[:, None]]
         alone = _log_density(noise[:, None] + jacobian[:, None] @ known @ jacobian[:, None].mT, gap) + cue
+        alone = np.where(eligible, alone, -np.inf)
         box, person = np.nonzero((alone > LEAST_SCORE) & ((-alone).argsort(axis=1).argsort(axis=1) < CANDIDATES))
 
         rows, joint = np.arange(2 * len(box)).reshape(-1, 2, 1), np.zeros((2 * len(box), len(state.mean)))
@@ -115,32 +116,39 @@ class Landmarks:
     """The table of the state's people: when each camera last saw them, and how they looked."""
 
     def __init__(self, state: JointState, cameras: int, appearance_size: int) -> None:
-        cues = ("appearance", "f4", (appearance_size,)), ("facing", "c16")
-        self.state, self.table = state, np.zeros(0, [("seen_s", "f8", (cameras,)), ("first_s", "f8"), *cues])
+        cues = ("appearance", "f4", (appearance_size,)), ("facing", "c16"), ("box_m2", "f8")
+        self.table = np.zeros(0, [("id", "i8"), ("seen_s", "f8", (cameras,)), ("first_s", "f8"), *cues])
+        self.state, self._born = state, 0
 
-    def observe(self, camera: int, boxes: BoxMeasurement, time_s: float, step_s: float) -> int:
-        """Associates, updates, and adds new people. Gives the number of its people whom another camera sees too."""
-        matches, before = boxes.associate(self.state, self.table), self.state.mean[boxes.columns]
+    def observe(self, camera: int, boxes: BoxMeasurement, peers: Array, time_s: float, step_s: float) -> Array:
+        """Associates with the people of the (C,) peers, updates, and adds new people.
+
+        Gives (P, C): which other cameras see each of its people.
+        """
+        eligible = np.isfinite(self.table["seen_s"][:, peers]).any(axis=1)
+        matches, before = boxes.associate(self.state, self.table, eligible), self.state.mean[boxes.columns]
         boxes.update(self.state, matches, step_s)
         people = np.append(matches.person, len(self.table) + np.arange(len(matches.new)))
         if len(new := matches.new):
             mean = boxes.mean[new] + boxes.by_camera[new] @ (self.state.mean[boxes.columns] - before)
             self.state.add_people(mean, boxes.covariance[new], boxes.columns, boxes.by_camera[new])
             born = np.zeros(len(new), self.table.dtype)
-            born["seen_s"], born["first_s"] = -np.inf, time_s
+            born["id"], born["seen_s"], born["first_s"] = self._born + np.arange(len(new)), -np.inf, time_s
+            self._born += len(new)
             self.table = np.concatenate([self.table, born], dtype=born.dtype)
         rows, self.table["seen_s"][people, camera] = np.append(matches.box, new), time_s
         self.table["appearance"][people], self.table["facing"][people] = boxes.seen.appearance[rows], boxes.facing[rows]
-        shared = int(self._seen_by_others(camera, time_s)[people].sum())
-        self._merge_duplicates(camera, time_s)
-        return shared
+        self.table["box_m2"][people] = boxes.covariance[rows, 0, 0] + boxes.covariance[rows, 1, 1]
+        shared = self.lately(time_s)[people] & (np.arange(len(peers)) != camera)
+        self._merge_duplicates(camera, peers, time_s)
+        return np.asarray(shared)
 
     def lately(self, time_s: float) -> Array:
         """(M, C) who has lately been seen by which camera."""
         return np.asarray(self.table["seen_s"] > time_s - LATELY_S)
 
-    def of_others(self, camera: int, time_s: float) -> Marginals:
-        known, state = self._seen_by_others(camera, time_s), self.state
+    def seen_by(self, cameras: Array, time_s: float) -> Marginals:
+        known, state = self.lately(time_s)[:, cameras].any(axis=1), self.state
         rows = state.person_rows[known]
         return Marginals(self.table[known], state.mean[rows], state.covariance[rows[:, :, None], rows[:, None]])
 
@@ -148,14 +156,17 @@ class Landmarks:
         keep = self.table["seen_s"].max(axis=1, initial=-np.inf) > time_s - GONE_S
         self._keep(keep & (np.cumsum(keep) <= MOST_PEOPLE))
 
-    def _seen_by_others(self, camera: int, time_s: float) -> Array:
-        return np.asarray(np.delete(self.lately(time_s), camera, axis=1).any(axis=1))
+    def forget(self, cameras: Array | list[int]) -> None:
+        """What these have seen. Those whom only they saw go."""
+        self.table["seen_s"][:, cameras] = -np.inf
+        self.prune(-np.inf)
 
-    def _merge_duplicates(self, camera: int, time_s: float) -> None:
+    def _merge_duplicates(self, camera: int, peers: Array, time_s: float) -> None:
         """Joins each of the camera's people to the one whom another camera clearly sees in their place."""
         state, seen_s = self.state, self.table["seen_s"]
         lately, place = self.lately(time_s).astype(float), state.people[:, PLACE] @ (1, 1j)
-        a, b = np.nonzero((lately[:, [camera]] > 0) & (lately @ lately.T == 0) & (abs(place - place[:, None]) < NEAR_M))
+        near = (abs(place - place[:, None]) < NEAR_M) & (lately @ peers > 0)
+        a, b = np.nonzero((lately[:, [camera]] > 0) & (lately @ lately.T == 0) & near)
         if not len(a):
             return
         rows, minus = np.hstack([state.person_rows[a], state.person_rows[b]]), np.kron([1, -1], np.eye(PERSON_SIZE))

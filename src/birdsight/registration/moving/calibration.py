@@ -1,7 +1,7 @@
 """Adds a recording's moving cameras to the rig of its fixed ones: their lenses, clocks, paths and verdicts.
 
-The EKF-SLAM first tries each camera's possible lenses and clocks on the start of the recording. It then runs forwards
-and backwards in time, and the two smoothed trajectories are fused.
+The EKF-SLAM first tries each camera's possible lenses and clocks on the start of the recording. It then runs through
+all of it, and beside fixed cameras also backwards in time. The factor graph smooths what it found.
 """
 
 import math
@@ -31,11 +31,13 @@ from birdsight.registration.fixed.estimate import Estimate, initial_estimate, op
 from birdsight.registration.fixed.given import stature_scale
 from birdsight.registration.fixed.known import Known
 from birdsight.registration.fixed.single_view import single_view_fits
-from birdsight.registration.fixed.tracklets import Tracklets
+from birdsight.registration.fixed.tracklets import SHORTEST_STEP_S, Tracklets
 from birdsight.registration.graph import floor_pose, on_own_floor, own_views, with_path
-from birdsight.registration.moving.ekf_slam import EkfSlam
-from birdsight.registration.moving.observations import Observations, boxes_from_joints
-from birdsight.registration.moving.state import HEADING, SIZE, X, Y, pose_of, smooth, view_of
+from birdsight.registration.moving.bounds import placed_frames
+from birdsight.registration.moving.ekf_slam import FIXED, NO_MAP, EkfSlam
+from birdsight.registration.moving.factor_graph import CLOCK, FactorGraph, Path
+from birdsight.registration.moving.observations import Observations, boxes_from_joints, driven_cameras
+from birdsight.registration.moving.state import HEADING, SIZE, VX, Step, X, Y, known_prior, pose_of, view_of
 from birdsight.registration.verdicts import Refusal
 
 JUST_BEFORE_S = 1e-4  # a pose begins this long before its frame, so that rounding cannot part them
@@ -53,14 +55,26 @@ Priors = dict[str, list[Estimate]]  # each camera's possible lenses, mounts and 
 class Trajectory(NamedTuple):
     """One camera at each of its F frames."""
 
-    means: Array  # (F, SIZE) NaN where it is not placed
+    means: Array  # (F, SIZE)
     spreads: Array  # (F, 2) standard deviations, in metres and radians
-    adrift: Array  # (F,) no fixed camera held the map
+    maps: Array  # (F,) the map that it was placed on, or NO_MAP
+    placed: Array  # (F,) on the map that users see
+    adrift: Array  # (F,) no fixed camera held that
     peopled: Array  # (F,) the frame shows people
+    rate_spread: Array
 
-    @property
-    def placed(self) -> Array:
-        return np.asarray(np.isfinite(self.means[:, 0]))
+    @classmethod
+    def of(cls, steps: Sequence[Step], times_s: Array, peopled: Array) -> "Trajectory":
+        """Frames that have no step are not placed."""
+        own_s, means, spreads, maps, placed, rates, adrift = map(np.array, zip(*steps, strict=True))
+        row = np.minimum(np.searchsorted(own_s, times_s), len(steps) - 1)
+        means[:, HEADING], placed = np.unwrap(means[:, HEADING]), placed[row] & (own_s[row] == times_s)
+        shown = placed & ((maps == FIXED) | adrift)[row]
+        maps = np.where(placed, maps[row], NO_MAP)
+        return cls(means[row], spreads[row], maps, shown, adrift[row], peopled, np.median(rates, axis=0))
+
+    def reversed(self) -> "Trajectory":
+        return Trajectory._make([*(each[::-1] for each in self[:-1]), self.rate_spread])
 
     def share(self, frames: Array) -> float:
         """Of those that show people."""
@@ -76,15 +90,24 @@ class Trajectory(NamedTuple):
 
     def fused(self, other: "Trajectory") -> "Trajectory":
         """By inverse variance. Where both are placed but disagree, neither is believed, unless just one was adrift."""
-        both, apart = self.placed & other.placed, other.means - self.means
+        both, apart = self.placed & other.placed, (other.means - self.means)[:, :VX]
         apart[:, HEADING] = (apart[:, HEADING] + np.pi) % (2 * np.pi) - np.pi
         ours, theirs = (each.spreads[:, 0] ** 2 + 1e-6 + 1e3 * each.adrift for each in (self, other))
-        share = np.where(both, ours / (ours + theirs), other.placed)[:, None]
-        means = np.where(both[:, None], self.means + share * apart, np.where(share > 0, other.means, self.means))
+        share = np.where(both, ours / (ours + theirs), other.placed)
         disagree = (np.hypot(apart[:, X], apart[:, Y]) > AGREE_M) | (abs(apart[:, HEADING]) > AGREE_RAD)
-        means[both & disagree & (self.adrift == other.adrift)] = np.nan
-        adrift = np.where(share[:, 0] > 0.5, other.adrift, self.adrift)
-        return Trajectory(means, np.fmin(self.spreads, other.spreads), adrift, self.peopled)
+        placed = (self.placed | other.placed) & ~(both & disagree & (self.adrift == other.adrift))
+        if not placed.any():
+            return self._replace(maps=np.full(len(placed), NO_MAP), placed=placed)
+        is_theirs, means = share > 0.5, self.means.copy()
+        means[:, :VX] += _between((share[:, None] * apart)[placed], np.flatnonzero(placed), len(placed))
+        adrift = np.where(is_theirs, other.adrift, self.adrift)
+        maps = np.where(
+            placed,
+            np.where(is_theirs & adrift, other.maps + self.maps.max(), np.where(is_theirs, FIXED, self.maps)),
+            NO_MAP,
+        )
+        spreads = np.where(is_theirs[:, None], other.spreads, self.spreads)
+        return Trajectory(means, spreads, maps, placed, adrift, self.peopled, self.rate_spread)
 
 
 class FilterPass:
@@ -119,8 +142,55 @@ class FilterPass:
         for frame in used[np.lexsort((np.isnan(self._fixed_time_s[used]), time_s[used]))].tolist():
             slam.step(int(seen.frame_camera[frame]), self.observations[frame], time_s[frame], self._views.get(frame))
         slam.finish()
-        columns = {camera: (*_smoothed(slam, camera, time_s[own]), boxes[own] > 0) for camera, own in frames.items()}
-        return {seen.cameras[camera]: Trajectory(*(each[::sign] for each in columns[camera])) for camera in moving}
+        paths = {
+            seen.cameras[camera]: Trajectory.of(slam.paths[camera], time_s[own], boxes[own] > 0)
+            for camera, own in frames.items()
+            if slam.paths[camera]
+        }
+        return paths if sign > 0 else {name: path.reversed() for name, path in paths.items()}
+
+    def smoothed(self, priors: dict[str, Estimate], paths: dict[str, Trajectory]) -> None:
+        """Replaces the cameras' priors and paths by what the factor graph makes of them."""
+        seen, parts = self.observations.sightings, []
+        for name, path in paths.items():
+            time_s = priors[name].common_time(seen.times_of(name))
+            kept, frames = _thinned(time_s), np.flatnonzero(seen.frame_camera == seen.cameras.index(name))
+            own = (each[kept] for each in (frames, time_s, path.means, path.spreads, path.maps))
+            parts.append(Path._make([priors[name], *own, path.rate_spread]))
+        for index, camera in self._fixed.items():
+            frames = np.flatnonzero((seen.frame_camera == index) & np.isfinite(self._fixed_time_s))
+            frames = frames[_thinned(self._fixed_time_s[frames])]
+            time_s, means = self._fixed_time_s[frames], np.zeros((len(frames), SIZE))
+            for start_s, end_s, pose in camera.stays():
+                means[(time_s >= start_s) & (time_s < end_s), :6] = *pose[:3, 3], *np.radians(pose_angles(pose))
+            held = np.zeros((len(frames), 2)), np.full(len(frames), FIXED)
+            parts += [Path(known_prior(camera), frames, time_s, means, *held, None)] if len(frames) else []
+        graph = FactorGraph(self.observations, parts, self.stature_m)
+        graph.optimise()
+        adrift = np.zeros(len(seen.frame_time_s), bool)
+        for name, path in paths.items():
+            adrift[seen.frame_camera == seen.cameras.index(name)] = path.adrift
+        placed, spreads = placed_frames(graph, adrift[graph.frames])
+        for index, (name, path) in enumerate(paths.items()):
+            own, kept = graph.camera == index, _thinned(priors[name].common_time(seen.times_of(name)))
+            means, row = path.means.copy(), np.searchsorted(kept, np.arange(len(path.means)), "right") - 1
+            means[:, :6] += _between(graph.values.poses[own] - means[kept, :6], kept, len(means))
+            drifts = path.adrift if self._fixed else np.ones(len(means), bool)
+            paths[name] = path._replace(means=means, spreads=spreads[own][row], placed=placed[own][row], adrift=drifts)
+            offset_s = priors[name].offset_s + round(float(graph.values.constants[index, CLOCK]), 3)
+            priors[name] = replace(priors[name], view=graph.lens_view(index), offset_s=offset_s)
+
+
+def _thinned(time_s: Array) -> Array:
+    """The rows of some frames that are far enough apart to say something new."""
+    step_s = float(np.median(np.diff(time_s))) if len(time_s) > 1 else 1.0
+    return np.arange(0, len(time_s), math.ceil(SHORTEST_STEP_S / step_s))
+
+
+def _between(corrections: Array, frames: Array, count: int) -> Array:
+    """Those of some frames' poses, interpolated for all."""
+    corrections[:, HEADING] = np.unwrap(corrections[:, HEADING])
+    return np.column_stack([np.interp(np.arange(count), frames, column) for column in corrections.T])
 
 
 def with_moving(
@@ -237,31 +307,15 @@ def _trajectories(
                     best[name], placed_s[name] = learnt.posed(on_own_floor(pose_of(usual))), seconds
         enough_s = {name: min(ENOUGH_S, np.ptp(sightings.times_of(name)) / 3) for name in suspects}
         best = {name: prior for name, prior in best.items() if placed_s[name] >= enough_s.get(name, 0)}
-    best = {name: prior.fixing(unknown.LENS) for name, prior in best.items()}
-    paths = forwards.run(best) if best else {}
+    steady = {name: prior.fixing(unknown.LENS) for name, prior in best.items()}
+    paths = forwards.run(steady) if best else {}
     # A camera is found only a while after it could be. Only fixed cameras give two passes one frame.
-    if fixed and any(path.placed.any() for path in paths.values()):
-        backwards = FilterPass(sightings, fixed, stature_m, -1).run(best)
+    if fixed and any(path.placed.any() for path in paths.values()) and paths.keys() - driven_cameras(sightings):
+        backwards = FilterPass(sightings, fixed, stature_m, -1).run(steady)
         paths = {name: path.fused(backwards[name]) for name, path in paths.items()}
+    if paths:
+        forwards.smoothed(best, paths)
     return best, paths
-
-
-def _smoothed(slam: EkfSlam, camera: int, times_s: Array) -> tuple[Array, Array, Array]:
-    """A Trajectory's means, spreads and adrift frames."""
-    means, spreads = np.full((len(times_s), SIZE), np.nan), np.full((len(times_s), 2), np.nan)
-    for steps in slam.finished[camera][::-1]:
-        for step, mean in zip(steps, smooth(steps), strict=True):
-            if step.placed:
-                frame = np.searchsorted(times_s, step.time_s)
-                means[frame], spreads[frame] = mean, step.spread
-    adrift = times_s > (np.inf if slam.adrift_since_s is None else slam.adrift_since_s)
-    for start_s, end_s, change in slam.drifts:
-        during = (times_s > start_s) & (times_s < end_s)
-        share = (times_s[during] - start_s) / (end_s - start_s)  # the drift is taken to have grown evenly
-        means[during, :2] += share[:, None] * (change.points(means[during, :2]) - means[during, :2])
-        means[during, HEADING] += share * np.angle(change.turn)
-        adrift |= during
-    return means, spreads, adrift
 
 
 def _reversed(sightings: Sightings) -> Sightings:
@@ -285,8 +339,10 @@ def _on_path(camera: Camera, prior: Estimate, path: Trajectory, sightings: Sight
     if (adrift_s := np.median(np.diff(own_s)) * adrift.sum()) > WORTH_TELLING_S:
         reason += f". For {adrift_s:.0f} s no fixed camera held the map, which can drift then"
         advice = "keep one camera still, where it sees people whom the others see, or give odometry"
-    metres, radians = (2 * np.median(path.spreads[placed], axis=0)).tolist() if placed.any() else (np.inf, np.inf)
-    verdict = Verdict("placed", round(metres, 3), round(math.degrees(radians), 2), reason, advice)  # 95 % bounds
+    verdict = Verdict("placed", reason=reason, advice=advice)
+    if len(spreads := path.spreads[placed & np.isfinite(path.spreads[:, 0])]):  # one camera alone has no bounds
+        metres, radians = (2 * np.sqrt(np.mean(spreads**2, axis=0))).tolist()  # 95 %
+        verdict = replace(verdict, position_m=round(metres, 3), heading_deg=round(math.degrees(radians), 2))
     lens = camera.lens or (opencv_lens(prior.view[0]) if share else None)
     camera = replace(camera, lens=lens, time_offset_s=prior.offset_s - prior.drift * prior.tracklets.middle_s)
     return with_path(camera, moves, verdict, Refusal.NEVER_FOUND.verdict())

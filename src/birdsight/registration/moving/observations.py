@@ -30,6 +30,10 @@ class Observation(NamedTuple):
     odometry: Array | None  # (2, 3) at the frame before and at this one
     picture_motion: Array | None  # (9,)
 
+    @property
+    def has_odometry(self) -> bool:
+        return self.odometry is not None and bool(np.isfinite(self.odometry[1, 0]))
+
 
 class Observations:
     """The Observation of each frame, from confident boxes whose appearance has unit length."""
@@ -38,10 +42,10 @@ class Observations:
         double, covered = find_overlaps(sightings.frame_starts, np.ascontiguousarray(sightings.boxes, float))
         self.sightings = seen = sightings.keep_boxes(~double)
         joints = None if seen.joints is None else sure_joints(seen.joints)
-        self._weights = np.where(covered[~double, None], (1, HIDDEN_FEET_WEIGHT), 1)
+        self.weights = np.where(covered[~double, None], (1, HIDDEN_FEET_WEIGHT), 1)
         if joints is not None:
-            self._weights[has_skeleton(joints)] = JOINTS_WEIGHT, 1
-        self._starts, self._facing = seen.frame_starts, facing(joints, seen.boxes, np.ones(len(seen)))
+            self.weights[has_skeleton(joints)] = JOINTS_WEIGHT, 1
+        self._starts, self.facing = seen.frame_starts, facing(joints, seen.boxes, np.ones(len(seen)))
         self.appearance = np.empty((len(seen), 0)) if seen.appearance is None else seen.appearance
 
     @classmethod
@@ -57,9 +61,9 @@ class Observations:
         return Observation(
             seen.boxes[rows],
             None if seen.joints is None else seen.joints[rows],
-            self._weights[rows],
+            self.weights[rows],
             self.appearance[rows],
-            self._facing[rows],
+            self.facing[rows],
             None if seen.odometry is None else seen.odometry[[frame - 1, frame]],
             None if seen.picture_motion is None else seen.picture_motion[frame],
         )

@@ -1,9 +1,10 @@
-"""Relocalisation of a lost camera, by multiple hypotheses.
+"""Relocalisation of a camera that has no odometry, by multiple hypotheses.
 
-Single-frame calibration against the map's people suggests poses. Each is then tracked in a filter of its own, without
+Single-frame calibration against a map's people suggests poses. Each is then tracked in a filter of its own, without
 touching the map, until a sequential probability ratio test accepts or rejects it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,11 +14,11 @@ from birdsight.measurement import VIEW
 from birdsight.registration.fixed.estimate import Estimate
 from birdsight.registration.moving.association import BoxMeasurement, Marginals
 from birdsight.registration.moving.observations import Observation
-from birdsight.registration.moving.state import HEADING, LOST, SETTLING_S, VELOCITY, CameraTrack
+from birdsight.registration.moving.state import HEADING, LOST, SETTLING_S, VELOCITY, CameraTrack, Step
 from birdsight.registration.single_frame.observations import MOST_POINTS, POINT, GroundPoints, appearance_scores
 from birdsight.registration.single_frame.search import Problem, relative_poses
 
-SEARCH_EVERY_S, MOST_HYPOTHESES = 0.55, 3  # these bound the cost
+SEARCH_EVERY_S, MOST_HYPOTHESES, MOST_STEPS = 0.55, 3, 300  # these bound the cost
 # Tuned on simulated robots, and on terrace with panning cameras.
 SEED_COVARIANCE = np.diag([0.4, 0.4, 0.06]) ** 2  # of a suggested x, y and heading
 START, REJECT, ACCEPT, MARGIN = -6.0, -10.0, 10.0, 7.0  # nats, with the cost of the search taken off
@@ -29,7 +30,9 @@ SAME_M, SAME_RAD = 1.2, 0.15  # two hypotheses are one
 class Hypothesis:
     track: CameraTrack
     score: float
+    map: int
     matched: bool = False  # in any frame after the one that suggested it
+    steps: list[Step] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -38,27 +41,33 @@ class Relocaliser:
     stature_m: float
     hypotheses: list[Hypothesis] = field(default_factory=list)
     searched_s: float = -np.inf
+    searches: int = 0
 
-    def update(self, seen: Observation, time_s: float, others: Marginals) -> CameraTrack | None:
-        """The camera's track so far, once it is sure."""
-        for each in self.hypotheses:
-            self._track(each, seen, time_s, others)
-        alive = [each for each in self.hypotheses if each.score > REJECT and each.track.within(LOST)]
-        if time_s >= self.searched_s + SEARCH_EVERY_S and min(len(seen.boxes), len(others.mean)) > 1:
-            self.searched_s = time_s
-            alive += self._search(seen, time_s, others)
-        kept = self.hypotheses
+    def update(self, seen: Observation, time_s: float, maps: Mapping[int, Marginals]) -> Hypothesis | None:
+        """The one that is sure, if any. Each search is of the first map, and of the others in turn."""
+        self.hypotheses = kept = [each for each in self.hypotheses if each.map in maps]
+        for each in kept:
+            self._track(each, seen, time_s, maps[each.map])
+        alive = [each for each in kept if each.score > REJECT and each.track.within(LOST)]
+        peopled = [label for label, others in maps.items() if len(others.mean) > 1]
+        if time_s >= self.searched_s + SEARCH_EVERY_S and len(seen.boxes) > 1 and peopled:
+            self.searched_s, self.searches = time_s, self.searches + 1
+            for label in dict.fromkeys([peopled[0], peopled[-1 - self.searches % max(len(peopled) - 1, 1)]]):
+                alive += self._search(seen, time_s, maps[label], label)
         kept.clear()
         for each in sorted(alive, key=lambda each: -each.score - 2 * each.matched):
-            if len(kept) < MOST_HYPOTHESES and not any(same_place(each.track, other.track) for other in kept):
+            same = (each.map == other.map and same_place(each.track, other.track) for other in kept)
+            if len(kept) < MOST_HYPOTHESES and not any(same):
                 kept.append(each)
-        if kept and kept[0].matched and kept[0].score >= max([ACCEPT, *(each.score + MARGIN for each in kept[1:])]):
+        rivals = [each.score + MARGIN for each in kept[1:] if each.map == kept[0].map]
+        if kept and kept[0].matched and kept[0].score >= max([ACCEPT, *rivals]):
             self.hypotheses = []
-            return kept[0].track
+            return kept[0]
         return None
 
     def _track(self, hypothesis: Hypothesis, seen: Observation, time_s: float, others: Marginals) -> None:
         track, step_s = hypothesis.track, time_s - hypothesis.track.time_s
+        hypothesis.steps = [*hypothesis.steps[-MOST_STEPS:], Step.of(track, hypothesis.map, track.placed)]
         track.predict(seen, time_s)
         if len(seen.boxes):
             boxes = BoxMeasurement(seen, track, self.stature_m)
@@ -69,7 +78,7 @@ class Relocaliser:
             hypothesis.score += matches.score * np.clip(speed_m_s * step_s / FRESH_M, min(step_s, 0.2) / FRESH_S, 1)
             hypothesis.matched |= len(matches.box) > 0
 
-    def _search(self, seen: Observation, time_s: float, others: Marginals) -> list[Hypothesis]:
+    def _search(self, seen: Observation, time_s: float, others: Marginals, label: int) -> list[Hypothesis]:
         own = GroundPoints.of(self.prior.view, np.zeros(len(seen.boxes), int), seen.boxes, seen.joints)
         if len(own.row) < 2:
             return []
@@ -86,7 +95,7 @@ class Relocaliser:
         for score, place in seeds[:MOST_HYPOTHESES]:
             track = CameraTrack.at(self.prior, moved_pose(self.prior.pose, *place), SEED_COVARIANCE, time_s)
             track.settled_s = time_s + SETTLING_S
-            found.append(Hypothesis(track, score))
+            found.append(Hypothesis(track, score, label))
         return [each for each in found if each.score > START]
 
 

@@ -1,8 +1,8 @@
 """The joint state of the EKF-SLAM, and its motion models.
 
-Cameras and people have velocities that decay: integrated Ornstein-Uhlenbeck processes. Odometry and the background's
-homography measure a camera's rates. Its path is smoothed by Rauch, Tung and Striebel's backward pass (1965), here over
-that camera's block of the state alone.
+Cameras and people have velocities that decay: integrated Ornstein-Uhlenbeck processes. A camera's height and tilt also
+return to those of its mount. Odometry and the background's homography measure its rates, with systematic errors that
+are part of the state.
 """
 
 from dataclasses import dataclass, field, replace
@@ -20,8 +20,12 @@ from birdsight.registration.graph import on_own_floor
 from birdsight.registration.moving.observations import GRID, Observation, warp
 
 # A camera's block. Angles are in radians. Each of the first six has a rate, which is its mean since the frame before.
-X, Y, Z, HEADING, PITCH, ROLL, LOG_FOCAL, BEND, VX, VY, VZ, YAW_RATE, PITCH_RATE, ROLL_RATE, SIZE = range(15)
-RATES, ANGULAR_RATES = slice(VX, SIZE), slice(YAW_RATE, SIZE)
+X, Y, Z, HEADING, PITCH, ROLL, LOG_FOCAL, BEND, VX, VY, VZ, YAW_RATE, PITCH_RATE, ROLL_RATE = range(14)
+# Then the usual height, pitch and roll. The biases are odometry's errors in the length and the direction of a step, in
+# the size of a turn and in turning while it should not, and last how much nearer than usual the background is.
+MOUNT, BIASES, SIZE = slice(14, 17), slice(17, 22), 22
+POSE, STANCE = [X, Y, HEADING], [Z, PITCH, ROLL]
+RATES, ANGULAR_RATES = slice(VX, MOUNT.start), slice(YAW_RATE, MOUNT.start)
 PLACE, VELOCITY, PERSON_SIZE = slice(0, 2), slice(3, 5), 5  # a person's block, with the stature between them
 
 # Tuned on simulated robots, and on terrace with panning cameras. Spreads are standard deviations.
@@ -30,17 +34,20 @@ RATE_MEMORY_S = np.array([3.0, 3.0, 0.3, 1.5, 0.3, 0.3])
 RATE_SPREAD, ADAPTING_S = np.array([0.8, 0.8, 0.02, 0.4, 0.02, 0.02]), 4.0
 RATE_SPREAD_LIMITS = (0.1, 0.1, 0.002, 0.12, 0.002, 0.002), (2.0, 2.0, 0.2, 1.5, 0.5, 0.4)
 GIVEN_MOUNT_SPREAD, FITTED_MOUNT_SPREAD = (0.01, 0.005, 0.005), (0.15, 0.025, 0.025)  # height, pitch and roll
+MOUNT_MEMORY_S = 1.5
 FITTED_LENS_SPREAD = (0.2, 0.08)  # the logarithm of the focal length, and the bend
 WALKING_MEMORY_S = 3.0
 STANDING_SHARE = 0.3  # of a walker's process noise, for somebody who stands: they are what holds a map steady
 DOF = 3.0  # of the Student's t that weights each residual
 EGO_DOF = 4.0
-SLIP, CREEP = 0.06, 0.01  # of odometry: a share of each rate, and the least, in m/s and rad/s
-TURN_SLIP = 0.05
+BIAS_SPREAD, BIAS_MEMORY_S = np.array([0.03, 0.015, 0.025, 0.003, 0.1]), 600.0
+SLIP, CREEP = 0.025, 0.004  # what is left of odometry's error: a share of each rate, and the least, in m/s and rad/s
 PICTURE_SLIP, PICTURE_NOISE_RAD = 0.04, 0.001
-PARALLAX_RAD_M = np.array([1, 0.3, 0.15]) / 4.0  # heading, pitch and roll, from driving past a background 4 m away
+NEARNESS = 0.12  # one over the background's usual distance in metres
+PARALLAX_RAD_M = np.array([0.12, 0.075, 0.04])  # what that leaves in heading, pitch and roll, for each metre
 PLACED, LOST = (0.6, np.radians(4)), (1.0, np.radians(8))  # spreads of place and heading that end each
 SETTLING_S = 0.7  # after relocalisation, whose first pose is rough
+CARRIED_S = 1.5  # after its last odometry
 OVERLAP_MEMORY_S, LEAST_OVERLAP = 1.5, 0.5  # a camera that shares fewer of its people for that long is doubted
 
 
@@ -114,15 +121,20 @@ class JointState:
             rows = np.concatenate([np.arange(self.first_person), self.person_rows[keep].ravel()])
             self.mean, self.covariance = self.mean[rows], self.covariance[np.ix_(rows, rows)]
 
-    def fix_gauge(self, rows: slice) -> None:
-        """From now on, errors are relative to this camera's place and heading. No mean changes."""
-        anchor = rows.start + np.array([X, Y, HEADING])
-        jacobian = self.gauge_jacobian(complex(*self.mean[anchor[:2]]))
-        self.covariance -= jacobian @ self.covariance[anchor]
-        self.covariance -= self.covariance[:, anchor] @ jacobian.T
+    def fix_gauge(self, anchor: slice, members: Array) -> None:
+        """From now on, the errors of these blocks are relative to that camera's place and heading. No mean changes."""
+        rows = anchor.start + np.array(POSE)
+        jacobian = self.gauge_jacobian(complex(*self.mean[rows[:2]]), members)
+        self.covariance -= jacobian @ self.covariance[rows]
+        self.covariance -= self.covariance[:, rows] @ jacobian.T
 
-    def move_frame(self, change: Sim2) -> None:
-        places, vectors, headings = self._planar_rows()
+    def loosen(self, pivot: complex, members: Array, covariance: Array) -> None:
+        """These blocks may together be off by an x, y and heading that have this covariance."""
+        jacobian = self.gauge_jacobian(pivot, members)
+        self.covariance += jacobian @ covariance @ jacobian.T
+
+    def move_frame(self, change: Sim2, members: Array | None = None) -> None:
+        places, vectors, headings = self._planar_rows(members)
         for table in (self.mean, self.covariance, self.covariance.T):
             turned = change.turn / abs(change.turn) * (table[vectors] + 1j * table[vectors + 1])
             table[vectors], table[vectors + 1] = turned.real, turned.imag
@@ -130,36 +142,26 @@ class JointState:
         self.mean[places + 1] += change.shift_m.imag
         self.mean[headings] += np.angle(change.turn)
 
-    def gauge_jacobian(self, pivot: complex) -> Array:
-        """(D, 3) of the mean, by the whole map's x, y and heading about the pivot."""
-        (places, vectors, headings), jacobian = self._planar_rows(), np.zeros((len(self.mean), 3))
+    def gauge_jacobian(self, pivot: complex, members: Array | None = None) -> Array:
+        """(D, 3) of the mean, by a common x, y and heading about the pivot. `members` are the blocks' first rows."""
+        (places, vectors, headings), jacobian = self._planar_rows(members), np.zeros((len(self.mean), 3))
         jacobian[places, 0] = jacobian[places + 1, 1] = jacobian[headings, 2] = 1
         jacobian[vectors, 2], jacobian[vectors + 1, 2] = -self.mean[vectors + 1], self.mean[vectors]
         jacobian[places, 2] += pivot.imag
         jacobian[places + 1, 2] -= pivot.real
         return jacobian
 
-    def _planar_rows(self) -> tuple[Array, Array, Array]:
-        """The x rows of all places, those of all places and velocities, and the rows of all headings."""
-        cameras, people = np.arange(0, self.first_person, SIZE), self.person_rows[:, 0]
-        vectors = np.concatenate([cameras, people, cameras + VX, people + VELOCITY.start])
-        return np.concatenate([cameras, people]), vectors, cameras + HEADING
-
-
-class Step(NamedTuple):
-    """What the smoother needs of one frame."""
-
-    time_s: float
-    mean: Array  # as it was known just before the next frame
-    predicted: Array  # for the next frame
-    gain: Array
-    spread: tuple[float, float]
-    placed: bool
+    def _planar_rows(self, members: Array | None) -> tuple[Array, Array, Array]:
+        """The x rows of the places, those of the places and velocities, and the rows of the headings."""
+        if members is None:
+            members = np.append(np.arange(0, self.first_person, SIZE), self.person_rows[:, 0])
+        cameras, people = members[members < self.first_person], members[members >= self.first_person]
+        return members, np.concatenate([members, cameras + VX, people + VELOCITY.start]), cameras + HEADING
 
 
 @dataclass(eq=False)
 class CameraTrack:
-    """A moving camera in a joint state, from when it is found until it is lost."""
+    """A moving camera in a joint state."""
 
     prior: Estimate  # its lens and mount, on its own floor
     time_s: float  # of its last frame
@@ -167,9 +169,9 @@ class CameraTrack:
     state: JointState = field(default_factory=lambda: JointState(1))
     rows: slice = field(default_factory=lambda: slice(0, SIZE))
     rate_spread: Array = field(default_factory=RATE_SPREAD.copy)
-    steps: list[Step] = field(default_factory=list)
     overlap: float = 1.0  # lately, the share of its people whom other cameras see too
-    trusted: int = 0  # steps, up to the last at which it shared enough
+    trusted_s: float = -np.inf  # when it last shared enough
+    odometry_s: float = -np.inf  # when it last had any
 
     @classmethod
     def at(cls, prior: Estimate, world_from_camera: Array, place_covariance: Array, time_s: float) -> "CameraTrack":
@@ -177,12 +179,24 @@ class CameraTrack:
         track, view, spread = cls(prior, time_s), prior.view[0], np.zeros(SIZE)
         angles = np.radians(pose_angles(world_from_camera))
         track.mean[:VX] = *world_from_camera[:3, 3], *angles, np.log(view["fx"]), view["bend"]
-        spread[[Z, PITCH, ROLL]] = FITTED_MOUNT_SPREAD if prior.free[unknown.Z] else GIVEN_MOUNT_SPREAD
+        track.mean[MOUNT] = track.mean[STANCE]
+        spread[MOUNT] = FITTED_MOUNT_SPREAD if prior.free[unknown.Z] else GIVEN_MOUNT_SPREAD
         spread[[LOG_FOCAL, BEND]] = np.multiply(FITTED_LENS_SPREAD, prior.free[unknown.LOG_FOCAL])
-        spread[RATES] = RATE_SPREAD
-        track.covariance[:] = np.diag(spread**2)
-        track.covariance[np.ix_([X, Y, HEADING], [X, Y, HEADING])] = place_covariance
+        spread[RATES], spread[BIASES] = RATE_SPREAD, BIAS_SPREAD
+        root = np.diag(spread)
+        root[STANCE] = root[MOUNT]
+        track.covariance[:] = root @ root.T
+        track.covariance[np.ix_(POSE, POSE)] = place_covariance
         return track
+
+    @property
+    def place(self) -> complex:
+        return complex(self.mean[X], self.mean[Y])
+
+    @property
+    def carried(self) -> bool:
+        """By its odometry."""
+        return self.odometry_s > self.time_s - CARRIED_S
 
     @property
     def mean(self) -> Array:
@@ -200,7 +214,7 @@ class CameraTrack:
 
     @property
     def placed(self) -> bool:
-        return self.within(PLACED) and self.time_s >= self.settled_s
+        return (self.carried or self.within(PLACED)) and self.time_s >= self.settled_s
 
     def within(self, limits: tuple[float, float]) -> bool:
         metres, radians = self.spread
@@ -209,30 +223,36 @@ class CameraTrack:
     def predict(self, seen: Observation, time_s: float) -> None:
         """Up to this frame, with what it tells of the camera's own motion."""
         step_s, before, columns = time_s - self.time_s, self.mean.copy(), self.rows.start + np.arange(SIZE)
-        self.state.predict_camera(self.rows, *self.record(step_s))
+        self.state.predict_camera(self.rows, *self.motion_model(step_s))
         self.time_s, measurements = time_s, []
+        if seen.has_odometry:
+            self.odometry_s = time_s
         if seen.odometry is not None and np.isfinite(seen.odometry).all():
             measurements.append(odometry_model(seen.odometry, self.mean, step_s))
         if seen.picture_motion is not None and np.isfinite(seen.picture_motion).all():
-            measurements.append(homography_model(seen.picture_motion, view_of(self.prior, before), self.mean, step_s))
+            measurements.append(
+                homography_model(seen.picture_motion, view_of(self.prior, before), before, self.mean, step_s)
+            )
         for jacobian, residuals, spread in measurements:
             self.state.update(columns, jacobian / spread[:, None], residuals / spread, EGO_DOF)
 
-    def record(self, step_s: float) -> tuple[Array, Array]:
-        """Keeps the last frame for the smoother. Gives the transition and process noise of the step to the next."""
-        decay, transition = np.exp(-step_s / RATE_MEMORY_S), np.eye(SIZE)
-        by_rates = np.vstack([step_s * np.eye(6), np.zeros((2, 6)), np.eye(6)])
-        transition[:, RATES] = by_rates * decay
-        noise, cross = by_rates * self.rate_spread**2 * (1 - decay**2) @ by_rates.T, transition @ self.covariance
-        gain = np.linalg.solve(cross @ transition.T + noise + 1e-10 * np.eye(SIZE), cross).T.astype(np.float32)
-        self.steps.append(Step(self.time_s, self.mean.copy(), transition @ self.mean, gain, self.spread, self.placed))
-        return transition, noise
+    def motion_model(self, step_s: float) -> tuple[Array, Array]:
+        """The transition and the process noise."""
+        decay, transition, rates = np.exp(-step_s / RATE_MEMORY_S), np.eye(SIZE), np.zeros((6, SIZE))
+        rates[:, RATES], pull = np.diag(decay), (1 - decay[STANCE]) / (MOUNT_MEMORY_S + step_s)
+        rates[STANCE, STANCE], rates[STANCE, MOUNT] = -pull, np.diag(pull)
+        by_rates = np.zeros((SIZE, 6))
+        by_rates[:6], by_rates[RATES], transition[RATES] = step_s * np.eye(6), np.eye(6), 0
+        noise = by_rates * self.rate_spread**2 * (1 - decay**2) @ by_rates.T
+        transition[BIASES] *= (kept := np.exp(-step_s / BIAS_MEMORY_S))
+        noise[BIASES, BIASES] = np.diag(BIAS_SPREAD**2 * (1 - kept**2))
+        return transition + by_rates @ rates, noise
 
     def adapt(self, shared: int, boxes: int, step_s: float) -> None:
         """After an update with so many boxes, of whose people other cameras see `shared`."""
         self.overlap += min(step_s / OVERLAP_MEMORY_S, 1) * (shared / boxes - self.overlap)
         if min(self.overlap, shared / boxes) >= LEAST_OVERLAP and shared >= min(boxes, 2):
-            self.trusted = len(self.steps) + 1
+            self.trusted_s = self.time_s
         if shared:  # with the right noise, the rates found are as large as what the updates took off their variance
             explained = np.maximum(self.rate_spread**2 - np.diag(self.covariance)[RATES], 0.02 * self.rate_spread**2)
             excess = np.clip(self.mean[RATES] ** 2 / explained - 1, -1, 4)
@@ -245,36 +265,87 @@ class CameraTrack:
         return replace(self, state=state, rows=rows)
 
 
-def smooth(steps: list[Step]) -> Array:
-    """(F, SIZE) means."""
-    means = np.array([step.mean for step in steps])
-    for k in range(len(means) - 2, -1, -1):
-        means[k] += steps[k].gain @ (means[k + 1] - steps[k].predicted)
-    return means
+class Step(NamedTuple):
+    """A camera at one frame, as it was known just before the next."""
+
+    time_s: float
+    mean: Array
+    spread: tuple[float, float]
+    map: int
+    placed: bool  # on that map
+    rate_spread: Array
+    adrift: bool = False  # the map was shown, though no fixed camera held it
+
+    @classmethod
+    def of(cls, track: CameraTrack, label: int, placed: bool, adrift: bool = False) -> "Step":
+        return cls(track.time_s, track.mean.copy(), track.spread, label, placed, track.rate_spread, adrift)
 
 
 def odometry_model(odometry: Array, mean: Array, step_s: float) -> tuple[Array, Array, Array]:
     """The Jacobian, residuals and noise of a camera's velocity and yaw rate, from its (2, 3) odometry."""
-    moved = odometry[1] - odometry[0]
+    moved, (longer, skew, wider, drift, _) = odometry[1] - odometry[0], mean[BIASES]
     yaw_rate = np.angle(np.exp(1j * np.radians(moved[2]))) / step_s
     # Into the world, by way of the camera's heading at the frame before.
-    turn = np.exp(1j * (mean[HEADING] - step_s * mean[YAW_RATE] - np.radians(odometry[0, 2])))
+    turn = np.exp(longer + 1j * (skew + mean[HEADING] - step_s * mean[YAW_RATE] - np.radians(odometry[0, 2])))
     velocity, jacobian = complex(*moved[:2]) / step_s * turn, np.eye(SIZE)[[VX, VY, YAW_RATE]]
     jacobian[:2, HEADING] = velocity.imag, -velocity.real
     jacobian[:2, YAW_RATE] = -step_s * jacobian[:2, HEADING]
-    residuals = np.array([velocity.real, velocity.imag, yaw_rate]) - mean[[VX, VY, YAW_RATE]]
-    spread = CREEP + np.array([SLIP, SLIP, TURN_SLIP]) * np.abs([velocity, velocity, yaw_rate])
-    return jacobian, residuals, spread / np.sqrt(min(step_s, 1.0))  # wheels slip in the same way for about a second
+    jacobian[:, BIASES][:, :4] = (
+        (-velocity.real, velocity.imag, 0, 0),
+        (-velocity.imag, -velocity.real, 0, 0),
+        (0, 0, -yaw_rate, -1),
+    )
+    residuals = np.array([velocity.real, velocity.imag, yaw_rate * (1 + wider) + drift]) - mean[[VX, VY, YAW_RATE]]
+    return jacobian, residuals, odometry_noise(np.abs([velocity, velocity, yaw_rate]), step_s)
 
 
-def homography_model(homography: Array, view: Array, mean: Array, step_s: float) -> tuple[Array, Array, Array]:
-    """The same of its angular rates, from the rotation that best fits the background's motion since that view."""
-    pixels, before = GRID * (view["width"][0], view["height"][0]), view["rotation"][0]
-    left, _, right = np.linalg.svd(rough_rays(view, pixels).T @ rough_rays(view, warp(homography, pixels)[0]))
-    turn = np.angle(np.exp(1j * np.radians(np.subtract(pose_angles(left @ right @ before), pose_angles(before)))))
-    driven_m = step_s * np.hypot(mean[VX], mean[VY])
-    spread = PICTURE_NOISE_RAD + PICTURE_SLIP * np.linalg.norm(turn) + driven_m * PARALLAX_RAD_M
-    return step_s * np.eye(SIZE)[ANGULAR_RATES], turn - step_s * mean[ANGULAR_RATES], spread
+def odometry_noise(rates: Array, step_s: Array | float) -> Array:
+    """The spread of rates in m/s or rad/s. Wheels slip in the same way for about a second."""
+    return np.asarray((CREEP + SLIP * rates) / np.sqrt(np.minimum(step_s, 1.0)))
+
+
+def homography_model(
+    homography: Array, view: Array, before: Array, mean: Array, step_s: float
+) -> tuple[Array, Array, Array]:
+    """The same of its turn since it had that view and mean. Moving sideways past the background looks like one too."""
+    turn = picture_turns(homography[None], np.arange(2), view, before[None])[0]
+    left, nearness = 1j * np.exp(1j * (before[HEADING] + turn[0] / 2)), NEARNESS + mean[BIASES][-1]
+    jacobian = step_s * np.eye(SIZE)[ANGULAR_RATES]
+    jacobian[0, [VX, VY]] = step_s * nearness * left.real, step_s * nearness * left.imag
+    residuals = turn - jacobian @ mean
+    jacobian[0, BIASES.stop - 1] = step_s * (left.real * mean[VX] + left.imag * mean[VY])
+    return jacobian, residuals, picture_noise(turn[None], step_s * np.hypot(mean[[VX]], mean[[VY]]))[0]
+
+
+def picture_turns(homographies: Array, frames: Array, view: Array, poses: Array) -> Array:
+    """(F - 1, 3) changes of heading, pitch and roll between F rising frames, from 0; NaN where they are not known.
+
+    Homography k leads on from frame k, and stands for the rotation that best fits it. `poses` are at those frames.
+    """
+    lens, pixels = view.copy(), GRID * (view["width"][0], view["height"][0])
+    lens["rotation"], known = np.eye(3), np.isfinite(homographies.sum(axis=1))
+    moved = warp(np.where(known[:, None], homographies, np.eye(3).ravel()), pixels)
+    rays = rough_rays(lens, moved.reshape(-1, 2)).reshape(len(moved), -1, 3)
+    left, _, right = np.linalg.svd(rough_rays(lens, pixels).T @ rays)
+    before = poses[np.arange(len(frames) - 1).repeat(np.diff(frames))]
+    after = rotations(before) @ left @ right
+    (x, y, z), level = after[:, :, 2].T, after[:, 2]
+    angles = np.column_stack([np.arctan2(y, x), np.arctan2(-z, np.hypot(x, y)), np.arctan2(-level[:, 0], -level[:, 1])])
+    turns = np.where(known[:, None], np.angle(np.exp(1j * (angles - before[:, HEADING : ROLL + 1]))), np.nan)
+    return np.add.reduceat(turns, frames[:-1]) if len(turns) else turns
+
+
+def picture_noise(turns: Array, moved_m: Array) -> Array:
+    """(N, 3) the spreads of such turns."""
+    size = np.linalg.norm(turns, axis=1, keepdims=True)
+    return np.asarray(PICTURE_NOISE_RAD + PICTURE_SLIP * size + moved_m[:, None] * PARALLAX_RAD_M)
+
+
+def rotations(poses: Array) -> Array:
+    """(N, 3, 3) world from camera, of N blocks or their first six numbers."""
+    (ch, cp, cr), (sh, sp, sr) = (function(poses[:, HEADING : ROLL + 1].T) for function in (np.cos, np.sin))
+    right, down = np.array([sh, -ch, 0 * ch]), np.array([-ch * sp, -sh * sp, -cp])
+    return np.array([cr * right + sr * down, cr * down - sr * right, [ch * cp, sh * cp, -sp]]).T
 
 
 def known_prior(camera: Camera) -> Estimate:

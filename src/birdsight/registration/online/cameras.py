@@ -3,6 +3,7 @@
 The filter runs frame by frame, with no smoothing. It is set up anew whenever a camera joins, leaves or starts to move.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Executor
@@ -10,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Move, Rig, Sightings, Sim2
+from birdsight.core import ASSUMED_STATURE_M, Array, Camera, Move, Rig, Sightings, Sim2, Verdict
 from birdsight.measurement import make_view, unit_appearance
 from birdsight.registration.fixed import estimate as unknown
 from birdsight.registration.fixed.estimate import Estimate, opencv_lens
@@ -64,10 +65,10 @@ class OnlineSlam:
         self._front_ends: dict[str, FrontEnd] = defaultdict(FrontEnd)
 
     def configure(self, fixed: Sequence[Camera], moving: Sequence[Camera], priors: Mapping[str, Estimate]) -> None:
-        """`priors` are for those that can be followed. One keeps its track, unless more is given of it now."""
+        """`priors` are for those that can be followed. One that is shown keeps its track, unless more is given now."""
         old = self._priors
         kept = {name for name in priors.keys() & old.keys() if np.array_equal(priors[name].free, old[name].free)}
-        tracks = {name: track for name in kept if (track := self._track(name))}
+        tracks = {name for name in kept if self._is_shown(name) or priors[name] is old[name]}
         same_cameras = kept == priors.keys() == old.keys() and {c.name for c in fixed} == self._fixed.keys()
         self._priors = {name: old[name] if name in tracks else prior for name, prior in priors.items()}
         self._fixed = {camera.name: camera for camera in fixed}
@@ -75,15 +76,17 @@ class OnlineSlam:
         self.now = {
             c.name: self.now[c.name] if c.name in tracks else replace(c, world_from_camera=None) for c in moving
         }
-        if self.slam and same_cameras:
-            for name, prior in self._priors.items():
-                self.slam.relocalisers[self._numbers[name]].prior = prior
-        else:
+        if not (self.slam and same_cameras):
             self._restart(tracks)
+            return
+        for name in kept - tracks:
+            self.slam.relocalisers[self._numbers[name]].prior = self._priors[name]
+            if self._numbers[name] in self.slam.tracks:
+                self.slam.drop(self._numbers[name])
 
     def set_off(self, name: str, world_from_camera: Array, time_s: float) -> None:
         """A camera starts to move from where it stood."""
-        if self.slam and name in self._priors and not self._track(name):
+        if self.slam and name in self._priors and not self._is_shown(name):
             track = CameraTrack.at(self._priors[name], world_from_camera, SEED_COVARIANCE / 4, time_s)
             self.slam.add_track(self._numbers[name], track)
 
@@ -91,7 +94,7 @@ class OnlineSlam:
         """The moving cameras that are placed in some of these frames, with a move for each of their frames."""
         if sightings.appearance is not None and not self._appearance_size:
             self._appearance_size = sightings.appearance.shape[1]
-            self._restart({name: track for name in self._priors if (track := self._track(name))})
+            self._restart(self._priors)
         if self.slam is None:
             return []
         self.slam.stature_m, cameras, frames = self.stature_m, self.now | self._fixed, []
@@ -114,32 +117,41 @@ class OnlineSlam:
                 self.now[name] = self._located(name)
                 moves.setdefault(name, []).append(Move(time_s - JUST_BEFORE_S, self.now[name].world_from_camera))
         self.slam.forget_past()
-        self.now |= {name: self._located(name) for name, c in self.now.items() if c.placed and not self._track(name)}
+        self.now |= {
+            name: self._located(name) for name, c in self.now.items() if c.placed and not self._is_placed(name)
+        }
         paths = [replace(self.now[name], world_from_camera=None, moves=tuple(each)) for name, each in moves.items()]
         return [camera for camera in paths if camera.stays()]
 
-    def _restart(self, tracks: Mapping[str, CameraTrack]) -> None:
-        """A new filter, which takes over the cameras' tracks and meets the people again."""
-        self._numbers, before = {name: number for number, name in enumerate([*self._fixed, *self._priors])}, self.slam
+    def _restart(self, kept: Collection[str]) -> None:
+        """A new filter, which takes over these cameras' tracks and meets the people again."""
+        old, before = {name: self._numbers[name] for name in kept if self._track(name)}, self.slam
+        self._numbers = {name: number for number, name in enumerate([*self._fixed, *self._priors])}
         moving = {self._numbers[name]: prior for name, prior in self._priors.items()}
         fixed = dict(enumerate(self._fixed.values()))
         self.slam = EkfSlam(moving, fixed, self.stature_m, self._appearance_size) if moving else None
         if self.slam and before:
-            self.slam.adrift_since_s = before.adrift_since_s
-            for name, track in tracks.items():
-                self.slam.add_track(self._numbers[name], track)
+            self.slam.take_over(before, {number: self._numbers[name] for name, number in old.items()})
 
     def _track(self, name: str) -> CameraTrack | None:
         return self.slam.tracks.get(self._numbers.get(name, -1)) if self.slam else None
 
+    def _is_shown(self, name: str) -> bool:
+        return bool(self.slam and self._track(name) and self.slam.is_shown(self._numbers[name]))
+
+    def _is_placed(self, name: str) -> bool:
+        return bool(self.slam and self._track(name) and self.slam.is_placed(self._numbers[name]))
+
     def _located(self, name: str) -> Camera:
         camera, track = self.now[name], self._track(name)
-        if track is None or not track.placed:
-            return replace(camera, world_from_camera=None)
+        if not (self.slam and track and self._is_placed(name)):
+            return replace(camera, world_from_camera=None, verdict=None)
+        metres, radians = self.slam.spread(self._numbers[name])
+        verdict = Verdict("placed", round(2 * metres, 3), round(2 * math.degrees(radians), 2), "moves")  # 95 % bounds
         lens, view = camera.lens, view_of(track.prior, track.mean)[0]
         if track.prior.free[unknown.LOG_FOCAL] and not (lens and abs(lens.fx / view["fx"] - 1) < SAME_FOCAL):
             lens = opencv_lens(view)
-        return replace(camera, lens=lens, world_from_camera=pose_of(track.mean))
+        return replace(camera, lens=lens, world_from_camera=pose_of(track.mean), verdict=verdict)
 
 
 class LiveCameras:
@@ -147,6 +159,7 @@ class LiveCameras:
         self.calibrator, self._online = OnlineCalibrator(rig, moving, executor), OnlineSlam()
         self._configured: tuple[object, object] = None, None
         self._results = 0
+        self._priors: dict[str, tuple[object, Estimate]] = {}  # with what each was made from
         self._parked: dict[str, Array] = {}  # each fixed camera's first odometry
         self._held: Sightings | None = None
 
@@ -172,7 +185,7 @@ class LiveCameras:
         if change is None:
             self._online = OnlineSlam()
         elif self._online.slam:
-            self._online.slam.state.move_frame(change)
+            self._online.slam.move_frame(change)
 
     def offer(self, sightings: Sightings) -> tuple[Sightings, list[Camera]]:
         """The frames whose turn has come, and the moving cameras' paths through them."""
@@ -212,10 +225,16 @@ class LiveCameras:
         cameras, priors = [camera for camera in rig.cameras if camera.name in moving], dict[str, Estimate]()
         has_frame = rig.placed or len(cameras) == len(rig.cameras)  # else the fixed ones will set it
         for camera in cameras if has_frame else ():
-            if camera.lens and camera.mount:
+            given = (camera.lens, camera.mount)
+            key = given if all(given) else (*given, (self._results - 1) // 3)  # a guess gets the time of three results
+            if camera.name in self._priors and self._priors[camera.name][0] == key:
+                priors[camera.name] = self._priors[camera.name][1]
+            elif all(given):
                 priors[camera.name] = known_prior(camera)
-            elif options := result and result.priors.get(camera.name):  # each gets the time of three results
+            elif options := result and result.priors.get(camera.name):
                 priors[camera.name] = options[(self._results - 1) // 3 % len(options)]
+            if camera.name in priors:
+                self._priors[camera.name] = key, priors[camera.name]
         self._online.configure(rig.placed, cameras, priors)
 
     def _delayed(self, sightings: Sightings) -> Sightings:
