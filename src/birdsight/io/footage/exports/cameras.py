@@ -1,6 +1,6 @@
 """Which files are one camera's, and which of them are copies, parts or a second stream.
 
-Names decide where they can. Where two files of one name have the same times, their pictures do.
+Names decide where they can. Where they leave doubt, the pictures do.
 """
 
 import math
@@ -11,22 +11,19 @@ from contextlib import suppress
 from itertools import combinations, count, groupby, islice, pairwise
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from birdsight.core import Array, Clock, InputError, stretches
-from birdsight.io.footage.base import SEAM_S, Sampling
+from birdsight.core import Clock, InputError, stretches
+from birdsight.io.footage.base import SEAM_S
 from birdsight.io.footage.exports.clips import Clip
 from birdsight.io.footage.exports.layouts import DAY_S, PHONE
 from birdsight.io.footage.exports.listing import UNTIMED, Entry
 from birdsight.io.footage.exports.local_times import set_times
 from birdsight.io.footage.exports.recording import rough_ends_s
-from birdsight.io.footage.video import Video
+from birdsight.io.footage.exports.views import show_one_moment, show_other_views
 from birdsight.io.names import CAMERA_WORD
 
-THUMBNAIL_PX = 32, 18
-SAME_VIEW = 0.9  # the correlation of one camera's pictures at about one time
-OTHER_VIEW = 0.6  # and one that is too low even for pictures of different times, as when a clock was set back
+FEW_FILES = 8  # so many of one name may be the videos of as many phones
 MOST_COMPARED = 3  # pairs of files
 SAMPLE_BYTES = 4096  # of a file's middle, to tell a copy
 UNSET_CLOCK_S = 366 * DAY_S  # a few files so long before the rest were made before the clock was set
@@ -116,7 +113,7 @@ def _one_stream(camera: str, clips: list[Clip], clock: Clock, notes: list[str]) 
     ends_s = rough_ends_s(kept).tolist() if kept else []
     overlaps = (pair for pair, end_s in zip(pairwise(kept), ends_s, strict=False) if end_s > pair[1].start_s + SEAM_S)
     pairs = [*rivals, *islice(overlaps, MOST_COMPARED)][:MOST_COMPARED]
-    if pairs and all(_likeness(one, other, other.start_s - one.start_s) < OTHER_VIEW for one, other in pairs):
+    if pairs and all(show_other_views(*pair) for pair in pairs):
         raise InputError(
             f"{pairs[0][0].path} and {pairs[0][1].path} would both be camera {camera} at one time, but show "
             "different views. Put each camera's files in a folder of its own."
@@ -144,9 +141,12 @@ def _are_plain(clips: Sequence[Clip]) -> bool:
     steps_s = np.diff([clip.name.start_s for clip in firsts])
     usual = int(np.argsort(steps_s)[(len(steps_s) - 1) // 2])
     header = firsts[usual].header
-    if not header or steps_s[usual] >= header.length_s - SEAM_S:
+    pairs = list(islice(pairwise(firsts[usual:] + firsts[:usual]), MOST_COMPARED))
+    if not header or abs(over_s := header.length_s - steps_s[usual]) <= SEAM_S:
         return False
-    return bool(steps_s[usual] <= SEAM_S or _likeness(firsts[usual], firsts[usual + 1], steps_s[usual]) < SAME_VIEW)
+    if over_s > 0 and steps_s[usual] <= SEAM_S:
+        return True
+    return (over_s > 0 or len(firsts) <= FEW_FILES) and all(show_other_views(*pair) for pair in pairs)
 
 
 def _are_one_camera(ours: Sequence[Clip], theirs: Sequence[Clip]) -> bool:
@@ -160,9 +160,8 @@ def _are_one_camera(ours: Sequence[Clip], theirs: Sequence[Clip]) -> bool:
         return True
     starts_s = [clip.name.start_s for clip in ours]
     pairs = ((ours[int(np.searchsorted(starts_s, clip.name.start_s, "right")) - 1], clip) for clip in theirs)
-    found = (_likeness(a, b, b.name.start_s - a.name.start_s) for a, b in islice(pairs, 10 * MOST_COMPARED))
-    known = list(islice((each for each in found if not math.isnan(each)), MOST_COMPARED))
-    return bool(known) and min(known) >= SAME_VIEW
+    found = (show_one_moment(a, b, b.name.start_s - a.name.start_s) for a, b in islice(pairs, 10 * MOST_COMPARED))
+    return any(islice((each for each in found if each is not None), MOST_COMPARED))
 
 
 def _are_copies(one: Clip, other: Clip) -> bool:
@@ -174,20 +173,3 @@ def _are_copies(one: Clip, other: Clip) -> bool:
 
     is_alike = (one.name.start_s, one.name.part, one.size) == (other.name.start_s, other.name.part, other.size)
     return is_alike and sample(one) == sample(other)
-
-
-def _likeness(earlier: Clip, later: Clip, after_s: float) -> float:
-    """The correlation of their pictures when the later starts. NaN if they have none, or those are blank."""
-    ours, theirs = _thumbnail(earlier, after_s), _thumbnail(later, 0.0)
-    if ours is None or theirs is None or not (ours.std() and theirs.std()):
-        return math.nan
-    return float(np.corrcoef(ours.ravel(), theirs.ravel())[0, 1])
-
-
-def _thumbnail(clip: Clip, after_s: float) -> Array | None:
-    with suppress(InputError):
-        if clip.header and after_s < clip.header.length_s:
-            video = Video(Path(clip.path), *clip.fps, scans=False)
-            for _, picture in video.frames(Sampling(math.inf, clip.header.zero_s + after_s)):
-                return np.asarray(cv2.resize(picture, THUMBNAIL_PX, interpolation=cv2.INTER_AREA).mean(axis=2))
-    return None

@@ -59,7 +59,9 @@ ZONES_H |= {"GMT": 0, "UTC": 0}
 FOLDER_DATE = re.compile(r"(?<!\d)(20\d\d)[-_./]?([01]\d)[-_./]?([0-3]\d)(?!\d)")
 FRIGATE = re.compile(r"/20\d\d-\d\d([-/])\d\d/([0-2]\d)/([^/]+)(?:/(main|sub))?$")  # before 0.12: 2023-01/31, local
 MINUTES = re.compile(r"([0-5]\d)\.([0-5]\d)")
-DAHUA_CHANNEL = re.compile(r"(?:/([0-9A-Z]{15}))?/20\d\d-\d\d-\d\d/(?:video_|ch)?(\d+)(?:/(?:dav|mp4)/\d\d(?:/\d+)*)?$")
+DAHUA_CHANNEL = re.compile(
+    r"(?:/([0-9A-Z]{15}))?/20\d\d-\d\d-\d\d/(?:video_|ch)?(\d{1,3})(?:/(?:dav|mp4)/\d\d(?:/\d+)*)?$"
+)
 AXIS_RECORDING = re.compile(r"/\d{8}_\d{6}_[0-9A-F]{4}_([0-9A-F]{12})/\d{8}_\d\d$")
 WEEKDAYS = "mon|tue|tues|wed|wednes|thu|thur|thurs|fri|sat|satur|sun"
 DATE_FOLDER = re.compile(rf"(?i)20\d\d([-_. T]*\d\d)*Z?|({WEEKDAYS})(day)?|(day|week)[-_ ]?\d+|mp4record")
@@ -92,7 +94,7 @@ def read_name(folder: Folder, file: str) -> Name | None:
     if folder.hour and (minutes := MINUTES.fullmatch(stem)):
         start_s = folder.hour.start_s + 60 * int(minutes[1]) + int(minutes[2])
         return Name("", start_s, folder.hour.offset_s, is_main=folder.is_main, maker="Frigate")
-    if untimed := UNTIMED.fullmatch(stem) if not DATED.match(stem) else None:
+    if untimed := UNTIMED.fullmatch(stem) if not DATED.search(stem) else None:
         return Name(untimed["camera"] or "", math.nan, maker="Hikvision")
     for read in (_unifi, _dated, _unix, _timed):
         with suppress(ValueError):  # there is no such day
@@ -100,18 +102,19 @@ def read_name(folder: Folder, file: str) -> Name | None:
                 break
     else:
         return None
-    name, before, after = first[0], stem[: first[1]], stem[first[2] :]
+    name, before, after, is_bare = first[0], stem[: first[1]] + START, stem[first[2] :], False
     if until := UNTIL.match(after):
         for read_end in (read, _timed) if read is _dated and name.precision_s == 1 else (read,):
             with suppress(ValueError):
-                last = read_end(after, until.end(), name.start_s // DAY_S * DAY_S)
-                if last and last[1] == until.end():
+                if (last := read_end(after, until.end(), name.start_s // DAY_S * DAY_S)) and last[1] == until.end():
                     end_s = last[0].start_s + (name.offset_s or 0) - (last[0].offset_s or 0)
                     is_open = after[last[1] : last[2]] == "000000"  # Reolink is still writing it
-                    name, after = name._replace(end_s=math.nan if is_open else end_s), after[last[2] :]
-                    before += RANGE
+                    name, is_bare = name._replace(end_s=math.nan if is_open else end_s), read_end is _timed
+                    before, after = before[:-1] + RANGE, after[last[2] :]
                     break
-    rest = _rest(before if before.endswith(RANGE) else before + START, after, ending.lower())
+    rest = _rest(before, after, ending.lower())
+    if is_bare and not rest.maker:  # six digits may as well be a counter
+        name = name._replace(end_s=math.nan)
     if math.isnan(name.start_s) and not rest.maker:
         return None
     is_main, maker = rest.is_main and folder.is_main, "UniFi" if read is _unifi else rest.maker
