@@ -132,7 +132,9 @@ def test_names_as_they_come(path, camera, start, length_s):
 def test_a_few_videos_are_still_a_camera_each(tmp_path, films, names):
     for name, film in zip(names, films, strict=True):
         shutil.copy(film, tmp_path / f"{name}.mp4")
-    assert {name: each.span_s[0] for name, each in found(tmp_path).items()} == dict.fromkeys(names, 0)
+    assert {name: each.span_s[0] for name, each in find_footage([(None, tmp_path)], None).items()} == dict.fromkeys(
+        names, 0
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -280,6 +282,14 @@ def test_a_stretch_by_local_times_leaves_out_the_camera_that_starts_later(tmp_pa
     assert Inputs(tmp_path, InputSettings(2, 5, timezone=ZONE)).settings.span_s == tuple(NINE.timestamp() + np.r_[2, 5])
     with pytest.raises(InputError, match="no frame between"):
         Inputs(tmp_path, InputSettings("2027-02-01", timezone=ZONE))
+
+
+def test_a_time_zone_makes_one_file_an_export_which_takes_a_runs_size(tmp_path, films):
+    cut(tmp_path, films[0], [(0, 1)])
+    assert list(Inputs(tmp_path, InputSettings()).footage) == ["cam1-2027-01-05_09-00-00"]
+    footage = Inputs(tmp_path, InputSettings(timezone=ZONE)).footage["cam1"]
+    assert next(footage.scaled_to((32, 24)).frames(Sampling()))[1].shape == (24, 32, 3)
+    assert footage.scaled_to((48, 24)).image_size == (64, 48)
 
 
 def test_a_rig_whose_cameras_are_named_after_files_still_matches():

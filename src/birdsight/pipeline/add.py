@@ -141,6 +141,9 @@ def _opened(
 
 def _with_cameras(site: Site, inputs: Inputs, folder: Path) -> Site:
     """With any that are new. Some must be known."""
+    for name in inputs.footage.keys() & set(site.rig.names):
+        inputs.footage[name] = inputs.footage[name].scaled_to(site.rig[name].image_size)
+        inputs.image_sizes[name] = inputs.footage[name].image_size
     given_rig(site.rig, inputs.image_sizes, folder)
     for name, size in inputs.image_sizes.items():
         if name in site.rig.names and tuple(site.rig[name].image_size) != size:

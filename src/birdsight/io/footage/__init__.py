@@ -33,12 +33,13 @@ def find_footage(
     """From paths, each with the name that the user gave its camera, if any.
 
     Plain videos are all opened, so faults show at once. A recorder's export is timed by Unix times, from local times in
-    `timezone` or else this machine's. `as_export` settles whether videos with times in their names are one.
+    `timezone` or else this machine's. Videos that only have times in their names are one if any camera has several,
+    if `timezone` is given, or if `as_export` says so.
     """
     exported: dict[str, Footage] = {}
     if as_export is not False:
         clock = Clock(timezone or machine_timezone())
-        export = find_export(inputs, by_camera(fps), clock, bool(as_export))
+        export = find_export(inputs, by_camera(fps), clock, bool(as_export or timezone))
         if summarises and (summary := export.summary(clock)):
             log.warning("%s", summary)
         exported = {**export.cameras}

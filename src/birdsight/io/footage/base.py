@@ -94,6 +94,10 @@ class Footage(Protocol):
         """Footage of many files keeps only those that this stretch needs, and gives None if there are none."""
         return self
 
+    def scaled_to(self, image_size: tuple[int, int]) -> "Footage":
+        """Only a recorder's camera takes another size of the same shape, since its resolution may have been changed."""
+        return self
+
     def files(self) -> list[Path]:
         """All that it reads, by absolute paths."""
 

@@ -45,7 +45,7 @@ class Export:
 
 
 def find_export(inputs: Sequence[Named], rates: Mapping[str, float], clock: Clock, insists: bool = False) -> Export:
-    """`insists` takes every file that has a start, also one that could be a plain video."""
+    """With `insists`, videos that all have times in their names are one, even if each camera has only one."""
     notes: list[str] = []
     listed: dict[str | None, dict[str, Entry]] = defaultdict(dict)
     for source, (given, path) in enumerate(inputs):
@@ -93,7 +93,7 @@ def _cameras(
     has_series = any(len({(c.name.start_s, c.name.part) for c in clips[:64]}) > 1 for clips in found.values())
     # Named parts beside a video with no date count from 0, as that does, or their clocks would be years apart.
     is_mixed = found.keys() <= listed.keys() and any(entry.source not in sources for entry in plain)
-    is_export = insists or (has_series and not is_mixed) or (has_layout and not plain)
+    is_export = (has_series and not is_mixed) or ((insists or has_layout) and not plain)
     return (found, sources) if is_export else ({}, set())
 
 

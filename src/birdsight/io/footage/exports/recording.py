@@ -99,6 +99,11 @@ class Recording(Footage):
         own.span_s = float(own._stretches_s[0, 0]), float(own._stretches_s[-1, 1])
         return own
 
+    def scaled_to(self, image_size: tuple[int, int]) -> "Recording":
+        own = copy(self)
+        own.image_size = image_size if _are_one_shape(image_size, self.image_size) else self.image_size
+        return own
+
     def files(self) -> list[Path]:
         return [Path(clip.path) for clip in self._clips]
 
@@ -244,10 +249,14 @@ def _usual_video(clips: Sequence[Clip]) -> Video | None:
             clip.fault = str(error)
             continue
         for other, (width, height) in sizes.items():
-            if abs(width * main[clip][1] / (height * main[clip][0]) - 1) > SAME_SHAPE:
+            if not _are_one_shape((width, height), main[clip]):
                 other.fault = f"{other.path} is {width}×{height}, and its camera's other files have another shape."
         return video
     return None
+
+
+def _are_one_shape(one: tuple[int, int], other: tuple[int, int]) -> bool:
+    return abs(one[0] * other[1] / (one[1] * other[0]) - 1) <= SAME_SHAPE
 
 
 def _without_intruders(clips: list[tuple[Clip, float]]) -> list[tuple[Clip, float]]:
