@@ -1,7 +1,7 @@
 """How a long recording is cut up, so that memory does not grow with its length: a sample, and overlapping windows."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from birdsight.core import Array, Camera, Sightings, stretches
 from birdsight.io import LazySightings
 
-WINDOW_S, MOST_ROWS, SHORTEST_S = 3600.0, 400_000, 60.0  # a window with more rows is halved
+WINDOW_S, MOST_ROWS, SHORTEST_S = 3600.0, 250_000, 60.0  # an hour with more rows is divided
 SLIVER = 0.25  # of a window: so little before the first whole one, or after the last, is not left alone
 # Each window also takes so much before and after its own time, and so knows those who were hidden as it began.
 LEAD_S, TAIL_S, MOST_OVERLAP = 120.0, 15.0, 0.1
@@ -54,21 +54,19 @@ def windows(seen: LazySightings, cameras: Mapping[str, Camera], start_s: float =
     rows = np.concatenate([each.minutes[:, 1] for each in seen.index.values()])
     minute_s, total = np.sort(minute_s), np.cumsum(np.append(0, rows[np.argsort(minute_s, kind="stable")]))
 
-    def halved(first_s: float, end_s: float) -> Iterator[tuple[float, float]]:
-        if (
-            np.diff(total[np.searchsorted(minute_s, (first_s, end_s))]) > MOST_ROWS
-            and end_s - first_s >= 2 * SHORTEST_S
-        ):
-            yield from halved(first_s, middle_s := (first_s + end_s) / 2)
-            yield from halved(middle_s, end_s)
-        else:
-            yield first_s, end_s
+    def divided(first_s: float, end_s: float) -> Iterable[tuple[float, float]]:
+        low, high = total[np.searchsorted(minute_s, (first_s, end_s))]
+        count = max(min(math.ceil((high - low) / MOST_ROWS), int((end_s - first_s) / SHORTEST_S)), 1)
+        cuts_s = np.unique(minute_s[np.searchsorted(total[1:], np.linspace(low, high, count + 1)[1:-1])])
+        return pairwise(
+            [first_s, *cuts_s[(cuts_s > first_s + SHORTEST_S / 2) & (cuts_s < end_s - SHORTEST_S / 2)].tolist(), end_s]
+        )
 
     spans_s: list[tuple[float, float]] = []
     for first_s, end_s in stretches.common(stretches.merged(recorded_s, WINDOW_S / 2), (start_s, math.inf)).tolist():
         hours = range(math.ceil(first_s / WINDOW_S + SLIVER), math.floor(end_s / WINDOW_S - SLIVER) + 1)
         spans_s += (
-            half for each in pairwise([first_s, *(WINDOW_S * n for n in hours), end_s]) for half in halved(*each)
+            part for each in pairwise([first_s, *(WINDOW_S * n for n in hours), end_s]) for part in divided(*each)
         )
     cuts_s = [start_s, *((one[1] + other[0]) / 2 for one, other in pairwise(spans_s)), math.inf]
     leads_s = [min(LEAD_S, MOST_OVERLAP * (end_s - first_s) + TAIL_S) for first_s, end_s in spans_s]
