@@ -27,6 +27,7 @@ from birdsight.perception import people
 from birdsight.perception.detector import Detector, InputSize, resized
 from birdsight.pipeline.calibrate import Calibration
 from birdsight.settings import InputSettings
+from birdsight.store import FinishedRun
 
 TIMES_S = 58.5 + np.arange(9) / 4  # across the end of a stretch
 SHOWN = [0, 1, 1, 2, 3, 4, 4, 4, 5]  # some pictures are the same as the one before
@@ -181,3 +182,26 @@ def test_a_cluster_that_cannot_be_joined(footage, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(birdsight.InputError, match=r'pip install "birdsight\[cluster\]"'):
         birdsight.detect(footage / "door.mp4", cluster="tcp://127.0.0.1:1")
+
+
+def test_a_growing_export_is_detected_once_and_its_dark_time_is_not_recorded(tmp_path, monkeypatch):
+    scene, export, out = simulation.simulate("demo", 0, duration_s=0.5), tmp_path / "export", tmp_path / "out"
+    picture, start_s = resized(next(iter(simulation.pictures(scene, "c0")))[1], (416, 234)), 1_799_139_600
+    export.mkdir()
+
+    def record(minute, pictures):
+        io.write_video(export / f"c0_2027-01-05_09-{minute:02}-00.mp4", zip(np.arange(24) / 4, pictures, strict=False))
+
+    record(0, [picture] * 8)
+    record(5, [picture] * 4 + [picture * 0] * 20)
+    birdsight.run(export, rig=scene.rig.of_cameras(["c0"]), timezone="UTC", out=out)
+    np.testing.assert_allclose(FinishedRun(out).recorded["c0"] - start_s, [[0, 1.75], [300, 301]], atol=0.01)
+    offered = stopping_after(monkeypatch, 1, KeyboardInterrupt)
+    record(10, [picture] * 8)
+    with pytest.raises(KeyboardInterrupt):
+        birdsight.add(out, export)
+    assert birdsight.add(out, export).span_s == pytest.approx((start_s + 600, start_s + 601.75), abs=0.01)
+    detected_s = np.concatenate([each.seen.frame_time_s for each in offered[:1] + offered[2:] if each.seen is not None])
+    assert (detected_s - start_s).tolist() == (600 + np.arange(8) / 4).tolist()
+    monkeypatch.setattr(people, "Detector", None)
+    assert birdsight.add(out, export).span_s is None and not (out / "unfinished").exists()

@@ -83,6 +83,7 @@ class Sightings:
     thumbnail: Array | None = None  # the greys in the `snapped` box, to tell what never changes
     # If the start is known. Where cameras count from their own starts, it is that of the one whose first hint is 0.
     clock: Clock | None = None
+    blind_s: Mapping[str, Array] = field(default_factory=dict)  # (N, 2) stretches in which a camera showed nothing
 
     @classmethod
     def from_rows(

@@ -34,6 +34,7 @@ from birdsight.perception import (
     clock_patches,
     cpu_workers,
     detect_sequence,
+    is_blank,
     one_thread_each,
     sightings_of,
 )
@@ -147,6 +148,7 @@ class Piece:
     seen: Sightings | None  # None if there was no frame
     stills: dict[float, Array]  # small pictures by their times
     audit: Agreement | None = None  # if a student did it
+    blank_s: tuple[float, ...] = ()  # the times of pictures that are all of one shade
 
 
 class LocalExecutor:
@@ -177,12 +179,12 @@ class LocalExecutor:
         for task in tasks:
             source, size, cutter = task.source, task.setup.input_size, _Cutter(task, task.gated_frames())
             while (start_s := cutter.next_s) < task.end_s:
-                stills: dict[float, Array] = {}
-                frames = _keeping_stills(cutter.piece(), source, stills)
+                stills, blank_s = dict[float, Array](), list[float]()
+                frames = _noting(cutter.piece(), source, stills, blank_s)
                 seen = detect_sequence(source.name, source.footage.image_size, frames, self._people, size)
                 if seen is not None:
                     _blank_people(stills, seen)
-                yield source, Piece(start_s, cutter.next_s, seen, stills)
+                yield source, Piece(start_s, cutter.next_s, seen, stills, None, tuple(blank_s))
 
     def _side_by_side(self, tasks: Sequence[Task]) -> Iterator[tuple[Source, Piece]]:
         """A student needs its pictures in order, so the cores take different footage."""
@@ -213,7 +215,7 @@ class LocalExecutor:
         for stretch, own in groupby(frames, lambda frame: frame.time_s // STRETCH_S):
             student.restart()
             audit, stills, rows = Audit(), dict[float, Array](), list[tuple[float, Array, Detections]]()
-            for frame in _keeping_stills(own, source, stills):
+            for frame in _noting(own, source, stills, blank_s := list[float]()):
                 time_s, picture, changed, motion, _ = frame
                 if changed or not rows:
                     answer = student(time_s, picture)
@@ -225,7 +227,7 @@ class LocalExecutor:
             end_s = min((stretch + 1) * STRETCH_S, task.end_s)
             if audit.passes(Teacher(self.detector, size)):
                 _blank_people(stills, seen := sightings_of(source.name, source.footage.image_size, rows))
-                yield Piece(start_s, end_s, seen, stills, audit.agreement)
+                yield Piece(start_s, end_s, seen, stills, audit.agreement, tuple(blank_s))
             start_s = end_s
         if start_s < task.end_s:
             yield Piece(start_s, task.end_s, None, {})
@@ -255,11 +257,15 @@ class _Cutter:
             yield frame
 
 
-def _keeping_stills(frames: Iterator[GatedFrame], source: Source, stills: dict[float, Array]) -> Iterator[GatedFrame]:
+def _noting(
+    frames: Iterator[GatedFrame], source: Source, stills: dict[float, Array], blank_s: list[float]
+) -> Iterator[GatedFrame]:
     slot = lru_cache(2)(source.still_slot)
     for frame in frames:
         if frame.before_s == -math.inf or slot(frame.before_s) != slot(frame.time_s):
             stills[frame.time_s] = shrunk(frame.picture, STILL_PX)
+        if is_blank(frame.picture):
+            blank_s.append(frame.time_s)
         yield frame
 
 

@@ -33,6 +33,7 @@ from birdsight.inputs.resuming import (
 from birdsight.inputs.teaching import pays, taught
 from birdsight.io import (
     GAP_FRAMES,
+    GAP_S,
     NO_SIGHTINGS,
     Footage,
     Index,
@@ -40,6 +41,7 @@ from birdsight.io import (
     Sampling,
     described,
     frame_bins,
+    joined_stretches_s,
     with_own_odometry,
 )
 from birdsight.perception import SAMPLE_RATE_HZ, InputSize, audio_offsets, onsets
@@ -220,6 +222,7 @@ class Coverage:
         self.left_s, self.best_score = source.length_s(), 0.0
         self._taken: list[tuple[float, float, Piece | Path]] = []  # those that have frames
         self._index, self._stills = list[Index](), dict[int, tuple[float, Array]]()
+        self._blind_s = list[Array]()
         self._fingerprint: Callable[[Any], str] = lru_cache(1)(files_fingerprint)
         for path, arrays in unfinished.files(f"{key}-{PIECE}") if unfinished else ():
             is_current = not arrays["audit"].size or arrays["rounds"] == rounds_key
@@ -241,7 +244,7 @@ class Coverage:
             arrays |= {name: np.array(arrays[name].tolist(), bytes) for name in SPARSE_COLUMNS if name in arrays}
             stills = {"stills_s": list(piece.stills), "stills": list(piece.stills.values())}
             others = {"span_s": (piece.start_s, piece.end_s), "audit": piece.audit or (), "rounds": self._rounds_key}
-            files = {"files": self._files(piece.start_s, piece.end_s)}
+            files = {"files": self._files(piece.start_s, piece.end_s), "blank_s": piece.blank_s}
             self._take(piece, self._unfinished.write(f"{self._key}-{PIECE}", arrays | stills | others | files))
         else:
             self._take(piece, piece)
@@ -264,6 +267,9 @@ class Coverage:
         index = Index.joined(self._index)
         index = index._replace(stretches_s=stretches.merged(index.stretches_s, GAP_FRAMES / self.source.rate_hz))
         seen = LazySightings(next(read(*taken[0][:2])).between(0, 0), {name: index}, read)
+        blind_s = joined_stretches_s(self._blind_s)
+        if len(blind_s := blind_s[np.diff(blind_s)[:, 0] > GAP_S]):
+            seen = seen.about(blind_s={name: blind_s})
         for slot in sorted(self._stills):
             stills.keep(*self._stills[slot])
         is_short = index.minutes[:, 1].sum() <= BACKGROUND_ROWS
@@ -275,10 +281,11 @@ class Coverage:
     def _piece(self, arrays: dict[str, Any]) -> Piece:
         (start_s, end_s), stills_s = arrays.pop("span_s").tolist(), arrays.pop("stills_s").tolist()
         stills, counts = dict(zip(stills_s, arrays.pop("stills"), strict=True)), arrays.pop("audit").tolist()
+        blank_s = tuple(arrays.pop("blank_s").tolist())
         del arrays["rounds"], arrays["files"]
         arrays |= {name: arrays[name].astype(object) for name in SPARSE_COLUMNS if name in arrays}
         seen = Sightings((self.source.name,), **arrays) if arrays else None
-        return Piece(start_s, end_s, seen, stills, Agreement(*counts) if counts else None)
+        return Piece(start_s, end_s, seen, stills, Agreement(*counts) if counts else None, blank_s)
 
     def _take(self, piece: Piece, kept: Piece | Path) -> None:
         """One that fits no gap is of a second run in the same folder, which did the same work."""
@@ -296,6 +303,8 @@ class Coverage:
             self.shares["student" if piece.audit else "general_detector"] += len(piece.seen.frame_time_s)
             self.best_score = max(self.best_score, piece.seen.score.max(initial=0))
             self._taken.append((piece.start_s, piece.end_s, kept))
+            empty_s = np.setdiff1d(piece.blank_s, piece.seen.time_s[piece.seen.score >= LIKELY_SCORE])
+            self._blind_s.append(stretches.merged(empty_s[:, None] + np.array([0, 1 / self.source.rate_hz]), GAP_S))
             self._index.append(Index.of(frame_bins(piece.seen, self.source.name), True))
         for still in piece.stills.items():
             slot = self.source.still_slot(still[0])

@@ -45,14 +45,19 @@ Named: TypeAlias = Sequence[tuple[str | None, io.PathLike]]
 NamedPaths: TypeAlias = list[tuple[str | None, Path]]
 
 TABLE_ENDINGS = (".csv", ".parquet", ".tsv", ".txt")
-HELD_ROWS = 100_000  # so few are read once, and kept in memory
+HELD_ROWS = 300_000  # so few are read once, and kept in memory
 TOUCHING_S = 0.002  # two files may share one frame
 
 
 class Inputs:
     def __init__(
-        self, inputs: InputsLike | Named, reading: InputSettings, unfinished: Unfinished | None = None
+        self,
+        inputs: InputsLike | Named,
+        reading: InputSettings,
+        unfinished: Unfinished | None = None,
+        as_export: bool | None = None,
     ) -> None:
+        """`as_export` settles whether videos with times in their names are a recorder's."""
         self.settings, self._unfinished = reading, unfinished
         self.named = [] if isinstance(inputs, Sightings) else named_paths(inputs)
         self.tables = [LazySightings.of(inputs)] if isinstance(inputs, Sightings) else []
@@ -66,7 +71,9 @@ class Inputs:
         if filmed := [(name, path) for name, path in self.named if (name, path) not in seen]:
             from birdsight.io import find_footage  # slow to import, and work on sightings needs none
 
-            self.footage = find_footage(filmed, reading.fps, reading.topics, reading.timezone, summarises=True)
+            self.footage = find_footage(
+                filmed, reading.fps, reading.topics, reading.timezone, as_export=as_export, summarises=True
+            )
             self.students = given_students(reading)
         counted = [name for name, each in self.footage.items() if each.counts_frames]
         for table, (_, path) in zip(self.tables, seen, strict=False):
@@ -131,7 +138,7 @@ class Inputs:
             )
             parts.append(seen)
         joined = LazySightings.joined(parts).about(clock=self.clock)
-        if odometry or joined.minutes[:, 1].sum() <= HELD_ROWS:
+        if odometry or joined.minutes[:, 1].sum() * joined.row_weight <= HELD_ROWS:
             sightings = joined.whole().in_order()
             joined = LazySightings.of(_with_odometry(sightings, odometry) if odometry and len(sightings) else sightings)
         stretch = "" if np.isinf(span_s).all() else " between --start and --end"
@@ -230,9 +237,11 @@ def read_any_sightings(name: str | None, path: Path, reading: InputSettings) -> 
     if not name:
         return sightings
     outline, (index,) = sightings.outline, sightings.index.values()
-    described, cues = (replace(each, name=name) for each in outline.described), outline.lens_cues.values()
     renamed = replace(sightings.mapped(lambda part: replace(part, cameras=(name,))), index={name: index})
-    return renamed.about(cameras=(name,), described=tuple(described), lens_cues=dict(zip([name], cues, strict=False)))
+    own = {key: dict(zip([name], getattr(outline, key).values(), strict=False)) for key in ("lens_cues", "blind_s")}
+    return renamed.about(
+        cameras=(name,), described=tuple(replace(each, name=name) for each in outline.described), **own
+    )
 
 
 def _check_apart(tables: Sequence[LazySightings], paths: Sequence[Path]) -> None:

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from birdsight.io.lazy_sightings import (
         ADDED,
         GAP_FRAMES,
+        GAP_S,
         NO_SIGHTINGS,
         SIGHTINGS,
         Index,

@@ -34,6 +34,7 @@ from birdsight.io.tables import Table, is_parquet, open_table, text_chunks
 SIGHTINGS, ADDED = "sightings.parquet", "added"  # a run's first sightings, and the folder of those that `add` brought
 ALL_TIME = (-math.inf, math.inf)
 PIECE_ROWS, CHUNK_BYTES = 100_000, 16_000_000
+NUMBERS_IN_A_ROW = 75  # measured: so many of a descriptor's take as much memory as all else that a box needs
 BIN_S, MINUTE_S = 2.0, 60.0
 GAP_S, GAP_FRAMES = 2.5, 3  # a camera that pauses for longer than both is not recording
 UNMARKED_GAP_S = 600.0  # a table with no rows for empty frames also pauses when nobody is there
@@ -138,6 +139,12 @@ class LazySightings:
         minutes = np.vstack([np.empty((0, 3)), *(each.minutes for each in self.index.values())])
         return minutes[np.argsort(minutes[:, 0], kind="stable")]
 
+    @property
+    def row_weight(self) -> float:
+        """The memory that work on one row takes, against that of a bare box."""
+        columns = self.outline.joints, self.outline.appearance, self.outline.pose_features
+        return 1 + sum(math.prod(each.shape[1:]) for each in columns if each is not None) / NUMBERS_IN_A_ROW
+
     def stretches_s(self, name: str) -> Array:
         return self.index[name].stretches_s if name in self.index else np.empty((0, 2))
 
@@ -190,7 +197,7 @@ class LazySightings:
 
     def piece_spans_s(self) -> list[tuple[float, float]]:
         minute_s, rows, _ = self.minutes.T
-        cuts_s = np.unique(minute_s[np.diff(np.cumsum(rows) // PIECE_ROWS, prepend=0) > 0]).tolist()
+        cuts_s = np.unique(minute_s[np.diff(np.cumsum(rows) * self.row_weight // PIECE_ROWS, prepend=0) > 0]).tolist()
         return list(pairwise([-math.inf, *cuts_s, math.inf]))
 
     def write(self, path: PathLike) -> None:
@@ -210,7 +217,7 @@ class LazySightings:
         whole = (
             parts[0] if [part.cameras for part in parts] == [self.cameras] else Sightings.concatenate([outline, *parts])
         )
-        known = ("clock_hints_s", "described", "lens_cues", "clock")
+        known = ("clock_hints_s", "described", "lens_cues", "clock", "blind_s")
         return replace(whole, **{name: getattr(outline, name) for name in known})
 
 
@@ -227,9 +234,10 @@ def _joined_outlines(parts: Sequence[Sightings]) -> Sightings:
     hints_s = hints_s[:, np.sort(np.unique(np.nan_to_num(hints_s, nan=np.inf), axis=1, return_index=True)[1])]
     described = {camera.name: camera for part in parts for camera in part.described}
     cues = {name: each for part in parts for name, each in part.lens_cues.items()}
-    return replace(
-        joined, clock_hints_s=hints_s if columns else None, described=tuple(described.values()), lens_cues=cues
-    )
+    names = sorted({name for part in parts for name in part.blind_s})
+    blind_s = {name: joined_stretches_s(part.blind_s.get(name, ()) for part in parts) for name in names}
+    known = {"described": tuple(described.values()), "lens_cues": cues, "blind_s": blind_s}
+    return replace(joined, clock_hints_s=hints_s if columns else None, **known)  # type: ignore[arg-type]
 
 
 def added_files(path: Path) -> list[Path]:
@@ -248,7 +256,7 @@ def open_sightings(path: PathLike, timezone: str | None = None, start_s: float =
 def _opened(path: Path, timezone: str | None, start_s: float) -> LazySightings:
     if is_parquet(path):
         with open_table(path, NEEDED, span_s=(start_s, math.inf) if start_s > -math.inf else None) as table:
-            if (table.span_s or len(table) > PIECE_ROWS) and _has_only_people(table) and table.can_seek():
+            if (table.span_s or len(table) > PIECE_ROWS / 4) and _has_only_people(table) and table.can_seek():
                 return _indexed(table)
     elif path.stat().st_size > 2 * CHUNK_BYTES:
         with suppress(InputError):  # the whole file may settle what a part leaves open, and gives errors their lines

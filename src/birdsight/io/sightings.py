@@ -107,7 +107,8 @@ def with_metadata(sightings: Sightings, table: Table) -> Sightings:
         name: LensCues(np.reshape(each["segments"], (-1, 4)).astype(float), each["focal_px"])
         for name, each in about.get("lens_cues", {}).items()
     }
-    return replace(sightings, described=_described(about.get("described", [])), lens_cues=cues)
+    blind_s = {name: np.reshape(each, (-1, 2)) for name, each in about.get("blind_s", {}).items()}
+    return replace(sightings, described=_described(about.get("described", [])), lens_cues=cues, blind_s=blind_s)
 
 
 def write_sightings(sightings: Sightings, path: PathLike, later: Iterable[Sightings] = ()) -> None:
@@ -127,6 +128,8 @@ def sightings_metadata(sightings: Sightings) -> dict[str, str]:
     if sightings.lens_cues:
         cues = sightings.lens_cues.items()
         about["lens_cues"] = {name: each._asdict() | {"segments": each.segments.tolist()} for name, each in cues}
+    if sightings.blind_s:
+        about["blind_s"] = {name: each.tolist() for name, each in sightings.blind_s.items()}
     return {"birdsight": json.dumps(about)}
 
 

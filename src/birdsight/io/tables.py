@@ -238,10 +238,9 @@ class Table:
         lengths = self._fetch(f"coalesce(len({self._cell(name)}), 0) AS n")["n"]
         width = int(lengths.max(initial=0))
         self.refuse((lengths != 0) & (lengths != width), f"{name} has fewer than {width} numbers")
-        flat = self._fetch(f"unnest({self._cell(name)}::FLOAT[]) AS flat")["flat"]
-        vectors = np.full((len(lengths), width), np.nan, np.float32)
-        vectors[lengths > 0] = np.ma.filled(flat, np.nan).reshape(-1, max(width, 1))
-        return vectors if width else None
+        # As columns: unnested, DuckDB holds twenty times their size.
+        numbers = [f"coalesce({self._cell(name)}[{i + 1}]::FLOAT, 'nan') AS n{i}" for i in range(width)]
+        return np.stack(list(self._fetch(", ".join(numbers)).values()), axis=1) if width else None
 
     def blobs(self, name: str) -> Array | None:
         """(N,) objects: bytes, all of one length or else empty. Only Parquet has them."""

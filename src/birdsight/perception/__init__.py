@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         MotionGate,
         Patch,
         clock_patches,
+        is_blank,
     )
     from birdsight.perception.people import (
         SAME_FRAME_S,

@@ -26,6 +26,8 @@ FEWEST_TICKS, FEWEST_FRAMES = 4, 21  # small digits do not all differ clearly fr
 TICK_GAPS_S = (0.6, 1.4)  # one second, as footage of at least three frames a second shows it
 TALLEST_DIGIT = 0.1  # of the picture's height
 
+BLANK_ROWS, BLANK_SHADES, CAPTION_SHARE = 24, 10, 0.05  # the rows that are sampled, and the greys that noise spans
+
 FLOW_GAP_S = 1.5  # between frames further apart, the background cannot be followed
 FLOW_SIDE_PX = 320  # the long side of the picture that is followed. The pixels below are of that picture
 # A grid, since corners would crowd on to people and on to a burnt-in clock.
@@ -164,3 +166,11 @@ def _followed(last: Array, grey: Array, points: Array, levels: int, steps: int) 
         last, grey, points.copy(), points.copy(), winSize=(15, 15), maxLevel=levels, criteria=ending
     )
     return points[found[:, 0] > 0], moved[found[:, 0] > 0]
+
+
+def is_blank(picture: Array) -> bool:
+    """Whether it is all of one shade, but for a caption: the lens is covered, the room is dark, or the signal lost."""
+    step = max(len(picture) // BLANK_ROWS, 1)
+    shades = np.sort(picture[step // 2 :: step, step // 2 :: step, 1], axis=None)
+    spared = int(CAPTION_SHARE * len(shades))
+    return bool((shades[len(shades) - spared - 1 :] - shades[: spared + 1]).min() <= BLANK_SHADES)

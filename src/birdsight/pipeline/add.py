@@ -130,7 +130,8 @@ def _opened(
     kept = {name: stored[name] for name in KEPT_SETTINGS if stored.get(name) is not None}
     is_filmed = any(not holds_sightings(each.path) for each in old.description.inputs)  # a table's dates are in UTC
     kept |= {"timezone": stored.get("timezone") or (run.clock.timezone if run.clock and is_filmed else None)} | options
-    opened = open_inputs(inputs, InputSettings(**kept), run.folder / SIGHTINGS, run.folder / "unfinished", progress)
+    places, is_dated = (run.folder / SIGHTINGS, run.folder / "unfinished"), run.clock and not run.clock.zero_s
+    opened = open_inputs(inputs, InputSettings(**kept), *places, progress, as_export=bool(is_dated) or None)
     students = {}
     with suppress(InputError):  # there are none, or they are damaged, and new ones are taught
         students = distillation.read_students(run.folder) if opened.footage else {}
@@ -214,10 +215,15 @@ def _extended(
     for name, counts in inputs.shares.items():
         detection[name] = {key: count + detection.get(name, {}).get(key, 0) for key, count in counts.items()}
     whole_s = {name: io.joined_stretches_s([recorded.get(name, ()), new.stretches_s(name)]) for name in rig.names}
+    blind = {
+        name: io.joined_stretches_s([about.blind.get(name, ()), own_s]).tolist()
+        for name, own_s in new.outline.blind_s.items()
+    }
     return replace(old, rig=rig, tracks=tracks, camera_times_s=camera_times_s(rig, tracks)).described(
         inputs=[*about.inputs, *added],
         settings=about.settings.model_copy(update={"end": None}),
         detection=detection,
         recorded={name: own_s.tolist() for name, own_s in whole_s.items()},
+        blind=about.blind | blind,
         last_id=last_id,
     )

@@ -33,7 +33,13 @@ def detect_lazily(inputs: InputsLike, file: Path | None, progress: bool, options
 
 
 def open_inputs(
-    inputs: InputsLike, settings: InputSettings, out: Path | None, unfinished: Path | None, progress: bool
+    inputs: InputsLike,
+    settings: InputSettings,
+    out: Path | None,
+    unfinished: Path | None,
+    progress: bool,
+    *,
+    as_export: bool | None = None,
 ) -> Inputs:
     """For sightings that will go to `out`. Streams are recorded beside it first, and pieces kept in `unfinished`."""
     if out is None and settings.duration is not None:
@@ -52,4 +58,4 @@ def open_inputs(
         from birdsight.inputs import record  # slow to import, and files need none
 
         paths += record(streams, settings.duration, out.parent, progress, settings.camera_ca)
-    return Inputs(paths, settings, Unfinished(unfinished))
+    return Inputs(paths, settings, Unfinished(unfinished), as_export)

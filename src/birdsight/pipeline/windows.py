@@ -10,7 +10,9 @@ import numpy as np
 from birdsight.core import Array, Camera, Sightings, stretches
 from birdsight.io import LazySightings
 
-WINDOW_S, MOST_ROWS, SHORTEST_S = 3600.0, 250_000, 60.0  # an hour with more rows is divided
+# Rows of bare boxes: the most that are tracked in one piece, calibrated from, and tracked in one of several windows.
+WHOLE_ROWS, SAMPLE_ROWS, MOST_ROWS = 600_000, 350_000, 250_000
+WINDOW_S, SHORTEST_S = 3600.0, 60.0
 SLIVER = 0.25  # of a window: so little before the first whole one, or after the last, is not left alone
 # Each window also takes so much before and after its own time, and so knows those who were hidden as it began.
 LEAD_S, TAIL_S, MOST_OVERLAP = 120.0, 15.0, 0.1
@@ -42,7 +44,7 @@ def _during(seen: LazySightings, cameras: Mapping[str, Camera], *span_s: float) 
 
 def is_long(seen: LazySightings) -> bool:
     longest_s = max((np.diff(seen.stretches_s(name)).sum() for name in seen.cameras), default=0)
-    return bool(seen.minutes[:, 1].sum() > MOST_ROWS or longest_s > WINDOW_S * (1 + 2 * SLIVER))
+    return bool(seen.minutes[:, 1].sum() * seen.row_weight > WHOLE_ROWS or longest_s > WINDOW_S * (1 + 2 * SLIVER))
 
 
 def windows(seen: LazySightings, cameras: Mapping[str, Camera], start_s: float = -math.inf) -> list[Window]:
@@ -51,7 +53,7 @@ def windows(seen: LazySightings, cameras: Mapping[str, Camera], start_s: float =
         return [Window(start_s, math.inf)]
     recorded_s = np.vstack([cameras[name].reference_time(seen.stretches_s(name)) for name in seen.cameras])
     minute_s = np.concatenate([cameras[name].reference_time(each.minutes[:, 0]) for name, each in seen.index.items()])
-    rows = np.concatenate([each.minutes[:, 1] for each in seen.index.values()])
+    rows = np.concatenate([each.minutes[:, 1] for each in seen.index.values()]) * seen.row_weight
     minute_s, total = np.sort(minute_s), np.cumsum(np.append(0, rows[np.argsort(minute_s, kind="stable")]))
 
     def divided(first_s: float, end_s: float) -> Iterable[tuple[float, float]]:
@@ -83,8 +85,8 @@ def sample(seen: LazySightings, offsets_s: Mapping[str, float]) -> Sightings:
         totals = (np.cumsum(np.append(0, each.minutes[:, column])) for each in seen.index.values())
         return np.array([total[np.searchsorted(at_s, times_s)] for at_s, total in zip(own_s, totals, strict=True)])
 
-    rows = before(1, starts_s).sum(axis=0)
-    full_s = np.append(starts_s, np.inf)[np.searchsorted(rows, rows + MOST_ROWS, "right")] - SHORTEST_S
+    rows = before(1, starts_s).sum(axis=0) * seen.row_weight
+    full_s = np.append(starts_s, np.inf)[np.searchsorted(rows, rows + SAMPLE_ROWS, "right")] - SHORTEST_S
     ends_s = np.clip(full_s, starts_s + SHORTEST_SAMPLE_S, starts_s + LONGEST_SAMPLE_S)
     best = np.log1p(before(2, ends_s) - before(2, starts_s)).sum(axis=0).argmax()
     hints_s = np.zeros((len(own_s), 0)) if seen.outline.clock_hints_s is None else seen.outline.clock_hints_s

@@ -22,7 +22,7 @@ from pydantic import ConfigDict, Field
 from birdsight import inputs, io, viewer
 from birdsight._version import __version__
 from birdsight.analytics import Shapes
-from birdsight.core import UNIX_TIME_S, Array, Clock, InputError, Rig, Sim2, Tracks, TrackSource
+from birdsight.core import UNIX_TIME_S, Array, Clock, InputError, Rig, Sim2, Tracks, TrackSource, stretches
 from birdsight.settings import Fps, InputSettings, Moment
 from birdsight.store.corrections import Corrected, read_corrections
 from birdsight.store.frames import ZONES, FrameMove, laid_overlay, laid_overlays, placed_shapes, total
@@ -67,6 +67,7 @@ class Description(io.Document):
     moves: list[FrameMove] = Field(default_factory=list)
     detection: dict[str, dict[str, int]] = Field(default_factory=dict)  # what each detector did, by camera
     recorded: dict[str, list[tuple[float, float]]] = Field(default_factory=dict)  # by camera, on its own clock
+    blind: dict[str, list[tuple[float, float]]] = Field(default_factory=dict)  # in which its pictures showed nothing
     last_id: int | None = None  # nobody has a higher one, in any group
     clock: Clock | None = None  # the calendar of the map's clock
     digests: dict[str, str] | None = None  # of the files that birdsight could make again as they are
@@ -115,9 +116,12 @@ def stored_tracks(path: Path, timezone: str | None = None) -> TrackSource:
     return io.open_tracks(path, timezone, is_intact=is_intact)
 
 
-def on_map_clock(recorded: Mapping[str, ArrayLike], rig: Rig) -> dict[str, Array] | None:
-    own_s = {camera: np.reshape(recorded[camera.name], (-1, 2)) for camera in rig.cameras if camera.name in recorded}
-    return {camera.name: camera.reference_time(each) for camera, each in own_s.items()} or None
+def on_map_clock(
+    recorded: Mapping[str, ArrayLike], blind: Mapping[str, ArrayLike], rig: Rig
+) -> dict[str, Array] | None:
+    """When each camera could see."""
+    seeing_s = {name: stretches.common(own, stretches.outside(blind.get(name, ()))) for name, own in recorded.items()}
+    return {c.name: c.reference_time(seeing_s[c.name]) for c in rig.cameras if c.name in seeing_s} or None
 
 
 def used_rig_file(tracks: Path) -> Path:
@@ -256,7 +260,11 @@ class FinishedRun:
         """For each camera, (N, 2) stretches of the map's clock in which it gave pictures. None if that is not known."""
         if self.live:
             return self.live.recorded() or None
-        return on_map_clock(self.own_recorded, self.rig) if self._tracks_file.name == "tracks.csv" else None
+        return (
+            on_map_clock(self.own_recorded, self.description.blind, self.rig)
+            if self._tracks_file.name == "tracks.csv"
+            else None
+        )
 
     @cached_property
     def own_recorded(self) -> dict[str, Array]:

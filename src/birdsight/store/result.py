@@ -263,6 +263,7 @@ def saved(result: Result, folder: Path, *, crops: bool = False) -> Result:
 def _saving(result: Result, folder: Path, about: dict[str, Any], crops: bool = False) -> Change:
     seen = result.lazy_sightings
     known = {"recorded": {name: seen.stretches_s(name).tolist() for name in seen.cameras}}
+    known["blind"] = {name: each.tolist() for name, each in seen.outline.blind_s.items()}
     contents = Contents(
         result.rig,
         result.lazy_tracks,

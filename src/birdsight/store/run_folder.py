@@ -147,7 +147,7 @@ class Contents:
     @property
     def shown(self) -> Shown:
         tracks, about = Tracks.concatenate([]) if self.tracks is None else self.tracks, self.description
-        recorded = on_map_clock(about.recorded, self.rig)
+        recorded = on_map_clock(about.recorded, about.blind, self.rig)
         return Shown(self.rig, tracks, self.overlays, self.shapes, about.clock, recorded)
 
     def described(self, **changes: object) -> "Contents":
