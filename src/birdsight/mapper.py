@@ -39,7 +39,7 @@ from birdsight.fusion import (
 )
 from birdsight.measurement import CROWD_PER_M2, DETECTION, INDEPENDENT_S, PREDICTION, STANDING_M_S
 from birdsight.registration import LiveCameras
-from birdsight.tracking import OfflineTracker, Samples, Tracker, check_area, within
+from birdsight.tracking import OfflineTracker, Samples, Tracker, Visited, check_area, within
 
 LATEST_S = 1.0  # a camera's frame that is this much older than its last shows that its clock has gone back
 TRUSTED_S = 5.0  # a track serves as one person's label for this long, and the cues are refitted this often
@@ -300,17 +300,25 @@ def track_recording(sightings: Sightings, rig: Rig, *, online: bool = False, are
 
 def track_site(sightings: Sightings, rigs: Sequence[Rig], *, online: bool = False) -> list[Tracks]:
     """The people of a map, and of any groups beside it. An id means the same in all."""
+    return track_window(sightings, rigs, online=online, by_visit=False)[0]
+
+
+def track_window(
+    sightings: Sightings, rigs: Sequence[Rig], *, online: bool, by_visit: bool
+) -> tuple[list[Tracks], Visited | None]:
+    """With `by_visit`, hindsight leaves the hand-over to the caller, and gives the visits that the ids then count."""
     poses, driver = RigPoses(*rigs), Driver()
     schedule = make_schedule(sightings.in_order(), poses, causal=online)
     if online or not len(schedule.whole.rows):
-        return poses.on_maps(Tracks.concatenate([driver.update(*each)[0] for each in (schedule if online else ())]))
+        people = [driver.update(*each)[0] for each in (schedule if online else ())]
+        return poses.on_maps(Tracks.concatenate(people)), None
     tracker, fused = driver.hindsight(starmap(driver.step, schedule), schedule)
     driver.cues.add_facing(fused, schedule.whole)
     whole = Labelled(fused, schedule.whole, schedule.times_s[tracker.links.instant], tracker.visit)
     is_false = ghosts(whole)
     tracker.relabel(np.where(is_false, -1, np.arange(len(is_false))))
     tracker.relabel(same_people(whole._replace(visit=tracker.visit)))
-    return poses.on_maps(tracker.tracks())
+    return poses.on_maps(tracker.tracks(by_visit=by_visit)), tracker.visited() if by_visit else None
 
 
 def identify(sightings: Sightings, rig: Rig, tracks: Tracks) -> Array:

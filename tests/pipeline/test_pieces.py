@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import dask
+import loky
 import numpy as np
 import pytest
 from bagging import UNIX_S, bag
@@ -25,6 +26,7 @@ from birdsight.inputs.scheduling import Coverage
 from birdsight.inputs.sources import Inputs
 from birdsight.perception import people
 from birdsight.perception.detector import Detector, InputSize, resized
+from birdsight.pipeline import windows
 from birdsight.pipeline.calibrate import Calibration
 from birdsight.settings import InputSettings
 from birdsight.store import FinishedRun
@@ -168,6 +170,11 @@ detection.PIECE_WORK_S, detection.detect_sequence = 0, dying
         assert_same(seen, whole[0])
         assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.parquet"]
         assert wait_for(lambda: sum(worker.poll() is not None for worker in workers)) == 1
+        monkeypatch.setattr(windows, "WINDOW_S", 10.0)
+        monkeypatch.setattr(loky, "cpu_count", lambda: 1)
+        scene = simulation.simulate("demo", 0, duration_s=20)
+        here, there = (birdsight.track(scene.sightings, scene.rig, cluster=each) for each in (None, address))
+        np.testing.assert_equal(vars(there), vars(here))
         # This path is one file here, and none for the worker.
         with pytest.raises(birdsight.InputError, match=r"(?s)worker tls://.* cannot read .*door\.mp4.*shared disk"):
             birdsight.detect(f"/proc/self/cwd/{footage.name}/door.mp4", cluster=address)
@@ -198,10 +205,11 @@ def test_a_growing_export_is_detected_once_and_its_dark_time_is_not_recorded(tmp
     np.testing.assert_allclose(FinishedRun(out).recorded["c0"] - start_s, [[0, 1.75], [300, 301]], atol=0.01)
     offered = stopping_after(monkeypatch, 1, KeyboardInterrupt)
     record(10, [picture] * 8)
+    record(15, [picture] * 8)
     with pytest.raises(KeyboardInterrupt):
         birdsight.add(out, export)
-    assert birdsight.add(out, export).span_s == pytest.approx((start_s + 600, start_s + 601.75), abs=0.01)
+    assert birdsight.add(out, export).span_s == pytest.approx((start_s + 600, start_s + 901.75), abs=0.01)
     detected_s = np.concatenate([each.seen.frame_time_s for each in offered[:1] + offered[2:] if each.seen is not None])
-    assert (detected_s - start_s).tolist() == (600 + np.arange(8) / 4).tolist()
+    assert (detected_s - start_s).tolist() == np.r_[600:602:0.25, 900:902:0.25].tolist()
     monkeypatch.setattr(people, "Detector", None)
     assert birdsight.add(out, export).span_s is None and not (out / "unfinished").exists()

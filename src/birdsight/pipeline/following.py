@@ -5,34 +5,49 @@ with the old rig are done again, so the result does not depend on how many worke
 """
 
 import math
-import os
-import signal
-import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from birdsight import io, mapper, registration, tracking
-from birdsight._imports import require_extra
 from birdsight.core import Array, Camera, Rig, Sightings, Tracks, TrackSource
 from birdsight.io import LazySightings
 from birdsight.pipeline.windows import LEAD_S, Window, windows
+from birdsight.pipeline.workers import workers
 from birdsight.progress import progress_bar
 
-MOST_PROCESSES = 4  # each holds a window
 BETTER_CHANCE = 1.5  # a camera that has never been placed is tried again with so many times its boxes
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
-Found: TypeAlias = tuple[list[Rig], list[Tracks]]
-Submit: TypeAlias = Callable[[Callable[[], Found]], Any]  # gives a future
+
+class Found(NamedTuple):
+    rigs: list[Rig]
+    people: list[Tracks]  # for each rig
+    visited: tracking.Visited | None
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One window's work."""
+
+    sightings: Sightings
+    rigs: list[Rig]
+    sought: Sequence[str] | None  # the cameras with no pose that may get one. With None, the rigs are not checked
+    track: Callable[[Sightings, list[Rig]], tuple[list[Tracks], tracking.Visited | None]] | None
+
+    def __call__(self) -> Found:
+        rigs, cameras = self.rigs, _cameras(self.rigs)
+        if self.sought is not None:
+            sought = [[name for name in self.sought if cameras[name] in rig.cameras] for rig in rigs]
+            rigs = list(map(partial(registration.checked, self.sightings), rigs, sought))
+        if not self.track:
+            return Found(rigs, [], None)
+        found, visited = self.track(self.sightings, placed) if (placed := [r for r in rigs if r.levels]) else ([], None)
+        return Found(rigs, [found.pop(0) if rig.levels else Tracks.concatenate([]) for rig in rigs], visited)
 
 
 class Past(NamedTuple):
@@ -79,8 +94,8 @@ class Following:
             ]
         label = "Tracking" if self.tracks else "Checking cameras"
         with progress_bar(label, self.progress, len(plan) if len(plan) > 1 else None) as advance:
-            for done, (window, people) in enumerate(self._results(seen, plan, rigs, histories), 1):
-                for number, own in enumerate(stitcher.stitched(people, window.start_s, window.end_s) if people else ()):
+            for done, (window, people, visited) in enumerate(self._results(seen, plan, rigs, histories), 1):
+                for number, own in enumerate(stitcher.stitched(people, *window[:2], visited) if people else ()):
                     parts[number].append(own if number else tracking.within(own, self.area))
                 advance(done)
         tracks = [Tracks.concatenate(each) if isinstance(each, list) else each.written() for each in parts]
@@ -92,14 +107,16 @@ class Following:
         plan: Sequence[Window],
         rigs: Sequence[Rig],
         histories: Sequence[registration.RigHistory],
-    ) -> Iterator[tuple[Window, list[Tracks]]]:
+    ) -> Iterator[tuple[Window, list[Tracks], tracking.Visited | None]]:
         waiting, sent = deque(plan), deque[tuple[Window, Any, dict[str, float]]]()
         tried = {
             camera.name: (self.tried or {}).get(camera.name, 0)
             for camera in _cameras(rigs).values()
             if not camera.stays()
         }
-        with _workers(self.cluster, len(plan)) as (submit, room):
+        by_visit = len(plan) > 1 or plan[0].start_s > -math.inf
+        track = partial(mapper.track_window, online=self.online, by_visit=by_visit) if self.tracks else None
+        with workers(self.cluster, len(plan)) as (submit, room):
             while waiting or sent:
                 latest = [each.latest for each in histories] or list(rigs)
                 cameras = _cameras(latest)
@@ -107,10 +124,9 @@ class Following:
                     window, before = waiting.popleft(), dict(tried)
                     own = window.with_overlap(seen, cameras, is_causal=self.online)
                     sought = _sought(own, cameras, tried) if histories else None
-                    job = partial(_work, own.whole().in_order(), latest, sought, self.online if self.tracks else None)
-                    sent.append((window, submit(job), before))
+                    sent.append((window, submit(Job(own.whole().in_order(), latest, sought, track)), before))
                 window, future, _ = sent.popleft()
-                found, people = future.result()
+                found, people, visited = future.result()
                 own = window.own(seen, _cameras(found))
                 spans_s = {name: (e[0, 0], e[-1, 1]) for name in own.cameras if len(e := own.stretches_s(name))}
                 if any([history.add(rig, spans_s) for history, rig in zip(histories, found, strict=False)]):
@@ -118,7 +134,7 @@ class Following:
                         later, future, tried = sent.pop()
                         future.cancel()
                         waiting.appendleft(later)
-                yield window, people
+                yield window, people, visited
 
 
 def _sought(seen: LazySightings, cameras: Mapping[str, Camera], tried: dict[str, float]) -> list[str]:
@@ -129,21 +145,6 @@ def _sought(seen: LazySightings, cameras: Mapping[str, Camera], tried: dict[str,
     return sought
 
 
-def _work(sightings: Sightings, rigs: list[Rig], sought: Sequence[str] | None, online: bool | None) -> Found:
-    """With no `sought`, the rigs are not checked, and with no `online`, nobody is tracked."""
-    if sought is not None:
-        grouped = {name for rig in rigs[1:] for name in rig.names}
-        rigs = [
-            registration.checked(sightings, r, set(sought) & set(r.names) - (set() if n else grouped))
-            for n, r in enumerate(rigs)
-        ]
-    if online is None:
-        return rigs, []
-    placed = [rig for rig in rigs if rig.levels]
-    found = iter(mapper.track_site(sightings, placed, online=online) if placed else ())
-    return rigs, [next(found) if rig.levels else Tracks.concatenate([]) for rig in rigs]
-
-
 def _cameras(rigs: Sequence[Rig]) -> dict[str, Camera]:
     """The first rig has the groups' cameras too, but does not place them."""
     return {camera.name: camera for rig in rigs for camera in rig.cameras}
@@ -152,42 +153,3 @@ def _cameras(rigs: Sequence[Rig]) -> dict[str, Camera]:
 def _first_s(seen: LazySightings, cameras: Mapping[str, Camera]) -> float:
     firsts_s = (cameras[name].reference_time(seen.stretches_s(name)[:1, 0]) for name in seen.cameras)
     return float(np.concatenate([*firsts_s]).min(initial=math.inf))
-
-
-@contextmanager
-def _workers(cluster: str | None, jobs: int) -> Iterator[tuple[Submit, Callable[[], int]]]:
-    """How to start a job, and how many should be under way."""
-    if cluster and jobs > 1:
-        require_extra("cluster", "distributed", "--cluster")
-        from birdsight.inputs import Workers, connected
-
-        with connected(cluster) as client:
-            yield (workers := Workers(client)).submit, workers.room
-        return
-    import loky  # unlike multiprocessing, it does not run the user's script again
-
-    if (count := min(loky.cpu_count(), MOST_PROCESSES, jobs)) == 1:
-        yield _at_once, lambda: 1
-        return
-    pool = loky.ProcessPoolExecutor(count, env=ONE_THREAD, initializer=_end_with, initargs=(os.getpid(),))
-    try:
-        yield pool.submit, lambda: count + 1
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-def _at_once(job: Callable[[], Found]) -> Future[Found]:
-    (future := Future[Found]()).set_result(job())
-    return future
-
-
-def _end_with(parent: int) -> None:
-    """A worker leaves Ctrl-C to its parent, and ends if that is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent or os.name == "nt":  # there, a process keeps its dead parent's id
-            time.sleep(1)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()

@@ -14,8 +14,8 @@ from birdsight.io import LazySightings
 WHOLE_ROWS, SAMPLE_ROWS, MOST_ROWS = 600_000, 350_000, 250_000
 WINDOW_S, SHORTEST_S = 3600.0, 60.0
 SLIVER = 0.25  # of a window: so little before the first whole one, or after the last, is not left alone
-# Each window also takes so much before and after its own time, and so knows those who were hidden as it began.
-LEAD_S, TAIL_S, MOST_OVERLAP = 120.0, 15.0, 0.1
+# Each window also takes so much before and after its own time, to learn the cameras and to find those who are there.
+LEAD_S, TAIL_S, MOST_OVERLAP = 60.0, 15.0, 0.1
 LONGEST_SAMPLE_S, SHORTEST_SAMPLE_S = 2 * 3600.0, 300.0
 
 

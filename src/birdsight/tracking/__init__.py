@@ -11,5 +11,6 @@ if TYPE_CHECKING:
     from birdsight.tracking.output import check_area, link_nearest, within
     from birdsight.tracking.reidentification import Samples
     from birdsight.tracking.stitching import Stitcher
+    from birdsight.tracking.visits import Visited
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

@@ -29,11 +29,12 @@ from birdsight.measurement import (
 )
 from birdsight.tracking import gating, kalman
 from birdsight.tracking.gating import GATE_COLUMNS, LONGEST_GAP_S, LONGEST_HIDING_S, MARGIN, OVERLAP_S
-from birdsight.tracking.handover import VISIT, describe, ends_of, hand_over, traits_of
+from birdsight.tracking.handover import ends_of, traits_of
 from birdsight.tracking.heading import smooth_headings
 from birdsight.tracking.kalman import ESTIMATE, LEAST_LOG_MISS, LOG_CROWD, MOST_REID_WEIGHT, WORK, X, turnover
 from birdsight.tracking.output import make_tracks
 from birdsight.tracking.reidentification import Samples
+from birdsight.tracking.visits import Visited
 
 # Tuned.
 CELL_M = 2.0  # of the birth and death map: about a doorway and a stride
@@ -105,10 +106,10 @@ class OfflineTracker:
         self.visit = np.append(np.unique([-1, *label], return_inverse=True)[1][1:] - 1, -1)[self.visit]
         self.real = self.visit >= 0
 
-    def tracks(self, *, walking: bool = True) -> Tracks:
-        """Without `walking`, headings come from the detections' evidence alone."""
+    def tracks(self, *, walking: bool = True, by_visit: bool = False) -> Tracks:
+        """Without `walking`, headings come from the detections' evidence alone. `by_visit` hands nobody over."""
         visit = self.visit
-        links, ids = _bridged(self.links, visit + 1), self._ids(visit)
+        links, ids = _bridged(self.links, visit + 1), visit + 1 if by_visit else self._ids()
         steps = _steps(links, self.real)
         states, ids = _smoothed(links, steps, self.priors, with_own=True), ids[steps["track"]]
         order = np.argsort(steps["track"], kind="stable")
@@ -122,16 +123,19 @@ class OfflineTracker:
             time_s, ids[rows], mean, covariance, heading_deg[rows], velocity, cameras[steps["detection"][rows]]
         )
 
-    def _ids(self, visit: Array) -> Array:
-        """(N,) from 1, in order of first appearance, and 0 for false detections. Several visits may share one."""
-        links, rows = self.links, np.flatnonzero(visit >= 0)
+    def visited(self) -> Visited:
+        links, visit, rows = self.links, self.visit, np.flatnonzero(self.visit >= 0)
         first, last = (each[np.unique(visit[each], return_index=True)[1]] for each in (rows, rows[::-1]))
-        visits, steps_s = np.zeros(len(first), VISIT), np.diff(links.times_s, prepend=-np.inf).clip(0, 1)
-        visits["come"], visits["gone"] = ends_of(links.estimates[1, first]), ends_of(links.estimates[0, last])
-        describe(visits, sum_rows(traits_of(links.estimates[0], 1.0), steps_s[links.instant], visit, len(first)))
-        cues = [each._replace(owner=visit[each.owner]) for each in self.cues]
-        person = _roots(hand_over(visits, cues, (links.times_s[0], links.times_s[-1]))) if len(first) else first
-        return np.append(np.unique(person, return_inverse=True)[1] + 1, 0)[visit]
+        steps_s = np.diff(links.times_s, prepend=-np.inf).clip(0, 1)
+        traits = sum_rows(traits_of(links.estimates[0], 1.0), steps_s[links.instant], visit, len(first))[:, :-1]
+        cues = [each._replace(owner=visit[each.owner]).thinned() for each in self.cues]
+        return Visited(ends_of(links.estimates[1, first]), ends_of(links.estimates[0, last]), traits, cues)
+
+    def _ids(self) -> Array:
+        """(N,) from 1, in order of first appearance, and 0 for false detections. Several visits may share one."""
+        visited, times_s = self.visited(), self.links.times_s
+        person = _roots(visited.handed_over((times_s[0], times_s[-1])))
+        return np.append(np.unique(person, return_inverse=True)[1] + 1, 0)[self.visit]
 
     @cached_property
     def visit(self) -> Array:
