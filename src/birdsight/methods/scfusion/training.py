@@ -272,7 +272,7 @@ class SceneTrainer(Trainer):
 
     def _maps(self, sample: Sample, kept: list[int], rng: Generator | None) -> list[Tensor]:
         views = [self._views[sample.cameras[index]] for index in kept]
-        stages = [torch.cat([each[index : index + 1] for index in kept]).to(self._device) for each in sample.inputs]
+        stages = [(each if len(kept) == len(each) else each[kept]).to(self._device) for each in sample.inputs]
         if not self.settings.frozen:
             stages = self.net.encoder.trunk(colour_jitter(stages[0], rng) if rng else stages[0])
         bearings = torch.stack([view.bearings for view in views])
