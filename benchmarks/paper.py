@@ -17,10 +17,16 @@ import birdsight
 from birdsight import io
 from birdsight.core.geometry import ahead
 from birdsight.evaluation import path_errors
-from birdsight.methods.graph_paper import training
 from birdsight.methods.graph_paper.model import SHIPPED, PaperModel, load_loconet
 from birdsight.methods.graph_paper.propagation import Thresholds
-from birdsight.methods.graph_paper.training import evaluate, predict
+from birdsight.methods.graph_paper.validation import (
+    ANGLES_DEG,
+    DISTANCES_M,
+    SIMILARITIES,
+    evaluate,
+    predict,
+    sweep_thresholds,
+)
 
 SHELF = Path(__file__).resolve().parents[2] / "shared/data/shelf"
 ORDERS = ("breadth-first", "depth-first", "straight")
@@ -87,9 +93,9 @@ def sweep(setup):
     predictions, chosen = predict(model, setup.validation), model.thresholds
     print(f"Chosen: {chosen}\n")
     rows = [("published", Thresholds())]
-    rows += [(f"similarity {each:g}", replace(chosen, similarity=each)) for each in training.SIMILARITIES[12::4]]
-    rows += [(f"distance {each:g} m", replace(chosen, distance_m=each)) for each in training.DISTANCES_M]
-    rows += [(f"angle {each:g}°", replace(chosen, angle_deg=each)) for each in training.ANGLES_DEG]
+    rows += [(f"similarity {each:g}", replace(chosen, similarity=each)) for each in SIMILARITIES[12::4]]
+    rows += [(f"distance {each:g} m", replace(chosen, distance_m=each)) for each in DISTANCES_M]
+    rows += [(f"angle {each:g}°", replace(chosen, angle_deg=each)) for each in ANGLES_DEG]
     found = [(label, evaluate(predictions, thresholds)) for label, thresholds in rows]
     cells = [(label, *summary(each), percent(each.doubled), f"{each.pairing:.2f}") for label, each in found]
     table(("Threshold", *SUMMARY, "Doubled", "Pairs' F1"), cells)
@@ -160,7 +166,7 @@ def shelf(setup):
 def ship(setup):
     """Writes the shipped model: the trained appearance layers, beside the general LocoNet that is there."""
     model = replace(setup.model(), loconet=load_loconet())
-    model.thresholds = training.sweep_thresholds(predict(model, setup.validation))
+    model.thresholds = sweep_thresholds(predict(model, setup.validation))
     model.save(SHIPPED)
 
 

@@ -10,6 +10,7 @@ from birdsight.methods.graph_paper import training
 from birdsight.methods.graph_paper.dataset import distinct_skeletons, labelled_samples
 from birdsight.methods.graph_paper.loss import LossWeights
 from birdsight.methods.graph_paper.model import ABOUT, FrozenBackbone, PaperModel, load_loconet
+from birdsight.methods.graph_paper.validation import predict, sweep_thresholds
 from birdsight.perception import crops, pictures_with_boxes
 from birdsight.settings import DEFAULT_EPOCHS
 from birdsight.simulation import pictures, simulate
@@ -82,6 +83,6 @@ class Setup:
                     training.TrainingSettings(rate=RATES[start], weights=ABLATIONS[name]),
                 )
                 list(training.EndToEndTrainer(model, self.training, settings).run(DEFAULT_EPOCHS))
-            model.thresholds = training.sweep_thresholds(training.predict(model, self.validation))
+            model.thresholds = sweep_thresholds(predict(model, self.validation))
             model.save(kept)
         return PaperModel.load(kept)

@@ -32,7 +32,7 @@ def chain():
 
 def loss_of(sample, direction, place_m, weights):
     similarity = similarities(torch.eye(2)[PERSON])
-    found = register(Poses(CAMERA, direction, place_m), similarity.numpy(), 0.24)
+    found = register(Poses(CAMERA, direction, place_m), similarity.numpy(), Thresholds())
     assert found.edges == [(0, 1), (1, 2)]
     return total_loss(sample, 0, found, similarity, weights)
 
@@ -55,7 +55,7 @@ def test_consistency_is_each_sightings_distance_from_its_persons_mean(chain):
     poses = Poses(
         CAMERA, torch.tensor(chain.true.direction), torch.tensor(chain.true.place_m + np.complex64([0, 1, 0, 0]))
     )
-    found = replace(register(chain.true, 1.0 * (PERSON[:, None] == PERSON), 0.5), poses=poses, edges=[])
+    found = replace(register(chain.true, 1.0 * (PERSON[:, None] == PERSON), Thresholds()), poses=poses, edges=[])
     assert total_loss(chain, 0, found, torch.ones(4, 4), replace(NOTHING, consistency=1)) == pytest.approx(1)
 
 
@@ -67,7 +67,7 @@ def test_labels_are_high_for_the_near_the_aligned_and_the_same():
 
 def test_the_last_cameras_error_reaches_every_link_of_its_chain(chain):
     direction, place_m = (torch.tensor(each * 1.1j, requires_grad=True) for each in chain.on_own_floors())
-    found = register(Poses(CAMERA, direction.sgn(), place_m), 1.0 * (PERSON[:, None] == PERSON), 0.5)
+    found = register(Poses(CAMERA, direction.sgn(), place_m), 1.0 * (PERSON[:, None] == PERSON), Thresholds())
     found.root_from[2][1].abs().backward()
     assert (place_m.grad.abs() > 0).all()
     assert (direction.grad.abs() > 0).all()
@@ -77,7 +77,7 @@ def test_gradients_reach_every_layer_of_both_networks_and_a_whole_resnet_can_be_
     model = initial_model(load_loconet(), FrozenBackbone(tiny_resnet, whole=True), [chain], seed=0)
     model.thresholds = Thresholds(0.499)
     features = model.features(chain.appearance)
-    assert register(chain.true, similarities(features), 0.499).edges == [(0, 1), (1, 2)]
+    assert register(chain.true, similarities(features), Thresholds(0.499)).edges == [(0, 1), (1, 2)]
     batch_loss(model, [chain], [0], LossWeights()).backward()
     for name, weights in model.networks.named_parameters():
         assert weights.grad.isfinite().all() and weights.grad.abs().sum() > 0, name

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import birdsight
-from birdsight.core import Lens, Mount
+from birdsight.core import Lens, Mount, Sim2
 from birdsight.core.geometry import pose_from_angles
+from birdsight.methods.graph_paper.consensus import consensus
 from birdsight.methods.graph_paper.dataset import distinct_skeletons, labelled_samples, upright_joints
 from birdsight.methods.graph_paper.model import PaperModel
 from birdsight.methods.graph_paper.propagation import Poses, Thresholds, fuse_instant, register, similarities
-from birdsight.methods.graph_paper.training import Prediction, evaluate, sweep_thresholds
+from birdsight.methods.graph_paper.validation import Prediction, evaluate, sweep_thresholds
 from birdsight.simulation import simulate
 from birdsight.tracking.output import link_nearest
 
@@ -45,10 +46,12 @@ def test_only_the_most_similar_pair_joins_two_cameras_and_any_may_be_the_root():
     own = Poses(np.array([0, 0, 1, 1, 2]), np.array([1, 1, 1j, 1j, 1]), np.array([5j, 2 + 5j, 3j, 9j, 4j]))
     similarity = np.full((5, 5), 0.2)
     similarity[0, 2], similarity[1, 3] = 0.3, 0.4
-    found = register(own, np.maximum(similarity, similarity.T), 0.24)
+    found = register(own, np.maximum(similarity, similarity.T), Thresholds())
     assert found.root_from[1] == pytest.approx((-1j, -7 + 5j))
     assert found.placed.tolist() == [True] * 4 + [False]
-    assert register(own, np.maximum(similarity, similarity.T), 0.24, root=1).root_from[0] == pytest.approx((1j, 5 + 7j))
+    assert register(own, np.maximum(similarity, similarity.T), Thresholds(), root=1).root_from[0] == pytest.approx(
+        (1j, 5 + 7j)
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,7 +72,35 @@ def test_each_threshold_can_keep_two_apart_and_the_nearer_of_one_camera_wins(cha
 
 def test_the_sweep_finds_a_similarity_between_strangers_and_the_same_person(exact):
     strangers_alike = [replace(t, features=np.insert(t.features, 0, 2, axis=1) / 5**0.5) for t in exact[:4]]
-    assert 0.347 < sweep_thresholds(strangers_alike).similarity < 0.5
+    swept = sweep_thresholds(strangers_alike)
+    assert (0.347 < swept.similarity < 0.5, swept.margin) == (True, None)
+
+
+def test_the_sweep_takes_a_consensus_where_headings_are_too_poor_for_one_pair(exact):
+    rng = np.random.default_rng(0)
+    turned = [t.own.direction * np.exp(0.4j * rng.normal(size=len(t.features))) for t in exact[:4]]
+    poor = [replace(t, own=replace(t.own, direction=each)) for t, each in zip(exact, turned, strict=False)]
+    swept = sweep_thresholds(poor)
+    found, published = (evaluate(poor, each) for each in (swept, replace(swept, margin=None)))
+    assert found.placed > 0.5
+    assert found.cameras[:, 0].mean() < 1 < 3 < published.cameras[:, 0].mean()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_consensus_outvotes_the_most_similar_pair_and_one_person_makes_no_edge(seed):
+    rng = np.random.default_rng(seed)
+    true = Sim2(np.exp(1j * rng.uniform(-3, 3)), complex(*rng.normal(0, 3, 2)))
+    ours = Sim2(np.exp(1j * rng.uniform(-3, 3, 6)), rng.uniform(-4, 4, (6, 2)) @ (1, 1j) + 6j)
+    theirs = true.inverse @ ours
+    theirs = Sim2(theirs.turn * np.exp(0.3j * rng.normal(size=6)), theirs.shift_m)
+    surplus = rng.uniform(-0.1, 0.05, (6, 6)) + 0.1 * np.eye(6)
+    surplus[0, 1] = 0.2
+    margin, found = consensus(ours, theirs, surplus)
+    assert margin > 0.5
+    assert abs(found.turn - true.turn) < 0.08
+    assert abs(found(theirs.shift_m) - ours.shift_m).mean() < 0.2
+    assert consensus(theirs, ours, surplus.T) == (pytest.approx(margin), pytest.approx(found.inverse))
+    assert consensus(Sim2(ours.turn[:1], ours.shift_m[:1]), theirs, np.full((1, 6), 0.2))[0] < 1e-6
 
 
 def test_without_pictures_the_layout_pairs_people_or_leaves_the_camera_out(exact):
@@ -114,6 +145,13 @@ def test_cameras_without_usable_joints_or_off_the_clock_are_not_placed(scene):
         assert len(result.rig.move_times_s) == 5
         assert bool(len(result.tracks)) == (sightings is late)
     assert result.rig["ugv1"].world_from_camera[2, 3] == pytest.approx(0.9, abs=0.25)
+
+
+def test_cameras_that_are_half_a_default_step_apart_share_an_instant(scene):
+    seen = scene.sightings.between(0, 20)
+    late = replace(seen, frame_time_s=seen.frame_time_s + 0.125 * (seen.frame_camera > 0))
+    on_time, out_of_step = (labelled_samples(each, scene.rig, scene.truth) for each in (seen, late))
+    assert [len(each.person) for each in out_of_step] == [len(each.person) for each in on_time]
 
 
 def test_ids_follow_near_people_and_leave_their_places_alone():

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -10,6 +11,7 @@ import birdsight
 from birdsight import io
 from birdsight.core import JOINT_NAMES, InputError
 from birdsight.io.footage import Sampling, find_footage
+from birdsight.methods.graph_paper.model import PaperModel
 from birdsight.perception.pose import PoseModel, peaks
 from birdsight.perception.runtime.conversion import calibration_pictures
 
@@ -45,9 +47,10 @@ def test_mediapipe_finds_upright_bodies_in_real_boxes_and_nobody_on_bare_ground(
     assert pose(picture, np.empty((0, 4))).shape == (0, 17, 3)
 
 
-def test_detection_for_the_papers_method_gives_joints_and_unit_features(landmark_file, shared):
+def test_detection_for_the_papers_method_gives_joints_and_unit_features(landmark_file, shared, tmp_path):
     video = shared / "data/terrace/videos/c0.mp4"
-    seen = birdsight.detect(video, start=64, end=64.2, pose=landmark_file, method="paper")
+    replace(PaperModel.load(), simulated=False).save(tmp_path)
+    seen = birdsight.detect(video, start=64, end=64.2, pose=landmark_file, method="paper", model=tmp_path)
     assert ((seen.joints[..., 2] > 0.5).sum(axis=1) >= 10).sum() >= 3
     assert np.linalg.norm(seen.appearance.astype(float), axis=1) == pytest.approx(1, abs=0.01)
 

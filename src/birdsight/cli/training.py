@@ -93,15 +93,18 @@ def _show(taught: "TrainingResult", teacher: str) -> None:
     printing.console().print(table)
 
 
-app = Typer(help="Train the papers' networks on labels.", no_args_is_help=True, rich_markup_mode=None)
+app = Typer(help="Train the papers' networks.", no_args_is_help=True, rich_markup_mode=None)
 app.command(cls=Command)(scfusion)
 
 
 @app.command(cls=Command)
-@takes("pose", "device")
+@takes("pose", "start", "end", "fps", "device")
 def registration(
-    data: Annotated[list[Path], Argument(metavar="DATA...", help="Labelled scenes, or folders of them.")],
+    data: Annotated[
+        list[Path], Argument(metavar="DATA...", help="Finished runs, labelled scenes, or folders of scenes.")
+    ],
     out: OutModel,
+    videos: Videos = None,
     epochs: Annotated[int, Option(metavar="N", min=0, help="Passes over the instants.")] = DEFAULT_EPOCHS,
     learning_rate: Annotated[float | None, Option(metavar="X", help="Adam's, in place of the usual one.")] = None,
     seed: Seed = 0,
@@ -118,13 +121,20 @@ def registration(
     from birdsight.methods import train_registration
 
     options |= {"epochs": epochs, "learning_rate": learning_rate, "seed": seed, "resume": resume, "progress": True}
-    limits, errors = train_registration(data, out, whole=whole, backbone=backbone, loconet=loconet, **options)
+    limits, errors = train_registration(
+        data, out, videos=videos, whole=whole, backbone=backbone, loconet=loconet, **options
+    )
     table = printing.new_table("held out", "share", "mean error", texts=1)
     for name, share, sizes in (("cameras", errors.placed, errors.cameras), ("people", errors.found, errors.people)):
         mean = f"{sizes[:, 0].mean():.2f} m, {sizes[:, 1].mean():.1f}°" if len(sizes) else ""
         table.add_row(name, f"{100 * share:.0f} %", mean)
     printing.console().print(table)
     printing.say(f"Thresholds: similarity {limits.similarity:g}, {limits.distance_m:g} m, {limits.angle_deg:g}°.")
+    if limits.margin is not None:
+        printing.say(
+            "One shared person, as published, places these cameras metres off. "
+            f"The model joins two cameras by all the people who agree, with a margin of {limits.margin:g}."
+        )
     printing.say(f"Written to {out}. Use it with --method paper --model {out}.")
 
 

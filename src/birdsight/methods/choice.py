@@ -19,28 +19,30 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def paper_method(
-    reading: InputSettings, filmed: bool, known_length: object = None, odometry: object = None
-) -> "PaperMethod | None":
+def paper_method(inputs: Inputs, known_length: object = None, odometry: object = None) -> "PaperMethod | None":
     """None for the default method."""
+    if paper := _loaded(inputs.settings, known_length or odometry):
+        paper.check(inputs)
+    return paper
+
+
+def _loaded(reading: InputSettings, knowledge: object = None) -> "PaperMethod | None":
     if reading.method not in ("default", "paper"):
         raise InputError(f"There is no method {reading.method!r}. Choose default or paper.")
     if reading.method == "default":
         if reading.model:
             raise InputError("--model is for --method paper, or is a scene model for `run` on footage.")
         return None
-    if known_length or odometry or reading.appearance:
+    if knowledge or reading.appearance:
         raise InputError("--method paper goes by its own networks: it takes no known length, odometry or --appearance.")
-    from birdsight.methods.graph_paper.inference import NEEDS_JOINTS, PaperMethod
+    from birdsight.methods.graph_paper.inference import PaperMethod
 
-    if filmed and not reading.pose:
-        raise InputError(NEEDS_JOINTS)
     return PaperMethod(reading)
 
 
 def method_appearance(settings: InputSettings) -> Callable[[Array, Array], Array] | None:
     """The chosen method's own appearance model, if it has one. Detection loads it by this, also on Dask's workers."""
-    return paper.describe if (paper := paper_method(settings, filmed=True)) else None
+    return paper.describe if (paper := _loaded(settings)) else None
 
 
 def has_scene_model(reading: InputSettings) -> bool:

@@ -46,7 +46,7 @@ class Calibration:
         self._moving = moving_cameras(settings.moving, tuple(inputs.image_sizes))
         self.masks = given_masks(settings.masks, folder, inputs.image_sizes)
         self._odometry = io.read_odometry(settings.odometry) if settings.odometry else None
-        self.paper = paper_method(inputs.settings, bool(inputs.footage), self._known, settings.odometry)
+        self.paper = paper_method(inputs, self._known, settings.odometry)
 
     def detect(self, on_detected: Callable[[Sightings], None] | None = None) -> LazySightings:
         seen = self._inputs.lazily(self._progress, self._odometry, appearance=method_appearance)

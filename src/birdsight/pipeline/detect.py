@@ -6,7 +6,7 @@ from typing import Any
 from birdsight import io
 from birdsight.core import InputError, Sightings
 from birdsight.inputs import Inputs, InputsLike, Unfinished, named_paths, named_texts
-from birdsight.methods import method_appearance
+from birdsight.methods import method_appearance, paper_method
 from birdsight.settings import InputSettings, PathLike
 from birdsight.store import check_output
 
@@ -24,6 +24,8 @@ def detect_lazily(inputs: InputsLike, file: Path | None, progress: bool, options
     if file:
         check_output(file, (".parquet", ".csv"), [text for _, text in named_texts(inputs) if not io.is_address(text)])
     opened = open_inputs(inputs, settings, file, file and file.with_name(f"{file.name}.unfinished"), progress)
+    if opened.footage:
+        paper_method(opened)  # for its refusals
     sightings = opened.lazily(progress, appearance=method_appearance)
     if file:
         sightings.write(file)

@@ -94,12 +94,14 @@ def floor_pose(world_from_camera: Array) -> Sim2:
     return Sim2(complex(turn), complex(*world_from_camera[:2, 3]))
 
 
-def instants(sightings: Sightings, cameras: Sequence[Camera]) -> Iterator[tuple[float, Array]]:
+def instants(
+    sightings: Sightings, cameras: Sequence[Camera], within_s: float = SAME_INSTANT_S
+) -> Iterator[tuple[float, Array]]:
     """The time of each frame of the first camera, which is the root, and the rows of every camera's nearest frame."""
     frames = [np.flatnonzero(sightings.frame_camera == index) for index in range(len(cameras))]
     times_s = [camera.reference_time(sightings.frame_time_s[own]) for camera, own in zip(cameras, frames, strict=True)]
     instants_s, starts = times_s[0], sightings.frame_starts
-    chosen = np.column_stack([nearest(own_s, instants_s, SAME_INSTANT_S) for own_s in times_s])
+    chosen = np.column_stack([nearest(own_s, instants_s, within_s) for own_s in times_s])
     for time_s, indices in zip(instants_s.tolist(), chosen, strict=True):
         present = [own[index] for own, index in zip(frames, indices, strict=True) if index >= 0]
         yield time_s, np.concatenate([np.arange(starts[frame], starts[frame + 1]) for frame in present])

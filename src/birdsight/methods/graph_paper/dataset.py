@@ -25,11 +25,12 @@ from birdsight.core import (
     pose_angles,
     pose_from_angles,
 )
-from birdsight.io import Footage, Sampling, find_footage
+from birdsight.io import Footage, Sampling, find_footage, is_own
 from birdsight.measurement import SURE_JOINT_SCORE
 from birdsight.methods.graph_paper.propagation import Poses
 from birdsight.perception import SAME_FRAME_S, crops, pictures_with_boxes
 from birdsight.registration import AHEAD_DEG, SAME_INSTANT_S, floor_pose, instants
+from birdsight.settings import Fps
 
 BOXES, VIDEOS = "detections.csv", "videos"
 GAIN = 10.0  # LocoNet's inputs are multiplied by this after the inverse camera matrix, as MonoLoco++'s are
@@ -38,6 +39,7 @@ WIDEST_RAD = np.radians(80)  # from ahead: rays any wider hardly meet an upright
 LEAST_JOINTS = 10  # somebody cut off at the knees and seen from behind has as many
 LIKELY_SCORE = 0.5  # of a box: even odds
 SAME_SKELETON = 0.04  # two skeletons this close on average, in box heights, are one person found twice
+WITHIN_S = 0.15  # of the root's frame. At the default rate, the nearest of a camera that is out of step is that near
 FRAMES_AT_ONCE = 64
 
 
@@ -73,7 +75,7 @@ def labelled_samples(sightings: Sightings, rig: Rig, truth: Tracks) -> list[Samp
     assert sightings.person_id is not None
     truth, camera_of, samples = truth[np.isfinite(truth.heading_deg)], sightings.camera, []
     labelled_s = np.unique(truth.time_s)
-    for time_s, rows in instants(sightings, cameras):
+    for time_s, rows in instants(sightings, cameras, WITHIN_S):
         if (then := nearest(labelled_s, np.array([time_s]), SAME_INSTANT_S / 2)[0]) < 0:  # as near as in scoring
             continue
         now = truth[truth.time_s == labelled_s[then]]
@@ -147,10 +149,16 @@ def upright_sightings(sightings: Sightings, cameras: Sequence[Camera]) -> tuple[
     return sightings.keep_boxes(has_enough(joints)), joints[has_enough(joints)]
 
 
-def scene_footage(folder: Path) -> dict[str, Footage]:
+def scene_footage(folder: Path, fps: Fps = None) -> dict[str, Footage]:
     """Empty if the folder is not a scene, or has no videos."""
     has_videos = (folder / "scene.json").exists() and any((folder / VIDEOS).glob("*"))
-    return find_footage([(None, folder / VIDEOS)], None, as_export=False) if has_videos else {}
+    return find_footage([(None, folder / VIDEOS)], fps, as_export=False) if has_videos else {}
+
+
+def is_simulated(footage: Mapping[str, Footage]) -> bool:
+    """Whether all of it lies in scenes that birdsight drew. Its signature alone is on recorded streams too."""
+    files = [file for each in footage.values() for file in each.files()]
+    return all(is_own(file) and is_own(file.parent.parent / "scene.json") for file in files)
 
 
 def with_joints(

@@ -22,6 +22,7 @@ from birdsight.core import (
     pose_from_angles,
 )
 from birdsight.inputs import Inputs
+from birdsight.io import Footage
 from birdsight.measurement import JOINT_HEIGHTS
 from birdsight.methods.graph_paper import dataset
 from birdsight.methods.graph_paper.model import PaperModel
@@ -40,6 +41,13 @@ NEEDS_JOINTS = (
     "--method paper needs people's joints. Give sightings that have them, or footage and --pose: a transformers pose "
     "model such as usyd-community/vitpose-base-simple, or MediaPipe's pose_landmark_full.tflite."
 )
+NEEDS_REAL_MODEL = (
+    "{} knows only simulated people. In real footage it would pair strangers, and place cameras metres off. "
+    "Let the default method teach one for this place:\n"
+    "  birdsight run FOOTAGE --out first\n"
+    "  birdsight train registration first --pose POSE --out model\n"
+    "Then add --model model --rig first/rig.json to this command."
+)
 NEVER_JOINED = Verdict(
     "not placed",
     reason="at no instant does it share anybody, for sure, with a camera that is placed",
@@ -52,13 +60,19 @@ class PaperMethod:
         self._model = PaperModel.load(Path(reading.model) if reading.model else None, torch_device(reading.device))
         self._reading, self._crop_size = reading, self._model.backbone.crop_size
 
+    def check(self, inputs: Inputs) -> None:
+        """Before any slow work."""
+        if self._model.simulated and not dataset.is_simulated(inputs.footage or _scene_footage(inputs)):
+            raise InputError(NEEDS_REAL_MODEL.format(self._reading.model or "The shipped model of --method paper"))
+        if inputs.footage and not self._reading.pose:
+            raise InputError(NEEDS_JOINTS)
+
     def describe(self, picture: Array, boxes: Array) -> Array:
         return self._model.describe(crops(picture, boxes, self._crop_size))
 
     def completed(self, sightings: Sightings, inputs: Inputs, progress: bool) -> Sightings:
         """With joints, and with this model's features or none. A scene's boxes get them from its videos."""
-        path = inputs.named[0][1] if len(inputs.named) == 1 and not inputs.footage else None
-        if footage := dataset.scene_footage(path.parent) if path else {}:
+        if footage := _scene_footage(inputs):
             with progress_bar("Looking at people", progress):
                 if self._reading.pose:
                     sightings = dataset.with_joints(
@@ -68,6 +82,11 @@ class PaperMethod:
                     sightings = dataset.with_appearance(sightings, footage, self._crop_size, self._model.describe)
         if sightings.joints is None:
             raise InputError(NEEDS_JOINTS)
+        if self._model.simulated and not (footage or inputs.footage) and self._described(sightings):
+            log.warning(
+                "The model knows only simulated people. If these sightings are of real ones, the map is wrong: "
+                "give the --model that they were made with."
+            )
         return sightings
 
     def place(self, sightings: Sightings, given: Rig | None, area: Array | None, progress: bool) -> tuple[Rig, Tracks]:
@@ -77,11 +96,6 @@ class PaperMethod:
                 "which is not the paper's way. Give the footage to use its own."
             )
             sightings = replace(sightings, appearance=None)
-        elif not self._reading.model:
-            log.warning(
-                "The shipped model knows only simulated people. In a real place it pairs strangers, and cameras land "
-                "metres off: the paper trains anew for each. Use `train registration`, or the default method."
-            )
         if unknown := [name for name in sightings.cameras if not (given and name in given.names and given[name].lens)]:
             log.warning(
                 "No lens is given for %s. The paper's %.0f° are assumed, and level where no mount is given; "
@@ -100,6 +114,11 @@ class PaperMethod:
         return bool((np.abs(np.linalg.norm(features.astype(np.float32), axis=1) - 1) < UNIT_LENGTH).all())
 
 
+def _scene_footage(inputs: Inputs) -> dict[str, Footage]:
+    is_one_table = len(inputs.named) == 1 and not inputs.footage
+    return dataset.scene_footage(inputs.named[0][1].parent) if is_one_table else {}
+
+
 def place_instants(model: PaperModel, sightings: Sightings, given: Rig | None) -> tuple[Rig, Tracks]:
     """The first camera is the root, and stays at the origin. Every camera has a move at each of the root's frames."""
     cameras = dataset.own_cameras(sightings, given)
@@ -109,7 +128,7 @@ def place_instants(model: PaperModel, sightings: Sightings, given: Rig | None) -
     standing = [_on_own_floor(camera, hips_m[own.camera == index]) for index, camera in enumerate(cameras)]
     moves: list[list[Move]] = [[] for _ in cameras]
     people = []
-    for time_s, rows in instants(sightings, cameras):
+    for time_s, rows in instants(sightings, cameras, dataset.WITHIN_S):
         features = None if sightings.appearance is None else sightings.appearance[rows].astype(np.float32)
         seen = fuse_instant(own[rows], features, model.thresholds)
         people.append((time_s, seen.direction, seen.place_m))

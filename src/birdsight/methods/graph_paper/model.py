@@ -156,6 +156,7 @@ class ModelFile(Document):
     backbone: str
     whole: bool
     thresholds: Thresholds
+    simulated: bool = False
 
 
 @dataclass(eq=False)
@@ -186,6 +187,7 @@ class PaperModel:
     backbone: FrozenBackbone
     appearance: ProjectionHead | WholeResNet
     thresholds: Thresholds = field(default_factory=Thresholds)
+    simulated: bool = True  # it has seen no real people
 
     def __post_init__(self) -> None:
         # Batch statistics and dropout stay off: an instant is no fair sample.
@@ -199,11 +201,12 @@ class PaperModel:
         appearance = WholeResNet(about.backbone) if about.whole else ProjectionHead(len(weights.get("mean", [0])))
         load_weights(appearance, weights, f"{folder / APPEARANCE} does not hold the weights that {ABOUT} describes.")
         backbone = FrozenBackbone(about.backbone, about.whole, device)
-        return cls(load_loconet(folder / LOCONET), backbone, appearance, about.thresholds)
+        return cls(load_loconet(folder / LOCONET), backbone, appearance, about.thresholds, about.simulated)
 
     def save(self, folder: Path) -> None:
         heading = {"format": "birdsight.registration-model", "version": 1, "origin": SIGNATURE}
         own = {"backbone": self.backbone.name, "whole": self.backbone.whole, "thresholds": self.thresholds}
+        own |= {"simulated": self.simulated}
         appearance = self.appearance if self.backbone.whole else deepcopy(self.appearance).half()
         with atomic_files(folder) as staging:
             write_document(ModelFile.model_validate(heading | own), staging / ABOUT)

@@ -1,8 +1,8 @@
 """Graph-based pose propagation (Eq. 1 to 8) and the merging of duplicates (§3.3), on one instant.
 
 Two cameras are joined by their most similar pair of people, and poses are chained breadth-first from a root. Poses and
-features are NumPy arrays or PyTorch tensors, so the loss goes through the same code. Not from the paper:
-`layout_margins`, which stands in for Eq. 1 where there are no pictures.
+features are NumPy arrays or PyTorch tensors, so the loss goes through the same code. Not from the paper: edges by
+`consensus`, and `layout_margins`, which stands in for Eq. 1 where there are no pictures.
 """
 
 import math
@@ -15,11 +15,10 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from birdsight.core import Array, Sim2
+from birdsight.methods.graph_paper.consensus import SPREAD_OF_RANGE, consensus
 from birdsight.registration import Edge, Order, traverse
 
-# For `layout_margins`. One view gives a range only as well as it guesses the stature, which spreads by 0.09 m in 1.70.
-SPREAD_OF_RANGE = 0.053
-# Tuned on shelf and the simulator's csrd scenes, where each trades cameras that are placed against wrong ones.
+# For `layout_margins`. Tuned on shelf and the simulator's csrd scenes, where each trades placed cameras for wrong ones.
 SPREAD_RAD = np.radians(14)  # between two views of one person's heading
 ROOM_M2 = 50.0  # for each person, in which a stranger could stand by chance
 SAME_TURN_RAD, SAME_SHIFT_M = np.radians(35), 2.5  # two pairs that move the people so much alike are no rivals
@@ -34,6 +33,7 @@ class Thresholds:
     similarity: float = 0.24
     distance_m: float = 2.0
     angle_deg: float = 25.0
+    margin: float | None = None  # that an edge by consensus must exceed. None takes one pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,20 +61,47 @@ class Registration:
     poses: Poses  # on the root's floor where placed
 
 
+@dataclass(frozen=True, eq=False)
+class CameraGraph:
+    weights: Array  # (C, C), with an edge where above 0
+    relative: Callable[[int, int], Sim2]  # the first camera's floor from the second's
+
+    def above(self, threshold: float) -> "CameraGraph":
+        return CameraGraph(self.weights * (self.weights > threshold), self.relative)
+
+    def chained(self, root: int, order: Order = "breadth-first") -> tuple[list[Edge], dict[int, Sim2]]:
+        """Eq. 2: the tree, and the root's floor from that of each camera in it, itself first."""
+        edges, root_from = traverse(self.weights, root, order) if root < len(self.weights) else [], {root: Sim2()}
+        for parent, child in edges:
+            root_from[child] = root_from[parent] @ self.relative(parent, child)
+        return edges, root_from
+
+
 def similarities(features: Any) -> Any:
     """Eq. 1: (N, N) from (N, D) features of length 1. The floor under the root keeps its gradient finite."""
     distance = (2 - 2 * features @ features.T).clip(min=1e-6) ** 0.5
     return 1 / (1 + math.e**distance)
 
 
+def camera_graph(own: Poses, similarity: Array, thresholds: Thresholds) -> CameraGraph:
+    """From poses on each camera's own floor. As published, only the most similar pair of two cameras joins them."""
+    cameras = own.camera.max(initial=0) + 1
+    if thresholds.margin is None:
+        best, row = best_pairs(own.camera, similarity, cameras)
+        return CameraGraph(best, lambda a, b: relative_pose(own, row[a, b], row[b, a])).above(thresholds.similarity)
+    margins, relative = np.zeros((cameras, cameras)), {}
+    for a, b in combinations(np.unique(own.camera).tolist(), 2):
+        ours, theirs = own.camera == a, own.camera == b
+        surplus = similarity[ours][:, theirs] - thresholds.similarity
+        margins[a, b], relative[a, b] = consensus(own[ours].sim2, own[theirs].sim2, surplus)
+        margins[b, a], relative[b, a] = margins[a, b], relative[a, b].inverse
+    return CameraGraph(margins, lambda a, b: relative[a, b]).above(thresholds.margin)
+
+
 def register(
-    own: Poses, similarity: Array, threshold: float, root: int = 0, order: Order = "breadth-first"
+    own: Poses, similarity: Array, thresholds: Thresholds, root: int = 0, order: Order = "breadth-first"
 ) -> Registration:
-    """From poses on each camera's own floor. Only the most similar pair of two cameras joins them."""
-    best, row = best_pairs(own.camera, similarity, max(root, own.camera.max(initial=0)) + 1)
-    edges, root_from = traverse(best * (best > threshold), root, order), {root: Sim2()}
-    for parent, child in edges:
-        root_from[child] = root_from[parent] @ relative_pose(own, row[parent, child], row[child, parent])  # Eq. 2
+    edges, root_from = camera_graph(own, similarity, thresholds).chained(root, order)
     direction, place_m = own.direction * 1, own.place_m * 1  # copies, in either library
     for camera, root_from_camera in root_from.items():
         rows = np.flatnonzero(own.camera == camera)
@@ -168,11 +195,11 @@ def fuse_instant(
 ) -> FusedInstant:
     """`features` is (N, D), or None where there were no pictures."""
     if features is None:
-        found = register(own, layout_margins(own), LEAST_MARGIN, root, order)
+        found = register(own, layout_margins(own), Thresholds(LEAST_MARGIN), root, order)
         alike = np.ones((len(own.camera),) * 2, bool)
     else:
         similarity = similarities(features)
-        found = register(own, similarity, thresholds.similarity, root, order)
+        found = register(own, similarity, thresholds, root, order)
         alike = similarity > thresholds.similarity
     person = merge(found, alike, thresholds)
     return FusedInstant(found, person, *mean_poses(found.poses, person))

@@ -1,4 +1,4 @@
-"""Training as in §4.2, the sweep of the thresholds, and the measures of §4.3.
+"""`train registration` and `train loconet`: training as in §4.2.
 
 LocoNet is pre-trained on simulated skeletons and fitted to the user's. Then both networks are trained end to end,
 through the registration. The paper starts from a re-identification network. Eq. 10 alone does not get there from
@@ -9,35 +9,35 @@ import logging
 import math
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass, field, replace
-from itertools import product
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from birdsight import io
-from birdsight.core import Array, InputError, Sim2
-from birdsight.inputs import given_rig
+from birdsight.core import Array, InputError
 from birdsight.methods.graph_paper import dataset
 from birdsight.methods.graph_paper import model as networks
-from birdsight.methods.graph_paper.dataset import BOXES, VIDEOS, Sample, appearance_inputs
+from birdsight.methods.graph_paper.dataset import VIDEOS, Sample, appearance_inputs
+from birdsight.methods.graph_paper.labels import labelled_folders, read_labelled
 from birdsight.methods.graph_paper.loss import LossWeights, total_loss
 from birdsight.methods.graph_paper.model import MODEL_FILES, FrozenBackbone, LocoNet, PaperModel
-from birdsight.methods.graph_paper.propagation import (
-    Poses,
-    Registration,
-    Thresholds,
-    fuse_instant,
-    register,
-    similarities,
-)
+from birdsight.methods.graph_paper.propagation import Poses, Thresholds, register, similarities
+from birdsight.methods.graph_paper.validation import Errors, evaluate, predict, sweep_thresholds
 from birdsight.perception import PoseModel, torch_device
 from birdsight.progress import progress_bar
-from birdsight.registration import Order, path_lengths
-from birdsight.settings import DEFAULT_BACKBONE, DEFAULT_EPOCHS, DEFAULT_LOCONET_STEPS, DEFAULT_LOCONET_WIDTH
+from birdsight.settings import (
+    DEFAULT_BACKBONE,
+    DEFAULT_EPOCHS,
+    DEFAULT_LOCONET_STEPS,
+    DEFAULT_LOCONET_WIDTH,
+    Fps,
+    InputSettings,
+    Moment,
+)
 from birdsight.simulation import skeletons
+from birdsight.store import is_run
 from birdsight.training import Trainer, check_out, descend, weights_of, write_arrays
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,8 @@ PRETRAINING_RATE, FINE_TUNING_RATE = 3e-3, 1e-3
 PER_CAMERA = 1000  # simulated skeletons
 SEEN_TIMES = 5  # each simulated skeleton, on average: making one takes as long as learning from it
 DROPOUT_UNTIL = 0.2  # share of the steps. Its noise blurs a regression, so the rest sharpen it
-FINE_TUNING_EPOCHS, MOST_FINE_TUNING_STEPS = 8, 3000  # as long as the data bears without being learnt by heart
+FINE_TUNING_EPOCHS = (8, 40)  # the fewest and the most. Any longer, and the data is learnt by heart
+FINE_TUNING_STEPS, MOST_FINE_TUNING_STEPS = 400, 3000  # the first is what it takes to learn a pose model's habits
 CONTRASTIVE_STEPS = (60, 2000)  # and between these, as many as there are instants and a quarter
 SCENES_AT_ONCE, INSTANTS_OF_EACH = 2, 6  # in a contrastive batch
 TEMPERATURE = 0.04  # of cosines. A low one spends the effort on the strangers who look most alike
@@ -59,12 +60,10 @@ INSTANTS_AT_ONCE = 4  # in an end-to-end batch
 # By whether the whole ResNet is trained: the contrastive and the end-to-end rate. The last is the paper's.
 RATES = {False: (1e-3, 1e-5), True: (3e-5, 1e-6)}
 
-HELD_OUT = 0.2  # share of the scenes, or of the only scene's instants, on which the thresholds are swept
+HELD_OUT = 0.2  # share of the scenes and runs, or of the only one's instants, on which the thresholds are swept
 LEAST_INSTANTS = round(1 / HELD_OUT)
+BLOCKS = 20  # of the only scene. Holding out its end would leave the people who come late unlearnt
 MOST_HELD_OUT = 200  # instants: more would only make the sweep slow
-SIMILARITIES = tuple(np.arange(48, 96) / 200)  # from the published threshold to nearly the most that Eq. 1 gives
-DISTANCES_M, ANGLES_DEG = (0.5, 1.0, 1.5, 2.0, 3.0, 4.0), (10.0, 15.0, 25.0, 35.0, 50.0)
-UNPLACED_M = 3.0  # in the sweep, leaving a camera out is as bad as placing it this far off
 
 Advance = Callable[[float], None]  # of a progress bar
 
@@ -94,6 +93,10 @@ def train_registration(
     data: Iterable[Path],
     out: Path,
     *,
+    videos: Sequence[io.PathLike] | None = None,
+    start: Moment = None,
+    end: Moment = None,
+    fps: Fps = None,
     epochs: int = DEFAULT_EPOCHS,
     learning_rate: float | None = None,
     seed: int = 0,
@@ -104,20 +107,25 @@ def train_registration(
     pose: str | None = None,
     device: str = "auto",
     progress: bool = False,
-) -> tuple[Thresholds, "Errors"]:
-    """Writes the model's folder. Gives its thresholds, and its errors on the instants that were held out."""
+) -> tuple[Thresholds, Errors]:
+    """From scenes and finished runs. Writes the model's folder, and gives its thresholds and held-out errors."""
     if learning_rate is not None and not 0 < learning_rate < 1:
         raise InputError(f"--learning-rate must lie between 0 and 1, not {learning_rate:g}.")
     check_out(checkpoint := out / CHECKPOINT, MODEL_FILES, resume)
     backbone = str(Path(backbone).absolute()) if Path(backbone).is_dir() else backbone
     net, frozen = networks.load_loconet(loconet), FrozenBackbone(backbone, whole, torch_device(device))
-    settings, folders, scenes = TrainingSettings(seed, learning_rate), _scene_folders(data), []
+    settings, folders, scenes = TrainingSettings(seed, learning_rate), labelled_folders(data), []
+    if videos and (len(folders) > 1 or not is_run(folders[0])):
+        raise InputError("--videos says where one run's footage is, so give that run alone.")
+    reading, simulated = InputSettings(start, end, fps=fps), True
     pose_model = PoseModel(pose, device) if pose else None
-    with progress_bar("Reading scenes", progress, len(folders)) as advance:
+    with progress_bar("Looking at people", progress, len(folders)) as advance:
         for folder in folders:
-            scenes.append(_read_samples(folder, frozen, pose_model))
+            source = read_labelled(folder, videos, reading)
+            scenes.append(source.samples(frozen, pose_model))
+            simulated &= dataset.is_simulated(source.footage)
             advance(len(scenes))
-    scenes, held_out = _split(scenes)
+    scenes, held_out = split(scenes)
     pictured = [sample for scene in scenes for sample in scene if sample.appearance is not None]
 
     if shipped := backbone == DEFAULT_BACKBONE and not whole:
@@ -132,11 +140,11 @@ def train_registration(
     else:
         with progress_bar("Preparing", progress, 1) as advance:
             pretrain(model, scenes, seed, advance, shipped)
-            trainer.validations.append(astuple(sweep_thresholds(predict(model, held_out))))
+            trainer.validations.append((sweep_thresholds(predict(model, held_out)).similarity,))
         trainer.save(checkpoint, fingerprint)
     if len(trainer.losses) > epochs:
         raise InputError(f"{out} has had {len(trainer.losses)} epochs already, which is more than --epochs.")
-    model.thresholds = Thresholds(*trainer.validations[0])
+    model.thresholds, model.simulated = Thresholds(trainer.validations[0][0]), simulated
     for epoch in trainer.run(epochs, progress):
         trainer.save(checkpoint, fingerprint)
         log.info("Epoch %d: the mean loss is %.3f.", epoch, trainer.losses[-1])
@@ -146,7 +154,7 @@ def train_registration(
 
 
 class EndToEndTrainer(Trainer):
-    """A step is a pass over all samples. `validations` holds the thresholds that it trains with."""
+    """A step is a pass over all samples. `validations` holds the similarity threshold that it trains with."""
 
     unit, remedy = "epoch", "Give a lower --learning-rate."
 
@@ -165,14 +173,15 @@ class EndToEndTrainer(Trainer):
 
 
 def batch_loss(model: PaperModel, batch: Sequence[Sample], roots: Sequence[int], weights: LossWeights) -> torch.Tensor:
-    """The graph only chooses which poses are chained, so the gradient passes through every link."""
+    """The graph only chooses which poses are chained, so the gradient passes through every link, each of one pair."""
+    published = Thresholds(model.thresholds.similarity)
     device, counts = model.backbone.device, [len(sample.person) for sample in batch]
     directions, places_m = model.loconet(torch.tensor(np.concatenate([each.joints for each in batch]), device=device))
     features = model.appearance(torch.tensor(appearance_inputs(batch), device=device))
     outputs, losses = (output.split(counts) for output in (directions, places_m, features)), []
     for sample, root, direction, place_m, own_features in zip(batch, roots, *outputs, strict=True):
         own, similarity = Poses(sample.true.camera, direction, place_m), similarities(own_features)
-        found = register(own, similarity.detach().cpu().numpy(), model.thresholds.similarity, root)
+        found = register(own, similarity.detach().cpu().numpy(), published, root)
         losses.append(total_loss(sample, root, found, similarity, weights))
     return torch.stack(losses).sum()
 
@@ -191,7 +200,8 @@ def pretrain(model: PaperModel, scenes: Sequence[Sequence[Sample]], seed: int, a
     """Fits LocoNet by all scenes, and the appearance by those with pictures. `shipped` is where the latter starts."""
     torch.manual_seed(seed)
     people = [(sample.joints, *sample.on_own_floors()) for scene in scenes for sample in scene]
-    steps = min(1 + FINE_TUNING_EPOCHS * sum(len(each[0]) for each in people) // BATCH, MOST_FINE_TUNING_STEPS)
+    fewest, most = (1 + epochs * sum(len(each[0]) for each in people) // BATCH for epochs in FINE_TUNING_EPOCHS)
+    steps = min(max(FINE_TUNING_STEPS, fewest), most, MOST_FINE_TUNING_STEPS)
     fit_loconet(model.loconet, people, steps, FINE_TUNING_RATE, lambda step: advance(step / steps / 2))
 
     pictured = [scene for scene in scenes if scene[0].appearance is not None]
@@ -262,123 +272,18 @@ def fit_contrastive(
         advance(step + 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """A sample, with what the networks make of it."""
-
-    sample: Sample
-    own: Poses
-    features: Array | None
-
-
-@dataclass(frozen=True, eq=False)
-class Errors:
-    cameras: Array  # (K, 3) metres, degrees and path length of each camera that is placed, the root aside
-    people: Array  # (P, 2) metres and degrees of each merged person, against whoever most of their sightings show
-    placed: float  # share of the cameras
-    found: float  # share of the people present
-    doubled: float  # share of the merged people who are somebody's second
-    pairing: float  # F1 of the pairs of sightings that are merged
-
-
-def predict(model: PaperModel, samples: Sequence[Sample]) -> list[Prediction]:
-    features = (None if each.appearance is None else model.features(each.appearance) for each in samples)
-    poses = (Poses(each.true.camera, *model.locate(each.joints)) for each in samples)
-    return list(map(Prediction, samples, poses, features))
-
-
-def evaluate(predictions: Sequence[Prediction], thresholds: Thresholds, order: Order = "breadth-first") -> Errors:
-    """§4.3: in the root camera's frame, with no alignment."""
-    cameras: list[tuple[float, float, int]] = []
-    people: list[tuple[float, float]] = []
-    found, pairs = 0, np.zeros(2)
-    for prediction in predictions:
-        seen, sample = fuse_instant(prediction.own, prediction.features, thresholds, 0, order), prediction.sample
-        cameras += _camera_errors(sample, 0, seen.registration)
-        same, true = sample.person[:, None] == sample.person, sample.seen_from(0)[1]
-        merged = (seen.person[:, None] == seen.person) & (seen.person >= 0)
-        votes = (same & merged).sum(axis=1)
-        rows = [int((votes * (seen.person == person)).argmax()) for person in range(len(seen.place_m))]
-        people += zip(*_apart(Sim2(seen.direction, seen.place_m), true[rows].sim2), strict=True)
-        found += len(set(sample.person[rows].tolist()))
-        counted = np.triu(seen.registration.placed[:, None] & seen.registration.placed, 1)
-        pairs += 2 * (same & merged)[counted].sum(), same[counted].sum() + merged[counted].sum()
-    return Errors(
-        np.reshape(cameras, (-1, 3)),
-        np.reshape(people, (-1, 2)),
-        placed=len(cameras) / max(sum(len(prediction.sample.world_from) - 1 for prediction in predictions), 1),
-        found=found / sum(prediction.sample.present for prediction in predictions),
-        doubled=1 - found / max(len(people), 1),
-        pairing=pairs[0] / max(pairs[1], 1),
-    )
-
-
-def sweep_thresholds(predictions: Sequence[Prediction]) -> Thresholds:
-    """The similarity that places the cameras best, and then the distance and angle that pair the sightings best."""
-    similarity = float(min(SIMILARITIES, key=lambda threshold: camera_cost_m(predictions, threshold)))
-    choices = [Thresholds(similarity, *limits) for limits in product(DISTANCES_M, ANGLES_DEG)]
-    return max(choices, key=lambda thresholds: evaluate(predictions, thresholds).pairing)
-
-
-def camera_cost_m(predictions: Sequence[Prediction], threshold: float) -> float:
-    """The mean error of all cameras, with each in turn as the root."""
-    costs_m = []
-    for prediction in predictions:
-        similarity, cameras = similarities(prediction.features), len(prediction.sample.world_from)
-        for root in range(cameras):
-            placed = _camera_errors(prediction.sample, root, register(prediction.own, similarity, threshold, root))
-            costs_m += [metres for metres, _, _ in placed] + [UNPLACED_M] * (cameras - 1 - len(placed))
-    return float(np.mean(costs_m))
-
-
-def _camera_errors(sample: Sample, root: int, found: Registration) -> list[tuple[float, float, int]]:
-    true, lengths = sample.seen_from(root)[0], path_lengths(found.edges, root)
-    return [(*_apart(found.root_from[child], true[child]), lengths[child]) for _, child in found.edges]
-
-
-def _apart(found: Sim2, true: Sim2) -> tuple[Any, Any]:
-    """Metres and degrees, of one pose or of many."""
-    return np.abs(found.shift_m - true.shift_m), np.abs(np.angle(found.turn / true.turn, deg=True))
-
-
-def _scene_folders(data: Iterable[Path]) -> list[Path]:
-    folders = []
-    for path in data:
-        found = [path] if (path / "scene.json").exists() else sorted(f.parent for f in path.glob("*/scene.json"))
-        if not found:
-            raise InputError(f"{path} is not a scene or a folder of scenes. `birdsight simulate csrd-o` makes one.")
-        folders += [folder.resolve() for folder in found]
-    return list(dict.fromkeys(folders))
-
-
-def _read_samples(folder: Path, backbone: FrozenBackbone, pose: PoseModel | None) -> list[Sample]:
-    true, sightings, footage = io.read_scene(folder), io.read_sightings(folder / BOXES), dataset.scene_footage(folder)
-    if sightings.person_id is None:
-        raise InputError(f"{folder / BOXES} has no id column. Training needs to know who is in each box.")
-    if true.rig is None or not set(sightings.cameras) <= {camera.name for camera in true.rig.placed}:
-        raise InputError(f"{folder} needs a rig.json with every camera's lens and pose.")
-    if len(sightings.cameras) < 2:
-        raise InputError(f"{folder} has only one camera, so there is nothing to register.")
-    sightings = dataset.with_joints(sightings, footage, pose) if pose and footage else sightings
-    if sightings.joints is None:
-        raise InputError(f"{folder / BOXES} has no joints. Give --pose to find them in {folder / VIDEOS}.")
-    sightings = replace(sightings, appearance=None)
-    sightings = dataset.with_appearance(sightings, footage, backbone.crop_size, backbone) if footage else sightings
-    sizes = {name: (size[0], size[1]) for name, size in zip(sightings.cameras, sightings.image_sizes, strict=True)}
-    if not (found := dataset.labelled_samples(sightings, given_rig(true.rig, sizes) or true.rig, true.truth)):
-        raise InputError(f"{folder}: no box with joints has its id and time in both truth.csv and headings.csv.")
-    return found
-
-
-def _split(scenes: Sequence[list[Sample]]) -> tuple[list[list[Sample]], list[Sample]]:
+def split(scenes: Sequence[list[Sample]]) -> tuple[list[list[Sample]], list[Sample]]:
     """The scenes to learn from, and the instants held out."""
     pictured, blind = ([scene for scene in scenes if (scene[0].appearance is None) == lacks] for lacks in (False, True))
     if sum(map(len, pictured)) < LEAST_INSTANTS:
-        raise InputError(f"Training needs {LEAST_INSTANTS} or more labelled instants in scenes that have {VIDEOS}/.")
+        raise InputError(
+            f"Training needs {LEAST_INSTANTS} or more labelled instants, in runs or scenes that have {VIDEOS}/."
+        )
     if len(pictured) == 1:
-        log.warning("With one scene, the thresholds are swept on the people who were learnt. Several scenes do better.")
-        first_held = -math.ceil(HELD_OUT * len(pictured[0]))
-        pictured = [pictured[0][:first_held], pictured[0][first_held:]]
+        log.warning("With one recording, the thresholds are swept on the people who were learnt. Several do better.")
+        blocks = np.array_split(np.arange(len(only := pictured[0])), min(BLOCKS, len(only)))
+        held = set(np.concatenate(blocks[LEAST_INSTANTS // 2 :: LEAST_INSTANTS]).tolist())
+        pictured = [[each for at, each in enumerate(only) if (at in held) == is_held] for is_held in (False, True)]
     first_held = -math.ceil(HELD_OUT * len(pictured))
     held_out = [sample for scene in pictured[first_held:] for sample in scene]
     return pictured[:first_held] + blind, held_out[:: math.ceil(len(held_out) / MOST_HELD_OUT)]
