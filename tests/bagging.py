@@ -62,7 +62,7 @@ class Recorder:
         rest = {"distortion_model": model, "binning_x": binning, "binning_y": binning, "roi": window}
         self.send(topic, "sensor_msgs/msg/CameraInfo", time_s, width=size[0], height=size[1], **arrays, **rest, **when)
 
-    def odometry(self, topic, time_s, pose, child="base_link", **when):
+    def odometry(self, topic, time_s, pose, child="base_link", frame="odom", **when):
         place, turn = self.parts(pose, "Point")
         still = self.new("geometry_msgs/msg/Twist", *[self.new("geometry_msgs/msg/Vector3", 0, 0, 0)] * 2)
         pose = self.new(
@@ -70,7 +70,7 @@ class Recorder:
         )
         twist = self.new("geometry_msgs/msg/TwistWithCovariance", still, np.zeros(36))
         self.send(
-            topic, "nav_msgs/msg/Odometry", time_s, child_frame_id=child, pose=pose, twist=twist, frame="odom", **when
+            topic, "nav_msgs/msg/Odometry", time_s, child_frame_id=child, pose=pose, twist=twist, frame=frame, **when
         )
 
     def link(self, parent, child, pose, time_s=0, topic="/tf_static"):

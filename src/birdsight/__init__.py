@@ -8,6 +8,7 @@ from birdsight._version import __version__
 if TYPE_CHECKING:
     from birdsight import io
     from birdsight.core import InputError, Rig, Sightings, Tracks
+    from birdsight.io import Feed
     from birdsight.live import live_map
     from birdsight.mapper import Mapper
     from birdsight.methods import adapt

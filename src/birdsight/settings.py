@@ -5,6 +5,7 @@ Nothing slow is imported here, so that `--help` is instant.
 
 import math
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import date, time
@@ -33,6 +34,7 @@ ZONE_ROLES, LINE_ROLES = ("queue", "service", "staff"), ("in_on_left", "in_on_ri
 DEFAULT_FILM_RATE_HZ = 12.0
 LOOPBACK = "127.0.0.1"
 DEFAULT_LIVE_HOST, DEFAULT_LIVE_PORT = LOOPBACK, 8470
+LAST_ROS_DOMAIN = 232  # a later one's ports would be over 65535
 DEFAULT_DISCOVERY_PREFIX = "homeassistant"
 FORMATS = {
     "rigs": ("birdsight", "opencv", "colmap", "anipose", "camera-info"),
@@ -73,7 +75,7 @@ class InputSettings:
     pose: str | None = option(str, "MODEL", "Finds joints: a transformers pose model, or MediaPipe's .tflite file.")
     method: str = option(str, "NAME", "paper: the graph-registration paper's own method, on each instant.", "default")
     model: PathLike | None = option(Path, "DIR", "A scene model from `adapt` or `train`, or one for --method paper.")
-    topics: Sequence[str] | str = option(str, "TOPIC,...", "The picture topics of bags. NAME=TOPIC names one.", "")
+    topics: Sequence[str] | str = option(str, "TOPIC,...", "The cameras of bags or ROS 2. NAME=TOPIC names one.", "")
     cluster: str | None = option(str, "ADDRESS", "Work on the workers of this Dask scheduler: tcp://... or tls://...")
     camera_ca: PathLike | None = option(Path, "FILE", "Certificates to trust, of TLS cameras or of their authority.")
     duration: float | None = option(float, "S", "Take the streams for this many seconds, and then stop.")
@@ -225,6 +227,48 @@ class LiveSettings:
 
     def __post_init__(self) -> None:
         check_positive("--keep-days", self.keep_days, "days")
+
+
+@dataclass(frozen=True)
+class RosSettings:
+    """How ROS 2 is reached. Any of these turns it on."""
+
+    ros: bool = option(bool, "", "Take cameras from ROS 2, and publish there. It stays on this machine.", False)
+    ros_domain: int | None = option(int, "N", "ROS 2's domain. By default, ROS_DOMAIN_ID or 0.")
+    ros_network: str | None = option(
+        str, "NAME", "Reach ROS 2 on this network interface, such as wlan0. No encryption."
+    )
+    ros_peers: Sequence[str] | str = option(str, "HOST,...", "Robots to call, if that network has no multicast.", "")
+    ros_frame: str | None = option(str, "NAME", "The map's frame in ROS 2. By default map, unless another node has it.")
+    person_class: str | None = option(str, "CLASS", "The class_id of people in ROS 2's detections, if it is unusual.")
+
+    def __post_init__(self) -> None:
+        if self.peers and self.ros_network is None:
+            _refuse("--ros-peers needs --ros-network, which names the interface that reaches them.")
+        for name in (*self.peers, *([] if self.ros_network is None else [self.ros_network])):
+            if not re.fullmatch(r"[\w.:@-][\w .:@-]*", name, re.ASCII):
+                _refuse(f"{name!r} is neither a host nor a network interface.")
+        if self.ros_frame is not None and not re.fullmatch(r"\w[\w/]*", self.ros_frame, re.ASCII):
+            _refuse(f"--ros-frame takes a name like map, not {self.ros_frame!r}.")
+        if self.person_class is not None:
+            object.__setattr__(self, "person_class", str(self.person_class))
+
+    @property
+    def is_on(self) -> bool:
+        return self != RosSettings()
+
+    @property
+    def peers(self) -> list[str]:
+        return (
+            (self.ros_peers if isinstance(self.ros_peers, str) else ",".join(self.ros_peers)).replace(",", " ").split()
+        )
+
+    @property
+    def domain(self) -> int:
+        text = str(os.environ.get("ROS_DOMAIN_ID", "") if self.ros_domain is None else self.ros_domain).strip() or "0"
+        if not text.isdecimal() or int(text) > LAST_ROS_DOMAIN:
+            _refuse(f"--ros-domain and ROS_DOMAIN_ID take a number from 0 to {LAST_ROS_DOMAIN}, not {text!r}.")
+        return int(text)
 
 
 @dataclass(frozen=True)

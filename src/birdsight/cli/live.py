@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 import birdsight
 from birdsight.cli.options import OutFolder, takes
-from birdsight.settings import InputSettings, LiveSettings, names_in
+from birdsight.settings import InputSettings, LiveSettings, RosSettings, names_in
 
 if TYPE_CHECKING:
     from birdsight.live import LiveMap, Snapshot
@@ -34,11 +34,12 @@ Connect = Annotated[
 ]
 
 
-@takes(*OF_CAMERAS, *names_in(InputSettings), but="method model cluster")
+@takes(*OF_CAMERAS, *names_in(InputSettings, RosSettings), but="method model cluster")
 def node(
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Whatever `live` takes. NAME=INPUT names its camera.")
-    ],
+        list[str] | None,
+        Argument(metavar="INPUT...", help="Whatever `live` takes. NAME=INPUT names its camera.", show_default=False),
+    ] = None,
     keys: Keys = None,
     connect: Connect = None,
     listen: Listen = None,
@@ -52,7 +53,8 @@ def node(
 
     known = {name: options.pop(name) for name in (*OF_CAMERAS, "duration")}
     network = Network(keys, listen or (), connect or ())
-    running = publish(inputs, network, InputSettings(**options), play_at=play_at, **known)
+    ros = RosSettings(**{name: options.pop(name) for name in names_in(RosSettings)})
+    running = publish(inputs or [], network, InputSettings(**options), play_at=play_at, ros=ros, **known)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
@@ -85,7 +87,7 @@ Inputs = Annotated[
 ]
 
 
-@takes(*OF_CAMERAS, "area", "masks", *names_in(InputSettings, LiveSettings), but="method cluster")
+@takes(*OF_CAMERAS, "area", "masks", *names_in(InputSettings, LiveSettings, RosSettings), but="method cluster")
 def live(
     out: OutFolder,
     inputs: Inputs = None,

@@ -13,14 +13,14 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 from typer.core import TyperCommand, TyperOption
 
-from birdsight.settings import CalibrationSettings, InputSettings, LiveSettings, TrackingSettings
+from birdsight.settings import CalibrationSettings, InputSettings, LiveSettings, RosSettings, TrackingSettings
 
 OutFolder = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")]
 Videos = Annotated[
     list[str] | None,
     Option(metavar="INPUT", help="The footage, if it is not where the run read it. Repeat it for several."),
 ]
-RECORDS = InputSettings, CalibrationSettings, TrackingSettings, LiveSettings
+RECORDS = InputSettings, CalibrationSettings, TrackingSettings, LiveSettings, RosSettings
 DECLARED = {each.name: each for record in RECORDS for each in fields(record)}
 
 

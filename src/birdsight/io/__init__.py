@@ -94,6 +94,8 @@ if TYPE_CHECKING:
         now,
     )
     from birdsight.io.streams.consumers import Decoder, Picture, StreamRecorder
+    from birdsight.io.streams.feeds import Exposure, Feed, Pose, pose_of, transform_of
+    from birdsight.io.streams.ros.node import RosNode
     from birdsight.io.streams.security import tls_context
     from birdsight.io.tables import open_table, write_pieces, write_table
     from birdsight.io.tracks import (

@@ -12,8 +12,9 @@ import numpy as np
 from birdsight.analytics import in_sight
 from birdsight.core import FORGOTTEN_S, Instant, Rig, Sightings, Tracks
 from birdsight.inputs import SAME_SHAPE
-from birdsight.io import Clock, Masks, now
+from birdsight.io import Clock, Masks, Pose, now
 from birdsight.live.coverage import working_and_down
+from birdsight.live.feeds import latest_odometry
 from birdsight.live.state import CameraState, MapperLike, Sink, Snapshot, Source
 
 POLL_S = 0.005  # adds little to a frame's delay
@@ -46,6 +47,7 @@ class Engine:
         self._rig: Rig | None = None
         self._sizes: dict[str, tuple[int, int]] = {}
         self._mapped: dict[str, deque[tuple[float, float]]] = {}  # lately: when a frame was published, and its delay
+        self._odometry: dict[str, Pose | None] = {}
         self._links: dict[str, str] = {}  # as the source last gave them
         self._absent_s: dict[str, float] = {}  # when each was last seen not to run
         self._time_s = self._filmed_s = self._next_beat_s = self._next_review_s = -math.inf
@@ -90,7 +92,10 @@ class Engine:
         sightings = merged([frame.content for frame in instant.frames], self._sizes)
         self._sizes |= {name: tuple(size) for name, size in zip(sightings.cameras, sightings.image_sizes, strict=True)}
         people = self._mapper.update(self._masks.applied(sightings) if self._masks else sightings)
-        people = replace(people, id=people.id + self._last_id)
+        people, self._odometry = (
+            replace(people, id=people.id + self._last_id),
+            self._odometry | latest_odometry(sightings),
+        )
         self._follow_rig()
         now_s = self._clock()
         self._next_beat_s, self._filmed_s = now_s + HEARTBEAT_S, max(frame.time_s for frame in instant.frames)
@@ -100,7 +105,7 @@ class Engine:
             while lately[0][0] < now_s - RATED_S:
                 lately.popleft()
         for name in [name for name, lately in self._mapped.items() if lately[-1][0] < now_s - FORGOTTEN_S]:
-            del self._mapped[name]
+            del self._mapped[name], self._odometry[name]
             if not (self._rig and name in self._rig.names):
                 del self._sizes[name]
         times_s = np.unique(people.time_s).tolist() or [instant.time_s]
@@ -133,7 +138,7 @@ class Engine:
         snapshot = Snapshot(self._time_s, self._people, rig, cameras, waiting_for, malformed, moving)
         self._people = self._still_seen(snapshot, now_s)
         age_s = max(now_s - self._filmed_s, 0.0) if is_running else 0.0
-        snapshot = self._edit(replace(snapshot, people=self._people, age_s=age_s))
+        snapshot = self._edit(replace(snapshot, people=self._people, age_s=age_s, odometry=self._odometry))
         for sink in self._sinks:
             sink.publish(snapshot)
         return snapshot

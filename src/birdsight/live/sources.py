@@ -156,9 +156,15 @@ class SightingsPlayer:
 
 
 class FrameGrabber:
-    """The latest instant's pictures. Whole instants are dropped, never single frames, so that frames stay in step."""
+    """The latest instant's pictures. Whole instants are dropped, never single frames, so that frames stay in step.
 
-    def __init__(self, streams: Mapping[str, Address], playlist: Playlist, rate_hz: float | None) -> None:
+    Other cameras' pictures may be added for as long as `is_fed` says so.
+    """
+
+    def __init__(
+        self, streams: Mapping[str, Address], playlist: Playlist, rate_hz: float | None, is_fed: Callable[[], bool]
+    ) -> None:
+        self._is_fed = is_fed
         self._changed = Condition()
         self._synchroniser: Synchroniser[Picture] = Synchroniser()
         self._latest: Instant[Picture] | None = None
@@ -166,15 +172,15 @@ class FrameGrabber:
         self._pictured_s: dict[str, float] = {}
         self._linked_s: dict[str, float] = {}  # when each was first seen to be connected
         self._faults: dict[str, str] = {}
-        self._decoders = {name: Decoder(rate_hz, partial(self._add, name), self._patience_s) for name in streams}
+        self._decoders = {name: Decoder(rate_hz, partial(self.add, name), self._patience_s) for name in streams}
         self._connections = [Connection(name, streams[name], decoder) for name, decoder in self._decoders.items()]
-        self._players = [FootagePlayer(name, playlist, rate_hz, partial(self._add, name)) for name in playlist.footage]
+        self._players = [FootagePlayer(name, playlist, rate_hz, partial(self.add, name)) for name in playlist.footage]
         self._sources: list[Connection | FootagePlayer] = [*self._connections, *self._players]
         self._has_files, self._is_started = bool(playlist.image_sizes), False
 
     @property
     def has_ended(self) -> bool:
-        return all(source.link == "ended" for source in self._sources)
+        return all(source.link == "ended" for source in self._sources) and not self._is_fed()
 
     def align(self, rig: Rig) -> None:
         with self._changed:
@@ -189,7 +195,7 @@ class FrameGrabber:
             self._is_started = True
             for source in self._sources:
                 source.start()
-        check_connections(self._connections, self._has_files)
+        check_connections(self._connections, self._has_files or self._is_fed())
         for player in self._players:
             if player.failure:
                 raise player.failure
@@ -227,7 +233,7 @@ class FrameGrabber:
         link: Literal["lost", "connecting"] = "lost" if name in self._pictured_s else "connecting"
         return CameraState(name, link, note=fault) if fault else CameraState(name, "running")
 
-    def _add(self, name: str, time_s: float, picture: Picture) -> None:
+    def add(self, name: str, time_s: float, picture: Picture) -> None:
         self._pictured_s[name] = now()
         with self._changed:
             self._synchroniser.add(Frame(name, time_s, picture), now())

@@ -1,7 +1,7 @@
 """What a live map takes in and gives out."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -36,6 +36,8 @@ class Snapshot:
     frame: int | None = None  # changes when the frame moves, and not when the rig is only refined. None: not known
     age_s: float = 0.0  # of its instant, which is repeated until there is a newer one
     recording_fault: str = ""  # why the folder is not being written
+    # As the map had it in each camera's last frame, which is the moment of a moving one's pose.
+    odometry: Mapping[str, tuple[float, float, float] | None] = field(default_factory=dict)
 
 
 class Source(Protocol):

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         traverse,
         with_path,
     )
-    from birdsight.registration.moving.calibration import without_place
+    from birdsight.registration.moving.calibration import MOST_MOVING, without_place
     from birdsight.registration.online.calibrator import same_pose
     from birdsight.registration.online.cameras import LiveCameras
     from birdsight.registration.single_frame.search import place_each_instant

@@ -96,8 +96,12 @@ def borrowed(associations: Iterable[Association], own: Array, time_s: float) -> 
         others["m"] += others["m_s"] * (time_s - association.time_s)
         others = others[(np.abs(others["m"][:, None] - known["m"]) > SAME_PLACE_M / 2).all(axis=1)]
         known, more = np.append(known, others), np.append(more, others)
-    xy_m, heading_deg = np.column_stack([more["m"].real, more["m"].imag]), more["heading_deg"]
-    return Tracks(np.full(len(more), time_s), more["id"], xy_m, heading_deg, np.abs(more["m_s"]))
+    return as_tracks(more, time_s)
+
+
+def as_tracks(people: Array, time_s: float) -> Tracks:
+    xy_m, heading_deg = np.column_stack([people["m"].real, people["m"].imag]), people["heading_deg"]
+    return Tracks(np.full(len(people), time_s), people["id"], xy_m, heading_deg, np.abs(people["m_s"]))
 
 
 @dataclass

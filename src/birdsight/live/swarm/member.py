@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from birdsight.core import Camera, InputError, Instant, Rig, Sightings, Sim2, Synchroniser, Tracks
-from birdsight.inputs import SAME_SHAPE
-from birdsight.io import RigFile, now, rig_document, rig_from
+from birdsight.io import Pose, RigFile, now, rig_document, rig_from
+from birdsight.live.feeds import at_size, corrections, latest_odometry, placed_now
 from birdsight.live.state import NO_RIG, CameraState, add_frames
 from birdsight.live.swarm.frame_consensus import (
     FrameConsensus,
@@ -37,7 +37,7 @@ from birdsight.live.swarm.messages import (
     packed,
     unpacked,
 )
-from birdsight.live.swarm.node import Node
+from birdsight.live.swarm.node import GONE_S, Node
 from birdsight.live.swarm.registry import NodeRegistry, Timing
 from birdsight.live.swarm.transport import Network, Received, Transport
 from birdsight.mapper import Mapper
@@ -45,7 +45,6 @@ from birdsight.mapper import Mapper
 log = logging.getLogger(__name__)
 
 BEAT_S = 0.09, 0.25  # the least and the most time between beats; within that, each instant gets one
-GONE_S = 2.0  # a peer that is silent for so long is not answered
 FORGOTTEN_S = 60.0  # bounds the memory for peers that come and go
 RIG_EVERY_S = 1.0  # while any peer is behind
 DRIFT_M, DRIFT_EVERY_S = 0.08, 1.0  # a frame that moving cameras hold is pulled back to the senior's
@@ -70,6 +69,7 @@ class Gossip:
         self._mapper, self._number, self._moving = mapper, number, MovingPoses()
         self._peers: dict[int, Peer] = {}
         self._beats, self._is_sent = 0, True
+        self._odometry: dict[str, Pose | None] = {}
         self._instant_s = self._beat_s = self._rig_s = self._corrected_s = -math.inf
 
     def peers(self, now_s: float) -> list[Heartbeat]:
@@ -78,6 +78,7 @@ class Gossip:
     def update(self, sightings: Sightings) -> Tracks:
         people = self._mapper.update(sightings)
         self.frame.update()
+        self._odometry |= latest_odometry(sightings)
         named = []
         for time_s in np.unique(people.time_s).tolist() or [float(sightings.frame_time_s.max())]:
             # When everybody has gone at once, the mapper may only be holding frames back.
@@ -139,6 +140,7 @@ class Gossip:
             hears=hears(),
             people=self.ids.people[:MOST_PEOPLE].tobytes(),
             riders=self._moving.latest,
+            corrections=self._corrections() or None,
         )
         if not (
             claim and steady_s > self._rig_s + RIG_EVERY_S and any(is_ahead(claim, b.claim) for b in self.peers(now_s))
@@ -147,6 +149,11 @@ class Gossip:
         self._rig_s, rig = steady_s, self.frame.trusted_rig
         text = rig_document(rig).model_dump_json(exclude_unset=True) if rig.cameras else None
         return [(BEATS, beat), (RIGS, packed(claim=claim.model_dump(), rig=text))]
+
+    def _corrections(self) -> dict[str, Pose]:
+        cameras = (*(self._mapper.rig or NO_RIG).cameras, *self._mapper.moving)
+        located = placed_now(camera for camera in cameras if self._odometry.get(camera.name))
+        return corrections({name: pose for name, (pose, _) in located.items()}, self._odometry)
 
     def _shares_frame(self, beat: Heartbeat) -> bool:
         return bool(beat.claim and self.frame.claim and beat.claim.frame == self.frame.claim.frame)
@@ -184,7 +191,7 @@ class Swarm:
     ) -> None:
         if mapper.rig and len(mapper.rig.levels) > 1:
             raise InputError("A swarm maps one level, and this rig has more. Run a swarm for each, with its own rig.")
-        self.malformed_messages = 0
+        self._malformed = 0
         saved, number = read_swarm_file(folder), secrets.randbits(48)
         self._mapper, self._synchroniser = mapper, Synchroniser[Sightings]()
         self._folder, self._own, self._registry = folder, own, NodeRegistry(self._introduce)
@@ -198,6 +205,10 @@ class Swarm:
         self._is_full = False
         self._chores_s, self._saved_s = time.monotonic() + CHORES_S, -math.inf
         self._transport = Transport(network, (FRAMES, BEATS, RIGS, addressed(number)), is_mapper=True)
+
+    @property
+    def malformed_messages(self) -> int:
+        return self._malformed + (self._own.cameras.malformed_messages if self._own else 0)
 
     @property
     def rig(self) -> Rig | None:
@@ -240,8 +251,8 @@ class Swarm:
                 if (sightings := self._read(message)) is not None:
                     taken.append(sightings)
             except ValueError as error:
-                self.malformed_messages += 1
-                if self.malformed_messages == 1:
+                self._malformed += 1
+                if self._malformed == 1:
                     log.warning("A malformed message is dropped; more are only counted. %s", one_line(str(error)))
         now_s, steady_s = now(), time.monotonic()
         for topic, payload in self._gossip.due_messages(now_s, steady_s, self._hears):
@@ -290,8 +301,7 @@ class Swarm:
         if self._introduced.get(camera.name) == (facts := (camera.image_size, camera.lens, camera.mount, moves)):
             return
         known = next((each for each in (self.rig or NO_RIG).placed if each.name == camera.name), camera)
-        across, down = (new / old for new, old in zip(camera.image_size, known.image_size, strict=True))
-        self._mapper.introduce(known if abs(across / down - 1) <= SAME_SHAPE else camera, moves=moves)
+        self._mapper.introduce(known if at_size(known, camera.image_size) else camera, moves=moves)
         self._introduced[camera.name] = facts
 
     def _tidy(self, now_s: float) -> None:

@@ -101,6 +101,7 @@ class Heartbeat(Fields):
     hears: tuple[Count, ...] = ()
     people: bytes = b""
     riders: dict[Name, tuple[Number, Number, Number]] = {}  # the moving cameras: x_m, y_m and heading_deg
+    corrections: dict[Name, tuple[Number, Number, Number]] = {}  # likewise, the frames of cameras' odometry
 
 
 class RigMessage(Fields):

@@ -27,11 +27,10 @@ def lens_keys(contents: TopicIndex, topic: str, frame: str) -> list[tuple[str, s
     space, filmed = plain.rpartition("/")[0], {each.topic for each, own in contents.pictures.items() if not own.boxes}
     neighbours = {camera_topic(other) for other in filmed if plain_topic(other).rpartition("/")[0] == space}
     rivals = [
-        other
-        for other, other_frame, _ in contents.pictures
-        if other_frame == frame
-        and camera_topic(other) != camera_topic(topic)
-        and (other in filmed or topic not in filmed)
+        other.topic
+        for other, own in contents.pictures.items()
+        if other.frame == frame and camera_topic(other.topic) != camera_topic(topic) and not is_depth(own.encoding)
+        if not own.boxes or topic not in filmed  # boxes may be of these very pictures
     ]
     framed = [key for key in contents.lenses if frame and key[1] == frame]
     framed = [key for key in framed if all(shared(key[0], topic) > shared(key[0], other) for other in rivals)]

@@ -1,0 +1,217 @@
+"""Three robots and no fixed camera, live over ROS 2 as boxes: how well they are placed, and how late the map is.
+
+python benchmarks/live_ros.py [FIRST_SEED [COUNT]]   # 200 and 10 by default; about three minutes
+
+Each seed of ../shared/cases' `robots` is published in real time, in a domain of its own on loopback, to a `birdsight
+live --ros` with no other option. The lenses and mounts come from camera_info and tf_static. All seeds run side by side.
+
+../shared/score.py scores two sets of poses: those in the map's folder, and those that a robot would work out from its
+odometry and the corrections on tf. It does so from the first meeting on, which is when the robots have all been linked
+by seeing two people in common at one instant. Lateness is from a frame's stamp until its people have come back.
+"""
+
+import csv
+import os
+import resource
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack, closing
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from birdsight import io
+from birdsight.io.streams.ros.dds import Channel, Participant
+from birdsight.io.streams.ros.messages import DETECTIONS, TF, parsed
+from birdsight.io.streams.ros.node import PEOPLE_OUT
+from birdsight.settings import RosSettings
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path[:0] = [str(ROOT / "tests"), str(ROOT.parent / "shared/cases")]
+import scenes  # noqa: E402
+from talking import OPTICAL, Talker, body, free_domain  # noqa: E402
+
+SCORE = runpy.run_path(str(ROOT.parent / "shared/score.py"))["score_cameras"]
+ODOMETRY_HZ, FRAME_HZ, AHEAD_M = 20, 4, 0.2  # the camera is this far ahead of its robot's middle
+MADE_S = 1000  # the time 0 of the stamps as they are made. They are moved to the present when they are sent
+LEAD_S, ALLOWED_S = 3.0, 0.3  # of empty frames, for the topics to be found; and until a correction has to be there
+
+
+class Fleet(Talker):
+    def __init__(self, seed, phase_s, folder, stack):
+        super().__init__(self.sent, MADE_S + phase_s)
+        self.phase_s = phase_s  # so that the maps do not all work at one moment
+        self.seed, self.folder, rng = seed, folder, np.random.default_rng(seed)
+        scenes.write_scene(scenes.robots(rng), rng, folder)
+        self.seen, self.rig = io.read_sightings(folder / "detections.csv"), io.read_rig(folder / "given.json")
+        self.wheels = io.read_odometry(folder / "odometry.csv")
+        self.late_s, self.corrections = {}, defaultdict(list)
+        domain = free_domain()
+        self.participant = stack.enter_context(closing(Participant(RosSettings(ros_domain=domain), b"robots=1;")))
+        outputs = PEOPLE_OUT, *(Channel(f"/{name}/tf", TF) for name in self.rig.names)
+        self.participant.subscribe(dict.fromkeys(outputs, 100), defaultdict(str))
+        command = (
+            sys.executable,
+            "-m",
+            "birdsight",
+            "live",
+            "--ros-domain",
+            domain,
+            "--port",
+            0,
+            "--out",
+            folder / "map",
+        )
+        log = stack.enter_context((folder / "log").open("w"))
+        self.map = stack.enter_context(subprocess.Popen(list(map(str, command)), stdout=log, stderr=log))
+        stack.callback(self.map.terminate)
+
+    def messages(self):
+        """Each with its time. They are made beforehand, so that this process takes little from the maps."""
+        self.outbox, end_s = [], self.seen.frame_time_s.max()
+        for camera in self.rig.cameras:
+            name, lens, frame = camera.name, camera.lens, f"{camera.name}/optical"
+            self.time_s, own = -LEAD_S, self.seen.of_cameras([name])
+            mounted = body(AHEAD_M, 0, camera.mount.height_m) @ OPTICAL
+            self.link(f"{name}/base_footprint", frame, mounted, topic=f"/{name}/tf_static")
+            times_s = np.arange(-LEAD_S * ODOMETRY_HZ, end_s * ODOMETRY_HZ + 1) / ODOMETRY_HZ
+            for time_s, (x_m, y_m, heading_deg) in zip(times_s, self.odometry_at(name, times_s), strict=True):
+                self.time_s, base = time_s, body(x_m, y_m, 0, heading_deg) @ body(-AHEAD_M)
+                self.odometry(f"/{name}/odom", time_s, base, f"{name}/base_footprint", f"{name}/odom")
+                if time_s * FRAME_HZ % 1 == 0:
+                    rows, matrix = own.time_s == time_s, [lens.fx, 0, lens.cx, 0, lens.fy, lens.cy, 0, 0, 1]
+                    self.info(f"/{name}/camera_info", time_s, camera.image_size, matrix, frame=frame)
+                    self.boxes(f"/{name}/detections", time_s, own.boxes[rows], "person", own.score[rows], frame=frame)
+        return self.outbox
+
+    def sent(self, topic, kind, content):
+        channel = Channel(topic, kind, reliable=kind != DETECTIONS, latched=kind == TF)
+        self.participant.advertise(channel, 10, "")
+        self.outbox.append((self.time_s + self.phase_s, self, channel, content))
+
+    def odometry_at(self, name, times_s):
+        return io.poses_at(self.wheels.rows[self.wheels.camera == name], times_s.clip(0))
+
+    def listen(self, zero_s):
+        for sample in self.participant.take():
+            if sample.kind == TF:
+                self.corrections[sample.topic].append((time.time() - zero_s, sample.content))
+            else:
+                seconds, nanoseconds = np.frombuffer(sample.content, "<i4", 2, 4).tolist()
+                self.late_s.setdefault(stamp_s := seconds + nanoseconds / 1e9 - zero_s, time.time() - zero_s - stamp_s)
+
+    def poses_in_folder(self, zero_s):
+        rows = (row for path in sorted(self.folder.glob("map/cameras/*.csv")) for row in csv.DictReader(path.open()))
+        return {
+            (round((float(row["time_s"]) - zero_s) * FRAME_HZ) / FRAME_HZ, row["camera"].split("/")[0]): (
+                row["x_m"],
+                row["y_m"],
+                row["heading_deg"],
+            )
+            for row in rows
+        }
+
+    def poses_by_tf(self):
+        """With the newest correction that came within the allowed time after each frame."""
+        poses = {}
+        for arrived_s, content in sorted(each for heard in self.corrections.values() for each in heard):
+            for each in parsed(content, TF).transforms:
+                name, place, turn = (
+                    each.child_frame_id.split("/")[0],
+                    each.transform.translation,
+                    each.transform.rotation,
+                )
+                correction = io.transform_of((place.x, place.y, np.degrees(2 * np.arctan2(turn.z, turn.w))))
+                frames = np.arange(np.ceil((arrived_s - ALLOWED_S) * FRAME_HZ), arrived_s * FRAME_HZ)
+                poses |= {(frame / FRAME_HZ, name): correction for frame in frames.tolist()}
+        own = {
+            name: dict(zip(self.seen.times_of(name), self.odometry_at(name, self.seen.times_of(name)), strict=True))
+            for name in self.rig.names
+        }
+        return {
+            (time_s, name): io.pose_of(correction @ io.transform_of(own[name][time_s]))
+            for (time_s, name), correction in poses.items()
+            if time_s in own[name]
+        }
+
+    def first_meeting_s(self):
+        people, linked = defaultdict(lambda: defaultdict(set)), set()
+        for row in csv.DictReader((self.folder / "identities.csv").open()):
+            people[float(row["time_s"])][row["camera"]].add(row["id"])
+        for time_s, seen in sorted(people.items()):
+            linked |= {pair for pair in combinations(self.rig.names, 2) if len(seen[pair[0]] & seen[pair[1]]) >= 2}
+            if len(linked) >= 2:  # of three robots
+                return time_s
+
+    def scores(self, poses, start_s):
+        """Every true instant is asked for, whether the map had it or not."""
+        folder, header = self.folder / "scored", "time_s,camera,x_m,y_m,heading_deg"
+        folder.mkdir(exist_ok=True)
+        true = [row for row in list(csv.reader((self.folder / "cameras.csv").open()))[1:] if float(row[0]) >= start_s]
+        scenes.write_table(folder / "cameras.csv", header, true)
+        found = [(time_s, name, *poses.get((float(time_s), name), [""] * 3)) for time_s, name, *_ in true]
+        scenes.write_table(folder / "found.csv", header, found)
+        scores = SCORE(folder, folder / "found.csv")
+        return [scores.get(name, np.nan) for name in ("placed_percent", "mean_m", "mean_deg", "within_1_m")]
+
+
+def stamped(content, kind, by_s):
+    """Only the message's own stamp counts, which is its first field."""
+    return (
+        content
+        if kind == TF
+        else content[:4] + (int.from_bytes(content[4:8], "little") + by_s).to_bytes(4, "little") + content[8:]
+    )
+
+
+def main(first=200, count=10):
+    with tempfile.TemporaryDirectory() as scratch:
+        with ExitStack() as stack:
+            fleets = [Fleet(first + n, n / count / FRAME_HZ, Path(scratch, str(n)), stack) for n in range(count)]
+            messages = sorted((each for fleet in fleets for each in fleet.messages()), key=lambda each: each[0])
+            while not all(fleet.late_s for fleet in fleets):  # a running map publishes every second
+                time.sleep(0.2)
+                for fleet in fleets:
+                    assert fleet.map.poll() is None, (fleet.folder / "log").read_text()
+                    fleet.listen(0.0)
+            zero_s, loads = int(time.time() + LEAD_S + 2), []
+            for time_s, own, channel, content in [*messages, (messages[-1][0] + 1, None, None, None)]:
+                while (early_s := zero_s + time_s - time.time()) > 0:
+                    for fleet in fleets:
+                        fleet.listen(zero_s + fleet.phase_s)
+                    loads.append(os.getloadavg()[0])
+                    time.sleep(min(early_s, 0.005))
+                if own:
+                    own.participant.publish(channel, stamped(content, channel.kind, zero_s - MADE_S))
+        print(" " * 28, "in the folder", " " * 17, "by tf ", " " * 24, "late, s")
+        print("seed  met, s  placed in all  " + "placed     m   deg  <1 m       " * 2 + "median   95 %   most")
+        rows, lates_s = [], []
+        for fleet in fleets:
+            met_s, poses = fleet.first_meeting_s(), fleet.poses_in_folder(zero_s + fleet.phase_s)
+            lates_s += (own_s := [late_s for time_s, late_s in fleet.late_s.items() if -0.1 < time_s < messages[-1][0]])
+            scores = *fleet.scores(poses, met_s), *fleet.scores(fleet.poses_by_tf(), met_s)
+            rows.append((met_s, fleet.scores(poses, 0)[0], *scores, *np.percentile(own_s, [50, 95, 100])))
+            show(fleet.seed, rows[-1])
+        show("mean", (*np.nanmean(rows, axis=0)[:-3], *np.percentile(lates_s, [50, 95, 100])))
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(
+        f"{100 * np.mean(np.less(lates_s, ALLOWED_S)):.1f} % of {len(lates_s)} instants are under {ALLOWED_S} s late."
+    )
+    print(f"Each map took {(used.ru_utime + used.ru_stime) / count:.0f} CPU seconds, with its start.", end=" ")
+    print(f"The load was {np.mean(loads):.1f} on {os.cpu_count()} cores.")
+
+
+def show(seed, row):
+    print(
+        f"{seed:4}"
+        + ("{:8.1f}{:15.1f}" + "{:8.1f}{:6.2f}{:6.1f}{:6.1f}     " * 2 + " {:7.3f}{:7.3f}{:7.3f}").format(*row)
+    )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
