@@ -235,6 +235,15 @@ def test_damaged_files_are_named_and_passed_over(tmp_path, films, caplog):
     assert all(str(path) in caplog.text for path in (paths[0], paths[3], broken, wide))
 
 
+def test_a_file_that_breaks_in_the_middle_keeps_its_times(tmp_path, films, caplog):
+    (path,) = cut(tmp_path, films[0], [(0, 20)], "Dahua .dav")
+    third = len(content := path.read_bytes()) // 3
+    path.write_bytes(content[:third] + bytes(third) + content[2 * third :])
+    times_s, numbers = read(found(tmp_path)["NVR_ch1"])
+    assert (times_s[-20:], numbers[-1]) == (pytest.approx(numbers[-20:] / RATE_HZ), 99)
+    assert f"{path} has no frames for " in caplog.text
+
+
 @pytest.mark.parametrize("dates_are_kept", [True, False])
 def test_the_repeated_hour_is_neither_lost_nor_doubled(tmp_path, dates_are_kept):
     film = numbered_film(tmp_path / ".film.mp4", 0, rate_hz=Fraction(1, 300), count=48)

@@ -111,12 +111,18 @@ class Recording(Footage):
         latest_s = -math.inf
         for clip, placement, own in self._chosen(sampling):
             try:
+                last_s, allowed_s = math.inf, SEAM_S + 2 / min(own.rate_hz or math.inf, placement.header.rate_hz)
                 for own_s, picture in clip.video.frames(own):
                     time_s = round(placement.unix_s(own_s), 4)
+                    if time_s - last_s > allowed_s:
+                        _warn_once(
+                            clip, f"{clip.path} has no frames for {time_s - last_s:.0f} s. It may be damaged there."
+                        )
+                    last_s = time_s
                     if time_s > latest_s and sampling.start_s <= time_s < sampling.end_s:
                         yield (latest_s := time_s), resized(picture, self.image_size, clip.path)
             except InputError as error:
-                _name_once(clip, str(error))
+                _warn_once(clip, f"Passed over: {error}")
 
     def sample_pictures(self, sampling: Sampling, count: int) -> Iterator[Array]:
         stretches_s = self._stretches_s.clip(sampling.start_s, sampling.end_s)
@@ -149,10 +155,10 @@ class Recording(Footage):
         for index in self._near(sampling.start_s, sampling.end_s):
             clip = self._clips[index]
             if not (placement := self._placement(index)):
-                _name_once(clip, clip.fault)
+                _warn_once(clip, f"Passed over: {clip.fault}")
                 continue
             if clip.end_s - placement.end_s > KEY_FRAME_S and sampling.start_s <= placement.end_s < sampling.end_s:
-                log.warning(TOO_SHORT, clip.path, clip.end_s - placement.end_s)
+                _warn_once(clip, TOO_SHORT % (clip.path, clip.end_s - placement.end_s))
             earlier = (self._placement(each) for each in range(self._near(placement.start_s, 0).start, index))
             taken_s = max((each.end_s - 0.5 / each.header.rate_hz for each in earlier if each), default=-math.inf)
             start_s = max(sampling.start_s - 1e-3, taken_s if taken_s > placement.start_s else -math.inf)
@@ -209,9 +215,9 @@ class Recording(Footage):
         return next((step_s for step_s in steps_s if step_s > 0 and abs(named_s - step_s) <= allowed_s), None)
 
 
-def _name_once(clip: Clip, fault: str) -> None:
+def _warn_once(clip: Clip, text: str) -> None:
     if not clip.is_named:
-        log.warning("Passed over: %s", fault)
+        log.warning("%s", text)
     clip.is_named = True
 
 
