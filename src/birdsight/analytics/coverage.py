@@ -17,6 +17,7 @@ HEIGHTS_M = ASSUMED_STATURE_M * np.array([0.1, 0.5, 0.9])  # somebody is in a pi
 SMALLEST_PX = 20  # the stature below which no detector finds people
 SAMPLES_ACROSS = 12  # of a shape
 BLIND_SHARE = 0.05  # of a shape: the edges of the views are not known better
+SLIVER_S = 1.0  # the cameras' first and last frames differ by less, so less is neither a gap nor a recording
 MOST_POSES = 200  # that stand for the path of a camera that moves
 
 
@@ -92,7 +93,8 @@ class Watched:
 
     def gaps_s(self) -> Array:
         """(N, 2) the stretches in which it was not."""
-        return np.asarray(self.edges_s[np.diff(np.pad(~self.during, 1))].reshape(-1, 2))
+        gaps_s = self.edges_s[np.diff(np.pad(~self.during, 1))].reshape(-1, 2)
+        return np.asarray(gaps_s[gaps_s[:, 1] - gaps_s[:, 0] >= SLIVER_S])
 
 
 class Recording:

@@ -16,6 +16,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from birdsight.analytics.columns import changes
 from birdsight.analytics.shapes import Shapes
 from birdsight.core import Array, InputError, Tracks
 from birdsight.settings import DEFAULT_MARGIN_M
@@ -149,7 +150,9 @@ class ZoneCounter:
         passed_m = steps.from_m + share * (steps.to_m - steps.from_m)
 
         # Between passing the border and getting clear of it, steps outside change nothing either.
-        used = inside | passes | ~near | steps.last
+        # Nor do those inside, once the person has settled.
+        since_s = steps.to_s[np.maximum.accumulate(np.arange(len(passes)) * (passes | steps.first | changes(steps.id)))]
+        used = (inside & (steps.from_s <= since_s + SETTLED_S)) | passes | ~near | steps.last
         columns = steps.id, steps.to_s, steps.to_m, steps.last, deep, inside, near, passed_s, passed_m
         for person, time_s, place_m, last, is_deep, is_inside, is_near, border_s, border_m in _rows(used, columns):
             visit = self._visits.get(person)
@@ -170,14 +173,18 @@ class ZoneCounter:
 
     def _between_passes(self, steps: Steps) -> Steps:
         """Cut so that each passes the border once at most: one step can lead right across a narrow zone."""
-        paths = np.asarray(shapely.linestrings(np.stack([steps.from_m, steps.to_m], 1).view(float).reshape(-1, 2, 2)))
+        # What a short and quick step does in between cannot count.
+        is_long = np.abs(steps.to_m - steps.from_m) >= self._inward_m
+        rows = np.flatnonzero((is_long | (steps.to_s - steps.from_s >= PAUSE_S)) & (steps.from_m != steps.to_m))
+        ends_m = np.stack([steps.from_m[rows], steps.to_m[rows]], 1).view(float).reshape(-1, 2, 2)
+        paths = np.asarray(shapely.linestrings(ends_m))
         shapely.prepare(self._border)
-        rows = np.flatnonzero(shapely.intersects(self._border, paths) & (steps.from_m != steps.to_m))
-        passes_m, index = shapely.get_coordinates(shapely.intersection(paths[rows], self._border), return_index=True)
-        rows = rows[index]
+        meets = shapely.intersects(self._border, paths)
+        passes_m, index = shapely.get_coordinates(shapely.intersection(paths[meets], self._border), return_index=True)
+        rows = rows[meets][index]
         shares = np.abs((passes_m @ (1, 1j) - steps.from_m[rows]) / (steps.to_m[rows] - steps.from_m[rows]))
         shares, again = shares[np.lexsort((shares, rows))], np.flatnonzero(np.diff(rows) == 0)
-        return steps.cut(rows[again], (shares[again] + shares[again + 1]) / 2)
+        return steps.cut(rows[again], (shares[again] + shares[again + 1]) / 2) if len(again) else steps
 
     def _share_to_border(self, from_m: Array, to_m: Array, ends_inside: Array) -> Array:
         share = np.full(len(from_m), 0.5)

@@ -13,7 +13,6 @@ NEAR_M, FACING_DEG, LISTED_S = 2.0, 30.0, 3.0
 WALKING_M_S, BESIDE_M, SAME_PACE_M_S = 0.4, 1.5, 0.5
 TOGETHER_S, TOGETHER_SHARE = 5.0, 0.5
 BAND_M, BANDS = 0.25, 20
-APART_M = 1e6  # on a third axis, between the seconds and the levels
 PAIRS = dict.fromkeys(("id", "other_id", "first_s", "least_m"), np.minimum) | {"last_s": np.maximum}
 MEMBERS = PAIRS | {"group_id": np.minimum}
 COUNTS = ("near_s", "sum_m", "known_s", "faces_s", "faced_s", "face_to_face_s", "walking_together_s")
@@ -27,21 +26,10 @@ class Neighbours:
 
     def update(self, strides: Table) -> tuple[Array, Array]:
         """(N,) each stride's distance to the nearest other person, NaN if alone, and whether it is face to face."""
-        from scipy.spatial import cKDTree  # slow to import, and every command names the tables
-
         ids, second, place_m, velocity = (strides[name] for name in ("id", "second", "place_m", "velocity_m_s"))
-        layer = (second - second[:1]) * (strides["level"].max(initial=0) + 1.0) + strides["level"]
-        points = np.column_stack([place_m.real, place_m.imag, APART_M * layer])
-        tree = cKDTree(points, balanced_tree=False, compact_nodes=False)
-        one, other = tree.query_pairs(NEAR_M, output_type="ndarray").T
-        one, other = np.where(ids[one] < ids[other], (one, other), (other, one))[:, ids[one] != ids[other]]
-        way_m, nearest_m = place_m[other] - place_m[one], np.full(len(ids), np.inf)
+        one, other, nearest_m = _sweep(second * (strides["level"].max() + 1.0) + strides["level"], place_m, ids)
+        way_m = place_m[other] - place_m[one]
         apart_m = np.abs(way_m)
-        for rows in (one, other):
-            np.minimum.at(nearest_m, rows, apart_m)
-        lone = np.isinf(nearest_m)
-        nearest_m[lone] = tree.query(points[lone], [2], distance_upper_bound=APART_M / 2)[0][:, 0]
-        nearest_m[np.isinf(nearest_m)] = np.nan
         self._bands += np.bincount((nearest_m[nearest_m >= 0] / BAND_M).clip(0, BANDS).astype(int), None, BANDS + 1)
 
         heading, is_walking = np.radians(strides["heading_deg"]), np.abs(velocity) > WALKING_M_S
@@ -84,7 +72,7 @@ class Neighbours:
         return in_order(table, "first_s", "id", "other_id"), self._groups(table)
 
     def _groups(self, pairs: Table) -> Table:
-        from scipy.sparse import coo_array, csgraph
+        from scipy.sparse import coo_array, csgraph  # slow to import, and every command names the tables
 
         walking = in_order(stacked(self._walking), "id")
         walking = reduced(walking, changes(walking["id"]), {"id": np.minimum})
@@ -114,6 +102,34 @@ class Neighbours:
         return groups | {"group_id": np.cumsum(changes(groups["group_id"]))}
 
 
+def _sweep(layer: Array, place_m: Array, ids: Array) -> tuple[Array, Array, Array]:
+    """The rows of both in each near pair, the lower id first, and each row's distance to its nearest, or NaN.
+
+    A plane sweep: in order of x within their layer, each looks ever further to either side until none can be nearer.
+    """
+    order = np.argsort(layer + 1j * place_m.real)
+    layer, place_m, ids = np.append(layer[order], np.nan), place_m[order], ids[order]
+    nearest_m, pairs = np.full(len(ids), np.inf), [np.empty((2, 0), int)]
+    for way in (1, -1):
+        rows = np.arange(len(ids)) if way > 0 else np.flatnonzero(nearest_m > NEAR_M)
+        others = rows
+        while len(rows):
+            others = others + way
+            is_same = layer[rows] == layer[others]
+            rows, others = rows[is_same], others[is_same]
+            way_m = place_m[others] - place_m[rows]
+            apart_m = np.where(ids[rows] == ids[others], np.inf, np.abs(way_m))
+            for own in (rows, others):
+                nearest_m[own] = np.minimum(nearest_m[own], apart_m)
+            is_near, goes_on = apart_m <= NEAR_M, np.abs(way_m.real) <= np.maximum(nearest_m[rows], NEAR_M)
+            pairs.append(np.array([rows[is_near], others[is_near]]))
+            rows, others = rows[goes_on], others[goes_on]
+    one, other = both = np.hstack(pairs)
+    one, other = order[np.where(ids[one] < ids[other], both, both[::-1])]
+    nearest_m[order] = np.where(np.isinf(nearest_m), np.nan, nearest_m)
+    return one, other, nearest_m
+
+
 def _by_pair(pairs: Table) -> Table:
-    pairs = in_order(pairs, "id", "other_id")
+    pairs = take(pairs, np.argsort(pairs["id"] + 1j * pairs["other_id"]))
     return reduced(pairs, changes(pairs["id"], pairs["other_id"]), PAIRS)

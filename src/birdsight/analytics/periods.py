@@ -7,14 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from birdsight.analytics.columns import Table, changes, ratio
-from birdsight.analytics.coverage import Watched
+from birdsight.analytics.coverage import SLIVER_S, Watched
 from birdsight.core import Array, Clock, InputError
 
 HOUR_S, DAY_S = 3600, 24 * 3600
 INTERVALS_S = (1, 2, 5, 10, 30, 60, 300, 900, HOUR_S, 6 * HOUR_S, DAY_S)
 USUAL_INTERVALS = 400  # at most, unless the user chooses their length
 MOST_INTERVALS = 1_000_000  # as many rows as a spreadsheet holds
-SLIVER_S = 1.0  # a recording that reaches no further into a period says nothing of it
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 EPOCH_WEEKDAY = 3
 

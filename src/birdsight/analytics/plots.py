@@ -73,7 +73,7 @@ def _occupancy(axes: Axes, stats: Stats) -> None:
     for name in (names := _busiest(stats.zones["zone"], stats.zones["total_dwell_s"])):
         _stairs(axes, stats, take(stats.occupancy, stats.occupancy["zone"] == name), "mean_present")
     axes.set(title="Occupancy", ylabel="people")
-    _over_time(axes, stats, names)
+    _over_time(axes, stats, list(map(_short, names)))
 
 
 def _coverage(axes: Axes, stats: Stats) -> None:
@@ -81,7 +81,7 @@ def _coverage(axes: Axes, stats: Stats) -> None:
         _stairs(axes, stats, take(stats.occupancy, stats.occupancy["zone"] == name), "coverage")
     axes.set(title="Coverage", ylabel="of the time watched", ylim=(0, 1.05))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _over_time(axes, stats, names)
+    _over_time(axes, stats, list(map(_short, names)))
 
 
 def _ways(stats: Stats) -> Iterator[tuple[str, str, str, str]]:
@@ -94,7 +94,7 @@ def _ways(stats: Stats) -> Iterator[tuple[str, str, str, str]]:
             else {"left_to_right": "L→R", "right_to_left": "R→L"}
         )
         for (column, label), dashes in zip(ways.items(), ("-", "--"), strict=True):
-            yield name, column, f"{label} {name}", f"C{index}{dashes}"
+            yield name, column, f"{_short(name)}, {label}", f"C{index}{dashes}"
 
 
 def _footfall(axes: Axes, stats: Stats) -> None:
@@ -111,7 +111,7 @@ def _crossings(axes: Axes, stats: Stats) -> None:
             times_s = table["time_s"][(table["line"] == name) & (table["direction"] == direction)]
             times = _on_axis(stats, np.r_[stats.span_s[0], times_s, stats.span_s[1]])
             axes.plot(times, np.r_[: len(times_s) + 1, len(times_s)], dashes, color=f"C{index}", ds="steps-post")
-            labels.append(f"{arrow} {name}")
+            labels.append(f"{_short(name)}, {arrow}")
     axes.set(title="Crossings", ylabel="so far")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     _over_time(axes, stats, labels)
@@ -123,7 +123,7 @@ def _waits(axes: Axes, stats: Stats) -> None:
         for kind, dashes in (("mean", "-"), ("longest", ":")):
             own = take(stats.queues_by_hour, stats.queues_by_hour["zone"] == name)
             _stairs(axes, stats, own, f"{kind}_wait_s", f"C{index}{dashes}")
-            labels.append(f"{kind} {name}")
+            labels.append(f"{_short(name)}, {kind}")
     axes.set(title="Waits", ylabel="seconds")
     _over_time(axes, stats, labels)
 
@@ -137,7 +137,7 @@ def _dwell(axes: Axes, stats: Stats) -> None:
     longest_s = 1.05 * ranked_s[-1 - len(ranked_s) // 1000]  # else a few would squeeze all the rest
     axes.set(title="Dwell", xlabel="seconds", ylabel="visits that last longer", xlim=(0, longest_s or None))
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    _legend(axes, names)
+    _legend(axes, list(map(_short, names)))
 
 
 def _walks(axes: Axes, stats: Stats) -> None:
@@ -191,8 +191,8 @@ def _short(name: str) -> str:
 
 
 def _legend(axes: Axes, names: list[str]) -> None:
-    drawn = [*axes.lines, *axes.collections]
-    axes.legend(drawn, list(map(_short, names)), loc="upper left", bbox_to_anchor=(1.01, 1.05), labelspacing=0.3)
+    drawn = [*axes.lines, *axes.collections]  # given, or a name that starts with _ would be left out
+    axes.legend(drawn, names, loc="upper left", bbox_to_anchor=(1.01, 1.05), labelspacing=0.3)
 
 
 def heat_map_png(stats: Stats, heat: HeatMap, shapes: Shapes, floor: tuple[Array, Array] | None, creator: str) -> bytes:

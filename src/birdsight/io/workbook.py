@@ -13,7 +13,7 @@ from xlsxwriter.exceptions import FileCreateError
 from birdsight.core import Array
 from birdsight.io.files import SIGNATURE
 
-MOST_ROWS = 100_000  # a tenth of what a sheet holds. More take long to write and to open
+MOST_ROWS = 30_000  # a sheet holds a million, but those take minutes to write
 EXCEL_EPOCH, DAY = np.datetime64("1899-12-30"), np.timedelta64(86400, "s")
 WIDEST = 60  # characters of a column
 
