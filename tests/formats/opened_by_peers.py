@@ -42,6 +42,27 @@ def trajectories():
     return {"fps": loaded.frame_rate, "rows": rows, "speed": speeds["speed"].median()}
 
 
+def crowd():
+    tracks = pedpy.load_trajectory(trajectory_file=folder / "crowd.txt")
+    area, line = pedpy.MeasurementArea([(-2, -2), (2, -2), (3, 2), (-2, 2)]), pedpy.MeasurementLine([(0, -9), (0, 9)])
+    step, sided = round(tracks.frame_rate / 2), pedpy.SpeedCalculation.BORDER_SINGLE_SIDED
+    speeds = pedpy.compute_individual_speed(traj_data=tracks, frame_step=step, speed_calculation=sided)
+    density = pedpy.compute_classic_density(traj_data=tracks, measurement_area=area)["density"].to_numpy()
+    speed = pedpy.compute_mean_speed_per_frame(traj_data=tracks, individual_speed=speeds, measurement_area=area)
+    crossed = pedpy.compute_n_t(traj_data=tracks, measurement_line=line)[1].sort_values("id")
+    cells = pedpy.compute_individual_voronoi_polygons(
+        traj_data=tracks, walkable_area=pedpy.WalkableArea([(-40, -40), (40, -40), (40, 40), (-40, 40)])
+    )
+    neighbours = pedpy.compute_neighbors(cells, as_list=False)
+    distances = pedpy.compute_neighbor_distance(traj_data=tracks, neighborhood=neighbours)
+    return {
+        "density": density.tolist(),
+        "speed": np.average(speed["speed"], weights=density),
+        "crossed_s": (crossed["frame"] / tracks.frame_rate).tolist(),
+        "nearest": distances.groupby(["id", "frame"])["distance"].min().mean(),
+    }
+
+
 def mot():
     dataset = MotChallenge2DBox(
         {"GT_FOLDER": str(folder), "GT_LOC_FORMAT": "{gt_folder}/truth.txt", "TRACKERS_FOLDER": str(folder)}
@@ -79,4 +100,4 @@ def detections():
     return [seen.frame_time_s.tolist(), seen.boxes.tolist(), seen.score.tolist()]
 
 
-print(json.dumps({job.__name__: job() for job in (colmap, anipose, trajectories, mot, mcap, detections)}))
+print(json.dumps({job.__name__: job() for job in (colmap, anipose, trajectories, crowd, mot, mcap, detections)}))

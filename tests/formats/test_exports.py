@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
+from shapely import LineString, Polygon
 
 import birdsight
 from birdsight.core import InputError, Move, Rig, Tracks
@@ -30,6 +31,14 @@ FAULTY = replace(TRUTH, id=TRUTH.id + 5 * (TRUTH.time_s > 14), xy_m=TRUTH.xy_m +
 ]
 
 
+def crowd():
+    """Eight people on bent ways across x = 0, at their own speeds."""
+    rng, time_s, ids = np.random.default_rng(0), np.repeat(np.arange(81) / 4, 8), np.tile(np.arange(8), 81)
+    pace_m_s, passes_s, y_m = rng.uniform((0.3, 3, -3), (1.2, 17, 3), (8, 3))[ids].T
+    xy_m = np.c_[(-1) ** ids * pace_m_s * (time_s - passes_s), y_m + np.sin(time_s / 3 + ids)]
+    return Tracks(time_s, ids, xy_m, *np.full((2, len(ids)), np.nan))
+
+
 @pytest.fixture(scope="module")
 def folder(rig, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
@@ -40,6 +49,8 @@ def folder(rig, tmp_path_factory):
     np.save(folder / "points.npy", POINTS_M)
     for name, to in (("colmap", "colmap"), ("calibration.toml", None), ("pedpy.txt", "pedpy"), ("truth.txt", "mot")):
         birdsight.convert(folder, folder / name, to)
+    write_tracks(crowd(), folder / "crowd.csv")
+    birdsight.convert(folder / "crowd.csv", folder / "crowd.txt", "pedpy")
     birdsight.convert(folder / "faulty.csv", folder / "mot.txt", "mot")
     birdsight.convert(folder / "tracks.csv", folder / "tracks.mcap")
     return folder
@@ -73,6 +84,17 @@ def test_pedpy_finds_the_same_walks(opened):
     found = opened["trajectories"]
     assert (found["fps"], found["speed"]) == pytest.approx((5, 1.25))
     assert sorted(found["rows"]) == pytest.approx(np.c_[TRUTH.time_s * 5, TRUTH.id, TRUTH.xy_m])
+
+
+def test_pedpy_finds_the_same_density_speed_crossings_and_distances(opened):
+    shapes = {"area": Polygon([(-2, -2), (2, -2), (3, 2), (-2, 2)]), "line": LineString([(0, -9), (0, 9)])}
+    stats, theirs = birdsight.stats(crowd(), shapes, interval=5), opened["crowd"]
+    density = np.convolve(theirs["density"], (0.5, 0.5), "valid").reshape(4, -1).mean(axis=1)
+    assert stats.occupancy["density_per_m2"] == pytest.approx(density, abs=0.004) and density.max() > 0.1
+    assert stats.zones["mean_speed_m_s"][0] == pytest.approx(theirs["speed"], rel=0.02)
+    assert stats.crowd["mean_nearest_m"][0] == pytest.approx(theirs["nearest"], rel=0.01)
+    crossed_s = stats.crossings["time_s"][np.argsort(stats.crossings["id"])]
+    assert np.ceil(crossed_s * 4) / 4 == pytest.approx(theirs["crossed_s"])  # theirs is the first frame beyond
 
 
 def test_trackeval_finds_the_same_scores(opened):

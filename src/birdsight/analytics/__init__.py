@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from birdsight.analytics.pins import Pinning, fit_pins, place_seen
     from birdsight.analytics.plots import heat_map_png, plots_svg
     from birdsight.analytics.shapes import Shapes
-    from birdsight.analytics.tables import COUNTS, TABLES, Stats, measure
+    from birdsight.analytics.tables import TABLES, Stats, measure, spelled
     from birdsight.analytics.totals import Totals
     from birdsight.analytics.visits import HIDDEN_S
 else:

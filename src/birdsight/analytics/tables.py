@@ -284,3 +284,10 @@ def _finished(table: Table, clock: Clock | None) -> Table:
     counts = {name: table[name].astype(int) for name in COUNTS & table.keys() if (table[name] % 1 == 0).all()}
     local = {f"{name[:-2]}_local": local_times(clock, table[name]) for name in table if name in TIMES} if clock else {}
     return table | counts | local
+
+
+def spelled(name: str, column: Array) -> Array:
+    """For writing: counts as text if some are blank, so that the others stay whole numbers."""
+    if name not in COUNTS or column.dtype.kind != "f" or (np.nan_to_num(column) % 1).any():
+        return column
+    return np.where(np.isnan(column), "", np.nan_to_num(column).astype(int).astype(str))

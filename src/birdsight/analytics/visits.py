@@ -1,9 +1,9 @@
 """Whole visits from broken tracks.
 
 Somebody who stands behind a shelf or behind others is lost for a while, and may come back under another id. So a visit
-that begins in the middle of a zone continues one that ended nearby. That holds only for a closed zone: one that people
-have mostly left across its border. Where a zone has a door or the edge of the view in it, one who vanishes and one who
-appears are two people, and their speeds do not tell them from one who was hidden.
+that begins in the middle of a zone continues one that ended nearby. Unless the id and the spot are the same, that holds
+only in a closed zone: one that people have mostly left across its border. Where a zone has a door or the edge of the
+view in it, one who vanishes and one who appears are two people, and their speeds do not tell so.
 """
 
 import math
@@ -18,7 +18,7 @@ from birdsight.analytics.events import LOST_S, Event, Steps, Watcher
 from birdsight.core import Tracks
 from birdsight.settings import DEFAULT_MARGIN_M
 
-HIDDEN_S, NEAR_M = 90.0, 3.0
+HIDDEN_S, NEAR_M, SAME_SPOT_M = 90.0, 3.0, 1.0
 STANDING_M_S, STROLLING_M_S = 0.5, 0.7  # the most at one end of a link, and on average over both
 FLICKER_S = 15.0  # in a closed zone, whoever appears and vanishes again within this is a false track
 LEAVERS, LEAVERS_EACH = 3, 2  # a zone is closed once so many have walked out, and so many more for each who vanished
@@ -101,7 +101,7 @@ class VisitCounter:
         if kind == "enter":
             start, lost = self._starts.get((person, time_s)), self._lost[name]
             self._open[name, person] = _Open(person, time_s, start is not None)
-            if start and self._surplus[name] >= LEAVERS and (near := [end for end in lost if _may_be_one(end, start)]):
+            if start and (near := [end for end in lost if _may_be_one(end, start, self._surplus[name] >= LEAVERS)]):
                 end = min(near, key=lambda end: (end.id != person, abs(end.place_m - start.place_m)))
                 self._open[name, person] = lost.pop(end)
                 counted.links.append(Link(end, start))
@@ -128,7 +128,8 @@ def _ends(steps: Steps) -> list[End]:
     return list(map(End, *(column.tolist() for column in columns)))
 
 
-def _may_be_one(end: End, start: End) -> bool:
-    slower, faster = sorted((end.speed_m_s, start.speed_m_s))
-    is_near = end.time_s < start.time_s and abs(end.place_m - start.place_m) < NEAR_M
-    return is_near and slower < STANDING_M_S and (slower + faster) / 2 < STROLLING_M_S
+def _may_be_one(end: End, start: End, is_closed: bool) -> bool:
+    (slower, faster), apart_m = sorted((end.speed_m_s, start.speed_m_s)), abs(end.place_m - start.place_m)
+    is_sure = end.id == start.id and apart_m < SAME_SPOT_M and faster < STANDING_M_S
+    is_likely = is_closed and apart_m < NEAR_M and slower < STANDING_M_S and (slower + faster) / 2 < STROLLING_M_S
+    return end.time_s < start.time_s and (is_sure or is_likely)

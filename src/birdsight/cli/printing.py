@@ -12,7 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from birdsight.analytics import Pinning, Stats
+from birdsight.analytics import Pinning, Stats, spelled
 from birdsight.core import Array, Camera, Clock, Rig, Scale, Tracks, TrackSource, ahead
 
 if TYPE_CHECKING:
@@ -213,7 +213,11 @@ def show_pinning(pinning: Pinning) -> None:
 
 def show_stats(stats: Stats) -> None:
     for table, headings in ((stats.zones, ZONE_HEADINGS), (stats.lines, LINE_HEADINGS), (stats.queues, QUEUE_HEADINGS)):
-        known = {heading: table[name] for name, heading in headings.items() if (table[name] == table[name]).any()}
+        known = {
+            heading: spelled(name, table[name])
+            for name, heading in headings.items()
+            if (table[name] == table[name]).any()
+        }
         _show(known | ({"watched %": 100 * table["coverage"]} if (table["coverage"] < 0.999).any() else {}), 1)
     if not len(stats.zones["zone"]) and not len(stats.lines["line"]):
         say("There are no zones or lines. Draw them in `birdsight view`, or give --zones.")

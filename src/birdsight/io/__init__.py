@@ -97,7 +97,7 @@ if TYPE_CHECKING:
     from birdsight.io.streams.feeds import Exposure, Feed, Pose, pose_of, transform_of
     from birdsight.io.streams.ros.node import RosNode
     from birdsight.io.streams.security import tls_context
-    from birdsight.io.tables import open_table, write_pieces, write_table
+    from birdsight.io.tables import csv_lines, open_table, write_pieces, write_table
     from birdsight.io.tracks import (
         Odometry,
         PoseRow,

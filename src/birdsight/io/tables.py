@@ -469,12 +469,14 @@ def _parts(columns: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
 
 def csv_lines(columns: Mapping[str, Array]) -> str:
     """The rows as `write_table` spells them, for a file that grows: DuckDB cannot append."""
-    cells = (_guarded(c) if c.dtype.kind == "U" else _numbers(c, name in COUNTS) for name, c in columns.items())
+    cells = (_guarded(c) if c.dtype.kind == "U" else _values(c, name in COUNTS) for name, c in columns.items())
     csv.writer(text := StringIO(), lineterminator="\n").writerows(zip(*(c.tolist() for c in cells), strict=True))
     return text.getvalue()
 
 
-def _numbers(column: Array, is_count: bool) -> Array:
+def _values(column: Array, is_count: bool) -> Array:
+    if column.dtype.kind == "M":
+        return column
     return np.where(np.isnan(column), np.array(None), np.nan_to_num(column).astype(np.int64) if is_count else column)
 
 

@@ -4,17 +4,19 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
 from birdsight import analytics, io, viewer
-from birdsight.analytics import COUNTS, HIDDEN_S, LOST_S, Shapes, Stats, Table, measure
-from birdsight.core import UNIX_TIME_S, Array, Clock, Tracks, TrackSource
+from birdsight.analytics import HIDDEN_S, LOST_S, Shapes, Stats, Table, measure, spelled
+from birdsight.core import UNIX_TIME_S, Array, Clock, Rig, Tracks, TrackSource
 from birdsight.inputs import chosen_s
-from birdsight.io import SIGNATURE, read_drawing, write_table
+from birdsight.io import SIGNATURE, read_drawing
 from birdsight.settings import DEFAULT_MARGIN_M, InputSettings, Moment
 from birdsight.store import HEAT_MAP, PLOTS, WORKBOOK, FinishedRun
 
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 CONTEXTS_S = (2 * HIDDEN_S, 3600, 86400)  # each is tried until nobody is present throughout it
 ALWAYS = ("zones", "visits", "occupancy", "lines", "crossings", "people")  # written even with no rows
 FIRST_SHEETS = ("lines", "zones", "queues", "flows", "paths", "crowd")
+ROWS_AT_ONCE = 20_000
 OWN_COLUMNS = 4  # a table whose header starts with this many of ours, and goes on alike, is an earlier one of ours
 
 
@@ -44,7 +47,7 @@ def stats(
     """
     if isinstance(run, Tracks):
         chosen, finished = InputSettings(start, end, timezone=timezone), None
-        span_s = read_s = chosen_s(run.time_s, chosen)
+        span_s = chosen_s(run.time_s, chosen)
         clock = Clock(chosen.timezone or "UTC") if len(run) and run.time_s[0] > UNIX_TIME_S else None
         if zones is None or isinstance(zones, Mapping):
             shapes = Shapes(zones)
@@ -57,18 +60,12 @@ def stats(
         read_s = _with_context(finished, span_s)
         finished = FinishedRun(run, read_s, timezone) if finished.live else finished
         shapes, clock = Shapes(zones) if isinstance(zones, Mapping) else finished.shapes(zones), finished.clock
-    source: TrackSource = run if isinstance(run, Tracks) else finished  # type: ignore[assignment]
-    levels = [level.name for level in finished.rig.levels] if finished else []
-    levels, trodden_m = levels or _levels(source.pieces(*read_s), shapes), dict[str, Array]()
-    shapes, pieces = shapes.among(levels), _noting(source.pieces(*read_s) if finished else source.pieces(), trodden_m)
-    if finished:
-        known = finished.rig, finished.recorded, finished.staff
-        found = measure(
-            pieces, shapes, margin, interval, span_s, rig=known[0], clock=clock, recorded=known[1], staff=known[2]
-        )
-        found = replace(found, scale=finished.rig.scale)
-    else:
-        found = measure(pieces, shapes, margin, interval, span_s, clock=clock)
+    pieces = partial(finished.pieces, *read_s) if finished else cast(Tracks, run).pieces
+    rig, recorded, staff = (finished.rig, finished.recorded, finished.staff) if finished else (Rig(()), None, set())
+    levels, trodden_m = [level.name for level in rig.levels] or _levels(pieces(), shapes), dict[str, Array]()
+    shapes, noted = shapes.among(levels), _noting(pieces(), trodden_m)
+    found = measure(noted, shapes, margin, interval, span_s, rig=rig, clock=clock, recorded=recorded, staff=staff)
+    found = replace(found, scale=rig.scale if finished else None)
     _warn_of_strays(shapes, trodden_m, sorted({*levels, *trodden_m}), margin)
     if out is not None:
         _save(found, shapes, finished, Path(out))
@@ -135,7 +132,7 @@ def _save(found: Stats, shapes: Shapes, finished: FinishedRun | None, folder: Pa
     ) as staging:
         io.write_text(analytics.plots_svg(found, SIGNATURE), staging / PLOTS)
         for name in {*ALWAYS, *filled}:
-            write_table({key: _spelled(key, column) for key, column in tables[name].items()}, staging / f"{name}.csv")
+            _write_csv(tables[name], staging / f"{name}.csv")
         for heat in found.heat_maps:
             names = (viewer.picture_name(viewer.PLAN, heat.level), *[viewer.FLOOR] * (not heat.level))
             floor = next(filter(None, map(finished.overlay, names)), None) if finished else None
@@ -156,11 +153,13 @@ def _rounded(table: Table) -> Table:
     }
 
 
-def _spelled(name: str, column: Array) -> Array:
-    """Counts keep their whole numbers, although some are blank."""
-    if name not in COUNTS or column.dtype.kind != "f" or (np.nan_to_num(column) % 1).any():
-        return column
-    return np.where(np.isnan(column), "", np.nan_to_num(column).astype(int).astype(str))
+def _write_csv(table: Table, path: Path) -> None:
+    """Not by `write_table`, whose start would be most of the work for dozens of small tables."""
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(",".join(table) + "\n")
+        columns = {name: spelled(name, column) for name, column in table.items()}
+        for start in range(0, len(next(iter(table.values()))), ROWS_AT_ONCE):
+            file.write(io.csv_lines({name: column[start : start + ROWS_AT_ONCE] for name, column in columns.items()}))
 
 
 def _is_earlier(path: Path, table: Table) -> bool:
