@@ -124,6 +124,7 @@ def test_waits_flows_and_staff(till):
     assert rows(stats.zones, "visits", "stops", "share_stopped")[0] == (5, 4, 0.8)
     assert stats.staff["id"].tolist() == [5] and stats.zones["visits"][2] == 1
     assert stats.heat_map["seconds"].sum() == stats.people["seen_s"].sum() == 170
+    assert rows(stats.crowd, "people", "mean_present", "most_present") == [(5, 170 / 110, 3)]
     picked = measure(moving(*CUSTOMERS), SHOP, staff={0, 5})
     assert picked.people["id"].tolist() == [1, 2, 3, 4] and picked.zones["visits"].tolist() == [4, 1, 0, 4]
 

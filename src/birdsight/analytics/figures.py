@@ -24,7 +24,7 @@ class Figures:
     watched: dict[str, Watched]
     recorded: Watched
     motion: Motion
-    rows: dict[str, Table]  # the tables with a row for each visit, crossing, wait, stop, person and member of a group
+    rows: dict[str, Table]  # of visits, crossings, waits, stops, people, members of groups and ends of walks
 
     def zones(self, periods: Periods) -> Table:
         def of(name: str, watched: Watched) -> Table:
@@ -93,7 +93,11 @@ class Figures:
         }
         figures = _each_day(periods, totals, self.recorded)
         figures["share_in_groups"] = periods.mean(people["first_s"], np.isin(people["id"], groups["id"]))
-        return periods.table({}, figures | self.motion.of_map(periods, self.recorded), self.recorded)
+        time_s, first = self.rows["ends"]["time_s"], self.rows["ends"]["first"]
+        figures["mean_present"], figures["most_present"] = periods.presence(
+            time_s[first], time_s[~first], self.recorded
+        )
+        return periods.table({}, figures | self.motion.of_map(periods), self.recorded)
 
     @cached_property
     def _zones(self) -> list[str]:

@@ -17,6 +17,8 @@ from birdsight.analytics.visits import Link
 from birdsight.analytics.walks import Strides
 from birdsight.core import Array
 
+OF_MAP = ("mean_speed_m_s", "mean_nearest_m", "share_face_to_face")
+
 
 class Motion:
     """Means are summed between `edges_s`, which must hold the edges of all periods that are asked for later."""
@@ -39,7 +41,7 @@ class Motion:
             self.stops.update(strides)
             nearest_m, face_to_face = self.neighbours.update(strides)
             time_s, place_m, speed_m_s = strides["second"] + 0.5, strides["place_m"], np.abs(strides["velocity_m_s"])
-            for name, values in (("speed", speed_m_s), ("nearest", nearest_m), ("facing", face_to_face)):
+            for name, values in zip(OF_MAP, (speed_m_s, nearest_m, face_to_face), strict=True):
                 self._add(("", name), time_s[known := ~np.isnan(values)], values[known])
             for heat in self.heat_maps:
                 heat.add(place_m[strides["level"] == number[heat.level]])
@@ -47,23 +49,18 @@ class Motion:
                 rows = np.flatnonzero(strides["level"] == number.get(zones.levels[name], -1))
                 rows = rows[within(zone, place_m[rows])]
                 rows = rows[watched[name].at(time_s[rows])]
-                self._add((name, "zone speed"), time_s[rows], speed_m_s[rows])
+                self._add((name, "zone"), time_s[rows], speed_m_s[rows])
 
     def _add(self, key: tuple[str, str], time_s: Array, values: Array) -> None:
         self._sums[key] += self._fine.sum(time_s, values), self._fine.sum(time_s)
 
-    def _totals(self, key: tuple[str, str], periods: Periods) -> tuple[Array, Array]:
+    def _mean(self, key: tuple[str, str], periods: Periods) -> Array:
         middles_s = (self._fine.edges_s[:-1] + self._fine.edges_s[1:]) / 2
         total, count = (periods.sum(middles_s, each) for each in self._sums[key])
-        return total, count
+        return ratio(total, count)
 
     def speed_m_s(self, zone: str, periods: Periods) -> Array:
-        return ratio(*self._totals((zone, "zone speed"), periods))
+        return self._mean((zone, "zone"), periods)
 
-    def of_map(self, periods: Periods, recorded: Watched) -> Table:
-        return {
-            "mean_present": ratio(self._totals(("", "speed"), periods)[1], periods.watched_s(recorded)),
-            "mean_speed_m_s": ratio(*self._totals(("", "speed"), periods)),
-            "mean_nearest_m": ratio(*self._totals(("", "nearest"), periods)),
-            "share_face_to_face": ratio(*self._totals(("", "facing"), periods)),
-        }
+    def of_map(self, periods: Periods) -> Table:
+        return {name: self._mean(("", name), periods) for name in OF_MAP}

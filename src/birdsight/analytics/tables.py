@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 
 from birdsight.analytics import queues
 from birdsight.analytics.columns import Table, changes, from_rows, in_order, reduced, stacked, take
-from birdsight.analytics.coverage import Recording, Watched
+from birdsight.analytics.coverage import SLIVER_S, Recording, Watched
 from birdsight.analytics.events import is_line
 from birdsight.analytics.figures import Figures, stops_in
 from birdsight.analytics.flows import Flows, innermost
@@ -108,7 +108,7 @@ class _Pass:
     """All that is kept of the tracks."""
 
     def __init__(self, pieces: Iterable[Tracks], counter: VisitCounter, walks: Walks, strides: Strides) -> None:
-        visits, crossings, self.links, edges_s = [], [], list[Link](), [np.empty(0)]
+        visits, crossings, ends, self.links, edges_s = [], [], [], list[Link](), [np.empty(0)]
         for piece in chain((each for each in pieces if len(each)), [None]):
             steps, now_s = counter.steps(piece)
             counted = counter.update(steps, now_s)
@@ -117,9 +117,11 @@ class _Pass:
             visits.append(from_rows(VISITS, counted.visits))
             rows = [(name, person, time_s, kind) for time_s, person, name, kind in counted.crossings]
             crossings.append(from_rows({"line": str, "id": int, "time_s": float, "direction": str}, rows))
+            ends.append(take({"id": steps.id, "time_s": steps.to_s, "first": steps.first}, steps.first | steps.last))
             self.links += counted.links
             edges_s += [] if piece is None else [_stretches_s(piece.time_s, piece.time_s).ravel()]
         self.visits, self.crossings, self.people = stacked(visits), stacked(crossings), walks.people()
+        self.ends = stacked(ends)  # of walks
         self.peopled_s = _stretches_s(*np.concatenate(edges_s).reshape(-1, 2).T)
 
 
@@ -150,8 +152,7 @@ def measure(
     with SpooledTemporaryFile(SCRATCH_BYTES) as scratch:
         strides = Strides(span_s, scratch)
         found = _Pass(tracks.pieces() if isinstance(tracks, Tracks) else tracks, counter, Walks(span_s), strides)
-        times_s = np.concatenate([found.peopled_s.ravel(), *(each.ravel() for each in (recorded or {}).values())])
-        start_s, end_s = np.clip((times_s.min(), times_s.max()) if len(times_s) else (0.0, 0.0), *span_s).tolist()
+        start_s, end_s = np.clip(_ends_s(found.peopled_s, recorded or {}), *span_s).tolist()
         recording = Recording(rig or Rig(()), recorded or {"": found.peopled_s}, (start_s, end_s))
         watched = recording.of_shapes(shapes, {*found.visits["zone"].tolist(), *found.crossings["line"].tolist()})
         intervals = Periods.intervals((start_s, end_s), interval_s, clock)
@@ -170,7 +171,11 @@ def measure(
 
     rows = _rows(found, motion, shapes, span_s, person, staff_ids)
     flows = Flows(_legs(rows, shapes, person), _exits(rows["crossings"], shapes, person))
-    figures = Figures(shapes, watched, recording.anywhere, motion, rows | {"people": _joined(rows["people"], person)})
+    others = {
+        "people": _joined(rows["people"], person),
+        "ends": take(found.ends, ~np.isin(person(found.ends["id"]), staff_ids)),
+    }
+    figures = Figures(shapes, watched, recording.anywhere, motion, rows | others)
     tables = rows | {"occupancy": figures.occupancy(intervals), "distances": motion.neighbours.distances()}
     for suffix, periods in {
         "": Periods.whole((start_s, end_s)),
@@ -185,6 +190,14 @@ def measure(
     tables["visits"] = {name: column for name, column in rows["visits"].items() if name != "vanished"}
     finished = {name: _finished(table, clock) for name, table in tables.items()}
     return Stats(**finished, heat_maps=motion.heat_maps, span_s=(start_s, end_s), clock=clock, scale=None)
+
+
+def _ends_s(peopled_s: Array, recorded: Mapping[str, Array]) -> Array:
+    """Of the recording. They are those of the tracks, unless the cameras ran on with nobody in sight."""
+    times_s = np.concatenate([peopled_s.ravel(), *(each.ravel() for each in recorded.values())])
+    ends_s = np.array([times_s.min(), times_s.max()] if len(times_s) else [0.0, 0.0])
+    own_s = peopled_s.ravel()[[0, -1]] if len(peopled_s) else ends_s
+    return np.where(np.abs(ends_s - own_s) < SLIVER_S, own_s, ends_s)
 
 
 def _persons(links: Sequence[Link]) -> Callable[[Array], Array]:
