@@ -82,6 +82,8 @@ def test_time_that_was_not_recorded_or_blind_is_empty_and_never_0():
         ("", 7200.2, 10800),
         ("far", 16200, 18000),
     ]
+    for span_s in ((7300, 9000), (20000, np.inf), (-np.inf, -5)):
+        assert np.isnan(measure(tracks, shapes, span_s=span_s, rig=rig, recorded=recorded).zones["visits"]).all()
     (heat,) = stats.heat_maps
     assert np.nansum(heat.seconds) == 908 and np.isnan(heat.seconds[0, heat.centres_m[0].searchsorted(16)])
     assert np.nanmax(stats.heat_map["density_per_m2"]) == pytest.approx(900 / 9000 / 0.25**2)

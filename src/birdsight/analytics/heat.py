@@ -9,6 +9,7 @@ from birdsight.analytics.coverage import Recording
 from birdsight.core import Array
 
 CELL_M, MOST_CELLS = 0.25, 200  # along a side. A larger map gets cells of twice the size, or four times
+PARTS = 4  # of a second, in which a walker crosses about one cell
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +36,12 @@ class HeatMap:
         )
         return x_m, y_m
 
-    def add(self, place_m: Array) -> None:
-        """One second at each."""
-        cells, (rows, columns) = (place_m - complex(*self.corner_m)) / self.cell_m, self.seconds.shape
+    def add(self, place_m: Array, velocity_m_s: Array) -> None:
+        """One second round each, spread along its way."""
+        along_m = np.ravel(place_m + velocity_m_s * ((np.arange(PARTS) + 0.5) / PARTS - 0.5)[:, None])
+        cells, (rows, columns) = (along_m - complex(*self.corner_m)) / self.cell_m, self.seconds.shape
         index = cells.imag.astype(int).clip(0, rows - 1) * columns + cells.real.astype(int).clip(0, columns - 1)
-        self.seconds[:] += np.bincount(index, minlength=rows * columns).reshape(rows, columns)
+        self.seconds[:] += np.bincount(index, minlength=rows * columns).reshape(rows, columns) / PARTS
 
     def finish(self, recording: Recording) -> None:
         xy_m = np.dstack(np.meshgrid(*self.centres_m)).reshape(-1, 2)

@@ -44,7 +44,8 @@ class Motion:
             for name, values in zip(OF_MAP, (speed_m_s, nearest_m, face_to_face), strict=True):
                 self._add(("", name), time_s[known := ~np.isnan(values)], values[known])
             for heat in self.heat_maps:
-                heat.add(place_m[strides["level"] == number[heat.level]])
+                own = strides["level"] == number[heat.level]
+                heat.add(place_m[own], strides["velocity_m_s"][own])
             for name, zone in zones.items():
                 rows = np.flatnonzero(strides["level"] == number.get(zones.levels[name], -1))
                 rows = rows[within(zone, place_m[rows])]

@@ -216,7 +216,7 @@ def heat_map_png(stats: Stats, heat: HeatMap, shapes: Shapes, floor: tuple[Array
             for part in shapely.get_parts(shapes[name].boundary if shapes[name].area else shapes[name]):
                 axes.plot(*shapely.get_coordinates(part).T, color="#1f4e79", lw=1)
             if len(shapes) <= 5 * MOST_SERIES:
-                place = shapes[name].representative_point() if shapes[name].area else shapes[name].centroid
+                place = shapes[name].representative_point() if shapes[name].area else shapes[name].interpolate(0)
                 axes.text(place.x, place.y, _short(name), ha="center", va="bottom", color="#1f4e79", clip_on=True)
         when = " to ".join(stats.clock.text(each) if stats.clock else f"{each:.0f} s" for each in stats.span_s)
         title = f"Where people were{f' on {heat.level}' if heat.level else ''}, {when}"

@@ -177,10 +177,9 @@ def measure(
     }
     figures = Figures(shapes, watched, recording.anywhere, motion, rows | others)
     tables = rows | {"occupancy": figures.occupancy(intervals), "distances": motion.neighbours.distances()}
-    for suffix, periods in {
-        "": Periods.whole((start_s, end_s)),
-        **{f"_by_{n}": p for n, p in calendar.items()},
-    }.items():
+    is_outside = bool(recorded) and start_s == end_s and start_s in span_s  # with a length, it is blank and not 0
+    whole = Periods.whole((start_s, end_s + is_outside))
+    for suffix, periods in {"": whole, **{f"_by_{name}": each for name, each in calendar.items()}}.items():
         tables |= {name + suffix: table for name, table in _by(periods, figures, flows).items()}
     for heat in motion.heat_maps:
         heat.finish(recording)

@@ -107,7 +107,8 @@ class Strides:
 
     def _keep(self, strides: Table) -> None:
         for index, name in enumerate(self.levels):
-            if len(own_m := strides["place_m"][strides["level"] == index]):
+            own = strides["level"] == index
+            if len(own_m := (strides["place_m"][own] + strides["velocity_m_s"][own] * [[-0.5], [0.5]]).ravel()):
                 corners_m = [(own_m.real.min(), own_m.imag.min()), (own_m.real.max(), own_m.imag.max())]
                 both_m = np.vstack([corners_m, self.corners_m.get(name, corners_m)])
                 self.corners_m[name] = np.array([both_m.min(axis=0), both_m.max(axis=0)])

@@ -184,7 +184,7 @@ def _write_workbook(found: Stats, tables: Mapping[str, Table], path: Path) -> No
     notes = [("from", span[0]), ("to", span[1]), *([("time zone", found.clock.timezone)] if found.clock else [])]
     notes += [
         ("empty cells", "The figure is not known: nothing was recorded, the cameras were blind, or nobody came."),
-        ("coverage", "The share of the row's time that was watched. Counts are of that time, and are not scaled up."),
+        ("coverage", "The share of the row's time that was watched. Counts are what was seen, not scaled up."),
         ("weekdays", "Counts are those of a mean day."),
         ("staff", f"{len(found.staff['id'])} ids are left out of all figures as staff."),
         *(
