@@ -1,21 +1,26 @@
 """A simulated shop's week: the time and the memory of `run`, `add`, `stats` and `convert`, each as a user calls it.
 
-    python benchmarks/long_recordings.py FOLDER [SEED] [HOURS]
+    python benchmarks/long_recordings.py FOLDER week|faults [SEED]
 
-`add` extends a run of all days but the last. It is timed beside a run of the last day alone, and its figures are
+week: `add` extends a run of all days but the last. It is timed beside a run of the last day alone, and its figures are
 compared with those of one run of all days. Memory is the peak of the command's processes together.
+
+faults: in three hours, one camera is turned, one is tilted and one has its clock set, each at a random time.
 """
 
 import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
+from scipy.spatial.transform import Rotation
 
 import birdsight
+from birdsight import evaluation, io
 
 FIGURES = {
     "lines": ("line", "left_to_right", "right_to_left"),
@@ -43,7 +48,7 @@ def pinned(run, shop):
     return birdsight.stats(run, shop / "zones.geojson")
 
 
-def main(folder, seed="200", hours="84"):
+def week(folder, seed="200", hours="84"):
     shop, whole, added, alone = (Path(folder, name) for name in ("shop", "whole", "added", "alone"))
     if not (shop / "scene.json").exists():
         timed("simulate", "simulate", "shop", "--seed", seed, "--hours", hours, "--out", shop)
@@ -67,5 +72,29 @@ def main(folder, seed="200", hours="84"):
             print(f"{table}.{column}: at most {apart.max():.2%} apart, in {getattr(ours, table)[key][apart.argmax()]}")
 
 
+def faults(folder, seed="200"):
+    shop, random = Path(folder, f"shop-{seed}"), np.random.default_rng(int(seed))
+    timed("simulate", "simulate", "shop", "--seed", seed, "--hours", 3, "--out", shop)
+    seen, true = io.read_sightings(*shop.glob("sightings/*")), io.read_rig(shop / "rig.json")
+    turned, tilted, late = (seen.cameras[index] for index in random.permutation(len(seen.cameras))[:3])
+    times_s = dict(zip((turned, tilted, late), seen.time_s.min() + random.uniform(900, 9900, 3), strict=True))
+    boxes = seen.boxes.copy()
+    for name, turn_deg in ((turned, (0, 6, 0)), (tilted, (6, 0, 0))):
+        rows, lens = (seen.camera == seen.cameras.index(name)) & (seen.time_s > times_s[name]), true[name].lens
+        middles = (boxes[rows, :2] + boxes[rows, 2:]) / 2
+        shift = lens.project(Rotation.from_rotvec(turn_deg, degrees=True).apply(lens.rays(middles))) - middles
+        boxes[rows] += np.tile(np.nan_to_num(shift), 2)
+    step_s = 1.5 * ((seen.frame_camera == seen.cameras.index(late)) & (seen.frame_time_s > times_s[late]))
+    result = birdsight.run(replace(seen, boxes=boxes, frame_time_s=seen.frame_time_s + step_s))
+    for camera in result.rig.cameras:
+        fault = {turned: "turned", tilted: "tilted", late: "clock set by 1.5 s"}.get(camera.name, "no fault")
+        at_s = times_s.get(camera.name, seen.time_s.min())
+        moves = [(round(move.time_s - at_s), move.world_from_camera is not None) for move in camera.moves]
+        offsets_s = [round(camera.clock_offset_s(at_s + by_s), 2) for by_s in (-600, -10, 10, 600)]
+        print(f"{camera.name}, {fault}: moves {moves}, clock {offsets_s}")
+    scores = evaluation.score_tracks(result.tracks, io.read_tracks(shop / "truth.csv"), fit=(result.rig, true))
+    print({name: round(scores[name], 1) for name in ("MODA", "MODP", "IDF1")})
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    {"week": week, "faults": faults}[sys.argv[2]](sys.argv[1], *sys.argv[3:])

@@ -53,6 +53,7 @@ if TYPE_CHECKING:
         frame_bins,
         joined_stretches_s,
         open_sightings,
+        read_sightings,
     )
     from birdsight.io.lazy_tracks import (
         LazyTracks,
@@ -82,7 +83,7 @@ if TYPE_CHECKING:
     )
     from birdsight.io.rigs import RigFile, read_rig, rig_document, rig_from, write_rig
     from birdsight.io.scenes import read_scene, write_scene, writing_shop
-    from birdsight.io.sightings import read_sightings, write_boxes, write_sightings
+    from birdsight.io.sightings import write_boxes, write_sightings
     from birdsight.io.streams import Address, is_address, redact_argument, redacted, split_name
     from birdsight.io.streams.connection import (
         OPENING_S,

@@ -23,13 +23,13 @@ from birdsight.io.sightings import (
     MAYBE_CLASSES,
     NEEDED,
     box_columns,
-    read_sightings,
+    read_sightings_file,
     sightings_metadata,
     sightings_of,
     with_metadata,
     write_sightings,
 )
-from birdsight.io.tables import Table, is_parquet, open_table, text_chunks
+from birdsight.io.tables import Table, is_parquet, join_tables, open_table, text_chunks
 
 SIGHTINGS, ADDED = "sightings.parquet", "added"  # a run's first sightings, and the folder of those that `add` brought
 ALL_TIME = (-math.inf, math.inf)
@@ -89,7 +89,7 @@ class LazySightings:
     outline: Sightings  # with no frames: the cameras, and all that is known of them
     index: dict[str, Index]
     read: Callable[[float, float], Iterable[Sightings]]  # the frames of a stretch, in any number of parts
-    file: Path | None = None  # birdsight's own Parquet, which holds just these frames
+    files: tuple[Path, ...] = ()  # birdsight's own Parquet, which hold just these frames
     is_held: bool = False  # in memory
 
     @classmethod
@@ -112,7 +112,7 @@ class LazySightings:
             return parts[0]
         own, index = list(parts), dict[str, Index]()
         for place, part in enumerate(parts):
-            if once and any(len(stretches.common(e.stretches_s, part.stretches_s(n))) for n, e in index.items()):
+            if once:
                 own[place] = part = part.without({name: each.stretches_s for name, each in index.items()})
             index |= {name: Index.joined([index[name], e]) if name in index else e for name, e in part.index.items()}
         spans_s = [(part.span_s or (0, 0), part) for part in own]
@@ -121,7 +121,8 @@ class LazySightings:
             for (first_s, last_s), part in spans_s:
                 yield from part.read(start_s, end_s) if first_s < end_s and start_s < last_s else ()
 
-        return cls(_joined_outlines([part.outline for part in parts]), dict(sorted(index.items())), read)
+        files = tuple(file for part in own for file in part.files) * all(each.files or not each.span_s for each in own)
+        return cls(_joined_outlines([part.outline for part in parts]), dict(sorted(index.items())), read, files)
 
     @property
     def cameras(self) -> tuple[str, ...]:
@@ -154,7 +155,7 @@ class LazySightings:
 
     def mapped(self, change: Callable[[Sightings], Sightings]) -> "LazySightings":
         """`change` takes each frame by itself."""
-        return replace(self, read=lambda *span_s: map(change, self.read(*span_s)), file=None)
+        return replace(self, read=lambda *span_s: map(change, self.read(*span_s)), files=())
 
     def only(self, stretches_s: Mapping[str, Array]) -> "LazySightings":
         """These stretches of these cameras. All cameras stay."""
@@ -167,6 +168,8 @@ class LazySightings:
         return replace(self.mapped(kept), index=index)
 
     def without(self, stretches_s: Mapping[str, Array]) -> "LazySightings":
+        if not any(len(stretches.common(own_s, self.stretches_s(name))) for name, own_s in stretches_s.items()):
+            return self
         return self.only({name: stretches.outside(stretches_s.get(name, ())) for name in self.cameras})
 
     def between(self, start_s: float, end_s: float) -> "LazySightings":
@@ -201,9 +204,12 @@ class LazySightings:
         return list(pairwise([-math.inf, *cuts_s, math.inf]))
 
     def write(self, path: PathLike) -> None:
-        if self.file and is_parquet(path) and _metadata(self.file) == sightings_metadata(self.outline):
+        metadata = sightings_metadata(self.outline)
+        if len(self.files) == 1 and is_parquet(path) and _metadata(self.files[0]) == metadata:
             with atomic_file(path) as staged:
-                shutil.copyfile(self.file, staged)
+                shutil.copyfile(self.files[0], staged)
+        elif self.files and is_parquet(path):
+            join_tables(self.files, path, metadata, self.row_weight > 1)
         else:
             pieces = iter([self.whole()]) if self.is_held else self.pieces()
             write_sightings(next(pieces), path, pieces)
@@ -253,6 +259,10 @@ def open_sightings(path: PathLike, timezone: str | None = None, start_s: float =
     return LazySightings.joined(parts, once=True)
 
 
+def read_sightings(path: PathLike, timezone: str | None = None) -> Sightings:
+    return open_sightings(path, timezone).whole()
+
+
 def _opened(path: Path, timezone: str | None, start_s: float) -> LazySightings:
     if is_parquet(path):
         with open_table(path, NEEDED, span_s=(start_s, math.inf) if start_s > -math.inf else None) as table:
@@ -261,7 +271,7 @@ def _opened(path: Path, timezone: str | None, start_s: float) -> LazySightings:
     elif path.stat().st_size > 2 * CHUNK_BYTES:
         with suppress(InputError):  # the whole file may settle what a part leaves open, and gives errors their lines
             return _by_chunks(path, timezone)
-    return LazySightings.of(read_sightings(path, timezone))
+    return LazySightings.of(read_sightings_file(path, timezone))
 
 
 def _has_only_people(table: Table) -> bool:
@@ -290,7 +300,7 @@ def _indexed(table: Table) -> LazySightings:
     frames = [part for span_s in stretches.merged(firsts_s, MINUTE_S).tolist() for part in read(*span_s)]
     outline = Sightings.concatenate(frames).between(0, 0) if frames else NO_SIGHTINGS
     is_copyable = not table.span_s and is_own(path)
-    return LazySightings(with_metadata(outline, table), index, read, path if is_copyable else None)
+    return LazySightings(with_metadata(outline, table), index, read, (path,) * is_copyable)
 
 
 def _by_chunks(path: Path, timezone: str | None) -> LazySightings:

@@ -58,7 +58,7 @@ VECTORS = ("appearance", "pose_features", "picture_motion", "odometry")
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def read_sightings(path: PathLike, timezone: str | None = None) -> Sightings:
+def read_sightings_file(path: PathLike, timezone: str | None = None) -> Sightings:
     with open_table(path, NEEDED, timezone) as table:
         return with_metadata(sightings_of(table), table)
 

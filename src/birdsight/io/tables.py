@@ -436,29 +436,46 @@ def write_pieces(
     parts = (part for columns in pieces for part in _parts(columns))
     firsts = list(islice(parts, 2))
     is_wide = any(column.ndim == 2 for column in firsts[0].values())
+    with _writing(path, metadata, is_wide) as (database, staged, options):
+        if not firsts[1:]:
+            _copy(database, firsts[0], is_parquet(path), staged, options)
+            return
+        files = []
+        for index, part in enumerate(chain((firsts.pop(0) for _ in range(2)), parts)):
+            files.append(staged.with_name(f"{staged.name}.{index}.parquet"))
+            quickly = f"FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE {2048 if is_wide else 65536}"
+            _copy(database, part, is_parquet(path), files[-1], quickly)
+        _join(database, files, staged, options)
+        for file in files:
+            file.unlink()
+
+
+def join_tables(files: Sequence[Path], path: PathLike, metadata: Mapping[str, str], is_wide: bool) -> None:
+    """The rows of these Parquet files, in one."""
+    with _writing(path, metadata, is_wide) as (database, staged, options):
+        _join(database, files, staged, options)
+
+
+@contextmanager
+def _writing(
+    path: PathLike, metadata: Mapping[str, str] | None, is_wide: bool
+) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path, str]]:
     pairs = ", ".join(f"{_literal(key)}: {_literal(value)}" for key, value in (metadata or {}).items())
     parquet = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {4096 if is_wide else 16384}"
     parquet += f", KV_METADATA {{{pairs}}}" if pairs else ""
     options = parquet if is_parquet(path) else r"FORMAT csv, HEADER, COMPRESSION none, NEW_LINE '\n'"
     with _connect() as database, atomic_file(path) as staged:
-        if is_wide or firsts[1:]:  # to keep the order, several threads would hold most of the table at once
-            database.execute("SET threads = 1")
+        database.execute("SET threads = 1")  # to keep the order, several would hold most of the table at once
         try:
-            if not firsts[1:]:
-                _copy(database, firsts[0], is_parquet(path), staged, options)
-                return
-            files = []
-            for index, part in enumerate(chain((firsts.pop(0) for _ in range(2)), parts)):
-                files.append(staged.with_name(f"{staged.name}.{index}.parquet"))
-                quickly = f"FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE {2048 if is_wide else 65536}"
-                _copy(database, part, is_parquet(path), files[-1], quickly)
-            listed = ", ".join(_literal(_unglobbed(file)) for file in files)
-            joined = f"FROM read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
-            database.execute(f"COPY ({joined}) TO {_literal(str(staged))} ({options})")
-            for file in files:
-                file.unlink()
+            yield database, staged, options
         except duckdb.IOException as error:
             raise OSError(errno.EIO, str(error).rpartition(": ")[2], str(path)) from error
+
+
+def _join(database: duckdb.DuckDBPyConnection, files: Sequence[Path], path: Path, options: str) -> None:
+    listed = ", ".join(_literal(_unglobbed(file)) for file in files)
+    joined = f"FROM read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
+    database.execute(f"COPY ({joined}) TO {_literal(str(path))} ({options})")
 
 
 def _parts(columns: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:

@@ -214,6 +214,7 @@ def _extended(
     detection = {name: dict(counts) for name, counts in about.detection.items()}
     for name, counts in inputs.shares.items():
         detection[name] = {key: count + detection.get(name, {}).get(key, 0) for key, count in counts.items()}
+    is_earlier = inputs.settings.span_s[0] < about.settings.span_s[0]
     whole_s = {name: io.joined_stretches_s([recorded.get(name, ()), new.stretches_s(name)]) for name in rig.names}
     blind = {
         name: io.joined_stretches_s([about.blind.get(name, ()), own_s]).tolist()
@@ -221,7 +222,9 @@ def _extended(
     }
     return replace(old, rig=rig, tracks=tracks, camera_times_s=camera_times_s(rig, tracks)).described(
         inputs=[*about.inputs, *added],
-        settings=about.settings.model_copy(update={"end": None}),
+        settings=about.settings.model_copy(
+            update={"start": inputs.settings.start if is_earlier else about.settings.start, "end": None}
+        ),
         detection=detection,
         recorded={name: own_s.tolist() for name, own_s in whole_s.items()},
         blind=about.blind | blind,

@@ -92,6 +92,8 @@ class RigHistory:
         verdict = camera.verdict or Verdict("given")
         if any(move.world_from_camera is not None for move in moves[max(self._past[camera.name] - 1, 0) : -1]):
             verdict = moved_verdict(verdict, moves[-1].world_from_camera is None)
+        elif camera.moves and len(moves) == 1:  # what the sample seemed to show was not borne out
+            verdict = replace(verdict, reason="", advice="")
         later = moves[moves[0].world_from_camera is not None :]
         return _with_clock(
             replace(camera, world_from_camera=poses[0], moves=tuple(later), verdict=verdict), self._knots[camera.name]
