@@ -310,7 +310,10 @@ def check_positive(name: str, value: float | None, unit: str) -> None:
 def machine_timezone() -> str:
     from tzlocal import get_localzone_name
 
-    return get_localzone_name() or "UTC"
+    try:
+        return get_localzone_name() or "UTC"
+    except LookupError:  # its settings contradict each other. That must not stop work that needs no zone
+        return "UTC"
 
 
 @cache

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from birdsight import io
-from birdsight.core import Clock, InputError, Sightings
+from birdsight.core import Camera, Clock, InputError, Lens, Rig, Sightings, Tracks
 from birdsight.inputs import Inputs
 from birdsight.settings import InputSettings
+from birdsight.store import FinishedRun, Result
 
 BERLIN = Clock("Europe/Berlin")
 NINE_S = datetime(2027, 1, 5, 8, tzinfo=UTC).timestamp()  # in Berlin
@@ -69,3 +70,16 @@ def test_sightings_keep_their_calendar(tmp_path):
     io.write_sightings(seen, tmp_path / "seen.parquet")
     chosen = Inputs(tmp_path / "seen.parquet", InputSettings("09:01", "09:03")).sightings(False)
     assert (chosen.clock, chosen.frame_time_s.tolist()) == (seen.clock, [60, 120])
+
+
+def test_a_run_keeps_the_calendar_of_its_reference_camera(tmp_path):
+    seen = Sightings.from_arrays(["a", "b"], 0.0, [[1, 1, 5, 9]] * 2, (64, 48))
+    seen = replace(seen, clock=Clock("Europe/Berlin", NINE_S), clock_hints_s=np.array([[8.0], [0.0]]))
+    with pytest.raises(InputError, match="8 s apart"):
+        Inputs(seen, InputSettings("2027-01-05 09:00"))
+    pose = np.array([[1, 0, 0, 0], [0, 0, 1, -4], [0, -1, 0, 2], [0, 0, 0, 1]], float)
+    rig = Rig((Camera("a", (64, 48), Lens("pinhole", 50.0, 50.0, 32.0, 24.0, (0.0,) * 5), pose),))
+    tracks = Tracks(np.array([0.0, 90.0]), np.ones(2, int), np.zeros((2, 2)), np.zeros(2), np.zeros(2))
+    Result(seen, rig, tracks).save(tmp_path)
+    assert FinishedRun(tmp_path).chosen_s("09:01", None) == (52, np.inf)
+    assert FinishedRun(tmp_path, timezone="utc").clock == Clock("UTC", NINE_S + 8)

@@ -332,7 +332,7 @@ class FinishedRun:
         filmed = [(name, path) for name, path in named if path.exists() and not inputs.holds_sightings(path)]
         rates = io.by_camera(about.settings.fps) | io.by_camera(fps)
         # Names are read in the zone in which the run read them, whatever zone it is shown in.
-        clock = about.clock if about.clock and about.detection else self.clock
+        clock = about.clock if about.clock and (about.detection or not videos) else self.clock
         topics, as_export = () if videos else about.settings.topics, bool(clock and not clock.zero_s)
         found = io.find_footage(filmed, rates, topics, clock.timezone if clock else None, as_export=as_export)
         io.check_named_rates(fps, [name for name, each in found.items() if each.counts_frames])
