@@ -48,7 +48,7 @@ def pinned(run, shop):
     return birdsight.stats(run, shop / "zones.geojson")
 
 
-def week(folder, seed="200", hours="84"):
+def week(folder, seed="201", hours="84"):
     shop, whole, added, alone = (Path(folder, name) for name in ("shop", "whole", "added", "alone"))
     if not (shop / "scene.json").exists():
         timed("simulate", "simulate", "shop", "--seed", seed, "--hours", hours, "--out", shop)
@@ -61,7 +61,9 @@ def week(folder, seed="200", hours="84"):
     timed("stats", "stats", whole, "--zones", shop / "zones.geojson")
     timed("convert", "convert", whole, Path(folder, "tracks.parquet"))
 
-    timed("run of the earlier days", "run", *earlier, "--out", added)
+    if not (Path(folder, "earlier") / "run.json").exists():
+        timed("run of the earlier days", "run", *earlier, "--out", Path(folder, "earlier"))
+    shutil.copytree(Path(folder, "earlier"), added)
     add_s = timed("add of the last day, given all", "add", added, *days)
     print(f"add takes {add_s / timed('run of the last day', 'run', last, '--out', alone):.2f} times the day alone")
     theirs = pinned(added, shop)

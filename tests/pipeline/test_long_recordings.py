@@ -3,19 +3,22 @@
 import json
 import shutil
 from dataclasses import replace
+from datetime import datetime
 
 import loky
 import numpy as np
 import pytest
 from filelock import FileLock
+from scipy.spatial.transform import Rotation
 
 import birdsight
 from birdsight import InputError, Sightings, evaluation, io, simulation
 from birdsight.cli import main
-from birdsight.core import Sim2, Tracks
+from birdsight.core import Rig, Sim2, Tracks
 from birdsight.inputs import sources
 from birdsight.io import lazy_sightings
 from birdsight.pipeline import windows
+from birdsight.registration.fixed.given import is_borne_out
 from birdsight.store import FinishedRun
 from birdsight.tracking import Stitcher
 
@@ -165,3 +168,14 @@ def test_somebody_who_is_hidden_at_the_seam_keeps_their_id_and_a_swap_before_it_
     swapped = (1, 0, 10, 50), (2, 5, 10, 50), (2, 0, 50, 90), (1, 5, 50, 90)
     (later,) = stitcher.stitched(walks(*swapped, (3, 9, 10, 30), (3, 9, 80, 90), (4, 20, 70, 90)), 60, np.inf)
     assert dict(zip(later.xy_m[:, 1].tolist(), later.id.tolist(), strict=True)) == {0: 1, 5: 2, 9: 3, 20: 4}
+
+
+def test_a_steep_camera_that_has_tilted_fails_the_quick_check_though_its_people_still_match():
+    shop = simulation.Shop(5, datetime(2026, 3, 27, 12), 0.1)
+    day = next(iter(shop.days()))
+    seen, door = day.sightings(next(iter(day.stretches()))), shop.rig["door"]
+    pose = door.world_from_camera.copy()
+    pose[:3, :3] = pose[:3, :3] @ Rotation.from_euler("x", -5, degrees=True).as_matrix()
+    assert is_borne_out(seen, shop.rig)
+    assert not is_borne_out(seen, shop.rig.with_cameras_of(Rig((replace(door, world_from_camera=pose),))))
+    assert not is_borne_out(seen, shop.rig.with_cameras_of(Rig((replace(door, time_offset_s=0.3),))))

@@ -213,9 +213,9 @@ def _most_doubtful(cameras: Sequence[GroundPoints], found: Sequence[Agreement]) 
     if bad:
         misfit = [abs(np.median(each.stature_m) - ASSUMED_STATURE_M) if len(each) else np.inf for each in cameras]
         return min(bad, key=lambda k: (found[k].walkers.inlier_ratio, -misfit[k]))
-    # A camera that has turned has its matches to one side. One that has tilted has fewer than its neighbours.
+    # A camera that has turned or tilted has its matches to one side, or else fewer than its neighbours.
     ratios = np.array([each.walkers.inlier_ratio if own else np.nan for each, own in zip(found, tested, strict=True)])
-    aside = [k for k, each in enumerate(found) if abs(each.median_bearing_error_deg) > SLIGHTEST_DEG / 2]
+    aside = [k for k, each in enumerate(found) if each.median_error_deg > SLIGHTEST_DEG / 2]
     aside += [int(np.nanargmin(ratios))] if any(tested) and np.nanmin(ratios) < LOW_RATIO else []
     gains = {k: gain_from_rotating(cameras[k].estimate, found[k].neighbours(cameras)) for k in aside}
     return max(gains, key=gains.__getitem__) if any(gains.values()) else None

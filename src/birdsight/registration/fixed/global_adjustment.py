@@ -68,6 +68,9 @@ def adjust_globally(group: Sequence[GroundPoints], expected_clocks_s: Mapping[st
     model, tries = Reconstruction(list(group)), CLOCK_TRIES
     while len(model.cameras) > 1:
         followed = with_clocks_followed(model.estimates) if tries else None
+        # A neighbour's wrong pose can pass for a lag, but the others then agree less. It is tried again without that.
+        is_misled = followed and _evidence(followed) < _evidence(model.estimates)
+        followed, later = (None, tries) if is_misled else (followed, 0)
         model.cameras, tries = ground_points(followed or model.estimates), (tries - 1) * bool(followed)
         if not all(estimate.is_given for estimate in model.estimates):
             cameras = with_floor_maps(model.cameras)
@@ -79,7 +82,12 @@ def adjust_globally(group: Sequence[GroundPoints], expected_clocks_s: Mapping[st
         if not any(remove(model, found) for remove in faults):
             _fit_clocks(model, expected_clocks_s)
             break
+        tries = later
     return model
+
+
+def _evidence(estimates: Sequence[Estimate]) -> float:
+    return sum(each.walkers.evidence for each in agreements(ground_points(estimates)))
 
 
 def _split_knocked(model: Reconstruction, found: Sequence[Agreement]) -> bool:

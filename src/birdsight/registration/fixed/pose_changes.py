@@ -197,11 +197,14 @@ def _change_in_matches(found: Agreement) -> list[tuple[float, float]]:
     bounds, bin_of, leeway_s = _bins(found)
     matched = np.isfinite(found.bearing_error_deg)
     filled = np.flatnonzero(np.bincount(bin_of[matched], minlength=1) >= 3)
-    errors = np.array([np.median(found.bearing_error_deg[matched & (bin_of == index)]) for index in filled])
+    errors = (
+        (np.array([np.median(each[matched & (bin_of == index)]) for index in filled]), filled, SLIGHTEST_DEG / 2)
+        for each in (found.bearing_error_deg, found.tilt_error_deg)
+    )
     shares = np.bincount(bin_of, matched, BINS) / (np.bincount(bin_of, found.visibility, BINS) + 1)
     changes = [
         (sureness, bounds[bins[split]])
-        for values, bins, least in ((errors, filled, SLIGHTEST_DEG / 2), (shares, np.arange(BINS), shares.max() / 4))
+        for values, bins, least in (*errors, (shares, np.arange(BINS), shares.max() / 4))
         for split in range(4, len(values) - 3)
         if (sureness := _standard_errors(values[:split], values[split:], least)) > WORTH_A_FIT
     ]

@@ -203,13 +203,14 @@ class Agreement:
     joint_evidence: Array
     watched: Array  # whether the neighbour saw anybody at all then
     bearing_error_deg: Array  # from the point to its match, as the camera sees them; NaN without a match
+    tilt_error_deg: Array  # the same, upwards
 
     @classmethod
     def of(
         cls, camera: GroundPoints, neighbours: Sequence[GroundPoints], numbers: Sequence[int] | None = None
     ) -> "Agreement":
-        visibility, ratio, joints, watched, bearing_deg = np.zeros((5, len(neighbours), len(camera)))
-        standpoint, bearing_deg[:] = camera.estimate.place, np.nan
+        visibility, ratio, joints, watched = np.zeros((4, len(neighbours), len(camera)))
+        (bearing_deg, tilt_deg), standpoint = np.full((2, *ratio.shape), np.nan), camera.estimate.place
         for index, other in enumerate(neighbours):
             clutter = other.density.at(camera.place)
             matches = associate(camera, other, SLACK_M, clutter)
@@ -217,6 +218,7 @@ class Agreement:
             visibility[index], joints[index] = matches.visibility, _joint_evidence(camera, i, other, j)
             watched[index] = np.diff(other.starts)[camera.instant] > 0
             bearing_deg[index, i] = np.angle((other.place[j] - standpoint) / (camera.place[i] - standpoint), deg=True)
+            tilt_deg[index, i] = _elevation_deg(camera.estimate, other, j) - _elevation_deg(camera.estimate, camera, i)
             # Where people keep to lanes or all walk one way, more of them match by chance than their density says.
             shifted = [associate(camera, other.time_shifted(share), SLACK_M, clutter).ratio for share in TIME_SHIFTS]
             weight = camera.walking_weight * matches.visibility
@@ -237,6 +239,7 @@ class Agreement:
             joint_evidence=joints[rows] * split,
             watched=watched[rows] > 0,
             bearing_error_deg=bearing_deg[rows],
+            tilt_error_deg=tilt_deg[rows],
         )
 
     def among(self, rows: Array) -> Score:
@@ -276,6 +279,12 @@ class Agreement:
         return float(np.nanmedian(self.bearing_error_deg)) if np.isfinite(self.bearing_error_deg).any() else 0.0
 
     @property
+    def median_error_deg(self) -> float:
+        """How far its matches usually lie to one side, or above or below."""
+        errors_deg = (self.bearing_error_deg + 1j * self.tilt_error_deg)[np.isfinite(self.bearing_error_deg)]
+        return float(max(abs(np.median(errors_deg.real)), abs(np.median(errors_deg.imag)))) if len(errors_deg) else 0.0
+
+    @property
     def sway_deg(self) -> float:
         """How far the matches of one instant all lie to one side together."""
         rows = np.isfinite(self.bearing_error_deg)
@@ -297,6 +306,12 @@ class Agreement:
         """Whether it holds at an offset that a search came up with. Only walkers can tell."""
         walkers = self.among(self.walking & self.held_out)
         return self.decorrelated_evidence >= ENOUGH_AT_ANY_CLOCK and walkers.evidence >= ENOUGH_EVIDENCE
+
+
+def _elevation_deg(viewer: Estimate, points: GroundPoints, rows: Array) -> Array:
+    """Of these people's middles."""
+    up_m, away_m = points.stature_m[rows] / 2 - viewer.pose[2, 3], abs(points.place[rows] - viewer.place)
+    return np.asarray(np.degrees(np.arctan2(up_m, away_m)))
 
 
 def agreements(cameras: Sequence[GroundPoints]) -> list[Agreement]:
