@@ -21,7 +21,7 @@ from birdsight.core import InputError, Level, Rig, Tracks
 from birdsight.core.frames import Sim2, landmarks
 from birdsight.live.recorder import FolderFrame, Recorder, locked_folder
 from birdsight.live.server import Publisher
-from birdsight.live.state import Snapshot
+from birdsight.live.state import CameraState, Snapshot
 from birdsight.live.swarm.transport import Network
 from birdsight.store import live_folder
 from birdsight.store.finished import FinishedRun
@@ -38,13 +38,13 @@ def writing(path, area=None, keep_days=None, share_pin=None):
         folder_frame.share_pin = share_pin
         with closing(Recorder(folder, folder.manifest(), folder_frame, keep_days)) as recorder:
 
-            def publish(after_s, move=Sim2(), rig=None, moving=(), changes=()):  # noqa: B008
+            def publish(after_s, move=Sim2(), rig=None, moving=(), changes=(), cameras=()):  # noqa: B008
                 for change in changes:
                     folder_frame.note_change(change)
                 one = Tracks(np.array([START_S + after_s]), np.array([1]), np.array([[1.0, 2]]), *np.ones((2, 1)))
                 rig = rig or rigs.setdefault(move, move.rig(square()))
                 recorder.publish(
-                    snapshot := folder_frame(Snapshot(START_S + after_s, move.tracks(one), rig, (), moving=moving))
+                    snapshot := folder_frame(Snapshot(START_S + after_s, move.tracks(one), rig, cameras, moving=moving))
                 )
                 return snapshot
 
@@ -74,6 +74,18 @@ def test_pages_turn_on_the_hour_and_old_ones_go(tmp_path):
     with (tmp_path / "tracks" / names[1]).open("ab") as file:
         file.write(b"1800093599.5,2,1.0\0\0\0")  # as a power cut leaves it
     assert len(FinishedRun(tmp_path).tracks) == 2
+
+
+def test_the_folder_knows_when_each_camera_ran_also_from_before_it_noted_that(tmp_path):
+    with writing(tmp_path) as publish:
+        for after_s in (0, 5):
+            publish(after_s)
+        for after_s in (*range(3600, 3650), *range(3700, 3705)):
+            link = "lost" if 3610 <= after_s < 3620 else "running"
+            publish(after_s, cameras=(CameraState("a", "running"), CameraState("b", link)))
+    recorded = {name: (own_s - START_S).tolist() for name, own_s in FinishedRun(tmp_path).recorded.items()}
+    assert recorded["a"] == [[0, 5], [3600, 3649], [3700, 3704]] and recorded["c"] == [[0, 5]]
+    assert recorded["b"] == [[0, 5], [3600, 3610], [3620, 3649], [3700, 3704]]
 
 
 def test_a_full_disk_loses_only_its_own_rows(tmp_path, monkeypatch, caplog):

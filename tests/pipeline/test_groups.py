@@ -55,6 +55,15 @@ def test_the_second_room_has_a_run_of_its_own_with_the_same_ids(rooms, run, judg
     assert sum(map(len, lines)) == len((tmp_path / "boxes.csv").read_text().splitlines()) - 1
 
 
+def test_a_day_that_one_room_alone_has_filmed_is_added_to_that_room(rooms, run):
+    _, result, _ = rooms
+    later = result.sightings.of_cameras(["d", "e", "f"]).between(20, 40)
+    birdsight.add(run, replace(later, frame_time_s=later.frame_time_s + 86_400))
+    main, group = FinishedRun(run), FinishedRun(run / "groups/d")
+    assert len(main.tracks) == len(result.tracks) and len(group.recorded["d"]) == 2
+    assert group.between(86_400, np.inf).id.min() > max(result.tracks.id.max(), result.groups["d"].tracks.id.max())
+
+
 def test_one_pin_joins_the_rooms_and_the_folder_keeps_them_so_until_it_is_undone(rooms, run, judged, tmp_path):
     scene, result, true = rooms
     group = result.groups["d"]

@@ -2,9 +2,10 @@
 
 import hashlib
 import logging
+import os
 import platform
 import re
-import shutil
+import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -17,7 +18,7 @@ import numpy as np
 
 from birdsight import distillation
 from birdsight._version import __version__
-from birdsight.io import STAGING_PREFIX, atomic_file, rate_of
+from birdsight.io import STAGING_PREFIX, rate_of
 from birdsight.perception import find_checkpoint
 from birdsight.settings import InputSettings
 
@@ -45,10 +46,8 @@ class Unfinished:
     def clear(self) -> None:
         """Deletes what any run kept here, and nothing else."""
         for path in self.folder.glob("*"):
-            if OWN_NAME.fullmatch(path.name):
+            if path.is_file() and (OWN_NAME.fullmatch(path.name) or path.name.startswith(STAGING_PREFIX)):
                 path.unlink(missing_ok=True)
-            elif path.name.startswith(STAGING_PREFIX):  # of a write that was killed
-                shutil.rmtree(path, ignore_errors=True)
         for folder in self._new_folders:
             with suppress(OSError):
                 folder.rmdir()
@@ -56,11 +55,18 @@ class Unfinished:
     def write(self, kind: str, arrays: dict[str, Any]) -> Path:
         np.savez(content := BytesIO(), **arrays)
         path = self.folder / f"{kind}-{_checksum(content.getvalue())}.npz"
-        try:
-            with atomic_file(path) as staged:
-                staged.write_bytes(content.getvalue())
+        staged = path.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}")
+        try:  # not by `atomic_file`, which lists the folder, and a week has 40,000 pieces
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with staged.open("wb") as file:
+                file.write(content.getvalue())
+                file.flush()
+                os.fsync(file.fileno())
+            staged.replace(path)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.folder)) from error
+        finally:
+            staged.unlink(missing_ok=True)
         return path
 
     def read(self, kind: str) -> Iterator[dict[str, Any]]:
