@@ -1,6 +1,6 @@
 """The graph-registration paper's method on terrace, taught by a run of the stretch before 101 s with the true rig.
 
-    python benchmarks/paper_terrace.py FOLDER POSE_MODEL [commands] [orders] [ablations] [unprepared]
+    python benchmarks/paper_terrace.py FOLDER POSE_MODEL [commands] [orders] [ablations]
 
 `commands` does as a user would, and the recordings' scorer judges the cameras from 101 s. The others repeat the paper's
 Tables 2 and 3 on that stretch with three seeds, both with one pair for each edge, as published, and by consensus. They
@@ -20,12 +20,12 @@ from pathlib import Path
 
 import numpy as np
 from paper import ORDERS, table
-from paper_setup import ABLATIONS, FULL, PREPARED, RATES, UNPREPARED
+from paper_setup import ABLATIONS, FULL, PREPARED
 from whole_runs import SHARED, TERRACE, timed
 
 from birdsight.methods.graph_paper import training
 from birdsight.methods.graph_paper.labels import read_labelled
-from birdsight.methods.graph_paper.model import ABOUT, FrozenBackbone, PaperModel, load_loconet
+from birdsight.methods.graph_paper.model import ABOUT, FrozenBackbone, PaperModel
 from birdsight.methods.graph_paper.validation import SIMILARITIES, evaluate, predict, sweep_thresholds
 from birdsight.perception import PoseModel
 from birdsight.settings import DEFAULT_EPOCHS, InputSettings
@@ -81,27 +81,23 @@ def one_pair(model):
     return choices[max(too_high - 1, 0)]
 
 
-def trained(name, start, seed):
-    """The steps of `train registration`. Unprepared, it starts from the shipped LocoNet and random last layers."""
-    kept, (learnt, held_out, _) = OUT / f"{start} {name} {seed}".replace(" ", "-"), instants()
+def trained(name, seed):
+    """The steps of `train registration`."""
+    kept, (learnt, held_out, _) = OUT / f"{name} {seed}".replace(" ", "-"), instants()
     if not (kept / ABOUT).exists():
-        if name == UNPREPARED:
-            model = training.initial_model(load_loconet(), BACKBONE, learnt, seed)
-        elif name == PREPARED:
+        if name == PREPARED:
             training.pretrain(model := PaperModel.load(), [learnt], seed, lambda done: None, shipped=True)
         else:
-            model = trained(start, start, seed)
-            model.thresholds = model.thresholds if start == PREPARED else one_pair(model)
-            settings = training.TrainingSettings(seed, RATES[start], ABLATIONS[name])
+            model, settings = trained(PREPARED, seed), training.TrainingSettings(seed, weights=ABLATIONS[name])
             list(training.EndToEndTrainer(model, learnt, settings).run(DEFAULT_EPOCHS))
         model.thresholds = sweep_thresholds(predict(model, held_out))
         model.save(kept)
     return PaperModel.load(kept)
 
 
-def scores(name, start, order, seed):
+def scores(name, order, seed):
     """With one pair, and with the edges that the sweep chose."""
-    model, rows = trained(name, start, seed), []
+    model, rows = trained(name, seed), []
     predictions = predict(model, instants()[2])
     for thresholds in (one_pair(model), model.thresholds):
         found = evaluate(predictions, thresholds, order)
@@ -121,18 +117,14 @@ def compare(variants):
 
 
 def orders():
-    compare({order: (FULL, PREPARED, order) for order in ORDERS})
+    compare({order: (FULL, order) for order in ORDERS})
 
 
-def ablations(start=PREPARED):
-    compare({name: (name, start, ORDERS[0]) for name in (*ABLATIONS, start)})
+def ablations():
+    compare({name: (name, ORDERS[0]) for name in (*ABLATIONS, PREPARED)})
 
 
-def unprepared():
-    ablations(UNPREPARED)
-
-
-PARTS = {part.__name__: part for part in (commands, orders, ablations, unprepared)}
+PARTS = {part.__name__: part for part in (commands, orders, ablations)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
