@@ -69,9 +69,10 @@ def make_week(folder, is_live):
             for tile in tiles:
                 writer.append(io.track_lines(tile), tile.time_s[0], 0)
         return
-    writer = io.TracksWriter(folder / "tracks.csv")
+    writer = io.TracksWriter(folder)
     for tile in tiles:
         writer.append(tile)
+    io.write_tracks(writer.written(), folder / "tracks.csv")
     io.write_video(folder / "hour.mp4", clock_faces())
     for name in scene.rig.names:
         (footage / name).mkdir()

@@ -69,12 +69,29 @@ def test_any_hour_is_shown_in_local_time_with_its_own_file_and_gaps_are_not_nobo
         page.get_by_label("Role of the zone").select_option("queue")
         expect_saved(page, 1)
         assert FinishedRun(days).shapes().roles == {"middle": "queue"}
+        page.get_by_role("tab", name="Figures").click()
+        expect(page.locator("#figures-of option")).to_contain_text(["middle", "middle: waits"])
+        page.select_option("#figures-which", "visits")
+        hours = [["09:00", "1", "1\xa0%"], ["From 10:00", "not watched"], ["17:00", "1", "1\xa0%"]]
+        cells = page.locator("#figures-table tr:has(td)").evaluate_all(
+            "r => r.map((e) => [...e.cells].map((c) => c.innerText))"
+        )
+        assert cells == hours
+        page.check("#figures-heat")
+        expect(page.locator("#key")).to_contain_text("Time spent, Sat 2026-10-24 09:00 to Sun 2026-10-25 17:30")
         page.locator("#time").fill("3599.9")
         page.click("#play")  # and on, over the night
         expect(page.locator("#stretch")).to_have_text("Sun 2026-10-25 17:00 to 18:00")
+    found = birdsight.stats(days, out=days / "stats")
     page = visit((days / "report.html").as_uri(), offline=True)
     expect(page.locator("#stretch-note")).to_contain_text("birdsight view shows the rest")
     expect(page.locator("#days button:disabled")).to_have_count(2)
+    page.get_by_role("tab", name="Figures").click()
+    page.select_option("#figures-by", "weekday")
+    page.select_option("#figures-which", "mean_dwell_s")
+    expect(page.locator("#figures-table .bar")).to_have_text(
+        [f"{s:.1f} s" for s in found.zones_by_weekday["mean_dwell_s"]]
+    )
 
 
 def test_two_pages_correct_the_tracks_and_undo(days, visit, second):

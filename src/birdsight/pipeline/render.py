@@ -2,14 +2,14 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from birdsight import io
-from birdsight.core import Array, InputError, Sightings
+from birdsight.core import Array, Camera, InputError, Sightings
 from birdsight.inputs import given_masks
 from birdsight.progress import progress_bar
 from birdsight.settings import DEFAULT_FILM_RATE_HZ, Fps, InputSettings, Moment
@@ -19,6 +19,7 @@ from birdsight.viewer import Blur, Film, Playback, Site, joint_span_s
 log = logging.getLogger(__name__)
 
 MOST_FRAMES = 1_200_000  # more than a day at the default rate
+EARLIER_S = 10.0  # than the first frame: boxes that may still count for it
 
 
 def render(
@@ -57,7 +58,9 @@ def render(
         )
     site = Site({name: each.shown(each.shapes(), footage) for name, each in runs.items()})
     playbacks = [Playback(site.cameras[name], each) for name, each in footage.items()]
-    film = Film(site, playbacks, _blurs(finished, footage) if blur else {})
+    film = Film(
+        site, playbacks, _blurs(finished, [each.camera for each in playbacks], start_s) if blur and footage else {}
+    )
     with progress_bar("Drawing", progress, count) as advance:
 
         def frames() -> Iterator[tuple[float, Array]]:
@@ -69,16 +72,16 @@ def render(
     return path
 
 
-def _blurs(run: FinishedRun, cameras: Iterable[str]) -> dict[str, Blur]:
-    if not (run.folder / SIGHTINGS).is_file():
-        if cameras:
-            log.warning(
-                "%s has no %s to say where people are, so the pictures are blurred whole.", run.folder, SIGHTINGS
-            )
-        return {name: Blur(None, np.empty((0, 4))) for name in cameras}
-    sightings, masks = io.read_sightings(run.folder / SIGHTINGS), given_masks(None, run.folder, {})
+def _blurs(run: FinishedRun, cameras: Sequence[Camera], start_s: float) -> dict[str, Blur]:
+    if not (path := run.folder / SIGHTINGS).is_file():
+        log.warning("%s has no %s to say where people are, so the pictures are blurred whole.", run.folder, SIGHTINGS)
+        return {camera.name: Blur(None, np.empty((0, 4))) for camera in cameras}
+    first_s = min(float(camera.own_time(np.array(start_s))) for camera in cameras) - EARLIER_S
+    sightings, masks = io.open_sightings(path, start_s=first_s), given_masks(None, run.folder, {})
+    read = lru_cache(2)(lambda *span_s: sightings.between(*span_s).whole())  # cameras mostly ask for the same minute
 
-    def seen(name: str, start_s: float, end_s: float) -> Sightings:
-        return sightings.between(start_s, end_s).of_cameras([name])
+    def seen(name: str, *span_s: float) -> Sightings:
+        own: Sightings = read(*span_s)
+        return own.keep_frames(np.isin(own.cameras, name)[own.frame_camera])
 
-    return {name: Blur(partial(seen, name), masks.corners[masks.camera == name]) for name in cameras}
+    return {each.name: Blur(partial(seen, each.name), masks.corners[masks.camera == each.name]) for each in cameras}

@@ -70,7 +70,7 @@ def stats(
     if out is not None:
         _save(found, shapes, finished, Path(out))
         if finished and shapes and Path(out).resolve().parent == finished.folder.resolve():
-            finished.show_in_report(shapes)
+            finished.show_in_report(shapes, found)
     return found
 
 

@@ -24,6 +24,7 @@ from birdsight.analytics import Shapes
 from birdsight.core import InputError, landmarks, since
 from birdsight.inputs import given_masks
 from birdsight.io import ConflictError, Document
+from birdsight.pipeline.counting import Counting
 from birdsight.settings import Fps
 from birdsight.store import (
     CORRECTIONS,
@@ -127,18 +128,28 @@ def view(
     app.get("/corrections")(site.corrections)
     app.post("/corrections")(site.correct)
     app.delete("/corrections/{key}")(site.undo_correction)
+    app.get("/figures")(site.figures)
     app.get("/zones")(site.zones)
     app.patch("/zones")(site.edit_zones)
     app.post("/pin")(site.pin_plan)
     app.post("/join")(site.join)
     app.patch("/masks")(site.edit_masks)
     # A browser keeps unsaved shapes for one port, so a folder gets the same one whenever that is free.
-    return serving(app, access, port, preferred_port=OWN_PORTS[int(site.key, 16) % len(OWN_PORTS)])
+    return _closing(site, serving(app, access, port, preferred_port=OWN_PORTS[int(site.key, 16) % len(OWN_PORTS)]))
+
+
+@contextmanager
+def _closing(site: "_Site", served: AbstractContextManager[str]) -> Iterator[str]:
+    try:
+        with served as address:
+            yield address
+    finally:
+        site.stop_counting()
 
 
 class _Site:
     def __init__(self, path: Path, videos: Iterable[io.PathLike] | None, fps: Fps, timezone: str | None) -> None:
-        self._timezone = timezone
+        self._timezone, self._countings = timezone, dict[str, tuple[object, Counting]]()
         self._path, self._changing, self._maps = path, Lock(), dict[str, Shown]()
         self._stamps, run = _stamps(path), _opened(path, timezone)
         self._footage, self._editors = run.footage(videos, fps), dict[str, ShapeEditor]()
@@ -166,10 +177,7 @@ class _Site:
             if self._run.live and start_s is not None and end_s is not None:
                 self._show(FinishedRun(self._path, (start_s, end_s), self._timezone), is_same_frame=True)
             held = self._stretch(start_s, end_s)
-            figures = {
-                name: describe_shapes(run.rig, held.tracks[name], self._shapes(name)[0])["figures"]
-                for name, run in self._runs.items()
-            }
+            figures = {name: self._drawn(name, held)["figures"] for name in self._runs}
             return JSONResponse(describe_stretch(self._maps, held) | {"figures": figures} | self._versions)
 
     def picture(self, index: int, time_s: FiniteFloat) -> JSONResponse:
@@ -201,12 +209,27 @@ class _Site:
         """With their figures in that stretch."""
         with self._changing:
             self._follow_frame()
-            run, (shapes, fault), held = self._group(group), self._shapes(group), self._stretch(start_s, end_s)
-            return (
-                describe_shapes(run.rig, held.tracks[group], shapes)
-                | {"zones_fault": fault, "span_s": held.span_s}
-                | self._versions
-            )
+            self._group(group)
+            return self._drawn(group, self._stretch(start_s, end_s)) | self._versions
+
+    def figures(self, group: str = "") -> JSONResponse:
+        """Of the whole recording. They are kept until its tracks or shapes change."""
+        with self._changing:
+            self._follow_frame()
+            run, (shapes, fault), versions = self._group(group), self._shapes(group), self._versions
+            if fault:
+                raise InputError(fault)
+            key = (versions, run.span_s, dict(shapes), vars(shapes))
+            if group not in self._countings or self._countings[group][0] != key:
+                self.stop_counting(group)
+                self._countings[group] = key, Counting(self._maps[group].with_shapes(shapes))
+            counting = self._countings[group][1]
+        return JSONResponse(counting.answer() | versions)
+
+    def stop_counting(self, *groups: str) -> None:
+        """By default, of all."""
+        for group in self._countings.keys() & (groups or self._countings):
+            self._countings.pop(group)[1].stop()
 
     def edit_zones(
         self, edit: JsonBody, group: str = "", start_s: FiniteFloat | None = None, end_s: FiniteFloat | None = None
@@ -320,6 +343,11 @@ class _Site:
             return Stretch.first(self._maps)
         return Stretch.between(self._maps, start_s, end_s)
 
+    def _drawn(self, group: str, held: Stretch) -> dict[str, Any]:
+        shapes, fault = self._shapes(group)
+        shown = self._maps[group].with_shapes(shapes)
+        return describe_shapes(shown, held.stats(group, shown)) | {"zones_fault": fault, "span_s": held.span_s}
+
     def _show_in_reports(self, *groups: str) -> None:
         with suppress(OSError, InputError), zones_lock(self._run.folder):  # the change itself is saved
             self._follow_frame()
@@ -334,10 +362,14 @@ class _Site:
             self._stamps = stamps
 
     def _show(self, run: FinishedRun, *, is_same_frame: bool = False) -> None:
-        """In the same frame, a floor that came from the footage is not made again."""
+        """A floor that is lacking comes from the footage: once for each frame, and not where that takes too long."""
         self._footage = {name: each for name, each in self._footage.items() if name in run.rig.names}
         runs = {"": run, **run.groups}
-        maps = {name: each.shown(Shapes(), None if is_same_frame else self._footage) for name, each in runs.items()}
+        is_long = np.ptp(run.span_s or 0) > SHORT_S
+        maps = {
+            name: each.shown(Shapes(), None if is_same_frame or is_long else self._footage)
+            for name, each in runs.items()
+        }
         for name, old in self._maps.items() if is_same_frame else ():
             floors = {file: old.pictures[file] for file in floor_rigs(old.rig) if file in old.pictures}
             maps[name] = replace(maps[name], pictures={**floors, **maps[name].pictures})

@@ -7,6 +7,7 @@ import platform
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
@@ -21,7 +22,7 @@ from pydantic import ConfigDict, Field
 
 from birdsight import inputs, io, viewer
 from birdsight._version import __version__
-from birdsight.analytics import Shapes
+from birdsight.analytics import Shapes, Stats
 from birdsight.core import UNIX_TIME_S, Array, Clock, InputError, Rig, Sim2, Tracks, TrackSource, stretches
 from birdsight.settings import Fps, InputSettings, Moment
 from birdsight.store.corrections import Corrected, read_corrections
@@ -315,11 +316,13 @@ class FinishedRun:
     def overlay(self, name: str) -> io.Overlay | None:
         return laid_overlay(self.folder / name, self.rig)
 
-    def show_in_report(self, shapes: Shapes | None = None) -> None:
-        """Writes the run's report again, if it has one."""
+    def show_in_report(self, shapes: Shapes | None = None, stats: Stats | None = None) -> None:
+        """Writes the run's report again, if it has one. `stats` are those of the shapes."""
         if self._tracks_file.name == "tracks.csv" and io.is_own(self.folder / REPORT):
             groups = {name: each.shown() for name, each in self.groups.items()}
-            page = viewer.site_html(self.shown(shapes), groups, len(self.moves), None, self.description.detection)
+            page = viewer.site_html(
+                replace(self.shown(shapes), stats=stats), groups, len(self.moves), None, self.description.detection
+            )
             io.write_text(page, self.folder / REPORT)
 
     def footage(self, videos: Iterable[io.PathLike] | None, fps: Fps) -> dict[str, "io.Footage"]:

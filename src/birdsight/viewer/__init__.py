@@ -7,6 +7,7 @@ from birdsight._imports import lazy_exports
 if TYPE_CHECKING:
     from birdsight.viewer.access import Access, choose_access
     from birdsight.viewer.blurring import Blur
+    from birdsight.viewer.figures import describe_stats
     from birdsight.viewer.film import Film, Playback, Site
     from birdsight.viewer.floor import MOST_STILLS, STILL_PX, Stills, shrunk, stitch_floors
     from birdsight.viewer.levels import FLOOR, PLAN, Shown, floor_rigs, picture_name, picture_names

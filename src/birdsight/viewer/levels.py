@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from birdsight.analytics import Shapes
+from birdsight.analytics import Shapes, Stats, measure
 from birdsight.core import GROUND, UNIX_TIME_S, Array, Clock, Level, Rig, Tracks, TrackSource, stretches
 from birdsight.io import Overlay, file_name
 from birdsight.viewer.calendar import SEAM_S
@@ -51,6 +51,7 @@ class Shown:
     clock: Clock | None = None
     recorded: Mapping[str, Array] | None = None  # each camera's (N, 2) stretches with pictures, if they are known
     staff: Callable[[float, float], Collection[int]] = lambda *_: ()  # those who are marked, in a stretch
+    stats: Stats | None = None  # of these shapes, if they have been worked out already
 
     @cached_property
     def whole(self) -> Tracks | None:
@@ -75,6 +76,14 @@ class Shown:
         """(N, 2) the stretches in which any of them gave pictures, if that is known."""
         known = [self.recorded[name] for name in cameras if name in self.recorded] if self.recorded else []
         return stretches.merged(np.vstack(known), SEAM_S) if known else None
+
+    def measured(self, pieces: Iterable[Tracks], span_s: tuple[float, float] | None = None) -> Stats:
+        """The figures of these of its rows, as `stats` gives them."""
+        span_s = span_s or (-np.inf, np.inf)
+        staff, clock = self.staff(*span_s), self.dates
+        return measure(
+            pieces, self.shapes, span_s=span_s, rig=self.rig, clock=clock, recorded=self.recorded, staff=staff
+        )
 
     def levels(self) -> dict[Level, "ShownLevel"]:
         """From the lowest. One that only tracks or shapes name is shown too."""

@@ -18,11 +18,12 @@ import numpy as np
 from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
-from birdsight.analytics import BLIND_M, LOST_S, SETTLED_S, Shapes, measure
+from birdsight.analytics import BLIND_M, LOST_S, SETTLED_S, Shapes, Stats
 from birdsight.core import Array, Camera, Level, Move, Rig, Tracks, Verdict, ahead, landmarks, stretches
 from birdsight.io import SIGNATURE, Drawing, Overlay, drawing_content
 from birdsight.settings import DEFAULT_MARGIN_M
 from birdsight.viewer.calendar import describe_days
+from birdsight.viewer.figures import describe_rows, describe_stats
 from birdsight.viewer.levels import Shown, ShownLevel, floor_rigs, on_level, title
 from birdsight.viewer.stretches import MOST_STRETCH_ROWS, SHORT_S, STRETCH_S, joint_span_s, leading
 
@@ -34,7 +35,7 @@ UNKNOWN = -1
 
 MAP_SCRIPTS = "text outside frames viewport pen layers map picking cameras graph edits sketch zones controls levels"
 SCRIPTS = {
-    "report": f"{MAP_SCRIPTS} tracks counting timeline calendar plan joining masks corrections videos report",
+    "report": f"{MAP_SCRIPTS} tracks counting timeline calendar plan joining masks corrections figures videos report",
     "live": f"{MAP_SCRIPTS} trails stream framing fleet live",
     "login": "",
 }
@@ -85,6 +86,10 @@ class Stretch(NamedTuple):
         first_s, last_s = joint_span_s(each.tracks for each in maps.values()) or (0, 0)
         start_s = max(first_s, np.floor(last_s) + 1 - STRETCH_S)
         return cls.between(maps, start_s, start_s + STRETCH_S)
+
+    def stats(self, group: str, shown: Shown) -> Stats | None:
+        """Without shapes, they are not worth the time."""
+        return shown.measured(self.tracks[group].pieces(), self.span_s) if shown.shapes else None
 
     @classmethod
     def between(cls, maps: Mapping[str, Shown], start_s: float, end_s: float) -> "Stretch":
@@ -237,7 +242,7 @@ def site_html(
     maps = {"": own, **groups}
     span_s, held = joint_span_s(each.tracks for each in maps.values()), Stretch.first(maps)
     run = {
-        "maps": [_describe_map(name, each, held.tracks[name]) for name, each in maps.items()],
+        "maps": [_describe_map(name, each, held, served is not None) for name, each in maps.items()],
         "stretch": describe_stretch(maps, held),
         "span_s": span_s,
         "stretch_s": STRETCH_S,
@@ -286,14 +291,18 @@ def _days(maps: Mapping[str, Shown], span_s: tuple[float, float]) -> list[dict[s
     return describe_days(stretches.merged(np.vstack(known) if known else np.add(span_s, (0, 1))), maps[""].dates)
 
 
-def _describe_map(group: str, shown: Shown, held: Tracks) -> dict[str, Any]:
+def _describe_map(group: str, shown: Shown, held: Stretch, is_served: bool) -> dict[str, Any]:
+    """A page that is served asks for the figures of the whole when it needs them."""
     rig, tracks = shown.rig, shown.sample
     levels = [
         describe_level(group, level, own) | {"bounds_m": map_bounds_m(own.rig, own.sample).tolist()}
         for level, own in shown.levels().items()
     ]
     about = describe_rig(rig, map_bounds_m(rig, tracks), float(tracks.time_s[:1].sum()))
-    return about | describe_shapes(rig, held, shown.shapes) | {"group": group, "levels": levels}
+    stats = held.stats(group, shown)
+    if (whole := shown.stats or (None if held.span_s else stats)) and not is_served:
+        about["stats"] = describe_stats(whole)
+    return about | describe_shapes(shown, stats) | {"group": group, "levels": levels}
 
 
 def _level_key(group: str, level: Level) -> str:
@@ -323,15 +332,14 @@ def describe_rig(rig: Rig, bounds_m: Array, time_s: float = 0.0) -> dict[str, An
     }
 
 
-def describe_shapes(rig: Rig, tracks: Tracks, shapes: Shapes) -> dict[str, Any]:
+def describe_shapes(shown: Shown, stats: Stats | None) -> dict[str, Any]:
     """The drawing, and a row of figures for each zone and each line."""
-    stats = measure(tracks if shapes else tracks[:0], shapes)
-    tables = [{name: np.nan_to_num(column).tolist() for name, column in t.items()} for t in (stats.zones, stats.lines)]
-    rows = [dict(zip(table, row, strict=True)) for table in tables for row in zip(*table.values(), strict=True)]
-    return {
-        "drawing": drawing_content(Drawing(shapes, landmarks(rig), levels=shapes.levels, roles=shapes.roles)),
-        "figures": rows,
-    }
+    drawing = Drawing(shown.shapes, landmarks(shown.rig), levels=shown.shapes.levels, roles=shown.shapes.roles)
+    rows = describe_rows(stats.queues, stats.zones, stats.lines) if stats else []
+    merged: dict[Any, dict[str, Any]] = {name: {} for name in shown.shapes}
+    for row in rows:
+        merged[row.get("zone", row.get("line"))] |= row
+    return {"drawing": drawing_content(drawing), "figures": list(filter(None, merged.values()))}
 
 
 def map_bounds_m(rig: Rig, tracks: Tracks) -> Array:

@@ -54,7 +54,7 @@ class Calendar {
   around(time_s) {
     const [from_s, to_s] = this.shown ?? [];
     if (!this.shown || (from_s <= time_s && time_s < to_s)) return this.shown;
-    return [time_s - 60, time_s - 60 + this.stretch_s];
+    return this.hours.find(({ span_s }) => span_s[0] <= time_s && time_s < span_s[1])?.span_s ?? [time_s, time_s + this.stretch_s];
   }
 
   show(span_s) {

@@ -14,7 +14,7 @@ function passesOf(edges, from, to) {
 // Each person's rows, until they are lost or cross a blind stretch.
 function walksOf(tracks, lost_s) {
   const walks = [];
-  for (const { person, first, last } of tracks.pieces) {
+  for (const { person, first, last } of tracks.counted) {
     const walk = walks.at(-1);
     const goesOn = walk?.person === person && tracks.time(first) - tracks.time(walk.last) <= lost_s;
     if (goesOn && apart(tracks.place(first), tracks.place(walk.last)) <= (tracks.blind_m ?? Infinity)) walk.last = last;

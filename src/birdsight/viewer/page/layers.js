@@ -1,4 +1,4 @@
-// Two layers that the page works out itself: where time is spent, and how many cameras see each place.
+// Two layers: where time is spent, and how many cameras see each place.
 
 const HEAT_CELLS = 400; // at most, along the longer side
 const COVERAGE_CELLS = 900;
@@ -6,18 +6,22 @@ const FINEST_CELL_M = 0.08;
 const HEAT_BLUR_M = 0.25;
 const HEAT_TOP = 0.995; // the colours end at this quantile, so that one busy spot does not dim the rest
 const HEAT_COLOURS = [[255, 214, 102, 0], [255, 196, 70, 150], [245, 130, 40, 205], [214, 50, 50, 225], [140, 15, 70, 240]];
+const UNSEEN_COLOUR = [128, 128, 128, 90];
 const COVERAGE_COLOURS = [[0, 0, 0, 0], [222, 84, 66, 70], [232, 184, 56, 115], [70, 176, 140, 135], [44, 110, 205, 145]];
 
 const cssColour = ([red, green, blue, alpha]) => `rgb(${red} ${green} ${blue} / ${alpha / 255})`;
 
 class Cells {
-  constructor([low, high], most, finest_m) {
+  constructor(grid) {
+    Object.assign(this, grid, { context: new OffscreenCanvas(grid.width, grid.height).getContext("2d", { willReadFrequently: true }) });
+  }
+
+  static over([low, high], most, finest_m) {
     const margin_m = 0.15 * Math.max(high[0] - low[0], high[1] - low[1]);
     const sides_m = [0, 1].map((axis) => high[axis] - low[axis] + 2 * margin_m);
-    this.cell_m = Math.max(finest_m, Math.max(...sides_m) / most);
-    [this.width, this.height] = sides_m.map((side) => Math.ceil(side / this.cell_m));
-    [this.left, this.top] = [low[0] - margin_m, high[1] + margin_m];
-    this.context = new OffscreenCanvas(this.width, this.height).getContext("2d", { willReadFrequently: true });
+    const cell_m = Math.max(finest_m, Math.max(...sides_m) / most);
+    const [width, height] = sides_m.map((side) => Math.ceil(side / cell_m));
+    return new Cells({ left: low[0] - margin_m, top: high[1] + margin_m, cell_m, width, height });
   }
 
   at([x, y]) {
@@ -47,17 +51,26 @@ function blurred(values, stride, sigma) {
 }
 
 function heatLayer(tracks, bounds_m) {
-  const cells = new Cells(bounds_m, HEAT_CELLS, FINEST_CELL_M);
+  const cells = Cells.over(bounds_m, HEAT_CELLS, FINEST_CELL_M);
   const sigma = Math.max(HEAT_BLUR_M / cells.cell_m, 1);
   const seconds = new Float32Array(cells.width * cells.height);
-  for (const { first, last } of tracks.pieces) {
+  for (const { first, last } of tracks.counted) {
     for (let row = first; row < last; row++) {
       const [x, y] = cells.at(tracks.place(row));
       const inside = x > 2.5 * sigma + 1 && x < cells.width - 2.5 * sigma - 1;
       if (inside) seconds[Math.floor(y) * cells.width + Math.floor(x)] += tracks.time(row + 1) - tracks.time(row);
     }
   }
-  const heat = blurred(blurred(seconds, 1, sigma), cells.width, sigma);
+  return heatPicture(cells, blurred(blurred(seconds, 1, sigma), cells.width, sigma), "Time spent");
+}
+
+// From a heat map of `stats`, whose rows go up.
+function gridLayer({ corner_m: [left, bottom], cell_m, seconds, span_s }) {
+  const cells = new Cells({ left, top: bottom + seconds.length * cell_m, cell_m, width: seconds[0].length, height: seconds.length });
+  return heatPicture(cells, Float32Array.from(seconds.toReversed().flat(), (value) => value ?? NaN), `Time spent, ${stretchText(span_s)}`);
+}
+
+function heatPicture(cells, heat, title) {
   const warm = heat.filter((value) => value > 0).sort();
   const top = warm[Math.floor(HEAT_TOP * warm.length)] ?? 1;
   const shades = Array.from({ length: 256 }, (_, shade) => {
@@ -67,14 +80,17 @@ function heatLayer(tracks, bounds_m) {
   });
   const ramp = html("span", { class: "ramp" });
   ramp.style.background = `linear-gradient(90deg, ${HEAT_COLOURS.map(cssColour)})`;
-  const key = ["Time spent", "0", ramp, `${Number((top / cells.cell_m ** 2).toPrecision(2)).toLocaleString("en")} s per m²`];
-  return { ...cells.picture(shades, (cell) => Math.floor((256 * heat[cell]) / top)), key };
+  const most_s = Number((top / cells.cell_m ** 2).toPrecision(2));
+  const key = [title, "0", ramp, `${most_s < 7200 ? `${most_s.toLocaleString("en")} s` : `${Number((most_s / 3600).toPrecision(2))} h`} per m²`];
+  if (heat.includes(NaN)) key.push(html("span", { class: "swatch", style: `background: ${cssColour(UNSEEN_COLOUR)}; padding-inline: 4px` }, "not seen"));
+  const shadeOf = (cell) => (Number.isNaN(heat[cell]) ? 256 : Math.min(Math.floor((256 * heat[cell]) / top), 255));
+  return { ...cells.picture([...shades, UNSEEN_COLOUR], shadeOf), key };
 }
 
 function coverageLayer(views, bounds_m) {
   const places = [...bounds_m, ...views.flat()];
   const corner = (end) => [0, 1].map((axis) => places.reduce((far, place) => end(far, place[axis]), places[0][axis]));
-  const cells = new Cells([Math.min, Math.max].map(corner), COVERAGE_CELLS, 0);
+  const cells = Cells.over([Math.min, Math.max].map(corner), COVERAGE_CELLS, 0);
   const { context, width, height } = cells;
   Object.assign(context, { globalCompositeOperation: "lighter", fillStyle: "rgb(32 0 0)" });
   context.fillRect(0, 0, width, height);

@@ -40,9 +40,9 @@ class FloorMap {
     this.floorContent = undefined;
   }
 
-  // What was worked out from the former tracks goes.
-  setTracks(tracks) {
-    this.tracks = tracks;
+  // Without a `heatMap`, the heat is that of the tracks.
+  setTracks(tracks, heatMap) {
+    Object.assign(this, { tracks, heatMap });
     this.setPicture("heat", undefined);
   }
 
@@ -65,7 +65,7 @@ class FloorMap {
     const content = JSON.stringify([this.level?.key, poses, layers, picked.camera?.name, picked.person, frame]);
     if (content === this.floorContent) return;
     this.floorContent = content;
-    if (layers.heat) pictures.heat ??= heatLayer(this.tracks, bounds_m);
+    if (layers.heat) pictures.heat ??= this.heatMap ? gridLayer(this.heatMap) : heatLayer(this.tracks, bounds_m);
     if (layers.coverage && pictures.coverage?.poses !== poses) {
       pictures.coverage = { ...coverageLayer(posed.map(({ stay }) => stay.laid(stay.view.floor_m)), bounds_m), poses };
     }

@@ -32,6 +32,7 @@ const zoneTool = () => levels.chosen.map.zoneTool;
 const planTool = new PlanTool(run, key, map, redraw);
 const [joinTool, maskTool] = [new JoinTool(run, key, map, levels, redraw), new MaskTool(run, key, redraw)];
 const corrector = new Corrector(run, { picker, timeline, levels, showMoment, refresh: () => goTo(calendar.shown, { keep: true }) });
+const figures = new Figures(run, levels, { calendar, showMoment, onHeat });
 const onDrag = (...drag) => maskTool.dragVideo(...drag);
 const videos = new Videos(run, { onChange: redraw, onCamera: pickCamera, onClick: clickVideo, onDrag, isCurrent, tools: [maskTool, joinTool] });
 
@@ -78,7 +79,10 @@ async function goTo(span_s, { time_s, keep, play } = {}) {
       const isCorrected = run.revision !== stretch.revision;
       [run.revision, span_s] = [stretch.revision, span_s && stretch.span_s];
       hold(stretch, unpacked);
-      if (isCorrected) corrector.list();
+      if (isCorrected) {
+        corrector.list();
+        figures.forget();
+      }
     } catch (error) {
       return asked === own && calendar.say(error.message);
     } finally {
@@ -91,11 +95,12 @@ async function goTo(span_s, { time_s, keep, play } = {}) {
   if (play) timeline.play(true);
 }
 
-function showMoment(time_s) {
+async function showMoment(time_s) {
   const span_s = calendar.around(time_s);
   timeline.play(false);
-  if (span_s === calendar.shown) timeline.seek(time_s);
-  else goTo(span_s, { time_s });
+  if (span_s === calendar.shown) return timeline.seek(time_s);
+  await goTo(span_s, { time_s });
+  if (calendar.shown[0] === span_s[0] && calendar.shown[1] <= time_s) await goTo([time_s, span_s[1]], { time_s }); // in a crowd
 }
 
 // By default, it begins when somebody is there.
@@ -118,8 +123,14 @@ function blindAt(time_s) {
   return { off, isRecorded: !off.length || off.length < placed.length };
 }
 
+function onHeat(isOn) {
+  const box = byId("layers").querySelector("[name=heat]");
+  if (isOn !== undefined && box.checked !== isOn) box.click();
+  showTracks();
+}
+
 function showTracks() {
-  map.setTracks((tracks = levels.chosen.tracks));
+  map.setTracks((tracks = levels.chosen.tracks), figures.heatMap);
   timeline.showCrowd(tracks, (time_s) => blindAt(time_s).isRecorded);
   redraw();
 }
@@ -131,6 +142,7 @@ async function showLevel() {
   map.cameras = cameras;
   picker.pick({ person: picker.picked.person });
   showTracks();
+  figures.fetch();
   for (const each of run.maps) each.zoneTool.show(each === level.map ? level.name : undefined);
   joinTool.follow();
   if (!joinTool.movable) Object.assign(viewport, { bounds_m: level.bounds_m }).fit();
@@ -164,11 +176,9 @@ function isCurrent({ edition, revision }) {
 }
 
 function describeShape({ savedName, geometry }) {
-  const { map: { figures }, estimates } = levels.chosen;
-  const isUnseen = ({ name, stays }) => !stays.length || run.stretch.recorded_s[name]?.length === 0;
-  if (!tracks.pieces.length && map.cameras.length && map.cameras.every(isUnseen)) return { text: "Not recorded" };
-  const row = figures.find(({ zone, line }) => savedName !== undefined && (zone ?? line) === savedName);
-  if (row) return { text: totalsText(row) };
+  const { map: own, estimates } = levels.chosen;
+  const row = own.figures.find(({ zone, line }) => savedName !== undefined && (zone ?? line) === savedName);
+  if (row) return { text: watchedText(row) };
   const text = JSON.stringify(geometry);
   if (!estimates.has(text)) estimates.set(text, countedRow(tracks, geometry, run.counting));
   return { text: `${totalsText(estimates.get(text))}\nEstimated by this page` };
@@ -178,6 +188,7 @@ function showZones(each, answer) {
   isCurrent(answer);
   if (`${answer.span_s}` === `${run.stretch.span_s}`) each.figures = answer.figures;
   each.zoneTool.fault = answer.zones_fault ?? "";
+  if (JSON.stringify(answer.drawing.features) !== JSON.stringify((each.zoneTool.drawing ?? answer.drawing).features)) figures.forget();
   each.zoneTool.follow(answer.drawing, each.frame);
 }
 

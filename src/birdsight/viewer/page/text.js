@@ -22,6 +22,7 @@ const between = (a, b, share) => [a[0] + share * (b[0] - a[0]), a[1] + share * (
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const fixed = (value, digits) => Number(value.toFixed(digits)).toFixed(digits).replace("-", "−");
+const percentText = (share) => `${share && Math.max(Math.round(100 * share), 1)}\u00a0%`;
 const counted = (count, one, many) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 const listed = (names) => new Intl.ListFormat("en-GB").format(names);
 const shortened = (name, most) => ([...name].length > most ? `${[...name].slice(0, most - 1).join("")}…` : name);

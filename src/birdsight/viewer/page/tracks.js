@@ -30,6 +30,11 @@ class Tracks {
     });
   }
 
+  // Figures leave out the staff.
+  get counted() {
+    return this.pieces.filter(({ person }) => !this.staff.has(this.ids[person]));
+  }
+
   name(person) {
     return this.ids[person];
   }

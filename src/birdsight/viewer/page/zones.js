@@ -1,6 +1,7 @@
 // Zones and lines: their cards, with names and figures, and their outlines on the map.
 
 const SIDE_PX = 13;
+const WHOLLY = 0.98; // watched: a short recording's cameras start a few frames apart
 
 const dwellText = (length_s) => (length_s < 10 ? `${fixed(length_s, 1)} s` : durationText(length_s));
 
@@ -19,6 +20,15 @@ function totalsText({ people, visits, left_to_right, right_to_left, mean_dwell_s
   if (!visits) return "No visits";
   const more = median_dwell_s === undefined ? ["", ""] : [` · at most ${most_present} at once`, ` · median ${dwellText(median_dwell_s)}`];
   return `${who} · ${counted(visits, "visit", "visits")}${more[0]}\nMean dwell ${dwellText(mean_dwell_s)}${more[1]}`;
+}
+
+// With what a role adds, and for how much of the time the shape was watched.
+function watchedText(row) {
+  const { coverage, footfall_in, footfall_out, joined, served, gave_up, mean_wait_s } = row;
+  if (row.people === null) return "Not watched";
+  const footfall = footfall_in != null && `Footfall ${footfall_in.toLocaleString("en")} in · ${footfall_out.toLocaleString("en")} out`;
+  const waits = joined > 0 && `${served} served${mean_wait_s === null ? "" : ` after ${dwellText(mean_wait_s)}`} · ${gave_up} gave up`;
+  return [totalsText(row), footfall, waits, coverage > 0 && coverage < WHOLLY && `Watched ${percentText(coverage)} of the time`].filter(Boolean).join("\n");
 }
 
 class ZoneTool {
