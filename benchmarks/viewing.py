@@ -1,145 +1,113 @@
-"""`view` and the report on a shop's week of 12 million rows: the first picture, a jump to any hour, and the memory.
+"""The CPU time of the report, `view` and `render`, on inputs from small to very large.
 
-python benchmarks/viewing.py [--keep DIR] [--live]
-
-The week is tiled: each of its 84 hours is the same simulated hour, with copies of its people that come at other times.
-Each camera has a small file for each hour. With --live, the rows are a live map's folder, which has no videos.
+python benchmarks/viewing.py [INPUT...]
 """
 
-import argparse
-import os
-import re
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+import urllib.request
 from dataclasses import replace
-from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
-from playwright.sync_api import expect, sync_playwright
-from shapely import LineString, box
+from playwright.sync_api import sync_playwright
 
-from birdsight import io
-from birdsight.core import Tracks
-from birdsight.simulation import Shop, shop, shoppers
-from birdsight.store import FinishedRun, LiveFolder, Manifest, PartitionWriter
-from birdsight.store.finished import Description, digest
+import birdsight
+from birdsight.core import Move, Tracks
+from birdsight.core.geometry import moved_pose
+from birdsight.io import TRACKS_HEADER, track_lines, write_rig, write_tracks
+from birdsight.simulation import simulate
+from birdsight.store.live_folder import PARTITION_S, TRACKS, LiveFolder, Manifest, PartitionWriter
+from birdsight.viewer import report_html
 
-ROWS, HOURS, JUMPS = 12_000_000, range(8, 20), 8
-MONDAY, JITTER_M, JITTER_DEG = datetime(2026, 3, 23), 0.03, 8
-
-
-def busy_hour(scene):
-    """From time 0."""
-    (day,), rng = scene.days(), np.random.default_rng(0)
-    hour = Tracks.concatenate(day.tracks(crowd, 4) for crowd in day.stretches())
-    copies, parts = int(np.ceil(ROWS / 7 / len(HOURS) / len(hour))), []
-    for copy in range(copies):
-        laps, time_s = np.divmod(hour.time_s - day.span_s[0] + copy * (3600 // copies), 3600)
-        parts.append(replace(hour, time_s=time_s, id=(hour.id * copies + copy) * 2 + laps.astype(int)))
-    hour = Tracks.concatenate(parts)[: ROWS // 7 // len(HOURS) + 1]
-    xy_m, heading_deg = rng.normal(hour.xy_m, JITTER_M), rng.normal(hour.heading_deg, JITTER_DEG)
-    return replace(hour, id=np.unique(hour.id, return_inverse=True)[1], xy_m=xy_m, heading_deg=heading_deg).in_order()
+START_S, RATE_HZ, STAY_S, FILMED_S = 1.8e9, 4, 30, 4
+INPUTS = {  # cameras, people in view, seconds
+    "minute": (4, 5, 60),
+    "hour": (8, 50, 3600),
+    "ten hours": (8, 50, 36000),
+    "crowd": (100, 500, 360),
+    "robots": (20, 20, 600),
+    "live": (4, 3, 3 * 86400),
+}
 
 
-def clock_faces():
-    for second in range(3600):
-        face = np.full((90, 160, 3), 90, np.uint8)
-        yield second, cv2.putText(face, f"{second // 60:02}:{second % 60:02}", (5, 25), 0, 0.8, (255, 255, 255), 2)
+def made(name):
+    """Each person walks a circle, and is replaced by another after a while."""
+    cameras, people, length_s = INPUTS[name]
+    scene, rng = simulate("hall", 0, cameras=cameras, people=1, duration_s=1), np.random.default_rng(0)
+    times_s = np.arange(length_s * RATE_HZ) / RATE_HZ
+    time_s, slot = np.repeat(times_s, people), np.tile(np.arange(people), len(times_s))
+    ids = (time_s // STAY_S).astype(int) * people + slot
+    centres_m, angles = rng.uniform(scene.area_m[:2], scene.area_m[2:], (ids[-1] + 1, 2)), 0.4 * time_s + ids
+    xy_m = rng.normal(centres_m[ids] + 3 * np.c_[np.cos(angles), np.sin(angles)], 0.03)
+    tracks = Tracks(START_S + time_s, ids, xy_m, np.degrees(angles) % 360 - 180, rng.normal(1.2, 0.1, len(ids)))
+
+    def driven(camera):
+        path = (moved_pose(camera.world_from_camera, 1, 3 * np.exp(0.1j * each)) for each in times_s)
+        return replace(camera, moves=tuple(map(Move, START_S + times_s, path)))
+
+    return replace(scene.rig, cameras=tuple(map(driven, scene.rig.cameras))) if name == "robots" else scene.rig, tracks
 
 
-def make_week(folder, is_live):
-    scene = Shop(0, MONDAY + timedelta(hours=12))
-    hour, starts = busy_hour(scene), [MONDAY + timedelta(day, hours=hour) for day in range(7) for hour in HOURS]
-    starts_s, people = [shop.CLOCK.time_s(start) for start in starts], hour.id.max() + 1
-    tiles = (replace(hour, time_s=hour.time_s + s, id=hour.id + 1 + n * people) for n, s in enumerate(starts_s))
-    (footage := folder / "export").mkdir(parents=True)
-    io.write_rig(scene.rig, folder / "rig.json")
-    shapes = {name: box(*corners) for name, corners in shoppers.ZONES_M.items()} | {"door": LineString(shop.DOOR_LINE)}
-    io.write_drawing(io.Drawing(shapes, roles=shop.ROLES), folder / "zones.geojson")
-    if is_live:
-        LiveFolder(folder).write_manifest(Manifest(settings={"timezone": shop.CLOCK.timezone}))
-        with closing(PartitionWriter(folder / "tracks", io.TRACKS_HEADER)) as writer:
-            for tile in tiles:
-                writer.append(io.track_lines(tile), tile.time_s[0], 0)
-        return
-    writer = io.TracksWriter(folder)
-    for tile in tiles:
-        writer.append(tile)
-    io.write_tracks(writer.written(), folder / "tracks.csv")
-    io.write_video(folder / "hour.mp4", clock_faces())
-    for name in scene.rig.names:
-        (footage / name).mkdir()
-        for start in starts:
-            shutil.copy(folder / "hour.mp4", footage / name / f"{start:%Y-%m-%d_%H-%M-%S}.mp4")
-    about = {"inputs": [{"name": name, "path": footage / name} for name in scene.rig.names], "clock": vars(shop.CLOCK)}
-    about["recorded"] = {name: [(each, each + 3600) for each in starts_s] for name in scene.rig.names}
-    Description.of(about | {"digests": {"tracks.csv": digest(folder / "tracks.csv")}}).write(folder)
-    io.write_text(io.SIGNATURE, folder / "report.html")
+def save(rig, tracks, folder, live):
+    write_rig(rig, folder / "rig.json")
+    if not live:
+        return write_tracks(tracks, folder / "tracks.csv")
+    LiveFolder(folder).write_manifest(Manifest())
+    writer, hours = PartitionWriter(folder / TRACKS, TRACKS_HEADER), np.arange(START_S, tracks.time_s[-1], PARTITION_S)
+    for start_s in hours:
+        hour = tracks[slice(*np.searchsorted(tracks.time_s, [start_s, start_s + PARTITION_S]))]
+        writer.append(track_lines(hour), start_s, 0)
+    writer.close()
 
 
-def measure(folder, is_live):
-    if not is_live:
-        started = time.process_time()
-        FinishedRun(folder).show_in_report()
-        size_mb = (folder / "report.html").stat().st_size / 1e6
-        print(f"report: written in {time.process_time() - started:.1f} s of CPU, {size_mb:.1f} MB")
+def timed(work, clock=time.process_time):
+    started_s = clock()
+    return work(), clock() - started_s
+
+
+def first_page(folder):
+    with birdsight.view(folder) as address:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read()
+
+
+def in_browser(page, session, file):
+    """The CPU time of opening it, and of a frame."""
+
+    def cpu_s():
+        return sum(each["cpuTime"] for each in session.send("SystemInfo.getProcessInfo")["processInfo"])
+
+    opening_s = timed(lambda: (page.goto(file.as_uri()), page.wait_for_selector("#clock:not(:empty)")), cpu_s)[1]
+    playing = "async () => { for (let i = 0; i < 30; i++) await new Promise(requestAnimationFrame); }"
+    frame_s = timed(partial(page.evaluate, playing), cpu_s)[1] / 30
+    page.goto("about:blank")
+    return opening_s, frame_s
+
+
+def main(names):
+    print("| Input | Rows | Report | Its size | Opens in | A frame | `view` to its page | `render`, 4 s of it |")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, session = browser.new_page(reduced_motion="reduce"), browser.new_browser_cdp_session()
-        time.sleep(2)  # until the browser itself has started
-        command = [sys.executable, "-m", "birdsight", "view", folder, "--no-browser"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-
-            def clocks_s():
-                drawing_s = sum(each["cpuTime"] for each in session.send("SystemInfo.getProcessInfo")["processInfo"])
-                ticks = Path(f"/proc/{server.pid}/stat").read_text().split()[13:15]
-                return np.array([time.perf_counter(), sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), drawing_s])
-
-            def tell(what, seconds):
-                print("{}: {:.1f} s (CPU: {:.1f} s in the server, {:.1f} s in the browser)".format(what, *seconds))
-
-            def await_videos():
-                expect(page.locator("figure:not(.stale)[data-time^='1']")).to_have_count(0 if is_live else 8)
-
-            try:
-                expect.set_options(timeout=120_000)
-                started_s, jumps_s = clocks_s() * (1, 0, 1), []
-                page.goto(re.search(r"http\S+", server.stdout.readline())[0], timeout=120_000)
-                expect(page.locator("#present")).to_contain_text("people")
-                tell("first picture, from the command's start", clocks_s() - started_s)
-                await_videos()
-                tell("with all videos", clocks_s() - started_s)
-                for index in np.random.default_rng(0).choice(page.locator("#days button").count() - 1, JUMPS, False):
-                    button, started_s = page.locator("#days button").nth(int(index)), clocks_s()
-                    button.click()
-                    expect(page.locator("#stretch")).to_contain_text(button.get_attribute("title")[:20])
-                    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-                    await_videos()
-                    jumps_s.append(clocks_s() - started_s)
-                tell(f"slowest of {JUMPS} jumps, with the videos", np.max(jumps_s, axis=0))
-                peak_kb = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
-                print(f"the server's peak memory: {int(peak_kb) / 1e3:.0f} MB")
-            finally:
-                server.send_signal(signal.SIGINT)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keep", type=Path, help="a folder in which the week is made, or is found")
-    parser.add_argument("--live", action="store_true")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        if not (folder := options.keep or Path(name, "week")).exists():
-            make_week(folder, options.live)
-        measure(folder, options.live)
+        page, session = browser.new_page(), browser.new_browser_cdp_session()
+        page.wait_for_timeout(2000)  # until the browser itself has started
+        for name in names:
+            rig, tracks = made(name)
+            with tempfile.TemporaryDirectory() as place:
+                html, report_s = timed(partial(report_html, rig, tracks))
+                (file := Path(place, "page.html")).write_text(html, "utf-8")
+                opening_s, frame_s = in_browser(page, session, file)
+                save(rig, tracks, Path(place), name == "live")
+                view_s = timed(partial(first_page, place))[1]
+                render_s = timed(partial(birdsight.render, place, start=START_S + 10, end=START_S + 10 + FILMED_S))[1]
+            print(
+                f"| {name} | {len(tracks):,} | {report_s:.2f} s | {len(html) / 1e6:.1f} MB | {opening_s:.1f} s "
+                f"| {1000 * frame_s:.0f} ms | {view_s:.1f} s | {render_s:.1f} s |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or INPUTS)

@@ -19,7 +19,7 @@ from birdsight.inputs import sources
 from birdsight.io import lazy_sightings
 from birdsight.pipeline import windows
 from birdsight.registration.fixed.given import is_borne_out
-from birdsight.store import FinishedRun
+from birdsight.store import FinishedRun, Pick, change_corrections
 from birdsight.tracking import Stitcher
 
 START_S, NIGHT_S = 1_800_000_000.0, 86_400.0
@@ -121,6 +121,17 @@ def test_adding_keeps_the_pinned_frame_runs_the_ids_on_and_skips_what_is_there(s
     assert files(run) == stored and "has all of this already" in capsys.readouterr().out
     again = birdsight.run(run / "sightings.parquet", rig=run / "rig.json", out=run)
     assert again.tracks.time_s[-1] > START_S + 39 and not list(run.glob("added/*")) and not (run / "earlier").exists()
+
+
+def test_corrections_hold_after_an_add(scene, run):
+    before = FinishedRun(run)
+    gone, clerk = (Pick(id=person, time_s=START_S + 19) for person in before.between(START_S + 19, np.inf).id[:2])
+    made = [before.corrected.made("delete", [gone]), before.corrected.made("staff", [clerk])]
+    change_corrections(run, lambda _: made)
+    birdsight.add(run, part(scene, 0, 25))
+    after = FinishedRun(run)
+    assert gone.id in after.stored.between(START_S + 21, np.inf).id and gone.id not in after.tracks.id
+    assert after.staff == {clerk.id} and f'"staff":["{clerk.id}"]' in (run / "report.html").read_text()
 
 
 def test_an_add_that_is_stopped_or_refused_changes_nothing(scene, run, monkeypatch):

@@ -3,7 +3,6 @@
 import errno
 import re
 import shlex
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -167,7 +166,7 @@ def test_the_live_page_through_a_pin_a_full_disk_and_a_restart(visit, tmp_path, 
         click(page, rig, *AROUND[2:])
         with monkeypatch.context() as disk:
             disk.setattr(live_folder.PartitionWriter, "_write", no_room)
-            disk.setattr(Path, "write_text", no_room)
+            disk.setattr("os.fsync", no_room)
             page.keyboard.press("Enter")
             expect(page.locator("#zones-fault")).to_contain_text("Not saved: No space left on device.")
             expect(page.locator("#recording-fault")).to_contain_text("not being recorded: No space left")

@@ -82,6 +82,7 @@ def test_any_hour_is_shown_in_local_time_with_its_own_file_and_gaps_are_not_nobo
         page.locator("#time").fill("3599.9")
         page.click("#play")  # and on, over the night
         expect(page.locator("#stretch")).to_have_text("Sun 2026-10-25 17:00 to 18:00")
+        page.goto("about:blank")
     found = birdsight.stats(days, out=days / "stats")
     page = visit((days / "report.html").as_uri(), offline=True)
     expect(page.locator("#stretch-note")).to_contain_text("birdsight view shows the rest")

@@ -34,6 +34,7 @@ def describe_rows(*tables: Table) -> list[dict[str, Any]]:
 
 
 def _columns(table: Table) -> dict[str, Any]:
+    table = table | {"coverage": np.ceil((table["coverage"] * 1000).round(9)) / 1000}  # a little is not rounded to none
     return {name: _listed(column) for name, column in table.items() if not name.endswith("_local")}
 
 
