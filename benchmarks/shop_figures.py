@@ -1,6 +1,6 @@
 """The simulated shop's figures, through `run`, `pin` and `stats` with default settings, against the simulator's truth.
 
-    python benchmarks/shop_figures.py FOLDER [--seeds 200 201 202] [--hours 2]
+    python benchmarks/shop_figures.py FOLDER [--seeds 206 207 208] [--hours 2]
 
 Each seed is filmed from noon on another day. FOLDER keeps the scenes and runs, so a second call only counts again.
 """
@@ -108,7 +108,7 @@ def group_counts(stats, shop, run, people):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(200, 206))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(206, 212))
     parser.add_argument("--hours", type=int, default=2)
     arguments, rows, pairs = parser.parse_args(), [], []
     for seed in arguments.seeds:

@@ -91,15 +91,15 @@ def test_time_that_was_not_recorded_or_blind_is_empty_and_never_0():
 
 def test_a_visit_goes_on_while_somebody_is_hidden_but_not_at_a_door():
     hidden = [(100, -2, 0), (104, 2, 0), (110, 2, 0)], [(130, 2.5, 0), (140, 2.5, 0), (143, 5.5, 0)]
-    flicker = [(200, 1, 1), (206, 1, 1)]
-    tracks = moving(*hidden, flicker, *(passer(10 * index) for index in (0, 1, 2, 3, 4, 5, 6, 7, 8, 40)))
+    flicker, sits = [(402, 1, 1), (470, 1, 1)], [(900, 1, 1), (970, 1, 1)]  # the recording resumes at 900 s
+    tracks = moving(*hidden, flicker, sits, *map(passer, (*range(0, 90, 10), 385, 395)))
     stats, totals = measure(tracks, {"room": ROOM, "all": box(-9, -9, 9, 9)}), Totals({"room": ROOM})
     assert [row for row in rows(stats.visits, "id", "zone", "stopped_s") if row[0] < 3 and "room" in row] == [
         (0, "room", 36)
     ]
-    assert stats.zones["visits"].tolist() == [11, 13]
-    assert stats.zones["longest_dwell_s"][0] == pytest.approx(39.5, abs=0.01)
-    for time_s in range(0, 420, 7):
+    assert stats.zones["visits"].tolist() == [13, 15]
+    assert np.sort(stats.visits["dwell_s"][stats.visits["zone"] == "room"])[-2:] == pytest.approx([39.5, 70], abs=0.01)
+    for time_s in range(0, 980, 7):
         totals.update(tracks.between(time_s, time_s + 7))
     assert totals.figures()["room"]["total_dwell_s"] == pytest.approx(stats.zones["total_dwell_s"][0], abs=0.01)
 
