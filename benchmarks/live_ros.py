@@ -6,8 +6,9 @@ Each seed of ../shared/cases' `robots` is published in real time, in a domain of
 live --ros` with no other option. The lenses and mounts come from camera_info and tf_static. All seeds run side by side.
 
 ../shared/score.py scores two sets of poses: those in the map's folder, and those that a robot would work out from its
-odometry and the corrections on tf. It does so from the first meeting on, which is when the robots have all been linked
-by seeing two people in common at one instant. Lateness is from a frame's stamp until its people have come back.
+odometry and the corrections on tf. It does so from the first meeting on, which is when the robots have all been
+linked by seeing two people in common at one instant. The share placed is also given from the start, and from when the
+map first joins two robots. Lateness is from a frame's stamp until its people have come back.
 """
 
 import csv
@@ -18,14 +19,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 
-from birdsight import io
+from birdsight import Mapper, io
 from birdsight.io.streams.ros.dds import Channel, Participant
 from birdsight.io.streams.ros.messages import DETECTIONS, TF, parsed
 from birdsight.io.streams.ros.node import PEOPLE_OUT
@@ -169,8 +170,18 @@ def stamped(content, kind, by_s):
     )
 
 
+def warm_up(folder):
+    """The very first map of moving cameras compiles their code."""
+    scenes.write_scene(scenes.robots(rng := np.random.default_rng(0)), rng, folder)
+    seen = io.read_odometry(folder / "odometry.csv").added_to(io.read_sightings(folder / "detections.csv"))
+    mapper = Mapper(io.read_rig(folder / "given.json"), moving="all")
+    for time_s in range(30):
+        mapper.update(seen.between(time_s, time_s + 1))
+
+
 def main(first=200, count=10):
     with tempfile.TemporaryDirectory() as scratch:
+        warm_up(Path(scratch, "first"))
         with ExitStack() as stack:
             fleets = [Fleet(first + n, n / count / FRAME_HZ, Path(scratch, str(n)), stack) for n in range(count)]
             messages = sorted((each for fleet in fleets for each in fleet.messages()), key=lambda each: each[0])
@@ -188,14 +199,23 @@ def main(first=200, count=10):
                     time.sleep(min(early_s, 0.005))
                 if own:
                     own.participant.publish(channel, stamped(content, channel.kind, zero_s - MADE_S))
-        print(" " * 28, "in the folder", " " * 17, "by tf ", " " * 24, "late, s")
-        print("seed  met, s  placed in all  " + "placed     m   deg  <1 m       " * 2 + "median   95 %   most")
+        print(
+            "      from the start   from the join  from the meeting: in the folder", f"{'and by tf':>28}{'late, s':>31}"
+        )
+        print(
+            "seed          placed      s   placed        s"
+            + "  placed     m   deg  <1 m     " * 2
+            + "  median   95 %   most"
+        )
         rows, lates_s = [], []
         for fleet in fleets:
             met_s, poses = fleet.first_meeting_s(), fleet.poses_in_folder(zero_s + fleet.phase_s)
             lates_s += (own_s := [late_s for time_s, late_s in fleet.late_s.items() if -0.1 < time_s < messages[-1][0]])
             scores = *fleet.scores(poses, met_s), *fleet.scores(fleet.poses_by_tf(), met_s)
-            rows.append((met_s, fleet.scores(poses, 0)[0], *scores, *np.percentile(own_s, [50, 95, 100])))
+            placed = Counter(time_s for (time_s, _), pose in poses.items() if pose[0])
+            joined_s = min((time_s for time_s, count in placed.items() if count > 1), default=0.0)
+            shares = fleet.scores(poses, 0)[0], joined_s, fleet.scores(poses, joined_s)[0]
+            rows.append((*shares, met_s, *scores, *np.percentile(own_s, [50, 95, 100])))
             show(fleet.seed, rows[-1])
         show("mean", (*np.nanmean(rows, axis=0)[:-3], *np.percentile(lates_s, [50, 95, 100])))
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -209,7 +229,9 @@ def main(first=200, count=10):
 def show(seed, row):
     print(
         f"{seed:4}"
-        + ("{:8.1f}{:15.1f}" + "{:8.1f}{:6.2f}{:6.1f}{:6.1f}     " * 2 + " {:7.3f}{:7.3f}{:7.3f}").format(*row)
+        + ("{:16.1f}{:7.1f}{:9.1f}{:9.1f}" + "{:8.1f}{:6.2f}{:6.1f}{:6.1f}     " * 2 + " {:7.3f}{:7.3f}{:7.3f}").format(
+            *row
+        )
     )
 
 

@@ -51,6 +51,7 @@ def cameras(path):
         ("image_raw", {"size": (128, 96), "k": [120, 0, 60, 0, 124, 50, 0, 0, 1], "binning": 2}, RAW),
         ("image_raw", {"size": (200, 200), "k": [60, 0, 40, 0, 62, 45, 0, 0, 1], "roi": (10, 20, 64, 48)}, RAW),
         ("image_raw", {"k": np.zeros(9)}, None),
+        ("image_raw", {"k": [1e-9, *K[1:]]}, "no camera has such numbers"),
         ("image_raw", {"size": (64, 64)}, "is for pictures of 64×64"),
         ("image_raw", {"d": (0.9,), "model": "fov"}, "no distortion model like 'fov'"),
     ],

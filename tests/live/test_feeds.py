@@ -86,6 +86,7 @@ def test_after_a_silence_odometry_goes_on_unless_it_has_started_again(x_m, stamp
     wound.frame(0, START_S, (10, 0, 0))
     wound.feed.locate(Sim2())
     ((_, first),) = wound.frame(5, START_S + stamp_s, (x_m, 0, 0))
+    wound.feed.locate(Sim2())
     assert (first is not None, wound.feed.correction is not None) == (is_joined, is_joined)
     ((_, second),) = wound.frame(5.25, START_S + stamp_s + 0.25, (x_m + 0.1, 0, 0))
     assert second == pytest.approx((12.1 if is_joined else 10.1, 0, 0))

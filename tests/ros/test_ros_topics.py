@@ -23,6 +23,8 @@ PERSON, CAR = [10, 5, 20, 40], [30, 20, 60, 35]
 class Network(Talker):
     """Stands in for the participant too."""
 
+    skew_s = 0.0
+
     def __init__(self, monkeypatch, zero_s=START_S, topics="", **settings):
         super().__init__(self.sent, zero_s)
         self.now_s, self.writer, self.writers, self.listened, self.inbox, self.published = START_S, 0, {}, {}, [], []
@@ -33,7 +35,7 @@ class Network(Talker):
     def sent(self, topic, kind, content):
         self.writers[writer := hash((topic, self.writer))] = channel = Channel(topic, kind)
         if channel in self.listened or kind == TF:
-            self.inbox.append(Sample(topic, kind, content, writer, 0.0))
+            self.inbox.append(Sample(topic, kind, content, writer, self.skew_s))
 
     def offered(self):
         return self.writers
@@ -163,10 +165,20 @@ def test_mounts_odometry_and_corrections_keep_to_their_robots_and_its_clock(monk
     assert ros.node.feeds["fast/camera"].odometry_fault == "its odometry has started again"
 
     ros.link("map", "odom", body(), topic="/slow/tf")  # as AMCL does
-    ros.play(2, talk)
+    ros.play(3, talk)
     assert ros.corrections() == [("/fast/tf", "birdsight_map", "odom")]
     ros.play(2, lambda _: None)
     assert ros.corrections() == []
+
+
+def test_a_robots_clock_that_is_a_second_behind_is_put_right_and_its_detectors_delay_is_kept(monkeypatch):
+    ros = Network(monkeypatch, zero_s=START_S - 1)
+    ros.skew_s = 1.0
+    ros.play(
+        3, lambda time_s: (ros.odometry("/odom", time_s, body(time_s)), ros.picture("/image", time_s - 0.5, PICTURE))
+    )
+    time_s, _, odometry = ros.frames["image"]
+    assert (time_s - START_S, odometry[0]) == pytest.approx((2.5, 2.5))
 
 
 def test_robots_with_one_name_for_their_frames_get_no_correction(monkeypatch, caplog):

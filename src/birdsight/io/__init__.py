@@ -96,7 +96,7 @@ if TYPE_CHECKING:
     )
     from birdsight.io.streams.consumers import Decoder, Picture, StreamRecorder
     from birdsight.io.streams.feeds import Exposure, Feed, Pose, pose_of, transform_of
-    from birdsight.io.streams.ros.node import RosNode
+    from birdsight.io.streams.ros import join_ros
     from birdsight.io.streams.security import tls_context
     from birdsight.io.tables import csv_lines, open_table, write_pieces, write_table
     from birdsight.io.tracks import (

@@ -4,20 +4,15 @@ import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from birdsight import io
 from birdsight.core import Array, Camera, Frame, InputError, Rig, Sightings, Tracks, ahead
 from birdsight.inputs import SAME_SHAPE, given_rig
-from birdsight.io import Feed, Pose, now, pose_of, transform_of
+from birdsight.io import Feed, Pose, join_ros, now, pose_of, transform_of
 from birdsight.live.state import NO_PICTURE_S, CameraState, Snapshot
 from birdsight.registration import MOST_MOVING, without_place
 from birdsight.settings import InputSettings, RosSettings
-
-if TYPE_CHECKING:
-    from birdsight.io import RosNode
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +27,9 @@ class FedCameras:
     ) -> None:
         self.introduce: Callable[[Camera], None] = lambda camera: None
         self.own = own
-        self.ros: RosNode | None = None
         for feed in own.values():
             feed.thin_to(settings.rate)
-        if ros and ros.is_on:
-            self.ros = io.RosNode(ros, settings, (*taken, *own))
+        self.ros = join_ros(ros, settings, (*taken, *own)) if ros and ros.is_on else None
         self._patience_s = max(NO_PICTURE_S, 2 / settings.rate if settings.rate else 0.0)
         self._stated: dict[str, object] = {}
         self._refusals: dict[str, str] = {}
@@ -87,8 +80,8 @@ class FedCameras:
         return replace(frame, odometry=pose[None])
 
     def align(self, rig: Rig) -> None:
-        for name in self.feeds.keys() & rig.names:
-            self.feeds[name].thinning.tick_s = -rig[name].time_offset_s
+        for name in (feeds := self.feeds).keys() & rig.names:
+            feeds[name].thinning.tick_s = -rig[name].time_offset_s
 
     def states(self) -> list[CameraState]:
         states = [self._state(name, feed) for name, feed in self.feeds.items()]

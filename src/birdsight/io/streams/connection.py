@@ -97,7 +97,8 @@ now: Clock = _WallClock()
 class StreamClock:
     """What to add to a stream's timestamps. A network only ever delays, so the promptest recent frame knows best."""
 
-    def __init__(self) -> None:
+    def __init__(self, window_s: float = DELAY_WINDOW_S) -> None:
+        self._window_s = window_s
         self._promptest: deque[tuple[float, float]] = deque()  # arrivals and offsets, both rising
         self._stamp_s = -math.inf
 
@@ -109,7 +110,7 @@ class StreamClock:
         while recent and recent[-1][1] >= offset_s:
             recent.pop()
         recent.append((arrived_s, offset_s))
-        while recent[0][0] < arrived_s - DELAY_WINDOW_S:
+        while recent[0][0] < arrived_s - self._window_s:
             recent.popleft()
         return recent[0][1]
 

@@ -138,7 +138,7 @@ class Feed:
         self._clock, self._lock, self._timing, self._odometry = clock, RLock(), _Timing(), ContinuedOdometry()
         self._held: deque[_Held] = deque(maxlen=MOST_HELD)
         self._given: deque[tuple[float, int, Array | None]] = deque(maxlen=MOST_GIVEN)  # time, run and odometry
-        self._mapped_run = 0
+        self._mapped_run, self._trusted_s = 0, -math.inf
         self._located: tuple[int, Sim2] | None = None
         self.thin_to(None)
 
@@ -189,15 +189,15 @@ class Feed:
             return pose_of(self._located[1] @ self._odometry.continued_from_own)
 
     # The rest is for sources and maps.
-    def add(self, expose: Callable[[], Exposure], stamp_s: float | None) -> None:
-        """`expose` is called only if the frame is used."""
+    def add(self, expose: Callable[[], Exposure], stamp_s: float | None, skew_s: float = 0.0) -> None:
+        """`expose` is called only if the frame is used. This machine's clock is `skew_s` ahead of the sender's."""
         with self._lock:
             now_s = self._clock()
             stamp_s, offset_s = self._timing.note(stamp_s, now_s), self._timing.offset_s
             shift_s = offset_s - self._odometry.timing.offset_s
             if not abs(shift_s) > SAME_CLOCK_S:  # then odometry, which needs no detection, tells the clock's best
                 offset_s, shift_s = offset_s - (shift_s if shift_s > 0 and self._has_odometry(now_s) else 0.0), 0.0
-            time_s = stamp_s if -AHEAD_S < offset_s < SAME_CLOCK_S else stamp_s + offset_s
+            time_s = stamp_s + (skew_s if -AHEAD_S < offset_s - skew_s < SAME_CLOCK_S else offset_s)
             if self.is_closed or not self.thinning.wants(time_s):
                 return
         held = _Held(time_s, stamp_s + shift_s, now_s, expose())
@@ -225,13 +225,14 @@ class Feed:
             if pose is None:
                 return None
             before, self._mapped_run = self._mapped_run, run
-            if run != before:
-                self._located = None
+            if run != before:  # for a moment, the map still speaks of the frames before
+                self._located, self._trusted_s = None, self._clock() + LONGEST_GAP_S
             return pose if run == before else None
 
     def locate(self, map_from_continued: Sim2 | None) -> None:
         with self._lock:
-            self._located = map_from_continued and (self._mapped_run, map_from_continued)
+            is_trusted = self._clock() > self._trusted_s
+            self._located = (self._mapped_run, map_from_continued) if map_from_continued and is_trusted else None
 
     @property
     def has_ended(self) -> bool:

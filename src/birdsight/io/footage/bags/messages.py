@@ -39,6 +39,7 @@ SENSOR_BITS = (8, 10, 12, 14, 16)
 
 RECTIFIED = re.compile(r"(^|[/_])(rect|rectified|undistorted)($|[/_])")
 SAME_LENS = 0.01  # of the focal length: cameras that correct for their temperature change less
+FOCAL_SIDES, LARGEST_TERM = (0.05, 200.0), 1e5  # focal lengths, in sides of the picture; and of the distortion
 
 SAME_POSE = 2e-3  # in metres, and in a quaternion's numbers: a quarter of a degree
 
@@ -156,7 +157,12 @@ def lens_of(calibrations: Collection[CameraInfo], topic: str, size: tuple[int, i
         raise ValueError(f"birdsight has no distortion model like {info.model!r}")
     pictures_from_sensor = np.array([[across, 0, -left * across], [0, down, -top * down], [0, 0, 1]])
     is_fisheye = not is_rectified and IS_FISHEYE.get(info.model, False)
-    return opencv_lens(pictures_from_sensor @ matrix, terms, size, is_fisheye), turn
+    matrix = pictures_from_sensor @ matrix
+    focal, centre = np.diag(matrix)[:2] / size, matrix[:2, 2] / size
+    is_possible = (focal > FOCAL_SIDES[0]).all() and (np.abs([*focal, *centre]) < FOCAL_SIDES[1]).all()
+    if not (is_possible and (np.abs(terms) < LARGEST_TERM).all() and np.allclose(turn @ turn.T, np.eye(3), atol=0.01)):
+        raise ValueError("no camera has such numbers")
+    return opencv_lens(matrix, terms, size, is_fisheye), turn
 
 
 class TransformTree:

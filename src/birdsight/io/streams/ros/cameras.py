@@ -7,6 +7,7 @@ import logging
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ from birdsight.io.footage.bags.robots import CameraOnRobot, lens_keys
 from birdsight.io.footage.bags.storage import CAMERA_INFO, COMPRESSED, IMAGE, ODOMETRY, frame_name, stamp_ns
 from birdsight.io.footage.base import checked_size
 from birdsight.io.streams.connection import Clock, now
-from birdsight.io.streams.feeds import Exposure, Feed
+from birdsight.io.streams.feeds import FURTHEST_M, Exposure, Feed
 from birdsight.io.streams.ros.dds import Channel, Sample
 from birdsight.io.streams.ros.messages import DETECTIONS, TF, PersonFilter, parsed
 from birdsight.settings import InputSettings
@@ -148,6 +149,8 @@ class RosCameras:
     def _note_links(self, topic: str, message: Any) -> None:
         links = self.index.links[topic]
         for child, parent, pose in links_in(message):
+            if not all(abs(number) < FURTHEST_M for number in pose):
+                raise ValueError("a transform is not finite")
             if (before := links.parents.get(child)) is None and len(links.parents) >= MOST_LINKS:
                 continue
             if topic.endswith("static"):  # the latest holds, as in tf2
@@ -183,7 +186,7 @@ class RosCameras:
             if (on_robot := camera.on_robot) and camera.wheels is wheels:
                 own, source = on_robot.carried(odom_from_base)[0], (sample.writer, frame, camera.attachment)
                 place = own[0, 3], own[1, 3], np.angle(ahead(own), deg=True)
-                camera.feed.add_odometry(place, _stamp_s(message, sample), restarted=source != camera.source)
+                camera.feed.add_odometry(place, _stamp_s(message), restarted=source != camera.source)
                 camera.source = source
 
     def _note_frame(self, sample: Sample, message: Any) -> None:
@@ -203,13 +206,14 @@ class RosCameras:
         if not self._is_usable(stream):
             stream.encoding = latest.encoding
         stream.rows.append((0, round(now_s * 1e9), 0))
-        if (camera := self._routes.get(publisher)) and has_boxes == camera.feed.has_boxes:
-            if not has_boxes:
-                camera.feed.add(lambda: self._picture(camera, message), _stamp_s(message, sample))
-            elif described := camera.described:
-                camera.feed.add(
-                    lambda: Exposure.of_boxes(described, *camera.people(message.detections)), _stamp_s(message, sample)
-                )
+        camera = self._routes.get(publisher)
+        if camera and has_boxes == camera.feed.has_boxes and (camera.described or not has_boxes):
+            expose = partial(self._boxes if has_boxes else self._picture, camera, message)
+            camera.feed.add(expose, _stamp_s(message), sample.skew_s if _stamp_s(message) else 0.0)
+
+    def _boxes(self, camera: RosCamera, message: Any) -> Exposure:
+        assert camera.described
+        return Exposure.of_boxes(camera.described, *camera.people(message.detections))
 
     def _picture(self, camera: RosCamera, message: Any) -> Exposure:
         picture = decoded(message, Path("it"))
@@ -361,5 +365,5 @@ def _frame(name: str) -> str:
     return "" if name.strip().isdecimal() else frame_name(name)
 
 
-def _stamp_s(message: Any, sample: Sample) -> float | None:
-    return stamp_ns(message) / 1e9 + sample.skew_s if stamp_ns(message) else None
+def _stamp_s(message: Any) -> float | None:
+    return stamp_ns(message) / 1e9 or None

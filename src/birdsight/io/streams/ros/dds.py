@@ -32,6 +32,7 @@ LONGEST_TOPIC = 120  # letters
 MOST_WRITERS = 20_000
 SIGNATURE = b"birdsight=1;"  # among the writers' user data, which ROS reads as such pairs
 SKEW_S = 0.05  # a clock that seems no further off is set like this machine's, and the rest is the network's delay
+SKEW_WINDOW_S = 60.0  # longer than a wireless network stays congested, and too short for drift to matter
 FIRST_PORT, PORTS_PER_DOMAIN = 7400, 250  # as RTPS has them
 XCDR1 = Policy.DataRepresentation(use_cdrv0_representation=True)
 
@@ -84,12 +85,13 @@ class Participant:
             if error.code == DDSException.DDS_RETCODE_PRECONDITION_NOT_MET:
                 causes = "this program has joined it already, with other settings"
             raise InputError(f"ROS domain {number} cannot be joined: {causes}.") from None
-        for descriptor in _descriptors() - before if settings.ros_network is None else ():
+        self._has_network = settings.ros_network is not None
+        for descriptor in () if self._has_network else _descriptors() - before:
             _listen_on_loopback(descriptor, number)
         self._participant, self._signature = DomainParticipant(number), signature
         self._discovery = BuiltinDataReader(self._participant, BuiltinTopicDcpsPublication)
         self._offered: dict[int, Channel | None] = {}  # by writer
-        self._clocks: dict[int, StreamClock] = defaultdict(StreamClock)
+        self._clocks: dict[int, StreamClock] = defaultdict(lambda: StreamClock(SKEW_WINDOW_S))
         self._readers: dict[Channel, tuple[DataReader[Any], int]] = {}
         self._writers: dict[Channel, DataWriter[Any]] = {}
 
@@ -119,7 +121,8 @@ class Participant:
                 self.offered()
             for _, writer, sent_ns in reversed(taken):  # the newest has waited least
                 if writer not in skews_s and writer in self._offered:
-                    skew_s = self._clocks[writer].offset_s(sent_ns / 1e9, now()) if sent_ns > 0 else 0.0
+                    is_remote = self._has_network and sent_ns > 0
+                    skew_s = self._clocks[writer].offset_s(sent_ns / 1e9, now()) if is_remote else 0.0
                     skews_s[writer] = skew_s if abs(skew_s) > SKEW_S else 0.0
             for content, writer, _ in taken:
                 # A reader also gets what writers with a better quality of service send to theirs.

@@ -37,15 +37,15 @@ class _Buffer(ct.Structure):
     _fields_ = (("start", ct.c_char_p), ("size", ct.c_size_t))[:: -1 if sys.platform == "win32" else 1]
 
 
-def _function(name: str, result: Any, *arguments: Any) -> Any:
-    """None of them waits, so they keep the GIL: to get it back from a busy map takes 5 ms each time."""
-    return ct.PYFUNCTYPE(result, *arguments)((name, DDS._dll_handle))
+def _function(name: str, result: Any, *arguments: Any, sends: bool = False) -> Any:
+    """The quick ones keep the GIL: to get it back from a busy map takes 5 ms each time."""
+    return (ct.CFUNCTYPE if sends else ct.PYFUNCTYPE)(result, *arguments)((name, DDS._dll_handle))
 
 
 _POINTER, _ENTITY, _SIZE = ct.c_void_p, ct.c_int32, ct.c_size_t
 _create_topic = _function("dds_create_topic", _ENTITY, _ENTITY, _POINTER, ct.c_char_p, _POINTER, _POINTER)
 _take = _function("dds_takecdr", ct.c_int32, _ENTITY, _POINTER, ct.c_uint32, _POINTER, ct.c_uint32)
-_write = _function("dds_writecdr", ct.c_int32, _ENTITY, _POINTER)
+_write = _function("dds_writecdr", ct.c_int32, _ENTITY, _POINTER, sends=True)
 _type_of = _function("dds_get_entity_sertype", ct.c_int32, _ENTITY, _POINTER)
 _from_bytes = _function("ddsi_serdata_from_ser_iov", _POINTER, _POINTER, ct.c_int, _SIZE, _POINTER, _SIZE)
 _to_bytes = _function("ddsi_serdata_to_ser", None, _POINTER, _SIZE, _SIZE, _POINTER)
