@@ -41,6 +41,10 @@ SCORE = runpy.run_path(str(ROOT.parent / "shared/score.py"))["score_cameras"]
 ODOMETRY_HZ, FRAME_HZ, AHEAD_M = 20, 4, 0.2  # the camera is this far ahead of its robot's middle
 MADE_S = 1000  # the time 0 of the stamps as they are made. They are moved to the present when they are sent
 LEAD_S, ALLOWED_S = 3.0, 0.3  # of empty frames, for the topics to be found; and until a correction has to be there
+HEADINGS = """\
+        in all   from the join   from the meeting: in the folder      by tf                         late, s
+seed    placed      s   placed        s  placed     m   deg  <1 m     placed     m   deg  <1 m     median   95 %   most
+"""
 
 
 class Fleet(Talker):
@@ -163,11 +167,8 @@ class Fleet(Talker):
 
 def stamped(content, kind, by_s):
     """Only the message's own stamp counts, which is its first field."""
-    return (
-        content
-        if kind == TF
-        else content[:4] + (int.from_bytes(content[4:8], "little") + by_s).to_bytes(4, "little") + content[8:]
-    )
+    seconds = int.from_bytes(content[4:8], "little") + by_s
+    return content if kind == TF else content[:4] + seconds.to_bytes(4, "little") + content[8:]
 
 
 def warm_up(folder):
@@ -199,14 +200,7 @@ def main(first=200, count=10):
                     time.sleep(min(early_s, 0.005))
                 if own:
                     own.participant.publish(channel, stamped(content, channel.kind, zero_s - MADE_S))
-        print(
-            "      from the start   from the join  from the meeting: in the folder", f"{'and by tf':>28}{'late, s':>31}"
-        )
-        print(
-            "seed          placed      s   placed        s"
-            + "  placed     m   deg  <1 m     " * 2
-            + "  median   95 %   most"
-        )
+        print(HEADINGS, end="")
         rows, lates_s = [], []
         for fleet in fleets:
             met_s, poses = fleet.first_meeting_s(), fleet.poses_in_folder(zero_s + fleet.phase_s)
@@ -227,12 +221,8 @@ def main(first=200, count=10):
 
 
 def show(seed, row):
-    print(
-        f"{seed:4}"
-        + ("{:16.1f}{:7.1f}{:9.1f}{:9.1f}" + "{:8.1f}{:6.2f}{:6.1f}{:6.1f}     " * 2 + " {:7.3f}{:7.3f}{:7.3f}").format(
-            *row
-        )
-    )
+    poses = "{:8.1f}{:6.2f}{:6.1f}{:6.1f}   "
+    print(f"{seed:4}" + ("{:10.1f}{:7.1f}{:9.1f}{:9.1f}" + 2 * poses + "{:8.3f}{:7.3f}{:7.3f}").format(*row))
 
 
 if __name__ == "__main__":

@@ -181,6 +181,18 @@ def test_a_robots_clock_that_is_a_second_behind_is_put_right_and_its_detectors_d
     assert (time_s - START_S, odometry[0]) == pytest.approx((2.5, 2.5))
 
 
+def test_odometry_that_two_robots_publish_as_one_is_not_used(monkeypatch):
+    ros = Network(monkeypatch)
+
+    def talk(time_s):
+        for ros.writer in (1, 0):
+            ros.odometry("/odom", time_s - 0.005 * ros.writer, body(time_s, 0.1 * ros.writer))
+        ros.picture("/image", time_s, PICTURE)
+
+    ros.play(3, talk)
+    assert ros.frames["image"][2] is None and ros.node.feeds["image"].odometry_fault
+
+
 def test_robots_with_one_name_for_their_frames_get_no_correction(monkeypatch, caplog):
     ros = Network(monkeypatch)
     ros.play(2, driving(ros, {"a": 1, "b": 2}))

@@ -66,7 +66,7 @@ class Wheels:
     frame: str = ""
     stamp_ns: int = 0
     heard_s: float = -math.inf
-    used_ns: int = 0
+    used: tuple[int, int] = (0, 0)  # the writer and the stamp of the last pose that was passed on
 
 
 @dataclass
@@ -175,13 +175,13 @@ class RosCameras:
             self.wheels[key], self.index.odometry[key], self._is_changed = Wheels(), [], True
         wheels, pose = self.wheels[key], message.pose.pose
         wheels.frame, wheels.stamp_ns, wheels.heard_s = frame, stamp_ns(message), self._clock()
-        if 0 < wheels.stamp_ns - wheels.used_ns < ODOMETRY_STEP_NS / 2:
+        if sample.writer == wheels.used[0] and 0 < wheels.stamp_ns - wheels.used[1] < ODOMETRY_STEP_NS / 2:
             return
         with np.errstate(all="ignore"):
             odom_from_base = matrices(np.array([pose_numbers(pose.position, pose.orientation)]).clip(-1e9, 1e9))
         if not np.isfinite(odom_from_base).all():
             raise ValueError("its pose is not set")
-        wheels.used_ns = wheels.stamp_ns
+        wheels.used = sample.writer, wheels.stamp_ns
         for camera in self.cameras.values():
             if (on_robot := camera.on_robot) and camera.wheels is wheels:
                 own, source = on_robot.carried(odom_from_base)[0], (sample.writer, frame, camera.attachment)
@@ -296,9 +296,7 @@ class RosCameras:
         camera.on_robot = CameraOnRobot(contents, topic, frame or next((key[1] for key in keys), ""), turn)
         camera.wheels = camera.on_robot.odometry and self.wheels[camera.on_robot.odometry]
         camera.attachment = camera.on_robot.odometry, np.asarray(camera.on_robot.base_from_frame).tolist()
-        described = size and Camera("", size, lens, mount=camera.on_robot.mount())
-        if not (described and camera.described and vars(described) == vars(camera.described)):
-            camera.described = described or None
+        camera.described = Camera("", size, lens, mount=camera.on_robot.mount()) if size else None
 
     def _remark(self, camera: RosCamera, now_s: float) -> None:
         if camera.choice is None or camera.on_robot is None:
