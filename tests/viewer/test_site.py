@@ -19,7 +19,7 @@ import birdsight
 from birdsight import Result, io
 from birdsight.core import Camera, Level, Rig, Sightings, Sim2, Tracks, Verdict
 from birdsight.live.server import Publisher
-from birdsight.store import FinishedRun
+from birdsight.store import FinishedRun, Pick, change_corrections
 
 HALL = Rig((camera("a", -7, -7), camera("b", 7, -7)))
 SHOP = Rig((camera("<i>c", -6, -7), camera("d", 7, -5)))  # in a frame of its own
@@ -226,3 +226,20 @@ def test_the_live_page_and_the_api_keep_levels_apart(visit, tmp_path, monkeypatc
         assert (person["z_m"], person["level"]) == (3.5, UPSTAIRS.name)
         publish(2, (RUNNING[0], replace(RUNNING[1], link="lost")))
         eventually(counts, {"below": 1, "above": None})
+
+
+def test_a_correction_in_a_group_holds_when_the_group_is_joined_upstairs(run, tmp_path):
+    group = FinishedRun(run).groups["<i>c"]
+    change_corrections(run, lambda _: [group.corrected.made("delete", [Pick(id=3, time_s=4)])])
+    site = FinishedRun(run)
+    assert (set(site.tracks.id), set(site.groups["<i>c"].tracks.id)) == ({1}, {2})
+    rows = "".join(
+        f"{each.name},{each.world_from_camera[0, 3]},{each.world_from_camera[1, 3] + 3},up,3\n" for each in SHOP.cameras
+    )
+    (tmp_path / "pins.csv").write_text(f"camera,x_m,y_m,level,level_height_m\n{rows}")
+    birdsight.pin(run, tmp_path / "pins.csv")
+    lanes = [
+        np.unique(each.between(0, 9).xy_m[:, 1].round()).tolist()
+        for each in (FinishedRun(run).stored, FinishedRun(run))
+    ]
+    assert lanes == [[0, 1, 5], [0, 1]]

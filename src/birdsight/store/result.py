@@ -227,7 +227,7 @@ class Result:
 
     def _shown(self) -> Shown:
         floors = viewer.stitch_floors(self.rig, self.lazy_tracks, self.backgrounds) if self.backgrounds else {}
-        return Shown(self.rig, self.lazy_tracks, floors)
+        return Shown(self.rig, self.lazy_tracks, floors, clock=self.clock)
 
     def _camera_times_s(self) -> Array | None:
         seen, rig = self.lazy_sightings, self.rig

@@ -287,7 +287,7 @@ def describe_stretch(maps: Mapping[str, Shown], stretch: Stretch) -> dict[str, A
 
 def _days(maps: Mapping[str, Shown], span_s: tuple[float, float]) -> list[dict[str, Any]]:
     """Where it is not known what was recorded, all from the first row to the last may have been."""
-    known = [own for each in maps.values() if (own := each.recorded_by(each.rig.names)) is not None]
+    known = [own for each in maps.values() if (own := each.recorded_by(each.rig.names)) is not None and len(own)]
     return describe_days(stretches.merged(np.vstack(known) if known else np.add(span_s, (0, 1))), maps[""].dates)
 
 
