@@ -188,6 +188,10 @@ def test_the_workbook_has_dates_numbers_text_and_blanks(tmp_path, monkeypatch):
 
     birdsight.stats(Tracks.concatenate([]), {}, out=tmp_path)
     assert not (tmp_path / "lines_by_hour.csv").exists() and not (tmp_path / "heat_map.png").exists()
+    (tmp_path / "zones.csv").write_text((tmp_path / "zones.csv").read_text().replace("\n", ",my notes\n"))
+    with pytest.raises(birdsight.InputError, match=r"zones\.csv exists"):
+        birdsight.stats(tracks[:0], {}, out=tmp_path)
+    (tmp_path / "zones.csv").unlink()
     book.save(tmp_path / "figures.xlsx")
     with pytest.raises(birdsight.InputError, match=r"figures\.xlsx exists"):
         birdsight.stats(tracks[:0], {}, out=tmp_path)

@@ -26,7 +26,7 @@ CONTEXTS_S = (2 * HIDDEN_S, 3600, 86400)  # each is tried until nobody is presen
 ALWAYS = ("zones", "visits", "occupancy", "lines", "crossings", "people")  # written even with no rows
 FIRST_SHEETS = ("lines", "zones", "queues", "flows", "paths", "crowd")
 ROWS_AT_ONCE = 20_000
-OWN_COLUMNS = 4  # a table whose header starts with this many of ours, and goes on alike, is an earlier one of ours
+OWN_COLUMNS = 4  # a table with our first columns, this many or more, and no others, is an earlier one of ours
 
 
 def stats(
@@ -167,7 +167,8 @@ def _is_earlier(path: Path, table: Table) -> bool:
         return False
     with path.open("rb") as file:
         names = file.readline().decode(errors="replace").rstrip("\n").split(",")
-    return len(names) >= min(OWN_COLUMNS, len(table) - 2) and names[: len(table)] == list(table)[: len(names)]
+    names, own = ([name for name in each if not name.endswith("_local")] for each in (names, table))
+    return len(names) >= min(OWN_COLUMNS, len(own)) and names == own[: len(names)]
 
 
 def _write_workbook(found: Stats, tables: Mapping[str, Table], path: Path) -> None:
