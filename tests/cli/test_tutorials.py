@@ -38,7 +38,7 @@ def test_a_shops_week(birdsight):
     shorter = {
         "--hours 72": "--start 2026-03-24T09:10 --hours 0.04",
         "2026-03-29 --hours 12": "2026-03-29T09:10 --hours 0.01",
-        "*.parquet --out out": "*.parquet --out out --rig shop/rig.json",  # placing the cameras takes long
+        "sightings --out out": "sightings --out out --rig shop/rig.json",  # placing the cameras takes long
     }
     follow("shop.md", birdsight, shorter)
     days = pd.read_csv("out/stats/zones_by_day.csv").query("zone == 'shop'")

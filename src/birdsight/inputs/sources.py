@@ -207,8 +207,14 @@ def named_paths(inputs: InputsLike | Named) -> NamedPaths:
         found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))), key=recording_order)  # noqa: PTH207
         if not found:
             raise InputError(f"{redacted(text)}: there is no such file or folder.")
-        paths += [(name, each) for each in found]
+        paths += [(name, file) for each in found for file in _tables_in(each) or [each]]
     return paths
+
+
+def _tables_in(path: Path) -> list[Path]:
+    """A folder that holds nothing but Parquet files stands for them."""
+    is_tables = path.is_dir() and all(file.suffix.lower() == ".parquet" for file in path.glob("[!.]*"))
+    return sorted(path.glob("[!.]*"), key=recording_order) if is_tables else []
 
 
 def named_path(source: io.PathLike) -> tuple[str | None, Path]:
