@@ -1,6 +1,7 @@
 """A recording of days: its calendar, its stretches, corrections on the page, and its film."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from datetime import datetime
@@ -54,6 +55,7 @@ def test_any_hour_is_shown_in_local_time_with_its_own_file_and_gaps_are_not_nobo
         expect(page.locator("#summary")).to_have_text("2 cameras · Sat 2026-10-24 to Sun 2026-10-25 · 20 s recorded")
         expect(page.locator("#now")).to_have_text("Sun 2026-10-2517:30:00.02 people")
         expect(page.locator("#days button")).to_have_count(2)
+        expect(page.locator("#zone-list .note")).to_contain_text(re.compile(r"1 visit.*Watched 1\s% of the time", re.S))
         page.get_by_label("Sat 2026-10-24 09:00").click()
         expect(page.locator("#blind")).to_have_text("No picture from <b>Tür</b>")
         page.locator("#time").fill("5")

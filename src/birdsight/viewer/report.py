@@ -292,14 +292,14 @@ def _days(maps: Mapping[str, Shown], span_s: tuple[float, float]) -> list[dict[s
 
 
 def _describe_map(group: str, shown: Shown, held: Stretch, is_served: bool) -> dict[str, Any]:
-    """A page that is served asks for the figures of the whole when it needs them."""
+    """A page that is served asks for the figures of the whole when it needs them, and for a stretch's once it shows."""
     rig, tracks = shown.rig, shown.sample
     levels = [
         describe_level(group, level, own) | {"bounds_m": map_bounds_m(own.rig, own.sample).tolist()}
         for level, own in shown.levels().items()
     ]
     about = describe_rig(rig, map_bounds_m(rig, tracks), float(tracks.time_s[:1].sum()))
-    stats = held.stats(group, shown)
+    stats = None if is_served and held.span_s else held.stats(group, shown)
     if (whole := shown.stats or (None if held.span_s else stats)) and not is_served:
         about["stats"] = describe_stats(whole)
     return about | describe_shapes(shown, stats) | {"group": group, "levels": levels}

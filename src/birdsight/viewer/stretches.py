@@ -9,7 +9,7 @@ from birdsight.core import Tracks, TrackSource
 
 STRETCH_S = 3600.0
 SHORT_S = 3 * 3600.0  # on a slider for more than this, a pixel is most of somebody's visit
-MOST_SHORT_ROWS, FEW_ROWS = 4_000_000, 200_000  # so few are read whole, however long they last
+MOST_SHORT_ROWS, FEW_ROWS = 4_000_000, 100_000  # so few are read whole, however long they last
 MOST_STRETCH_ROWS = 1_000_000  # a busier stretch ends early
 SAMPLES, SAMPLE_S, MOST_SAMPLE_ROWS = 24, 120.0, 20_000
 

@@ -179,6 +179,7 @@ function describeShape({ savedName, geometry }) {
   const { map: own, estimates } = levels.chosen;
   const row = own.figures.find(({ zone, line }) => savedName !== undefined && (zone ?? line) === savedName);
   if (row) return { text: watchedText(row) };
+  if (run.videos && savedName !== undefined && !own.figures.length) return { text: "Counting…" };
   const text = JSON.stringify(geometry);
   if (!estimates.has(text)) estimates.set(text, countedRow(tracks, geometry, run.counting));
   return { text: `${totalsText(estimates.get(text))}\nEstimated by this page` };
@@ -275,4 +276,5 @@ addEventListener("focus", () => run.maps.forEach((each) => refreshZones(each)));
 byId("changed").addEventListener("click", () => location.reload());
 timeline.play(!matchMedia("(prefers-reduced-motion: reduce)").matches);
 await shown;
+if (run.videos && run.stretch.span_s) for (const each of run.maps) refreshZones(each);
 await planTool.resume();
