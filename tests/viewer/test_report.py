@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 from shapely import LineString, Polygon, box
 
-from birdsight.analytics import measure
+from birdsight.analytics import HIDDEN_S, measure
 from birdsight.core import Camera, Lens, Link, Move, Rig, Scale, Tracks, Verdict
 from birdsight.core.geometry import pose_from_angles
 from birdsight.io.files import is_own
@@ -147,6 +147,11 @@ def test_the_page_counts_a_new_shape_as_stats_does(window):
     xy_m = 3 * np.sin(np.cumsum(rng.normal(0.04, 0.08, (400, 6, 2)), axis=0) + rng.uniform(0, 7, (6, 2))).reshape(-1, 2)
     tracks = Tracks(time_s, np.tile(np.arange(6), 400), xy_m.round(2), 0 * time_s, 0 * time_s)
     tracks = tracks[(time_s + 7 * tracks.id) % 40 > tracks.id * 1.6]
+    # `stats` mends visits across shorter losses, and the page's estimate does not.
+    tracks = replace(
+        tracks, time_s=tracks.time_s + HIDDEN_S * (tracks.id > 2) * ((tracks.time_s + 7 * tracks.id) // 40)
+    )
+    tracks = tracks.in_order()
     ring = Polygon(box(-2.005, -2.005, 2.005, 2.005).exterior, [box(-0.505, -0.505, 0.505, 0.505).exterior])
     shapes = {
         "ring": ring,

@@ -1,5 +1,5 @@
 // The figures of a shape that no server has counted, by the rules of analytics/events.py.
-// The page's tracks are thinned and rounded, so these may differ a little from those of `stats`.
+// The page's tracks are thinned and rounded, and it mends no broken visits, so these may differ a little from those of `stats`.
 
 // Where a step passes these edges, as shares of its length, and whether it goes to their right.
 function passesOf(edges, from, to) {
