@@ -1,6 +1,10 @@
 import json
+from dataclasses import replace
+
+import numpy as np
 
 from birdsight import io
+from birdsight.core import Move, Sim2, moved_pose
 from birdsight.pipeline.scenes import save_scene
 from birdsight.simulation import simulate
 
@@ -34,3 +38,21 @@ def test_a_moving_camera_that_is_not_there_is_named(birdsight, scene):
     ending = birdsight("calibrate", scene / "detections.csv", "--moving", "c0,drone", "--out", "rig.json")
     assert ending.status == 2
     assert "no camera drone" in ending.err
+
+
+def test_a_scene_with_no_fixed_camera_is_scored_though_its_map_drifts(birdsight, site, tmp_path):
+    site("robots", 4, lambda scene: replace(scene, duration_s=5))
+    scene, out = io.read_scene(tmp_path), tmp_path / "out"
+    out.mkdir()
+
+    def drift(time_s):
+        return Sim2(np.exp(1j * (2 + 0.2 * time_s)), 3j * time_s)
+
+    def drifted(camera):
+        moves = tuple(Move(m.time_s, moved_pose(m.world_from_camera, *drift(m.time_s))) for m in camera.moves)
+        return replace(camera, world_from_camera=moves[0].world_from_camera, moves=moves)
+
+    io.write_rig(replace(scene.rig, cameras=tuple(map(drifted, scene.rig.cameras))), out / "rig.json")
+    io.write_tracks(drift(scene.truth.time_s).tracks(scene.truth), out / "tracks.csv")
+    scores = json.loads(birdsight("score", tmp_path, out, "--json").out)
+    assert (scores["MODA"], scores["placed_percent"], scores["mean_m"]) == (100, 100, 0)

@@ -52,8 +52,11 @@ def test_homography(track):
     def model(mean):
         return state.homography_model(homography, view, before, mean, 0.2)
 
-    np.testing.assert_allclose(model(before)[0], differences(lambda mean: -model(mean)[1], before), atol=1e-6)
-    np.testing.assert_allclose(model(0 * before)[1], np.radians(turn_deg), atol=1e-4)
+    numeric = differences(lambda mean: -model(mean)[1], before)
+    others = np.setdiff1d(np.arange(state.SIZE), [state.HEADING, state.PITCH, state.ROLL])  # those come from `before`
+    np.testing.assert_allclose(model(before)[0][:, others], numeric[:, others], atol=1e-6)
+    turns = state.picture_turns(homography[None], np.arange(2), view, before[None])
+    np.testing.assert_allclose(turns[0], np.radians([*turn_deg, 0]), atol=1e-4)
 
 
 def test_boxes(track):

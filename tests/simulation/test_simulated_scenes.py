@@ -18,7 +18,12 @@ def floor_errors_m(scene, camera, moved=False):
     places = figures.xy_m[figures.person == seen.person_id[figures.instant]]
     camera = replace(camera, world_from_camera=camera.moves[0].world_from_camera) if moved else camera
     feet = np.column_stack([seen.boxes[:, ::2].mean(axis=1), seen.boxes[:, 3]])
-    return np.nan_to_num(np.linalg.norm(camera.lift(feet) - places, axis=1), nan=np.inf), times_s
+    if camera.travels:
+        posed = (replace(camera, world_from_camera=camera.pose_at(time_s)) for time_s in times_s)
+        lifted = np.array([each.lift(foot) for each, foot in zip(posed, feet, strict=True)])
+    else:
+        lifted = camera.lift(feet)
+    return np.nan_to_num(np.linalg.norm(lifted - places, axis=1), nan=np.inf), times_s
 
 
 def sharing(scene):
@@ -41,7 +46,7 @@ def test_every_preset_gives_boxes_that_agree_with_its_rig_and_crowd(preset):
     assert (seen.boxes[:, 2:] <= seen.image_sizes[seen.camera]).all()
     assert np.isin(scene.truth.time_s, seen.frame_time_s[seen.frame_camera == 0]).all()
     assert len(scene.truth.inside(scene.area_m)) == len(scene.truth) > 0
-    fixed = [camera for camera in scene.rig.cameras[:6] if not camera.travels]
+    fixed = [camera for camera in scene.rig.cameras[:6] if not camera.travels] or scene.rig.cameras[:1]
     errors_m = np.concatenate([floor_errors_m(scene, camera)[0] for camera in fixed])
     looks_along_the_floor = preset in ("robots", "junction", "swarm") or preset.startswith("csrd")
     assert 0.05 < np.median(errors_m) < (2.5 if looks_along_the_floor else 1.0)

@@ -22,7 +22,7 @@ def simulate(
         Argument(
             metavar="PRESET",
             help="demo, robots, room, junction, phones, standing, children, corridor, hall, 1080p, swarm, csrd, "
-            "csrd-o, csrd-or or shop.",
+            "csrd-o, csrd-or, worn or shop.",
         ),
     ],
     out: OutFolder,

@@ -45,6 +45,8 @@ class Move:
 
     time_s: float
     world_from_camera: Array | None
+    position_m: float | None = None  # 95 % bounds of a moving camera's pose, as in a Verdict
+    heading_deg: float | None = None
 
 
 @dataclass(frozen=True)
@@ -102,11 +104,15 @@ class Camera:
         def moved(pose: Array | None) -> Array | None:
             return None if pose is None else moved_pose(pose, turn, shift_m)
 
+        def later(move: Move) -> Move:
+            bound_m = move.position_m and move.position_m * abs(turn)
+            return Move(move.time_s, moved(move.world_from_camera), bound_m, move.heading_deg)
+
         return replace(
             self,
             world_from_camera=moved(self.world_from_camera),
             mount=self.mount and replace(self.mount, height_m=abs(turn) * self.mount.height_m),
-            moves=tuple(Move(move.time_s, moved(move.world_from_camera)) for move in self.moves),
+            moves=tuple(map(later, self.moves)),
         )
 
     def reference_time(self, own_time_s: Array) -> Array:

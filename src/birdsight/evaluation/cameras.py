@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from birdsight.core import STRAIGHT_DOWN_DEG, Array, Rig, Sim2, ahead, pose_angles
+from birdsight.core import STRAIGHT_DOWN_DEG, Array, InputError, Rig, Sim2, ahead, nearest, pose_angles
 
 SAME_TIME_S = 1e-3  # files round their times
+POINTER_M = 5.0  # a camera's heading counts as much as a point so far from the middle
 
 
 @dataclass(frozen=True)
@@ -95,14 +96,30 @@ def path_errors(found: Rig, true: Rig, times_s: Array) -> Array:
 
     NaN for that camera, and for those that are not placed.
     """
-    names = sorted(true.names)
-    place, way = np.stack([_paths(rig, names, times_s) for rig in (found, true)], axis=1)
+    place, way = np.stack(_both_paths(found, true, times_s), axis=1)
     instant, root = np.arange(len(times_s)), np.isfinite(place.sum(axis=0)).argmax(axis=1)
     to_root = way[:, instant, root, None].conj()
     place, way = (place - place[:, instant, root, None]) * to_root, way * to_root
     errors = np.stack([abs(place[0] - place[1]), abs(np.angle(way[0] * way[1].conj(), deg=True))], axis=-1)
     errors[instant, root] = np.nan
     return errors
+
+
+def drift(found: Rig, true: Rig, times_s: Array) -> Sim2:
+    """(T,) turns and shifts that lay the found map on the true one, by the cameras that it places around each time.
+
+    The times are on the true rig's clock. A map that no fixed camera holds slides and turns, so no one motion fits it.
+    """
+    (place, way), (true_place, true_way) = _both_paths(found, true, times_s)
+    known = np.isfinite(place + true_place)
+    if not known.any():
+        raise InputError("The run places none of the scene's cameras, so its map cannot be laid on the truth.")
+    rows = np.flatnonzero(known.any(axis=1))
+    ours, theirs = (np.nanmean(np.where(known, each, np.nan)[rows], axis=1) for each in (place, true_place))
+    turn = np.nansum(true_way * way.conj(), axis=1)[rows] * POINTER_M**2
+    turn += np.nansum((true_place[rows] - theirs[:, None]) * (place[rows] - ours[:, None]).conj(), axis=1)
+    near = nearest(times_s[rows], times_s, np.inf)
+    return Sim2((turn / abs(turn))[near], (theirs - turn / abs(turn) * ours)[near])
 
 
 def score_paths(found: Rig, true: Rig, times_s: Array) -> dict[str, float]:
@@ -112,6 +129,13 @@ def score_paths(found: Rig, true: Rig, times_s: Array) -> dict[str, float]:
     for unit, column in zip(("m", "deg"), errors.T if len(errors) else (), strict=False):
         scores |= {f"mean_{unit}": float(column.mean()), f"median_{unit}": float(np.median(column))}
     return scores
+
+
+def _both_paths(found: Rig, true: Rig, times_s: Array) -> tuple[Array, Array]:
+    """At times of the true rig's clock."""
+    names, placed = sorted(true.names), sorted({camera.name for camera in found.placed} & set(true.names))
+    found_s = true_time_s(times_s, true, found, placed[0]) if placed else times_s
+    return _paths(found, names, found_s), _paths(true, names, times_s)
 
 
 def _paths(rig: Rig, names: list[str], times_s: Array) -> Array:

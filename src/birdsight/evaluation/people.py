@@ -1,7 +1,8 @@
 """Scores of how well a run found, followed and oriented the people.
 
 A self-calibrated run has a frame and a clock of its own. It is first aligned with the truth by its cameras, and that
-similarity is refined on the people by iterative closest point (ICP), with one-to-one pairs and a shrinking gate.
+similarity is refined on the people by iterative closest point (ICP), with one-to-one pairs and a shrinking gate. With
+no fixed camera the map drifts, so its cameras lay each instant on the truth by itself.
 """
 
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 
 from birdsight.core import Array, InputError, Rig, Sim2, Tracks, nearest
 from birdsight.evaluation import metrics
-from birdsight.evaluation.cameras import MatchedCameras, true_time_s
+from birdsight.evaluation.cameras import MatchedCameras, drift, true_time_s
 from birdsight.evaluation.metrics import by_instant, closest_pairs, places, scored_instants
 
 ICP_GATES_M = (1.5, 1.0, 1.0, 0.5, 0.5)  # down to the detection gate; ±30 % moved MODA by 0.21 at most on five scenes
@@ -80,7 +81,12 @@ def aligned(found: Tracks, labels: Tracks, truth: Tracks, found_rig: Rig, true_r
     found = replace(found, time_s=true_time_s(found.time_s, found_rig, true_rig, matched.names[0]))
     if found_rig.reference.name != true_rig.reference.name:
         found = _with_instants(found, np.union1d(labels.time_s, truth.time_s))
-    move = matched.true_from_found()
+    if all(found_rig[name].travels for name in matched.names):
+        times_s, instant = np.unique(found.time_s, return_inverse=True)
+        move, found = Sim2(), Sim2(*(each[instant] for each in drift(found_rig, true_rig, times_s))).tracks(found)
+    else:
+        fixed = [name for name in matched.names if not found_rig[name].travels]
+        move = MatchedCameras.of(found_rig.of_cameras(fixed), true_rig).true_from_found()
     instants = [(places(at.true), places(at.found)) for at in scored_instants(labels, found)]
     for gate_m in ICP_GATES_M:
         source, target = [], []

@@ -100,6 +100,8 @@ class MountEntry(Document):
 class MoveEntry(Document):
     time_s: Seconds
     world_from_camera: Pose | None
+    position_m: float | None = None
+    heading_deg: float | None = None
 
 
 class CameraEntry(Document):
@@ -180,7 +182,7 @@ def _camera(entry: CameraEntry) -> Camera:
         clock_drift_ppm=entry.clock_drift_ppm,
         mount=Mount(**dict(entry.mount)) if entry.mount else None,
         moves=tuple(
-            Move(move.time_s, _matrix(move.world_from_camera))
+            Move(move.time_s, _matrix(move.world_from_camera), move.position_m, move.heading_deg)
             for move in sorted(entry.moves, key=lambda move: move.time_s)
         ),
         verdict=entry.verdict,
@@ -202,12 +204,17 @@ def _entry(camera: Camera) -> dict[str, object]:
         "clock_drift_ppm": camera.clock_drift_ppm,
         "clock_corrections": camera.clock_corrections,
         "mount": asdict(camera.mount) if camera.mount else None,
-        "moves": [{"time_s": move.time_s, "world_from_camera": _rows(move.world_from_camera)} for move in camera.moves],
+        "moves": [_move_entry(move) for move in camera.moves],
         "verdict": asdict(camera.verdict) if camera.verdict else None,
         "group": camera.group,
         "level": camera.level.name and asdict(camera.level),
     }
     return always | {key: value for key, value in if_any.items() if value}
+
+
+def _move_entry(move: Move) -> dict[str, object]:
+    bounds = {} if move.position_m is None else {"position_m": move.position_m, "heading_deg": move.heading_deg}
+    return {"time_s": move.time_s, "world_from_camera": _rows(move.world_from_camera), **bounds}
 
 
 def _matrix(rows: list[list[float]] | None) -> Array | None:

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from birdsight.core import Array, InputError, Rig, Sightings, Tracks, pose_angles, pose_from_angles
+from birdsight.core import Array, InputError, Mount, Move, Rig, Sightings, Tracks, pose_angles, pose_from_angles
 from birdsight.io.files import SIGNATURE, PathLike
 from birdsight.io.names import CAMERA_COLUMNS, POSE_COLUMNS, TRACK_COLUMNS
 from birdsight.io.sightings import read_ids
@@ -100,6 +100,26 @@ def write_camera_paths(rig: Rig, times_s: Array, path: PathLike) -> None:
             poses[slice(*np.searchsorted(times_s, (start_s, end_s))), index] = _pose_cells(pose)
     keys = np.repeat(times_s, len(rig.cameras)), np.tile(rig.names, len(times_s))
     write_table(_rounded([*keys, *poses.reshape(-1, len(POSE_COLUMNS)).T], CAMERA_COLUMNS), path)
+
+
+def read_camera_paths(rig: Rig, path: PathLike) -> Rig:
+    """The rig, with a move for each row of a cameras.csv. A height or tilt that the file lacks is the mount's."""
+    with open_table(path, ("time_s", "camera", *ODOMETRY_COLUMNS[1:])) as table:
+        names, given = table.text("camera"), [name for name in POSE_COLUMNS if name in table.names]
+        columns = table.numbers(["time_s", *given], required=["time_s"])
+    cameras = []
+    for camera in rig.cameras:
+        rows = np.flatnonzero(names == camera.name)
+        rows, mount = rows[np.argsort(columns["time_s"][rows])], camera.mount or Mount(1.0, 0.0, 0.0)
+        usual = {"z_m": mount.height_m, "pitch_deg": mount.pitch_deg, "roll_deg": mount.roll_deg}
+        cells = [columns[name][rows] if name in given else np.full(len(rows), usual[name]) for name in POSE_COLUMNS]
+        moves = tuple(
+            Move(time_s, pose_from_angles((x, y, z), heading, pitch, roll) if np.isfinite(x + y + heading) else None)
+            for time_s, x, y, heading, z, pitch, roll in np.column_stack([columns["time_s"][rows], *cells]).tolist()
+        )
+        first = next((move.world_from_camera for move in moves if move.world_from_camera is not None), None)
+        cameras.append(replace(camera, world_from_camera=first, moves=moves) if moves else camera)
+    return replace(rig, cameras=tuple(cameras))
 
 
 def path_lines(rows: Iterable[PoseRow]) -> str:

@@ -48,7 +48,7 @@ def calibrate(
 
 
 def calibrate_groups(sightings: Sightings, rig: Rig, given: Rig | None, known: Known = NOTHING_KNOWN) -> dict[str, Rig]:
-    """A rig for each group of fixed cameras that shares nobody with the map, by the name of its first camera."""
+    """A rig for each group of fixed cameras or robots that shares nobody with the map, by its first camera's name."""
     verdicts = {camera.name: camera.verdict for camera in rig.cameras if camera.verdict and not camera.stays()}
     waiting = {name: each.group for name, each in verdicts.items() if rig.placed and each.reason in APART}
     loose = given and Rig(tuple(replace(c, world_from_camera=None, moves=(), verdict=None) for c in given.cameras))
@@ -63,6 +63,12 @@ def calibrate_groups(sightings: Sightings, rig: Rig, given: Rig | None, known: K
                 groups[placed[0]] = on_reference_clock(found.of_cameras(placed))
             waiting = {name: each for name, each in waiting.items() if name not in names}
             waiting |= {name: () for name in names if name not in placed and len(names) > 1}
+    robots = [name for name in driven_cameras(sightings) if verdicts.get(name) == Refusal.NEVER_FOUND.verdict()]
+    while robots and rig.placed:
+        found = calibrate(sightings.of_cameras(robots), loose)
+        placed = [camera.name for camera in found.placed]
+        groups |= {placed[0]: found.of_cameras(placed)} if placed else {}
+        robots = [name for name in robots if placed and name not in placed]
     return dict(sorted(groups.items()))
 
 

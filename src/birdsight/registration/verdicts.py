@@ -29,6 +29,10 @@ class Refusal(Enum):
         "moves, and never shared enough people with the others to be found",
         "give its lens and mount in --rig, and have it look at several people whom another camera sees",
     )
+    WORN_APART = (
+        "is worn or held, and never shared two people with another camera for long enough",
+        "have the wearers look at each other for some seconds, and give the videos at --rate 10, with their sound",
+    )
     MIRRORED = (
         "shows a mirror image of what the others see",
         "turn off mirroring in the camera, or flip its footage from left to right",

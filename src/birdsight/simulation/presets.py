@@ -54,6 +54,7 @@ class SimulatedCamera:
     early_s: float = 0.0  # how long it has been recording when the last camera starts
     phase_s: float = 0.0  # its first timestamp
     route: Callable[[Array], list[Array]] | None = None  # a robot's poses at any times
+    wearer: int | None = None  # the person on whose head it is
 
     def own_times_s(self, duration_s: float) -> Array:
         count = max(int(np.ceil((duration_s + self.early_s) * self.rate_hz - 1e-9)), 1)
@@ -426,6 +427,17 @@ class _Route:
         ]
 
 
+def head_worn(rng: Generator) -> Scenario:
+    """Three to five people with cameras of different makes on their heads mingle with a few others."""
+    size, cameras, area_m = (1280, 720), [], (-5.0, -4.0, 5.0, 4.0)
+    for index in range(rng.integers(3, 6)):
+        camera = Camera(f"head{index}", size, random_lens(rng, size, rng.uniform(80, 105)))
+        cameras.append(SimulatedCamera(camera, 10, wearer=index))
+    behaviour = Behaviour(stops=0.6, stop_s=5, leaves=0, speed_m_s=1.0, pairs=0)
+    people = len(cameras) + int(rng.integers(3, 7))
+    return Scenario(tuple(cameras), area_m, np.array([area_m]), np.empty((0, 2)), people, 60, behaviour=behaviour)
+
+
 PRESETS: dict[str, Callable[[Generator], Scenario]] = {
     "demo": demo,
     "robots": robots,
@@ -438,6 +450,7 @@ PRESETS: dict[str, Callable[[Generator], Scenario]] = {
     "hall": hall,
     "1080p": full_hd,
     "swarm": swarm,
+    "worn": head_worn,
     "csrd": open_floor,
     "csrd-o": walled_floor,
     "csrd-or": screened_floor,

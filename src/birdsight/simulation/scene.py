@@ -24,6 +24,7 @@ from birdsight.simulation.crowd import ADULT_STATURE_M, PART, Crowd, Pedestrians
 from birdsight.simulation.detection import DETECTORS, JITTER, noisy_joints, sightings_of, wheel_odometry
 from birdsight.simulation.presets import PRESETS, Scenario, SimulatedCamera, driven, hall, random_lens
 from birdsight.simulation.silhouettes import project_people
+from birdsight.simulation.wearers import picture_motion, worn
 
 POSE_MODEL = "modest"  # the detector whose scores are like a pose model's
 MOST_PEOPLE = 2000
@@ -55,7 +56,8 @@ class Scene:
         """The sightings, and what any robots' wheels tell them."""
         rng, cameras = np.random.default_rng(self.seed), self.scenario.cameras
         wheels = [wheel_odometry(rng, each.camera, self.sightings.times_of(each.camera.name)) for each in cameras]
-        return replace(self.sightings, odometry=np.concatenate(wheels) if any(c.route for c in cameras) else None)
+        drives = any(each.route and each.wearer is None for each in cameras)
+        return replace(self.sightings, odometry=np.concatenate(wheels) if drives else None)
 
 
 def simulate(
@@ -81,11 +83,17 @@ def simulate(
     _check_size(scenario)
     scenario = replace(scenario, cameras=tuple(driven(each, scenario.duration_s) for each in scenario.cameras))
     drawn = POSE_MODEL if scenario.labelled else str(layout_rng.choice(list(DETECTORS)))
+    if knock and scenario.cameras[-1].wearer is not None:
+        raise InputError("A camera on somebody's head cannot be knocked.")
     if knock:
         scenario = replace(scenario, cameras=(*scenario.cameras[:-1], _knocked(layout_rng, scenario)))
     times_s = [each.camera.reference_time(each.own_times_s(scenario.duration_s)) for each in scenario.cameras]
     crowd = Crowd.on(scenario, min(times[0] for times in times_s), max(times[-1] for times in times_s), crowd_rng)
+    scenario = worn(scenario, crowd, layout_rng)
     sightings = sightings_of(detector_rng, scenario, crowd, DETECTORS[detector or drawn], joints or scenario.labelled)
+    if scenario.cameras[0].wearer is not None:
+        motions = [picture_motion(layout_rng, each.camera, scenario.area_m) for each in scenario.cameras]
+        sightings = replace(sightings, picture_motion=np.concatenate(motions))
     rig = Rig(tuple(each.camera for each in scenario.cameras))
     return Scene(rig, _truth(scenario, crowd, times_s[0][:: scenario.truth_every]), sightings, scenario, crowd, seed)
 
@@ -104,8 +112,9 @@ def _check(preset: str, seed: int, cameras: int | None, detector: str | None) ->
 
 
 def _check_size(scenario: Scenario) -> None:
-    if not 0 <= scenario.people <= MOST_PEOPLE:
-        raise InputError(f"A scene takes 0 to {MOST_PEOPLE} people, not {scenario.people}.")
+    fewest = sum(each.wearer is not None for each in scenario.cameras)
+    if not fewest <= scenario.people <= MOST_PEOPLE:
+        raise InputError(f"A scene takes {fewest} to {MOST_PEOPLE} people, not {scenario.people}.")
     longest_s = MOST_PERSON_SECONDS / max(scenario.people, 10)
     if not 0 < scenario.duration_s <= longest_s:
         raise InputError(

@@ -17,6 +17,7 @@ _pinhole, _fisheye = njit(pinhole), njit(fisheye)
 
 CLEAR, BEHIND_WALL = -1, -2
 
+WEARER_M = 0.2  # a camera this near the top of somebody's head is theirs
 BODY_REACH_M = 1.3  # no part of anybody is further from their middle
 
 
@@ -132,6 +133,7 @@ def in_frustum(camera: Camera, crowd: Crowd, times_s: Array) -> Pedestrians:
     distance_m = np.linalg.norm(middle, axis=1)
     widest = np.arccos(camera.lens.rays(corners)[:, 2].min())
     near = np.arccos(middle @ axis / distance_m) < widest + np.arcsin(np.minimum(BODY_REACH_M / distance_m, 1))
+    near &= (np.hypot(*middle[:, :2].T) > WEARER_M) | (abs(eye_m[2] - people.stature_m) > WEARER_M)
     return Pedestrians(*(getattr(people, column.name)[near] for column in fields(Pedestrians)))
 
 

@@ -17,6 +17,7 @@ from birdsight.registration.fixed.bundle_adjustment import ERROR, POINT, box_jac
 from birdsight.registration.moving import state as block
 from birdsight.registration.moving.observations import Observation
 from birdsight.registration.moving.state import DOF, PERSON_SIZE, PLACE, CameraTrack, JointState, view_of
+from birdsight.registration.moving.worn import WEARER_SPREAD_M, wearer
 
 # These bound the cost.
 MOST_PEOPLE = 150  # the state costs their square, and more would place no camera better
@@ -52,29 +53,43 @@ class Marginals(NamedTuple):
 
 
 class BoxMeasurement:
-    """One frame's boxes, seen through a fixed camera's view or by a camera of the state."""
+    """One frame's boxes, seen through a fixed camera's view or by a camera of the state. A wearer comes last."""
 
     def __init__(self, seen: Observation, camera: Array | CameraTrack, stature_m: float) -> None:
         self.seen, self.columns, self._chain = seen, np.empty(0, int), np.empty((unknown.UNKNOWNS, 0))
+        self._wearer, by_pose = np.empty((0, 3)), np.empty((0, 3, 0))
         if isinstance(camera, CameraTrack):
+            self._wearer, by_pose = wearer(camera.mean[None][: camera.is_worn])
             self.columns, self._chain = camera.rows.start + np.arange(block.VX), _unknowns_by_state(camera.mean)
             camera = view_of(camera.prior, camera.mean)
-        self.view, every = camera, np.arange(len(seen.boxes))
+        self.view, every = camera, np.arange(len(seen.boxes) + len(by_pose))
+        self._wearer_by_camera = np.pad(by_pose, ((0, 0), (0, 0), (0, len(self.columns) - by_pose.shape[2])))
+        self.appearance = np.pad(seen.appearance, ((0, len(by_pose)), (0, 0)))
         # The inverse model: (N, 3) places and statures, their covariances, and their (N, 3, K) Jacobian by the camera.
-        self.mean = lift(self.view, 0 * every, seen.boxes, stature_m, STATURE_SPREAD_M).mean
+        lifted = lift(self.view, np.zeros(len(seen.boxes), int), seen.boxes, stature_m, STATURE_SPREAD_M)
+        self.mean = np.concatenate([lifted.mean, self._wearer])
         by_person, by_camera, _ = self.linearise(every, self.mean)
         prior = np.diag(np.array([RANGE_SPREAD_M, RANGE_SPREAD_M, STATURE_SPREAD_M]) ** -2)
         self.covariance = np.linalg.inv(by_person.mT @ by_person + prior)
         self.by_camera = -self.covariance @ by_person.mT @ by_camera
         ray = (self.mean[:, :2] - self.view["position_m"][:, :2]) @ (1, 1j)
-        self.facing = seen.facing * ray / (abs(ray) + 1e-9)
+        self.facing = np.append(seen.facing, np.zeros(len(by_pose))) * ray / (abs(ray) + 1e-9)
 
     def linearise(self, boxes: Array, people: Array) -> tuple[Array, Array, Array]:
         """The edges' whitened (N, 4, 3) Jacobian by the person, (N, 4, K) by the camera, and (N, 4) residuals."""
-        rows, weights = box_jacobians(self.view, self.seen.boxes[boxes], people), self.seen.weights[boxes]
+        real = boxes[boxes < len(self.seen.boxes)]
+        rows, weights = box_jacobians(self.view, self.seen.boxes[real], people[: len(real)]), self.seen.weights[real]
         rows[:, 3] *= np.where(rows[:, 3, ERROR] < 0, weights[:, 1], 1)[:, None]
         rows *= weights[:, :1, None]
-        return rows[..., POINT:ERROR], rows[..., :POINT] @ self._chain, rows[..., ERROR]
+        by_person, by_camera, residuals = rows[..., POINT:ERROR], rows[..., :POINT] @ self._chain, rows[..., ERROR]
+        if len(real) < len(boxes):
+            whitening = np.eye(4, 3) / WEARER_SPREAD_M
+            by_person, by_camera = (
+                np.concatenate([by_person, [whitening]]),
+                np.concatenate([by_camera, -whitening @ self._wearer_by_camera]),
+            )
+            residuals = np.concatenate([residuals, (self._wearer - people[-1]) @ whitening.T])
+        return by_person, by_camera, residuals
 
     def associate(self, state: JointState, table: Array, eligible: Array | bool = True) -> Matches:
         """With those of the state's people who are eligible. `table` has everybody's row of the landmark table."""
@@ -107,7 +122,7 @@ class BoxMeasurement:
 
     def _cues(self, table: Array) -> Array:
         """(N, M) scores from appearance and facing."""
-        ours, theirs, turn = self.seen.appearance, table["appearance"], np.outer(self.facing, table["facing"].conj())
+        ours, theirs, turn = self.appearance, table["appearance"], np.outer(self.facing, table["facing"].conj())
         alike = APPEARANCE_SCORE[0] * ours @ theirs.T - APPEARANCE_SCORE[1] * np.outer(ours.any(1), theirs.any(1))
         return np.asarray(alike + FACING_SCORE[0] * turn.real - FACING_SCORE[1] * abs(turn))
 
@@ -137,7 +152,7 @@ class Landmarks:
             self._born += len(new)
             self.table = np.concatenate([self.table, born], dtype=born.dtype)
         rows, self.table["seen_s"][people, camera] = np.append(matches.box, new), time_s
-        self.table["appearance"][people], self.table["facing"][people] = boxes.seen.appearance[rows], boxes.facing[rows]
+        self.table["appearance"][people], self.table["facing"][people] = boxes.appearance[rows], boxes.facing[rows]
         self.table["box_m2"][people] = boxes.covariance[rows, 0, 0] + boxes.covariance[rows, 1, 1]
         shared = self.lately(time_s)[people] & (np.arange(len(peers)) != camera)
         self._merge_duplicates(camera, peers, time_s)

@@ -19,7 +19,7 @@ from birdsight.core import Array, Camera, Sim2, ahead, moved_pose
 from birdsight.registration.fixed.estimate import Estimate
 from birdsight.registration.graph import floor_pose
 from birdsight.registration.moving.association import BoxMeasurement, Landmarks
-from birdsight.registration.moving.map_merging import MEMORY_S, TICK_S, VIEWPOINT, Alignment, History, align, as_vector
+from birdsight.registration.moving.map_merging import MEMORY_S, TICK_S, VIEWPOINT, History, align, as_vector
 from birdsight.registration.moving.observations import Observation
 from birdsight.registration.moving.relocalisation import SEED_COVARIANCE, Hypothesis, Relocaliser, same_place
 from birdsight.registration.moving.state import (
@@ -44,7 +44,9 @@ LONGEST_PAUSE_S = 3.0  # between a camera's frames
 UNNOTICED_S = 1.5  # a camera goes astray this long before that shows
 LONGEST_DRIFT_S = 20.0  # beside fixed cameras that see people, whom a drifted map would contradict
 TOGETHER_S = 2.0  # since two cameras of one group shared somebody
-MERGE_SCORE, MERGE_MARGIN, MERGE_SPREAD_RAD = 7.0, 4.0, np.radians(4)
+MERGE_SCORE, MERGE_MARGIN, MERGE_SPREAD_RAD = 7.0, 4.0, np.radians(5)
+CORRECT_SCORE = 4.0  # for a motion that the covariance allows
+CARRIED_DRIFT_M_S, FREE_DRIFT_M_S = 0.012, 0.12  # of a map that odometry holds together, and of one that nothing does
 COMPATIBLE_CHI2, WIDE = 16.0, np.diag([3.0, 3.0, 0.5]) ** 2  # the 99.9 % quantile for x, y and heading; and no prior
 IN_VIEW = 0.9  # of the picture's width
 
@@ -63,7 +65,8 @@ class EkfSlam:
         self.is_fixed = np.isin(np.arange(cameras), list(fixed))
         self.map_of = np.where(self.is_fixed, FIXED, NO_MAP)
         self.shown = FIXED  # the map that users see, beside the fixed cameras'
-        self.merges = True  # without, each camera keeps its own map and all of its history
+        self.loners: set[int] = set()  # cameras that keep maps of their own
+        self.memory_s = MEMORY_S
         self._labels, self._turns = count(FIXED + 1), count()
         self._fixed_saw_s = self._adrift_s = self._tick = -np.inf
         self._last_s, self._shared_s = np.full(cameras, -np.inf), np.full((cameras, cameras), -np.inf)
@@ -99,6 +102,13 @@ class EkfSlam:
         variances = np.diag(self._relative_covariance(camera, others[0], self.tracks[camera].place))
         return float(abs(variances[0] + variances[1]) ** 0.5), float(abs(variances[2]) ** 0.5)
 
+    def drift_m_s(self, *sets: Array) -> float:
+        """Of the maps of these (C,) sets of cameras against each other."""
+        steady = self.is_fixed | [
+            camera in self.tracks and self.tracks[camera].carried for camera in range(len(self.map_of))
+        ]
+        return CARRIED_DRIFT_M_S if all(steady[each].any() for each in sets) else FREE_DRIFT_M_S
+
     def add_track(self, camera: int, track: CameraTrack, label: int | None = None) -> CameraTrack:
         """On that map, or else on the one that is shown."""
         if label is None and self.shown == FIXED and not self.is_fixed.any():
@@ -123,7 +133,7 @@ class EkfSlam:
 
     def move_frame(self, change: Sim2) -> None:
         self.state.move_frame(change)
-        self.history.move(change, self.map_of == self.map_of)
+        self.history.move(change, np.ones(len(self.map_of), bool))
 
     def forget_past(self) -> None:
         """Keeps only what the next frames need, where nothing will be smoothed."""
@@ -146,16 +156,16 @@ class EkfSlam:
         if (tick := np.floor(self.time_s / TICK_S)) > self._tick:
             self._tick = tick
             self.history = self.history.added(int(tick), self.time_s, self.landmarks, self._viewpoints(int(tick)))
-            if self.merges:
-                self.history = self.history.between(tick - MEMORY_S / TICK_S, np.inf)
-                self._align_groups()
+            self.history = self.history.between(tick - self.memory_s / TICK_S, np.inf)
+            self._align_groups()
         self._fix_gauges()
         for camera, track in list(self.tracks.items()):
             if not track.carried and time_s > track.time_s + LONGEST_PAUSE_S:
                 self.drop(camera)
             elif not track.carried and not track.within(LOST):
                 self._disown(camera)
-                self._split_off(self._only(camera))
+                self._forget(self._only(camera))
+                self.map_of[camera] = next(self._labels)
                 self.state.fix_gauge(track.rows, np.array([track.rows.start]))
         self._choose_shown()
         self.state.predict_people(min(time_s - self.time_s, LONGEST_PAUSE_S))
@@ -201,14 +211,20 @@ class EkfSlam:
         label = int(self.map_of[camera])
         targets = {each for each in self.map_of.tolist() if each != NO_MAP and self._rank(each) > self._rank(label)}
         targets |= {label} if track.overlap < LEAST_OVERLAP else set()
+        if track.carried:  # single frames are too weak to overrule odometry, and without joints even to join it
+            targets = set() if seen.joints is None else targets - {label}
         maps = {
             each: self.landmarks.seen_by((self.map_of == each) & ~self._only(camera), self.time_s)
-            for each in sorted(targets if self.merges and not track.carried else (), key=self._rank, reverse=True)
+            for each in sorted(
+                () if camera in self.loners else targets - set(self.map_of[list(self.loners)].tolist()),
+                key=self._rank,
+                reverse=True,
+            )
         }
-        if found := self.relocalisers[camera].update(seen, self.time_s, maps):
+        if found := self.relocalisers[camera].update(track, seen, maps):
             track = self._relocalised(camera, found)
-        if len(seen.boxes):
-            track.adapt(self._observe(camera, seen, track, step_s), len(seen.boxes), step_s)
+        if people := len(seen.boxes) + track.is_worn:
+            track.adapt(self._observe(camera, seen, track, step_s), people, step_s)
 
     def _start_map(self, camera: int, seen: Observation) -> CameraTrack:
         """Under the camera, or where it last was. The first that odometry carries is shown at once."""
@@ -222,7 +238,7 @@ class EkfSlam:
     def _observe(self, camera: int, seen: Observation, view: Array | CameraTrack, step_s: float) -> int:
         """Gives the number of its people whom another camera sees too."""
         peers, track = self.map_of == self.map_of[camera], self.tracks.get(camera)
-        for other in np.flatnonzero(peers & ~self._only(camera)).tolist() if len(seen.boxes) else ():
+        for other in np.flatnonzero(peers & ~self._only(camera)).tolist():
             carried = [each for each in (track, self.tracks.get(other)) if each and each.carried]
             if carried and self._shared_s[camera, other] < self.time_s - TOGETHER_S:
                 pivot = carried[0].place + PEERS_REACH_M * np.exp(1j * carried[0].mean[HEADING])
@@ -254,7 +270,8 @@ class EkfSlam:
         together = (self._shared_s > self.time_s - TOGETHER_S) | (self.is_fixed & self.is_fixed[:, None])
         group_of = connected_components(together & (self.map_of == self.map_of[:, None]), directed=False)[1]
         seeing, jobs = self.landmarks.lately(self.time_s).sum(axis=0) > 0, {}
-        for camera in (camera for camera, track in self.tracks.items() if track.carried):
+        seeing[list(self.loners)] = False
+        for camera in (camera for camera, track in self.tracks.items() if track.carried and camera not in self.loners):
             group = group_of == group_of[camera]
             for label in sorted(set(self.map_of[seeing & ~group].tolist()) if seeing[group].any() else ()):
                 others, is_own = (self.map_of == label) & ~group, label == self.map_of[camera]
@@ -275,12 +292,18 @@ class EkfSlam:
         camera, other = int((seen * ours).argmax()), int((seen * theirs).argmax())
         pivot, label = self.tracks[camera].place, int(self.map_of[other])
         prior = self._relative_covariance(camera, other, pivot) if label == self.map_of[camera] else None
-        found = align(self.history.of(ours), self.history.of(theirs), self._tick, pivot, prior)
-        if not _is_sure(found):
+        found = align(
+            self.history.of(ours), self.history.of(theirs), self._tick, pivot, self.drift_m_s(ours, theirs), prior
+        )
+        if found is None or found.margin < MERGE_MARGIN:
             return False
-        assert found
         gap = as_vector(found.change, pivot)
-        if prior is None or gap @ np.linalg.solve(prior + found.covariance, gap) > COMPATIBLE_CHI2:
+        if prior is not None and gap @ np.linalg.solve(prior + found.covariance, gap) < COMPATIBLE_CHI2:
+            if found.score < CORRECT_SCORE:
+                return False
+        elif found.score < MERGE_SCORE or found.covariance[2, 2] > MERGE_SPREAD_RAD**2:
+            return False
+        else:
             self._merge(ours, found.change, label, pivot := found.change(pivot), WIDE)
             gap = np.zeros(3)
         columns, jacobian = self._relative_jacobian(camera, other, pivot)
@@ -307,10 +330,6 @@ class EkfSlam:
         self.state.move_frame(change, members := self._members(cameras))
         self.state.loosen(pivot, members, covariance)
         self.map_of[cameras] = label
-
-    def _split_off(self, cameras: Array) -> None:
-        self._forget(cameras)
-        self.map_of[cameras] = next(self._labels)
 
     def _forget(self, cameras: Array) -> None:
         self.landmarks.forget(cameras)
@@ -361,9 +380,3 @@ class EkfSlam:
                 place, way = complex(*view["position_m"][:2]), ahead(view["rotation"])
             rows.append((tick, camera, place, way, np.cos(np.arctan(IN_VIEW * view["width"] / 2 / view["fx"]))))
         return np.array(rows, VIEWPOINT)
-
-
-def _is_sure(found: Alignment | None) -> bool:
-    if found is None or found.covariance[2, 2] > MERGE_SPREAD_RAD**2:
-        return False
-    return found.score > MERGE_SCORE and found.margin > MERGE_MARGIN

@@ -21,8 +21,9 @@ from birdsight.registration.moving import state as block
 from birdsight.registration.moving.association import INDEPENDENT_S
 from birdsight.registration.moving.least_squares import Factors, NormalEquations, Term
 from birdsight.registration.moving.observations import Observations
-from birdsight.registration.moving.state import DOF, EGO_DOF, HEADING, POSE, STANCE, X, Y
+from birdsight.registration.moving.state import DOF, EGO_DOF, HEADING, PITCH, POSE, ROLL, STANCE, X, Y
 from birdsight.registration.moving.track_association import KNOT_S, associate, candidates, point_type
+from birdsight.registration.moving.worn import WEARER_SPREAD_M, Worn, wearer
 
 # A camera's constants: its lens, then MOUNT and BIASES as in the filter, then what is added to its clock.
 LOG_FOCAL, BEND, MOUNT, BIASES, CLOCK, CONSTANTS = 0, 1, np.arange(2, 5), np.arange(5, 10), 10, 11
@@ -38,6 +39,8 @@ COMMON_SPREAD = np.array([0.04, 0.012, 0.04, 0.04])
 VIEW_STATURE_M = 0.04  # between two cameras' tracklets of one person
 WALKING_CHANGE_M_S, WALKING_DOF = 0.3, 3.0  # of a velocity, from knot to knot
 CLOCK_SPREAD_S, SAME_CLOCK_S = 0.3, 0.06  # a smaller offset is taken for none
+LENS_DOUBT, LENS_MATCHES = 4.0, 30  # times a fitted lens's spread, and the matches that a camera needs to have one
+ACROSS_SHARE = 0.5  # of the motion that a smaller map would smooth, and that a shorter lens would not
 ODOMETRY_LIMITS = (1.0, 10.0)  # times its usual noise
 
 
@@ -68,13 +71,18 @@ class FactorGraph:
         self.observations, self.paths, seen = observations, paths, observations.sightings
         self.starts = np.cumsum([0, *(len(path.frames) for path in paths)])
         self.camera = np.arange(len(paths)).repeat(np.diff(self.starts))
-        self.frames, self._stamps_s, means = (self._joined(name) for name in ("frames", "time_s", "means"))
+        self.frames, self._stamps_s, means = (self.joined(name) for name in ("frames", "time_s", "means"))
         self.moves = np.array([path.rate_spread is not None for path in paths])
-        self._rate_spread = np.array([block.RATE_SPREAD if p.rate_spread is None else p.rate_spread for p in paths])
+        self._rate_spread = np.array(
+            [block.STEADY.rate_spread if p.rate_spread is None else p.rate_spread for p in paths]
+        )
+        self._memory_s = np.array([block.dynamics(path.prior).rate_memory_s for path in paths])
+        self.is_worn = np.array([isinstance(path.prior, Worn) for path in paths])[self.camera]
         self._odometry_factor = np.ones((len(paths), 6))
         self._later = np.flatnonzero((np.diff(self.camera, prepend=-1) == 0) & self.moves[self.camera])
         self.odometry = np.full((len(means), 3), np.nan) if seen.odometry is None else seen.odometry[self.frames]
         self._usual, self._spread = (np.array(each) for each in zip(*map(_constants, paths), strict=True))
+        self._lens_spread = self._spread[:, : BEND + 1].copy()
         if self.moves.all():
             self._spread[0, CLOCK] = HELD
         self._usual_common = np.array([stature_m, 0.0, *paths[0].prior.view[["girth", "foot_radius_m"]].item()])
@@ -88,13 +96,14 @@ class FactorGraph:
         """(F,) on the common clock, as it is now thought to be."""
         return np.asarray(self._stamps_s + self.values.constants[self.camera, CLOCK])
 
-    def optimise(self) -> None:
-        for done in range(ROUNDS):
+    def optimise(self, spreads: Array, maps: Array, rounds: int = ROUNDS) -> None:
+        """The first round trusts the poses within (F, 2) spreads, for frames that are on the same of (F,) maps."""
+        for done in range(rounds):
             if done == ROUNDS - 1 and self.samples:
                 offset_s, spread_s = self.values.constants[:, CLOCK], self.samples.constants[:, CLOCK].std(axis=1)
                 agrees = abs(offset_s) < np.maximum(SAME_CLOCK_S, 3 * spread_s)
                 offset_s[agrees], self._spread[agrees, CLOCK] = 0, HELD
-            self._associate()
+            self.associate(None if done else (spreads, maps))
             for step in range(STEPS):  # people's first places are too rough to tell a sharp turn by
                 equations, motion, odometry = self._step(WALKING_DOF if step else np.inf)
             samples = equations.samples()
@@ -120,7 +129,14 @@ class FactorGraph:
             )
         return view
 
-    def _joined(self, name: str) -> Array:
+    def lens_spread(self, camera: int) -> float:
+        """Of the logarithm of its focal length, which errs by more than its boxes alone would say."""
+        assert self.samples
+        is_fitted = self._spread[camera, LOG_FOCAL] > HELD
+        spread = LENS_DOUBT * self.samples.constants[camera, LOG_FOCAL].std() if is_fitted else np.inf
+        return float(min(spread, self._lens_spread[camera, LOG_FOCAL] * 0.7))
+
+    def joined(self, name: str) -> Array:
         return np.concatenate([getattr(path, name) for path in self.paths])
 
     def _views(self) -> Array:
@@ -131,14 +147,21 @@ class FactorGraph:
 
     # Who is who
 
-    def _associate(self) -> None:
+    def associate(self, trust: tuple[Array, Array] | None = None) -> None:
         views, time_s, seen = self._views(), self.time_s, self.observations.sightings
         row, frame, tracklet = self._tracklets(views)
         hidden = self.observations.weights[row, 1] < 1
         lifted = lift(views, frame, seen.boxes[row], self.values.common[USUAL_STATURE], feet_hidden=hidden)
-        points, point = self._points(row, frame, tracklet, lifted.mean, lifted.covariance)
-        a, b = candidates(points)
-        person, a, b = associate(points, a, b, self._pose_covariance(points, a, b))
+        # A wearer is one more tracklet, whose rows are -1.
+        worn = np.flatnonzero(self.is_worn & (np.bincount(self.camera)[self.camera] > 1))
+        row, frame = np.append(row, np.full(len(worn), -1)), np.append(frame, worn)
+        opens = (np.diff(self.camera[worn], prepend=-1) != 0) | (np.diff(time_s[worn], prepend=-np.inf) > LONGEST_GAP_S)
+        tracklet = np.append(tracklet, tracklet.max(initial=-1) + np.cumsum(opens))
+        mean = np.concatenate([lifted.mean, wearer(self.values.poses[worn])[0]])
+        covariance = np.concatenate([lifted.covariance, np.tile(np.diag(WEARER_SPREAD_M**2), (len(worn), 1, 1))])
+        points, point = self._points(row, frame, tracklet, mean, covariance)
+        self.points, (a, b) = points, candidates(points)
+        person, a, b = associate(points, a, b, self._pose_covariance(points, a, b, trust))
 
         # Those whom only a fixed camera sees tell nothing.
         tells = self.moves[points["camera"]] | (np.bincount(person)[person] > 1)
@@ -149,6 +172,9 @@ class FactorGraph:
         self._knot, self._nodes = points["knot"][point[boxes]], person[point[boxes, None] + np.arange(2)]
         self._ties = np.unique(number[points["tracklet"][[a, b]]], axis=1)
         self.matches = points["frame"][[a, b]]
+        # People move more smoothly through a wrong lens than through the right one, so only shared ones may tell it.
+        shares = np.bincount(self.camera[self.matches.ravel()], minlength=len(self.paths)) >= LENS_MATCHES
+        self._spread[:, : BEND + 1] = np.where(shares[:, None], self._lens_spread, HELD)
         points, person = points[own], person[own]
         walks = np.flatnonzero(points["tracklet"][2:] == points["tracklet"][:-2])
         self._walks = np.unique(person[walks[:, None] + (0, 1, 2)], axis=0)
@@ -157,7 +183,7 @@ class FactorGraph:
 
         weight = 1 / np.trace(points["covariance"], axis1=1, axis2=2)
         places = np.column_stack([np.bincount(person, weight * points["mean"][:, k]) for k in (X, Y)])
-        statures = np.bincount(self._tracklet, lifted.mean[boxes, 2]) / np.bincount(self._tracklet)
+        statures = np.bincount(self._tracklet, mean[boxes, 2]) / np.bincount(self._tracklet)
         values = self.values = self.values._replace(
             statures=statures, places=places / np.bincount(person, weight)[:, None]
         )
@@ -200,7 +226,7 @@ class FactorGraph:
         own = points["tracklet"] = np.arange(len(counts)).repeat(counts)
         points["knot"] = np.arange(len(points)) - offset[own]
         after = np.searchsorted(tracklet + 1j * at, own + 1j * points["knot"]).clip(first[own] + 1, last[own])
-        share = ((points["knot"] - at[after - 1]) / (at[after] - at[after - 1])).clip(-0.5, 1.5)
+        share = ((points["knot"] - at[after - 1]) / (at[after] - at[after - 1] + 1e-9)).clip(-0.5, 1.5)
         near = after - (share < 0.5)
         points["mean"] = mean[after - 1] + share[:, None] * (mean[after] - mean[after - 1])
         points["covariance"] = covariance[near] * (1 + 4 * (points["knot"] - at[near]) ** 2)[:, None, None]
@@ -208,16 +234,18 @@ class FactorGraph:
         ray = (points["mean"][:, :2] - self.values.poses[frame[near], :2]) @ (1, 1j)
         points["facing"] = observations.facing[row[near]] * ray / (abs(ray) + 1e-9)
         points["appearance"] = observations.appearance[row[near]]
+        points["is_wearer"] = row[near] < 0
+        points["facing"][row[near] < 0] = points["appearance"][row[near] < 0] = 0
         return points, offset[tracklet] + knot
 
-    def _pose_covariance(self, points: Array, a: Array, b: Array) -> Array:
-        """(P, 2, 2) of the gaps between points. In the first round, the filter's word is taken."""
+    def _pose_covariance(self, points: Array, a: Array, b: Array, trust: tuple[Array, Array] | None) -> Array:
+        """(P, 2, 2) of the gaps between points."""
         place, frames = points["mean"][a, :2] @ (1, 1j), points["frame"][[a, b]]
-        if self.samples:
+        if trust is None:
             errors = self.errors_at(frames[0], place) - self.errors_at(frames[1], place)
             errors = np.stack([errors.real, errors.imag], axis=1)
             return np.asarray(errors @ errors.mT / errors.shape[2])
-        spreads, maps = self._joined("spreads")[frames], self._joined("maps")[frames]
+        spreads, maps = (each[frames] for each in trust)
         range_m = abs(place - self.values.poses[frames, :2] @ (1, 1j))
         variance = (spreads[..., 0] ** 2 + (spreads[..., 1] * range_m) ** 2).sum(axis=0) / 4
         return np.asarray(np.where((maps[0] == maps[1]) & (maps[0] >= 0), variance, 1e4)[:, None, None] * np.eye(2))
@@ -227,8 +255,9 @@ class FactorGraph:
     def _step(self, walking_dof: float) -> tuple[NormalEquations, tuple[Factors, Array], tuple[Factors, Array]]:
         """Also gives the factors of the cameras' motion and of their odometry, with each one's camera and axis."""
         values, columns, views = self.values, self.columns, self._views()
-        motion, odometry, priors = self._camera_motion(), self._odometry(), self._priors()
-        factors = [motion[0], odometry[0], *self._walking(walking_dof), self._boxes(views), self._background(), *priors]
+        background, pictured = self._background()
+        motion, odometry, priors = self._camera_motion(pictured), self._odometry(), self._priors()
+        factors = [motion[0], odometry[0], *self._walking(walking_dof), self._boxes(views), background, *priors]
         equations = NormalEquations(factors, self._needed_s)
         # All motion is smoother in a smaller world, which thousands of factors would shrink. So a force along the
         # map's scale is a further unknown, and only the priors on heights, statures and odometry have a say in it.
@@ -248,20 +277,28 @@ class FactorGraph:
         ray = self.values.places[nodes] - self.values.poses[self._frame, :2]
         slope = (ray / ((ray**2).sum(axis=1, keepdims=True) + 1) / len(ray)).ravel()
         ends = self.columns.places[nodes], self.columns.poses[self._frame, :2]
-        return np.asarray(np.bincount(ends[0].ravel(), slope, size) - np.bincount(ends[1].ravel(), slope, size))
+        gradient = np.bincount(ends[0].ravel(), slope, size) - np.bincount(ends[1].ravel(), slope, size)
+        focal = self.columns.constants[self.camera[self._frame], LOG_FOCAL]  # which stretches the map along one axis
+        return np.asarray(gradient - ACROSS_SHARE * np.bincount(focal, minlength=size) / max(len(ray), 1))
 
     def _boxes(self, views: Array) -> Factors:
         values, columns, frame, nodes = self.values, self.columns, self._frame, self._nodes
         boxes, camera = self.observations.sightings.boxes[self._row], self.camera[frame]
         share, (before, after) = self.time_s[frame] / KNOT_S - self._knot, values.places[nodes.T]
         people = np.column_stack([before + share[:, None] * (after - before), values.statures[self._tracklet]])
-        rows, order = np.empty((len(frame), 4, ERROR + 1)), np.argsort(frame, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(frame[order])) + 1) if len(frame) else ():
+        rows, order = np.zeros((len(frame), 4, ERROR + 1)), np.argsort(frame, kind="stable")
+        order, worn = order[self._row[order] >= 0], self._row < 0
+        for own in np.split(order, np.flatnonzero(np.diff(frame[order])) + 1) if len(order) else ():
             rows[own] = box_jacobians(views[frame[own[0]] :][:1], boxes[own], people[own])
+        expected, jacobian = wearer(values.poses[frame[worn]])
+        whitened = np.zeros((len(expected), 3, ERROR + 1))
+        whitened[..., [unknown.X, unknown.Y, unknown.Z, unknown.HEADING]] = -jacobian
+        whitened[..., POINT:ERROR], whitened[..., ERROR] = np.eye(3), expected - people[worn]
+        rows[worn, :3] = whitened / WEARER_SPREAD_M[:, None]
         by_margin = np.zeros((len(frame), 4))
         by_margin[:, 3] = np.maximum(rows[:, 3, unknown.Z], 0) * people[:, 2]
         rows[..., ERROR] -= by_margin * values.common[MARGIN]
-        weights = self.observations.weights[self._row]
+        weights = np.where(worn[:, None], 1, self.observations.weights[self._row])
         scale = weights[:, :1] * np.where((np.arange(4) == 3) & (rows[..., ERROR] < 0), weights[:, 1:], 1)
 
         moves, heading = self.moves[camera, None], values.poses[frame, HEADING, None]
@@ -295,14 +332,14 @@ class FactorGraph:
             factors.append(Factors.of(terms, residuals, KNOT_S * spread, dof))
         return factors
 
-    def _camera_motion(self) -> tuple[Factors, Array]:
-        """The filter's motion model. Where there is odometry, it only bridges that's faults."""
+    def _camera_motion(self, pictured: Array) -> tuple[Factors, Array]:
+        """The filter's motion model. Where odometry or the background tells a step, it only bridges their faults."""
         now, columns = self._later, self.columns
         goes_on, camera = np.isin(now - 1, now)[:, None], self.camera[now]
         before = now - 1 - goes_on[:, 0]
         step_s = (self._stamps_s[now] - self._stamps_s[now - 1])[:, None]
         last_s = np.where(goes_on, (self._stamps_s[now - 1] - self._stamps_s[before])[:, None], 1)
-        decay, is_stance = goes_on * np.exp(-step_s / block.RATE_MEMORY_S), np.isin(np.arange(6), STANCE)
+        decay, is_stance = goes_on * np.exp(-step_s / self._memory_s[camera]), np.isin(np.arange(6), STANCE)
         pull, mount = is_stance * (1 - decay) / (block.MOUNT_MEMORY_S + step_s), MOUNT[[0, 0, 0, 0, 1, 2]]
         slopes = 1 / step_s, pull - 1 / step_s - decay / last_s, decay / last_s, -pull
         own, values = (
@@ -311,9 +348,12 @@ class FactorGraph:
         )
         residuals = -np.sum([slope * value for slope, value in zip(slopes, values, strict=True)], axis=0)
         driven = np.isfinite(self.odometry[now, :1] + self.odometry[now - 1, :1]) & ~is_stance
-        spread = np.where(driven, block.RATE_SPREAD_LIMITS[1], self._rate_spread[camera]) * np.sqrt(1 - decay**2)
-        factors = Factors.of(list(zip(own, slopes, strict=True)), residuals, spread, EGO_DOF)
-        return factors, (6 * camera[:, None] + np.arange(6)).ravel()
+        pictured = np.isin(now, pictured)[:, None] & (np.arange(6) == HEADING)
+        spread = np.select(
+            [pictured, driven], [block.FREE_TURN_RAD_S, block.RATE_SPREAD_LIMITS[1]], self._rate_spread[camera]
+        )
+        factors = Factors.of(list(zip(own, slopes, strict=True)), residuals, spread * np.sqrt(1 - decay**2), EGO_DOF)
+        return factors, np.where(pictured | driven, self._rate_spread.size, 6 * camera[:, None] + np.arange(6)).ravel()
 
     def _odometry(self) -> tuple[Factors, Array]:
         now = self._later[np.isfinite(self.odometry[self._later, 0] + self.odometry[self._later - 1, 0])]
@@ -345,37 +385,46 @@ class FactorGraph:
         )
         return Factors.of(terms, residuals, spread, EGO_DOF), (6 * camera[:, None] + POSE).ravel()
 
-    def _background(self) -> Factors:
-        """Its motion tells each turn, but moving sideways past it looks like one too."""
+    def _background(self) -> tuple[Factors, Array]:
+        """Its motion tells each turn, and a little of each step. Also gives the frames that have it."""
         motion, poses, columns = self.observations.sightings.picture_motion, self.values.poses, self.columns
-        turns = np.full((2, len(poses), 3), np.nan)
-        for index in np.flatnonzero(self.moves).tolist() if motion is not None else ():
-            assert motion is not None
-            frames, own, view = (
-                self.paths[index].frames,
-                slice(*self.starts[index : index + 2]),
-                self.lens_view(index),
-            )
-            for each in turns:  # the second is with a focal length that is 1 % longer
-                each[own][1:] = block.picture_turns(
-                    motion[frames[0] + 1 : frames[-1] + 1], frames - frames[0], view, poses[own]
+        turns = np.full((len(poses), 4), np.nan)
+        for index, path in enumerate(self.paths):
+            if motion is not None and self.moves[index]:
+                own, (first, last) = slice(*self.starts[index : index + 2]), path.frames[[0, -1]]
+                homographies = motion[first + 1 : last + 1]
+                turns[own][1:] = block.picture_turns(
+                    homographies, path.frames - first, self.lens_view(index), poses[own]
                 )
-                view["fx"], view["fy"] = 1.01 * view["fx"], 1.01 * view["fy"]
-        now = np.flatnonzero(np.isfinite(turns[0, :, 0]))
-        camera, (turn, longer), moved = self.camera[now], turns[:, now], poses[now] - poses[now - 1]
-        left, yaws = 1j * np.exp(1j * (poses[now, HEADING] - moved[:, HEADING] / 2)), np.eye(3)[0]
-        sideways_m = left.real * moved[:, X] + left.imag * moved[:, Y]
-        nearness = self.values.constants[camera, BIASES[-1]] + block.NEARNESS
-        terms: list[Term] = [(columns.poses[now, HEADING:], 1.0), (columns.poses[now - 1, HEADING:], -1.0)]
-        terms += [(columns.constants[camera, LOG_FOCAL, None], 100 * (turn - longer))]
-        terms += [(columns.constants[camera, BIASES[-1], None], np.outer(sideways_m, yaws))]
-        for k, part in ((X, left.real), (Y, left.imag)):
-            terms += [
-                (columns.poses[now - back, k, None], np.outer(sign * nearness * part, yaws))
-                for back, sign in ((0, 1), (1, -1))
-            ]
-        residuals = turn - moved[:, HEADING:] - np.outer(nearness * sideways_m, yaws)
-        return Factors.of(terms, residuals, block.picture_noise(turn, np.hypot(moved[:, X], moved[:, Y])), EGO_DOF)
+        now = np.flatnonzero(np.isfinite(turns[:, 0]))
+        camera, moved = self.camera[now], poses[now] - poses[now - 1]
+        turn = turns[now]
+        turn[:, 0] *= np.exp(self.values.constants[camera, BIASES[2]])
+        by_step, turned = block.parallax(poses[now, HEADING] - moved[:, HEADING] / 2), np.array([1.0, 1, 1, 0])
+        shift = (by_step @ moved[:, :2, None])[..., 0]
+        nearness, angles = (
+            self.values.constants[camera, BIASES[-1], None] + block.NEARNESS,
+            [HEADING, PITCH, ROLL, ROLL],
+        )
+        expected = turned * moved[:, angles] + nearness * shift
+        yaw, pitch, roll = np.eye(4)[:3, None] * expected[:, :1]
+        terms: list[Term] = [(columns.constants[camera, LOG_FOCAL, None], block.FOCAL_SHARE * yaw)]
+        terms += [(columns.constants[camera, BIASES[2], None], -yaw)]
+        terms += [(columns.poses[now - 1, ROLL, None], pitch), (columns.poses[now - 1, PITCH, None], -roll)]
+        terms += [(columns.constants[camera, BIASES[-1], None], shift)]
+        terms += [
+            (columns.poses[now, HEADING, None], nearness * (by_step @ (moved[:, [Y, X], None] * [[1], [-1]]))[..., 0])
+        ]
+        for frame, sign in ((now, 1), (now - 1, -1)):
+            terms += [(columns.poses[frame][:, angles], sign * turned)]
+            terms += [(columns.poses[frame, k, None], sign * nearness * by_step[..., k]) for k in (X, Y)]
+        residuals = turn - expected
+        return Factors.of(
+            terms,
+            residuals,
+            block.picture_noise(turn, np.hypot(moved[:, X], moved[:, Y]), np.diff(self._stamps_s)[now - 1]),
+            EGO_DOF,
+        ), now
 
     def _priors(self) -> list[Factors]:
         values, columns, (one, other) = self.values, self.columns, self._ties

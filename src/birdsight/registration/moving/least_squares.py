@@ -54,7 +54,9 @@ class Factors(NamedTuple):
     def variance_factors(self, samples: Array, group: Array, count: int) -> Array:
         """(count,) how many times its assumed variance each group's residuals show (Förstner, 1979)."""
         redundancy = 1 - self.weights * np.mean(self.change(samples) ** 2, axis=1)
-        squares, total = (np.bincount(group, each, count) for each in (self.weights * self.residuals**2, redundancy))
+        squares, total = (
+            np.bincount(group, each, count)[:count] for each in (self.weights * self.residuals**2, redundancy)
+        )
         return np.asarray((squares + 2) / (np.maximum(total, 0) + 2))
 
 

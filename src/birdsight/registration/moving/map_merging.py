@@ -18,7 +18,7 @@ from birdsight.registration.moving.state import PLACE, VELOCITY
 TICK_S, MEMORY_S = 0.5, 40.0  # between two looks at the people, and how long those are kept
 MOST_MATCHES, MOST_ANCHORS, REFINED = 900, 48, 6  # these bound the cost
 # Tuned on simulated robots. Spreads are standard deviations along one axis.
-PLACE_NOISE_M, DRIFT_M_S, STATURE_NOISE_M = 0.1, 0.012, 0.07  # between two maps' tracks of one person
+PLACE_NOISE_M, STATURE_NOISE_M = 0.1, 0.07  # between two maps' tracks of one person
 BOX_SHARE = 0.2  # of a box's variance, which is left in a track's along one axis
 VELOCITY_SHARE, WIDEST_VELOCITY_M_S = 0.3, 0.6  # two filters lag alike, so they differ by less than their variances
 STANDING_SHARE = 0.25  # of people
@@ -85,9 +85,11 @@ class Alignment(NamedTuple):
     margin: float  # over the best other motion
 
 
-def align(ours: History, theirs: History, tick: float, pivot: complex, prior: Array | None = None) -> Alignment | None:
+def align(
+    ours: History, theirs: History, tick: float, pivot: complex, drift_m_s: float, prior: Array | None = None
+) -> Alignment | None:
     """As the maps lie at that tick. `prior` is the covariance of the motion about the pivot, if they are one map."""
-    matches = _Matches.of(ours.people, theirs.people, tick)
+    matches = _Matches.of(ours.people, theirs.people, tick, drift_m_s)
     if matches is None or not len((seeds := matches.seeds()).turn):
         return None
     score, weights = matches.scored(seeds)
@@ -133,7 +135,7 @@ class _Matches(NamedTuple):
     most: Array  # (N,) the score with no gap
 
     @classmethod
-    def of(cls, ours: Array, theirs: Array, tick: float) -> "_Matches | None":
+    def of(cls, ours: Array, theirs: Array, tick: float, drift_m_s: float) -> "_Matches | None":
         shared = np.intersect1d(ours["id"], theirs["id"])  # they agree because they were made to
         ours, theirs = (each[~np.isin(each["id"], shared)] for each in (ours, theirs))
         ours, theirs = (
@@ -143,11 +145,12 @@ class _Matches(NamedTuple):
         i = np.arange(len(ours)).repeat(end - first)
         j = np.arange(len(i)) + (end - np.cumsum(end - first))[i]
         rows = np.argsort(abs(ours["tick"][i] - tick), kind="stable")[:MOST_MATCHES]
+        rows = rows[drift_m_s * TICK_S * abs(ours["tick"][i[rows]] - tick) < SAME_M]
         if len(rows) < 2:
             return None
         rows = rows[np.lexsort((i[rows], theirs["id"][j[rows]], ours["id"][i[rows]]))]
         a, b = ours[i[rows]], theirs[j[rows]]
-        place_m2 = a["place_m2"] + b["place_m2"] + PLACE_NOISE_M**2 + (DRIFT_M_S * TICK_S * (a["tick"] - tick)) ** 2
+        place_m2 = a["place_m2"] + b["place_m2"] + PLACE_NOISE_M**2 + (drift_m_s * TICK_S * (a["tick"] - tick)) ** 2
         velocity_m2_s2 = a["velocity_m2_s2"] + b["velocity_m2_s2"]
         strangers = np.sqrt(np.prod([velocity_density(each["velocity"], velocity_m2_s2) for each in (a, b)], axis=0))
         most = -np.log(2 * np.pi * place_m2 * CROWD_PER_M2) - np.log(2 * np.pi * velocity_m2_s2 * strangers)

@@ -31,6 +31,10 @@ class Observation(NamedTuple):
     picture_motion: Array | None  # (9,)
 
     @property
+    def has_picture_motion(self) -> bool:
+        return self.picture_motion is not None and bool(np.isfinite(self.picture_motion).all())
+
+    @property
     def has_odometry(self) -> bool:
         return self.odometry is not None and bool(np.isfinite(self.odometry[1, 0]))
 

@@ -1,4 +1,4 @@
-"""Relocalisation of a camera that has no odometry, by multiple hypotheses.
+"""Relocalisation of a camera on another map, by multiple hypotheses.
 
 Single-frame calibration against a map's people suggests poses. Each is then tracked in a filter of its own, without
 touching the map, until a sequential probability ratio test accepts or rejects it.
@@ -12,9 +12,23 @@ import numpy as np
 from birdsight.core import Array, moved_pose
 from birdsight.measurement import VIEW
 from birdsight.registration.fixed.estimate import Estimate
+from birdsight.registration.graph import on_own_floor
 from birdsight.registration.moving.association import BoxMeasurement, Marginals
 from birdsight.registration.moving.observations import Observation
-from birdsight.registration.moving.state import HEADING, LOST, SETTLING_S, VELOCITY, CameraTrack, Step
+from birdsight.registration.moving.state import (
+    HEADING,
+    LOST,
+    POSE,
+    SETTLING_S,
+    SIZE,
+    VELOCITY,
+    VX,
+    VY,
+    CameraTrack,
+    Step,
+    pose_of,
+)
+from birdsight.registration.moving.worn import WEARER_SPREAD_M, wearer
 from birdsight.registration.single_frame.observations import MOST_POINTS, POINT, GroundPoints, appearance_scores
 from birdsight.registration.single_frame.search import Problem, relative_poses
 
@@ -43,17 +57,18 @@ class Relocaliser:
     searched_s: float = -np.inf
     searches: int = 0
 
-    def update(self, seen: Observation, time_s: float, maps: Mapping[int, Marginals]) -> Hypothesis | None:
+    def update(self, own: CameraTrack, seen: Observation, maps: Mapping[int, Marginals]) -> Hypothesis | None:
         """The one that is sure, if any. Each search is of the first map, and of the others in turn."""
+        time_s = own.time_s
         self.hypotheses = kept = [each for each in self.hypotheses if each.map in maps]
         for each in kept:
             self._track(each, seen, time_s, maps[each.map])
         alive = [each for each in kept if each.score > REJECT and each.track.within(LOST)]
         peopled = [label for label, others in maps.items() if len(others.mean) > 1]
-        if time_s >= self.searched_s + SEARCH_EVERY_S and len(seen.boxes) > 1 and peopled:
+        if time_s >= self.searched_s + SEARCH_EVERY_S and len(seen.boxes) + own.is_worn > 1 and peopled:
             self.searched_s, self.searches = time_s, self.searches + 1
             for label in dict.fromkeys([peopled[0], peopled[-1 - self.searches % max(len(peopled) - 1, 1)]]):
-                alive += self._search(seen, time_s, maps[label], label)
+                alive += self._search(own, seen, maps[label], label)
         kept.clear()
         for each in sorted(alive, key=lambda each: -each.score - 2 * each.matched):
             same = (each.map == other.map and same_place(each.track, other.track) for other in kept)
@@ -69,7 +84,7 @@ class Relocaliser:
         track, step_s = hypothesis.track, time_s - hypothesis.track.time_s
         hypothesis.steps = [*hypothesis.steps[-MOST_STEPS:], Step.of(track, hypothesis.map, track.placed)]
         track.predict(seen, time_s)
-        if len(seen.boxes):
+        if len(seen.boxes) or track.is_worn:
             boxes = BoxMeasurement(seen, track, self.stature_m)
             track.state.set_people(others.mean, others.covariance)
             boxes.update(track.state, matches := boxes.associate(track.state, others.table), step_s)
@@ -78,24 +93,41 @@ class Relocaliser:
             hypothesis.score += matches.score * np.clip(speed_m_s * step_s / FRESH_M, min(step_s, 0.2) / FRESH_S, 1)
             hypothesis.matched |= len(matches.box) > 0
 
-    def _search(self, seen: Observation, time_s: float, others: Marginals, label: int) -> list[Hypothesis]:
-        own = GroundPoints.of(self.prior.view, np.zeros(len(seen.boxes), int), seen.boxes, seen.joints)
-        if len(own.row) < 2:
+    def _search(self, track: CameraTrack, seen: Observation, others: Marginals, label: int) -> list[Hypothesis]:
+        """A camera that nods is taken to have the tilt that it has found on its own map."""
+        pose = on_own_floor(pose_of(track.mean)) if track.is_worn else self.prior.pose
+        own = GroundPoints.of(self.prior.posed(pose).view, np.zeros(len(seen.boxes), int), seen.boxes, seen.joints)
+        ours = np.zeros(int(track.is_worn), POINT)
+        ours["mean"], ours["covariance"] = (
+            wearer(np.array([(0, 0, pose[2, 3], np.pi / 2)]))[0],
+            np.diag(WEARER_SPREAD_M**2),
+        )
+        ours, appearance = (
+            np.concatenate([ours, own.points], dtype=POINT),
+            np.pad(seen.appearance[own.row], ((len(ours), 0), (0, 0))),
+        )
+        if len(ours) < 2:
             return []
         best = np.argsort(others.covariance[:, 0, 0] + others.covariance[:, 1, 1])[: 2 * MOST_POINTS]
         people, table = np.zeros(len(best), POINT), others.table[best]
         people["mean"], people["covariance"] = others.mean[best, :3], others.covariance[best, :3, :3]
-        people["facing"], camera = 4 * table["facing"], np.repeat([0, 1], [len(people), len(own.row)])
-        alike = appearance_scores(np.concatenate([table["appearance"], seen.appearance[own.row]]), camera)
+        people["facing"], camera = 4 * table["facing"], np.repeat([0, 1], [len(people), len(ours)])
+        alike = appearance_scores(np.concatenate([table["appearance"], appearance]), camera)
         # The map is a first camera, which has no picture that people could be missing from.
         views = np.concatenate([np.zeros(1, VIEW), own.views], dtype=VIEW)
-        points: Array = np.concatenate([people, own.points], dtype=POINT)
+        points: Array = np.concatenate([people, ours], dtype=POINT)
         seeds = relative_poses(Problem.of(GroundPoints(views, camera, points, alike, self.stature_m, camera)))[0, 1]
         found = []
         for score, place in seeds[:MOST_HYPOTHESES]:
-            track = CameraTrack.at(self.prior, moved_pose(self.prior.pose, *place), SEED_COVARIANCE, time_s)
-            track.settled_s = time_s + SETTLING_S
-            found.append(Hypothesis(track, score, label))
+            seed = CameraTrack.at(self.prior, moved_pose(self.prior.pose, *place), SEED_COVARIANCE, track.time_s)
+            seed.settled_s = track.time_s + SETTLING_S
+            if track.is_worn:
+                kept = np.setdiff1d(np.arange(SIZE), [*POSE, VX, VY])
+                seed.mean[kept], seed.covariance[np.ix_(kept, kept)] = (
+                    track.mean[kept],
+                    track.covariance[np.ix_(kept, kept)],
+                )
+            found.append(Hypothesis(seed, score, label))
         return [each for each in found if each.score > START]
 
 

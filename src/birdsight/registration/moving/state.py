@@ -18,6 +18,7 @@ from birdsight.registration.fixed.estimate import Estimate, initial_estimate, se
 from birdsight.registration.fixed.tracklets import Tracklets
 from birdsight.registration.graph import on_own_floor
 from birdsight.registration.moving.observations import GRID, Observation, warp
+from birdsight.registration.moving.worn import Worn
 
 # A camera's block. Angles are in radians. Each of the first six has a rate, which is its mean since the frame before.
 X, Y, Z, HEADING, PITCH, ROLL, LOG_FOCAL, BEND, VX, VY, VZ, YAW_RATE, PITCH_RATE, ROLL_RATE = range(14)
@@ -29,26 +30,45 @@ RATES, ANGULAR_RATES = slice(VX, MOUNT.start), slice(YAW_RATE, MOUNT.start)
 PLACE, VELOCITY, PERSON_SIZE = slice(0, 2), slice(3, 5), 5  # a person's block, with the stature between them
 
 # Tuned on simulated robots, and on terrace with panning cameras. Spreads are standard deviations.
-RATE_MEMORY_S = np.array([3.0, 3.0, 0.3, 1.5, 0.3, 0.3])
-# In m/s and rad/s. They start lively, and adapt within limits: a tripod pans, a robot drives, a head also nods.
-RATE_SPREAD, ADAPTING_S = np.array([0.8, 0.8, 0.02, 0.4, 0.02, 0.02]), 4.0
+ADAPTING_S = 4.0
+# In m/s and rad/s. Rates start lively, and adapt within limits: a tripod pans, a robot drives, a head also nods.
 RATE_SPREAD_LIMITS = (0.1, 0.1, 0.002, 0.12, 0.002, 0.002), (2.0, 2.0, 0.2, 1.5, 0.5, 0.4)
-GIVEN_MOUNT_SPREAD, FITTED_MOUNT_SPREAD = (0.01, 0.005, 0.005), (0.15, 0.025, 0.025)  # height, pitch and roll
+GIVEN_MOUNT_SPREAD = (0.01, 0.005, 0.005)  # height, pitch and roll
 MOUNT_MEMORY_S = 1.5
 FITTED_LENS_SPREAD = (0.2, 0.08)  # the logarithm of the focal length, and the bend
 WALKING_MEMORY_S = 3.0
 STANDING_SHARE = 0.3  # of a walker's process noise, for somebody who stands: they are what holds a map steady
 DOF = 3.0  # of the Student's t that weights each residual
 EGO_DOF = 4.0
-BIAS_SPREAD, BIAS_MEMORY_S = np.array([0.03, 0.015, 0.025, 0.003, 0.1]), 600.0
+BIAS_SPREAD, BIAS_MEMORY_S = np.array([0.03, 0.015, 0.025, 0.003, 0.02]), 600.0
 SLIP, CREEP = 0.025, 0.004  # what is left of odometry's error: a share of each rate, and the least, in m/s and rad/s
-PICTURE_SLIP, PICTURE_NOISE_RAD = 0.04, 0.001
-NEARNESS = 0.12  # one over the background's usual distance in metres
-PARALLAX_RAD_M = np.array([0.12, 0.075, 0.04])  # what that leaves in heading, pitch and roll, for each metre
+PICTURE_SLIP, PICTURE_NOISE_RAD = 0.05, 0.001
+FOCAL_SHARE = 0.85  # of a focal length's error, that goes into a turn
+FREE_TURN_RAD_S = 20.0  # where the picture tells a turn; expecting small ones would lengthen the lens
+NEARNESS = 0.18  # one over the background's usual distance in metres
+# What a step ahead and a step to the left look like, in heading, pitch, roll and zoom. The floor is the nearest part.
+PARALLAX = np.array([(0, 1.0), (-0.25, 0), (0, 0.3), (1.0, 0)])
+PARALLAX_RAD_M = np.array([0.05, 0.04, 0.05, 0.07])  # the spread about that, for each metre
 PLACED, LOST = (0.6, np.radians(4)), (1.0, np.radians(8))  # spreads of place and heading that end each
 SETTLING_S = 0.7  # after relocalisation, whose first pose is rough
 CARRIED_S = 1.5  # after its last odometry
 OVERLAP_MEMORY_S, LEAST_OVERLAP = 1.5, 0.5  # a camera that shares fewer of its people for that long is doubted
+
+
+class Dynamics(NamedTuple):
+    rate_memory_s: Array
+    rate_spread: Array
+    mount_spread: tuple[float, float, float]  # where it is not given
+
+
+STEADY = Dynamics(
+    np.array([3, 3, 0.3, 1.5, 0.3, 0.3]), np.array([0.8, 0.8, 0.02, 0.4, 0.02, 0.02]), (0.15, 0.025, 0.025)
+)
+WORN = Dynamics(np.array([2, 2, 0.2, 0.6, 0.3, 0.2]), np.array([0.6, 0.6, 0.05, 0.9, 0.17, 0.1]), (0.12, 0.06, 0.03))
+
+
+def dynamics(prior: Estimate) -> Dynamics:
+    return WORN if isinstance(prior, Worn) else STEADY
 
 
 class JointState:
@@ -165,10 +185,10 @@ class CameraTrack:
 
     prior: Estimate  # its lens and mount, on its own floor
     time_s: float  # of its last frame
+    rate_spread: Array
     settled_s: float = -np.inf
     state: JointState = field(default_factory=lambda: JointState(1))
     rows: slice = field(default_factory=lambda: slice(0, SIZE))
-    rate_spread: Array = field(default_factory=RATE_SPREAD.copy)
     overlap: float = 1.0  # lately, the share of its people whom other cameras see too
     trusted_s: float = -np.inf  # when it last shared enough
     odometry_s: float = -np.inf  # when it last had any
@@ -176,15 +196,18 @@ class CameraTrack:
     @classmethod
     def at(cls, prior: Estimate, world_from_camera: Array, place_covariance: Array, time_s: float) -> "CameraTrack":
         """In a state of its own, with this covariance of x, y and heading."""
-        track, view, spread = cls(prior, time_s), prior.view[0], np.zeros(SIZE)
+        track, view, spread = cls(prior, time_s, dynamics(prior).rate_spread), prior.view[0], np.zeros(SIZE)
         angles = np.radians(pose_angles(world_from_camera))
         track.mean[:VX] = *world_from_camera[:3, 3], *angles, np.log(view["fx"]), view["bend"]
         track.mean[MOUNT] = track.mean[STANCE]
-        spread[MOUNT] = FITTED_MOUNT_SPREAD if prior.free[unknown.Z] else GIVEN_MOUNT_SPREAD
+        spread[MOUNT] = dynamics(prior).mount_spread if prior.free[unknown.Z] else GIVEN_MOUNT_SPREAD
         spread[[LOG_FOCAL, BEND]] = np.multiply(FITTED_LENS_SPREAD, prior.free[unknown.LOG_FOCAL])
-        spread[RATES], spread[BIASES] = RATE_SPREAD, BIAS_SPREAD
+        spread[RATES], spread[BIASES] = track.rate_spread, BIAS_SPREAD
         root = np.diag(spread)
         root[STANCE] = root[MOUNT]
+        root[STANCE, STANCE] = track.rate_spread[STANCE] * np.sqrt(
+            dynamics(prior).rate_memory_s[STANCE] * MOUNT_MEMORY_S
+        )
         track.covariance[:] = root @ root.T
         track.covariance[np.ix_(POSE, POSE)] = place_covariance
         return track
@@ -192,6 +215,10 @@ class CameraTrack:
     @property
     def place(self) -> complex:
         return complex(self.mean[X], self.mean[Y])
+
+    @property
+    def is_worn(self) -> bool:
+        return isinstance(self.prior, Worn)
 
     @property
     def carried(self) -> bool:
@@ -223,27 +250,32 @@ class CameraTrack:
     def predict(self, seen: Observation, time_s: float) -> None:
         """Up to this frame, with what it tells of the camera's own motion."""
         step_s, before, columns = time_s - self.time_s, self.mean.copy(), self.rows.start + np.arange(SIZE)
-        self.state.predict_camera(self.rows, *self.motion_model(step_s))
+        self.state.predict_camera(self.rows, *self.motion_model(step_s, self.is_worn and seen.has_picture_motion))
         self.time_s, measurements = time_s, []
         if seen.has_odometry:
             self.odometry_s = time_s
         if seen.odometry is not None and np.isfinite(seen.odometry).all():
             measurements.append(odometry_model(seen.odometry, self.mean, step_s))
-        if seen.picture_motion is not None and np.isfinite(seen.picture_motion).all():
+        if seen.picture_motion is not None and seen.has_picture_motion:
             measurements.append(
                 homography_model(seen.picture_motion, view_of(self.prior, before), before, self.mean, step_s)
             )
         for jacobian, residuals, spread in measurements:
             self.state.update(columns, jacobian / spread[:, None], residuals / spread, EGO_DOF)
 
-    def motion_model(self, step_s: float) -> tuple[Array, Array]:
+    def motion_model(self, step_s: float, turns_freely: bool = False) -> tuple[Array, Array]:
         """The transition and the process noise."""
-        decay, transition, rates = np.exp(-step_s / RATE_MEMORY_S), np.eye(SIZE), np.zeros((6, SIZE))
+        decay, transition, rates = (
+            np.exp(-step_s / dynamics(self.prior).rate_memory_s),
+            np.eye(SIZE),
+            np.zeros((6, SIZE)),
+        )
         rates[:, RATES], pull = np.diag(decay), (1 - decay[STANCE]) / (MOUNT_MEMORY_S + step_s)
         rates[STANCE, STANCE], rates[STANCE, MOUNT] = -pull, np.diag(pull)
         by_rates = np.zeros((SIZE, 6))
         by_rates[:6], by_rates[RATES], transition[RATES] = step_s * np.eye(6), np.eye(6), 0
-        noise = by_rates * self.rate_spread**2 * (1 - decay**2) @ by_rates.T
+        spread = np.where(turns_freely & (np.arange(6) == HEADING), FREE_TURN_RAD_S, self.rate_spread)
+        noise = by_rates * spread**2 * (1 - decay**2) @ by_rates.T
         transition[BIASES] *= (kept := np.exp(-step_s / BIAS_MEMORY_S))
         noise[BIASES, BIASES] = np.diag(BIAS_SPREAD**2 * (1 - kept**2))
         return transition + by_rates @ rates, noise
@@ -253,7 +285,9 @@ class CameraTrack:
         self.overlap += min(step_s / OVERLAP_MEMORY_S, 1) * (shared / boxes - self.overlap)
         if min(self.overlap, shared / boxes) >= LEAST_OVERLAP and shared >= min(boxes, 2):
             self.trusted_s = self.time_s
-        if shared:  # with the right noise, the rates found are as large as what the updates took off their variance
+        if (
+            shared and not self.is_worn
+        ):  # with the right noise, the rates found are as large as what the updates took off their variance
             explained = np.maximum(self.rate_spread**2 - np.diag(self.covariance)[RATES], 0.02 * self.rate_spread**2)
             excess = np.clip(self.mean[RATES] ** 2 / explained - 1, -1, 4)
             factor = np.exp(excess * min(step_s / ADAPTING_S, 0.2) / 2)
@@ -307,18 +341,28 @@ def odometry_noise(rates: Array, step_s: Array | float) -> Array:
 def homography_model(
     homography: Array, view: Array, before: Array, mean: Array, step_s: float
 ) -> tuple[Array, Array, Array]:
-    """The same of its turn since it had that view and mean. Moving sideways past the background looks like one too."""
-    turn = picture_turns(homography[None], np.arange(2), view, before[None])[0]
-    left, nearness = 1j * np.exp(1j * (before[HEADING] + turn[0] / 2)), NEARNESS + mean[BIASES][-1]
-    jacobian = step_s * np.eye(SIZE)[ANGULAR_RATES]
-    jacobian[0, [VX, VY]] = step_s * nearness * left.real, step_s * nearness * left.imag
-    residuals = turn - jacobian @ mean
-    jacobian[0, BIASES.stop - 1] = step_s * (left.real * mean[VX] + left.imag * mean[VY])
-    return jacobian, residuals, picture_noise(turn[None], step_s * np.hypot(mean[[VX]], mean[[VY]]))[0]
+    """The same of the background's motion since it had that view and mean."""
+    turn, nearness = picture_turns(homography[None], np.arange(2), view, before[None]), NEARNESS + mean[BIASES][-1]
+    jacobian, by_velocity = np.zeros((4, SIZE)), step_s * parallax(before[[HEADING]] + turn[:, 0] / 2)[0]
+    jacobian[:3, ANGULAR_RATES], jacobian[:, [VX, VY]] = step_s * np.eye(3), nearness * by_velocity
+    # A longer lens takes the same shift for less of a turn, and odometry's error in turns is this sensor's too.
+    turn[0, 0] *= np.exp(mean[BIASES][2] - FOCAL_SHARE * (mean[LOG_FOCAL] - before[LOG_FOCAL]))
+    residuals = turn[0] - jacobian @ mean
+    jacobian[0, LOG_FOCAL], jacobian[0, BIASES.start + 2] = FOCAL_SHARE * turn[0, 0], -turn[0, 0]
+    jacobian[1, ROLL], jacobian[2, PITCH] = turn[0, 0], -turn[0, 0]  # a turn trades the errors of the two
+    jacobian[:, BIASES.stop - 1] = by_velocity @ mean[[VX, VY]]
+    jacobian[:, HEADING] = nearness * by_velocity @ (mean[VY], -mean[VX])
+    return jacobian, residuals, picture_noise(turn, step_s * np.hypot(mean[[VX]], mean[[VY]]), np.array([step_s]))[0]
+
+
+def parallax(heading: Array) -> Array:
+    """(N, 4, 2) by x and y, of a background that is 1 m away."""
+    cos, sin = np.cos(heading), np.sin(heading)
+    return np.asarray(PARALLAX @ np.array([(cos, sin), (-sin, cos)]).transpose(2, 0, 1))
 
 
 def picture_turns(homographies: Array, frames: Array, view: Array, poses: Array) -> Array:
-    """(F - 1, 3) changes of heading, pitch and roll between F rising frames, from 0; NaN where they are not known.
+    """(F - 1, 4) changes of heading, pitch, roll and log size between F rising frames, from 0; NaN if not known.
 
     Homography k leads on from frame k, and stands for the rotation that best fits it. `poses` are at those frames.
     """
@@ -326,19 +370,22 @@ def picture_turns(homographies: Array, frames: Array, view: Array, poses: Array)
     lens["rotation"], known = np.eye(3), np.isfinite(homographies.sum(axis=1))
     moved = warp(np.where(known[:, None], homographies, np.eye(3).ravel()), pixels)
     rays = rough_rays(lens, moved.reshape(-1, 2)).reshape(len(moved), -1, 3)
-    left, _, right = np.linalg.svd(rough_rays(lens, pixels).T @ rays)
+    left, _, right = np.linalg.svd((grid := rough_rays(lens, pixels)).T @ rays)
+    zoom = np.log(rays.var(axis=1).sum(axis=1) / grid.var(axis=0).sum() + 1e-9) / 2
     before = poses[np.arange(len(frames) - 1).repeat(np.diff(frames))]
     after = rotations(before) @ left @ right
     (x, y, z), level = after[:, :, 2].T, after[:, 2]
     angles = np.column_stack([np.arctan2(y, x), np.arctan2(-z, np.hypot(x, y)), np.arctan2(-level[:, 0], -level[:, 1])])
-    turns = np.where(known[:, None], np.angle(np.exp(1j * (angles - before[:, HEADING : ROLL + 1]))), np.nan)
+    turns = np.column_stack([np.angle(np.exp(1j * (angles - before[:, HEADING : ROLL + 1]))), zoom])
+    turns[~known] = np.nan
     return np.add.reduceat(turns, frames[:-1]) if len(turns) else turns
 
 
-def picture_noise(turns: Array, moved_m: Array) -> Array:
-    """(N, 3) the spreads of such turns."""
-    size = np.linalg.norm(turns, axis=1, keepdims=True)
-    return np.asarray(PICTURE_NOISE_RAD + PICTURE_SLIP * size + moved_m[:, None] * PARALLAX_RAD_M)
+def picture_noise(turns: Array, moved_m: Array, step_s: Array) -> Array:
+    """(N, 4) the spreads of such turns. The background keeps its shape for about a second."""
+    size, moved_m = np.linalg.norm(turns, axis=1), np.maximum(moved_m, abs(turns[:, 3]) / NEARNESS)
+    parallax_rad = np.outer(moved_m / np.sqrt(np.minimum(step_s, 1.0)), PARALLAX_RAD_M)
+    return np.asarray(PICTURE_NOISE_RAD + PICTURE_SLIP * size[:, None] + parallax_rad)
 
 
 def rotations(poses: Array) -> Array:

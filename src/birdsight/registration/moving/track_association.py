@@ -19,20 +19,23 @@ KNOT_S = 0.4
 # Tuned on simulated robots.
 GAP_NOISE_M, VELOCITY_NOISE_M_S = np.array([0.08, 0.08, 0.03]), 0.2  # beside what the boxes' own errors explain
 AVERAGED_KNOTS, FULL_KNOTS = 3, 4  # to either side, and the overlap that a pair needs to count in full
-PRIOR_SCORE, SURE = -1.5, 0.7
+PRIOR_SCORE, SURE = -0.5, 0.7
 
 
 def point_type(appearance_size: int) -> np.dtype:
     """One tracklet at one knot. `frame` is its camera's nearest."""
     numbers = [(name, "i8") for name in ("tracklet", "knot", "camera", "frame")]
     gaussian = [("mean", "f8", (3,)), ("covariance", "f8", (3, 3))]
-    return np.dtype([*numbers, *gaussian, ("facing", "c16"), ("appearance", "f4", (appearance_size,))])
+    return np.dtype(
+        [*numbers, *gaussian, ("is_wearer", "?"), ("facing", "c16"), ("appearance", "f4", (appearance_size,))]
+    )
 
 
 def candidates(points: Array) -> tuple[Array, Array]:
-    """Pairs of different cameras' points that are near each other. The points are sorted by camera."""
+    """Pairs of different cameras' points that are near each other."""
     tree = KDTree(np.column_stack([points["mean"][:, :2], 2 * NEAR_M * points["knot"]]))
     a, b = tree.query_pairs(NEAR_M, output_type="ndarray").T
+    a, b = np.where(points["camera"][a] < points["camera"][b], (a, b), (b, a))
     order = np.lexsort((a, points["tracklet"][b], points["tracklet"][a]))
     order = order[(points["camera"][a] != points["camera"][b])[order]]
     return a[order], b[order]
@@ -63,18 +66,23 @@ def associate(points: Array, a: Array, b: Array, pose_covariance: Array) -> tupl
         sure = np.setdiff1d(sure, doubted[np.unique(person[a[doubted]], return_index=True)[1]])
 
 
+def velocities(points: Array) -> tuple[Array, Array]:
+    """As x + iy, from the knots before and after, with their variances."""
+    rows, place, tracklet = np.arange(len(points)), points["mean"][:, :2] @ (1, 1j), points["tracklet"]
+    before, after = rows - (np.diff(tracklet, prepend=-1) == 0), rows + (np.diff(tracklet, append=-1) == 0)
+    variance = points["covariance"][:, 0, 0] + points["covariance"][:, 1, 1]
+    return (place[after] - place[before]) / (KNOT_S * (after - before)), variance / (after - before) ** 2
+
+
 def _scores(points: Array, a: Array, b: Array, pose_covariance: Array) -> Array:
     """Log likelihood ratios of being one person, against being strangers."""
-    mean, covariance, tracklet = points["mean"], points["covariance"], points["tracklet"]
+    mean, covariance = points["mean"], points["covariance"]
     gap, spread = mean[a] - mean[b], covariance[a] + covariance[b] + np.diag(GAP_NOISE_M**2)
     spread[:, :2, :2] += pose_covariance
     chi2 = (gap * np.linalg.solve(spread, gap[..., None])[..., 0]).sum(axis=1)
     score = -np.linalg.slogdet(2 * np.pi * spread)[1] / 2 - np.log(CROWD_PER_M2 / (3.5 * STATURE_SPREAD_M))
 
-    rows, place = np.arange(len(points)), mean[:, :2] @ (1, 1j)
-    before, after = rows - (np.diff(tracklet, prepend=-1) == 0), rows + (np.diff(tracklet, append=-1) == 0)
-    velocity = (place[after] - place[before]) / (KNOT_S * np.maximum(after - before, 1))
-    variance = (covariance[:, 0, 0] + covariance[:, 1, 1]) / np.maximum(after - before, 0.1) ** 2
+    velocity, variance = velocities(points)
     variance = variance[a] + variance[b] + VELOCITY_NOISE_M_S**2
     strangers = np.sqrt(velocity_density(velocity[a], variance) * velocity_density(velocity[b], variance))
     chi2 += abs(velocity[a] - velocity[b]) ** 2 / variance
