@@ -44,6 +44,16 @@ def test_live_a_robot_stays_placed_and_its_bound_grows_while_it_sees_nobody(flee
     assert path_errors(replace(given, cameras=mapper.moving), true, np.array([19.75]))[0, 2, 0] < bounds_m[19.75]
 
 
+def test_live_a_newcomer_does_not_take_the_map_from_the_first_robot(fleet):
+    sightings, given, _ = fleet
+    mapper = Mapper(given.of_cameras(["a"]), moving="all")
+    mapper.update(sightings.of_cameras(["a"]).between(0, 1))
+    mapper.introduce(given["c"], moves=True)
+    mapper.update(sightings.of_cameras(["c"]).between(1, 2))
+    mapper.update(sightings.between(2, 2.1))
+    assert [camera.placed for camera in mapper.moving] == [True, False]
+
+
 def test_robots_that_never_meet_keep_maps_of_their_own(fleet):
     sightings, given, _ = fleet
     apart = sightings.keep_frames(abs(sightings.frame_time_s - 3 - 12 * sightings.frame_camera) < 3)

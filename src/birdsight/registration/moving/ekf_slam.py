@@ -124,6 +124,7 @@ class EkfSlam:
         if before.shown == FIXED and not self.is_fixed.any():
             self.shown = next(self._labels)
         for old, new in numbers.items():
+            self._last_s[new] = before._last_s[old]
             self.add_track(new, before.tracks[old], None if before.map_of[old] == before.shown else before.map_of[old])
         old_rows, rows = (
             [row for camera in cameras for row in range(slam.tracks[camera].rows.start, slam.tracks[camera].rows.stop)]
