@@ -68,6 +68,7 @@ def test_the_released_run_and_live_folder_give_their_figures(birdsight, sample):
 
 
 @pytest.mark.parametrize("late_s", [0, 3])
+@pytest.mark.slow
 def test_the_released_model_finds_five_people_whatever_its_clocks(sample, late_s, caplog):
     rig = json.loads(Path("model/rig.json").read_text())
     rig["cameras"][2]["time_offset_s"] += late_s

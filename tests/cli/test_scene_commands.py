@@ -66,11 +66,15 @@ def simulated_detector(filmed, monkeypatch):
         return own.boxes[rows], np.ones(rows.sum())
 
     monkeypatch.setattr(mapper, "general_detector", lambda _: detect)
-    monkeypatch.setattr(scheduling, "detect_footage", lambda *_: scheduling.Detected(seen, {}, {}, {}))
+    monkeypatch.setattr(
+        scheduling, "detect_footage", lambda *_: scheduling.Detected(io.LazySightings.of(seen), {}, {}, {})
+    )
     monkeypatch.setattr(
         monitor,
         "detect_footage",
-        lambda own, reading, *_: scheduling.Detected(seen.of_cameras(list(own)).between(*reading.span_s), {}, {}, {}),
+        lambda own, reading, *_: scheduling.Detected(
+            io.LazySightings.of(seen).of_cameras(own).between(*reading.span_s), {}, {}, {}
+        ),
     )
 
 

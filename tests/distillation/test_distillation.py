@@ -141,6 +141,7 @@ def test_a_second_look_confirms_a_person_and_not_a_floor(frames, general):
     assert np.array_equal(again.boxes, sample.boxes[:1])
 
 
+@pytest.mark.slow
 def test_a_run_teaches_a_student_and_says_what_it_did(taught, recall):
     folder, result = taught
     done = shares(folder)
@@ -153,6 +154,7 @@ def test_a_run_teaches_a_student_and_says_what_it_did(taught, recall):
     assert shares(folder) == done and read_students(folder).keys() == {"c1"}
 
 
+@pytest.mark.slow
 def test_a_resumed_run_in_the_same_folder_repeats_the_first_and_teaches_once(taught, video, monkeypatch):
     (folder, first), add = taught, scheduling.Coverage.add
 
@@ -168,6 +170,7 @@ def test_a_resumed_run_in_the_same_folder_repeats_the_first_and_teaches_once(tau
     assert not (folder / "earlier").exists()
 
 
+@pytest.mark.slow
 def test_later_footage_starts_from_the_student_and_a_turned_camera_is_taken_over(taught, frames, tmp_path, monkeypatch):
     turned = [(time_s, each if time_s < 63 else np.roll(each, (90, 70), (0, 1))) for time_s, each in frames[150:200]]
     io.write_video(later := tmp_path / "c1.mp4", turned)
@@ -199,6 +202,7 @@ def test_a_file_that_is_no_student_is_refused_and_a_damaged_one_in_the_folder_is
     assert shares(tmp_path)["student"] == 0
 
 
+@pytest.mark.slow
 def test_a_live_camera_goes_to_its_student_once_audited_and_back_when_it_turns(frames, general, recall, monkeypatch):
     monkeypatch.setattr(live, "FIRST_WAIT_S", 40.0)
     online = live.OnlineDistillation(general, {})

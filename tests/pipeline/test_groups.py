@@ -64,6 +64,7 @@ def test_a_day_that_one_room_alone_has_filmed_is_added_to_that_room(rooms, run):
     assert group.between(86_400, np.inf).id.min() > max(result.tracks.id.max(), result.groups["d"].tracks.id.max())
 
 
+@pytest.mark.slow
 def test_one_pin_joins_the_rooms_and_the_folder_keeps_them_so_until_it_is_undone(rooms, run, judged, tmp_path):
     scene, result, true = rooms
     group = result.groups["d"]
@@ -111,6 +112,7 @@ def test_a_joined_group_can_be_moved_again_by_places_on_the_map(rooms, run, tmp_
     assert errors_m(io.read_rig(run / "rig.json"), true) == pytest.approx([0, 0, 0, 7, 7, 7], abs=0.5)
 
 
+@pytest.mark.slow
 def test_a_camera_alone_is_a_group_and_floor_points_place_it(rooms, tmp_path):
     _, result, true = rooms
     found = birdsight.run(result.sightings.of_cameras(list("abce")), rig=true.of_cameras("abc"), out=tmp_path / "run")
@@ -151,6 +153,7 @@ def test_a_mask_hides_what_lies_within_it_and_stays_with_the_folder(rooms, tmp_p
         assert len(io.read_sightings(out / "sightings.parquet")) == len(seen)
 
 
+@pytest.mark.slow
 def test_a_group_gets_its_clock_and_its_ids_from_the_people_and_only_if_they_are_the_same(site, judged, tmp_path):
     sightings, true = site("procession", 1)
     apart, is_second = Site(true.of_cameras("abc"), {"d": true.of_cameras("def")}), sightings.frame_camera > 2

@@ -146,6 +146,7 @@ def test_a_full_disk_is_met_before_the_slow_work(footage, tmp_path, monkeypatch,
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_a_cluster_over_tls_gives_the_same_though_a_worker_is_killed(footage, whole, tmp_path, monkeypatch):
     settings, kills = tls_settings(tmp_path), tmp_path / "killed"
     # Pieces are as short as they can be, and whoever first looks at the second stretch dies in the middle of it.

@@ -166,6 +166,7 @@ def test_single_instants_need_lenses_and_mounts(yard):
         place_each_instant(yard.sightings, None)
 
 
+@pytest.mark.slow
 def test_fixed_cameras_do_not_wander_round_one_that_is_placed_alone():
     rig = calibrate(simulate("standing", 2001, duration_s=30).sightings)
     assert not any(camera.travels for camera in rig.cameras)

@@ -72,6 +72,7 @@ def test_children_do_not_set_the_scale():
     assert score_rig(calibrate(scene.sightings), scene.rig)["scale_error_percent"] < 2
 
 
+@pytest.mark.slow
 def test_a_camera_played_backwards_is_not_placed(yard):
     rows = renamed(only(yard.sightings, "c1"), "backwards-").to_rows()
     backwards = Sightings.from_rows(**rows | {"time_s": rows["time_s"].max() - rows["time_s"]})
@@ -128,6 +129,7 @@ def test_one_known_length_sets_the_scale(yard):
     ("scene", "file", "cameras", "layout_m", "heading_deg"),
     [("wildtrack", "detections_0-144s.csv", 7, 0.1, 0.85), ("shelf", "detections.csv", 5, 0.07, 1.0)],
 )
+@pytest.mark.slow
 def test_real_recordings(shared, scene, file, cameras, layout_m, heading_deg):
     folder = shared / "data" / scene
     scores = score_rig(calibrate(io.read_sightings(folder / file)), io.read_rig(folder / "rig.json"))

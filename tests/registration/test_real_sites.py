@@ -43,6 +43,7 @@ def test_the_map_is_in_true_metres_within_its_bound(site, name, seed, widest):
     assert ("--camera-distance" in rig.scale.advice) == (rig.scale.error_percent > 10)
 
 
+@pytest.mark.slow
 def test_people_on_a_stage_place_a_camera_and_are_mapped(site, scored):
     sightings, true = site("stage", 3)
     rig = calibrate(sightings)
@@ -60,6 +61,7 @@ def test_a_mirrored_camera_is_named(site):
     assert score_rig(rig, true)["scale_error_percent"] < rig.scale.error_percent
 
 
+@pytest.mark.slow
 def test_rooms_that_the_same_people_cross_are_not_joined(site):
     rig = calibrate(site("procession", 7)[0].of_cameras(list("abef")))
     assert [camera.name for camera in rig.placed] == ["a", "b"]
@@ -73,6 +75,7 @@ def test_two_given_cameras_that_turned_together_are_placed_again(site, tmp_path)
     assert rig["d"].world_from_camera == pytest.approx(true["d"].world_from_camera, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_step_lost_frames_and_a_wrong_rate_are_followed(site, scored):
     def with_faults(scene):
         a, b, c, d = scene.cameras

@@ -58,6 +58,7 @@ def test_a_late_frame_is_dropped_and_a_clock_that_goes_back_is_refused():
     assert len(mapper.update(SIGHTINGS.between(10, 10.1))) == 3
 
 
+@pytest.mark.slow
 def test_without_a_rig_it_places_the_cameras_as_it_goes():
     scene, mapper = simulate("demo", 1, duration_s=40), birdsight.Mapper()
     tracks = play(mapper, scene.sightings, np.unique(scene.sightings.frame_time_s))

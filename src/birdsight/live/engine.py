@@ -145,7 +145,7 @@ class Engine:
 
     def _still_seen(self, snapshot: Snapshot, now_s: float) -> Tracks:
         """Without those whom only a lost camera could see: the tracker would carry them on for seconds."""
-        gone = {state.name for state in snapshot.cameras if state.link == "lost"}
+        gone = {state.name for state in snapshot.cameras if state.link in ("lost", "connecting")}
         ended = (name for name, link in self._links.items() if link == "ended" and name in self._mapped)
         gone |= {name for name in ended if self._mapped[name][-1][0] < now_s - HEARTBEAT_S}
         if not gone or not len(people := snapshot.people):

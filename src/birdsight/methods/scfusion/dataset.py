@@ -140,7 +140,7 @@ def _overlaid(under: Sample, over: Sample, cameras: Sequence[Camera]) -> Sample:
     )
     share = torch.tensor((over_m < under_m)[:, None], dtype=torch.float32, device=under.inputs[0].device)
     stages = enumerate(zip(under.inputs, over.inputs, strict=True))
-    mixed = tuple(torch.lerp(low, top, avg_pool2d(share, 2**stage).half()) for stage, (low, top) in stages)
+    mixed = tuple(torch.lerp(low, top, avg_pool2d(share, 2**stage).to(low.dtype)) for stage, (low, top) in stages)
     one, other = under.labels, over.labels
     labels = Labels(
         one.time_s,
