@@ -12,6 +12,7 @@ map first joins two robots. Lateness is from a frame's stamp until its people ha
 """
 
 import csv
+import multiprocessing
 import os
 import resource
 import runpy
@@ -38,7 +39,7 @@ import scenes  # noqa: E402
 from talking import OPTICAL, Talker, body, free_domain  # noqa: E402
 
 SCORE = runpy.run_path(str(ROOT.parent / "shared/score.py"))["score_cameras"]
-ODOMETRY_HZ, FRAME_HZ, AHEAD_M = 20, 4, 0.2  # the camera is this far ahead of its robot's middle
+ODOMETRY_HZ, FRAME_HZ, AHEAD_M = 8, 4, 0.2  # the camera is this far ahead of its robot's middle
 MADE_S = 1000  # the time 0 of the stamps as they are made. They are moved to the present when they are sent
 LEAD_S, ALLOWED_S = 3.0, 0.3  # of empty frames, for the topics to be found; and until a correction has to be there
 HEADINGS = """\
@@ -48,7 +49,7 @@ seed    placed      s   placed        s  placed     m   deg  <1 m     placed    
 
 
 class Fleet(Talker):
-    def __init__(self, seed, phase_s, folder, stack):
+    def __init__(self, seed, phase_s, domain, folder, stack):
         super().__init__(self.sent, MADE_S + phase_s)
         self.phase_s = phase_s  # so that the maps do not all work at one moment
         self.seed, self.folder, rng = seed, folder, np.random.default_rng(seed)
@@ -56,7 +57,6 @@ class Fleet(Talker):
         self.seen, self.rig = io.read_sightings(folder / "detections.csv"), io.read_rig(folder / "given.json")
         self.wheels = io.read_odometry(folder / "odometry.csv")
         self.late_s, self.corrections = {}, defaultdict(list)
-        domain = free_domain()
         self.participant = stack.enter_context(closing(Participant(RosSettings(ros_domain=domain), b"robots=1;")))
         outputs = PEOPLE_OUT, *(Channel(f"/{name}/tf", TF) for name in self.rig.names)
         self.participant.subscribe(dict.fromkeys(outputs, 100), defaultdict(str))
@@ -97,7 +97,7 @@ class Fleet(Talker):
     def sent(self, topic, kind, content):
         channel = Channel(topic, kind, reliable=kind != DETECTIONS, latched=kind == TF)
         self.participant.advertise(channel, 10, "")
-        self.outbox.append((self.time_s + self.phase_s, self, channel, content))
+        self.outbox.append((self.time_s + self.phase_s, channel, content))
 
     def odometry_at(self, name, times_s):
         return io.poses_at(self.wheels.rows[self.wheels.camera == name], times_s.clip(0))
@@ -180,43 +180,53 @@ def warm_up(folder):
         mapper.update(seen.between(time_s, time_s + 1))
 
 
+def play(seed, phase_s, domain, folder):
+    """In a process of its own: one sender for all seeds would fall behind. Gives a row, the latenesses and the cost."""
+    with ExitStack() as stack:
+        fleet = Fleet(seed, phase_s, domain, folder, stack)
+        messages = sorted(fleet.messages(), key=lambda each: each[0])
+        while not fleet.late_s:  # a running map publishes every second
+            time.sleep(0.2)
+            assert fleet.map.poll() is None, (fleet.folder / "log").read_text()
+            fleet.listen(0.0)
+        all_ready.wait(600)
+        zero_s = int(time.time() + LEAD_S + 2)
+        for time_s, channel, content in [*messages, (messages[-1][0] + 1, None, None)]:
+            while (early_s := zero_s + time_s - time.time()) > 0:
+                time.sleep(min(early_s, 0.01))
+                fleet.listen(zero_s + phase_s)
+            if channel:
+                fleet.participant.publish(channel, stamped(content, channel.kind, zero_s - MADE_S))
+        load = os.getloadavg()[0]
+        all_ready.wait(600)
+    met_s, poses = fleet.first_meeting_s(), fleet.poses_in_folder(zero_s + phase_s)
+    lates_s = [late_s for time_s, late_s in fleet.late_s.items() if -0.1 < time_s < messages[-1][0]]
+    placed = Counter(time_s for (time_s, _), pose in poses.items() if pose[0])
+    joined_s = min((time_s for time_s, count in placed.items() if count > 1), default=0.0)
+    shares = fleet.scores(poses, 0)[0], joined_s, fleet.scores(poses, joined_s)[0]
+    scores = *fleet.scores(poses, met_s), *fleet.scores(fleet.poses_by_tf(), met_s)
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (*shares, met_s, *scores), lates_s, used.ru_utime + used.ru_stime, load
+
+
 def main(first=200, count=10):
+    global all_ready
+    context, domains = multiprocessing.get_context("fork"), set()
+    all_ready, seeds = context.Barrier(count), range(first, first + count)
+    while len(domains) < count:
+        domains.add(free_domain())
     with tempfile.TemporaryDirectory() as scratch:
         warm_up(Path(scratch, "first"))
-        with ExitStack() as stack:
-            fleets = [Fleet(first + n, n / count / FRAME_HZ, Path(scratch, str(n)), stack) for n in range(count)]
-            messages = sorted((each for fleet in fleets for each in fleet.messages()), key=lambda each: each[0])
-            while not all(fleet.late_s for fleet in fleets):  # a running map publishes every second
-                time.sleep(0.2)
-                for fleet in fleets:
-                    assert fleet.map.poll() is None, (fleet.folder / "log").read_text()
-                    fleet.listen(0.0)
-            zero_s, loads = int(time.time() + LEAD_S + 2), []
-            for time_s, own, channel, content in [*messages, (messages[-1][0] + 1, None, None, None)]:
-                while (early_s := zero_s + time_s - time.time()) > 0:
-                    for fleet in fleets:
-                        fleet.listen(zero_s + fleet.phase_s)
-                    loads.append(os.getloadavg()[0])
-                    time.sleep(min(early_s, 0.005))
-                if own:
-                    own.participant.publish(channel, stamped(content, channel.kind, zero_s - MADE_S))
-        print(HEADINGS, end="")
-        rows, lates_s = [], []
-        for fleet in fleets:
-            met_s, poses = fleet.first_meeting_s(), fleet.poses_in_folder(zero_s + fleet.phase_s)
-            lates_s += (own_s := [late_s for time_s, late_s in fleet.late_s.items() if -0.1 < time_s < messages[-1][0]])
-            scores = *fleet.scores(poses, met_s), *fleet.scores(fleet.poses_by_tf(), met_s)
-            placed = Counter(time_s for (time_s, _), pose in poses.items() if pose[0])
-            joined_s = min((time_s for time_s, count in placed.items() if count > 1), default=0.0)
-            shares = fleet.scores(poses, 0)[0], joined_s, fleet.scores(poses, joined_s)[0]
-            rows.append((*shares, met_s, *scores, *np.percentile(own_s, [50, 95, 100])))
-            show(fleet.seed, rows[-1])
-        show("mean", (*np.nanmean(rows, axis=0)[:-3], *np.percentile(lates_s, [50, 95, 100])))
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(
-        f"{100 * np.mean(np.less(lates_s, ALLOWED_S)):.1f} % of {len(lates_s)} instants are under {ALLOWED_S} s late."
-    )
-    print(f"Each map took {(used.ru_utime + used.ru_stime) / count:.0f} CPU seconds, with its start.", end=" ")
+        jobs = [(seed, n / count / FRAME_HZ, domains.pop(), Path(scratch, str(n))) for n, seed in enumerate(seeds)]
+        with context.Pool(count) as pool:
+            rows, lates_s, cpu_s, loads = zip(*pool.starmap(play, jobs, 1), strict=True)
+    print(HEADINGS, end="")
+    for seed, row, own_s in zip(seeds, rows, lates_s, strict=True):
+        show(seed, (*row, *np.percentile(own_s, [50, 95, 100])))
+    lates_s = np.concatenate(lates_s)
+    show("mean", (*np.nanmean(rows, axis=0), *np.percentile(lates_s, [50, 95, 100])))
+    print(f"{100 * np.mean(lates_s < ALLOWED_S):.1f} % of {len(lates_s)} instants are under {ALLOWED_S} s late.")
+    print(f"Each map took {np.mean(cpu_s):.0f} CPU seconds, with its start.", end=" ")
     print(f"The load was {np.mean(loads):.1f} on {os.cpu_count()} cores.")
 
 
