@@ -1,6 +1,6 @@
 """The paper's Table 3: its three parts added to the dense baseline one at a time, with three seeds each.
 
-    python benchmarks/scene_ablation.py FOLDER terrace|crowd default|paper [--steps N...] [--device cuda]
+    python benchmarks/scene_ablation.py FOLDER terrace|crowd default|paper [--steps N...] [--seeds N] [--device cuda]
 
 It learns the first part of the recording and is scored on the rest. As in the paper, MODA and MODP are those of the
 network's peaks, and each feature pixel has one ray. MOTA and IDF1 are those of birdsight's tracker, without appearance.
@@ -8,7 +8,7 @@ The paper preset wants a GPU, and keeps the pictures' own size. FOLDER keeps eac
 stopped goes on from there.
 
 The learning rate falls to zero, so any training looks settled in its last steps. The test of convergence is whether
-one of half the length scores the same: give both lengths.
+a much longer one scores the same: give both lengths.
 """
 
 import argparse
@@ -37,8 +37,8 @@ ROWS = {
     "+ density weights": ({}, 0.0),
     "+ consistency loss": ({}, 0.1),
 }
-SEEDS, METRICS = (200, 201, 202), ("MODA", "MODP", "IDF1", "MOTA")
-STEPS = {"default": (6400, 3200), "paper": (training.PUBLISHED_SETTINGS.steps,)}
+FIRST_SEED, METRICS = 200, ("MODA", "MODP", "IDF1", "MOTA")
+STEPS = {"default": (6400, 1600), "paper": (training.PUBLISHED_SETTINGS.steps,)}
 SCORED_AT = (0.75, 0.875)  # shares of the steps, besides the end
 
 
@@ -101,12 +101,14 @@ if __name__ == "__main__":
     parser.add_argument("scene", choices=("terrace", "crowd"))
     parser.add_argument("preset", choices=STEPS)
     parser.add_argument("--steps", type=int, nargs="+")
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--device", default="auto")
     asked = parser.parse_args()
     asked.folder.mkdir(parents=True, exist_ok=True)
     scene, longest = (TERRACE, 101) if asked.scene == "terrace" else crowd_scene(asked.folder / "crowd"), None
+    seeds = range(FIRST_SEED, FIRST_SEED + asked.seeds)
     for steps in sorted(asked.steps or STEPS[asked.preset], reverse=True):
-        results = [[measured(asked, *scene, steps, seed, row) for row in range(len(ROWS))] for seed in SEEDS]
+        results = [[measured(asked, *scene, steps, seed, row) for row in range(len(ROWS))] for seed in seeds]
         by_row = list(zip(*results, strict=True))
         scores = np.array([[[each[name] for name in METRICS] for each in own] for own in by_row])
         table(f"{steps} steps", METRICS, dict(zip(ROWS, scores, strict=True)))
