@@ -18,6 +18,7 @@ from birdsight.core import Rig, Sim2, Tracks
 from birdsight.inputs import sources
 from birdsight.io import lazy_sightings
 from birdsight.pipeline import windows
+from birdsight.registration import RigHistory
 from birdsight.registration.fixed.given import is_borne_out
 from birdsight.store import FinishedRun, Pick, change_corrections
 from birdsight.tracking import Stitcher
@@ -190,3 +191,14 @@ def test_a_steep_camera_that_has_tilted_fails_the_quick_check_though_its_people_
     assert is_borne_out(seen, shop.rig)
     assert not is_borne_out(seen, shop.rig.with_cameras_of(Rig((replace(door, world_from_camera=pose),))))
     assert not is_borne_out(seen, shop.rig.with_cameras_of(Rig((replace(door, time_offset_s=0.3),))))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clocks_that_step_between_adjoining_windows_are_stored(scene, tmp_path, seed):
+    rig, offsets_s = scene.rig.of_cameras(["c0"]), np.random.default_rng(seed).uniform(-3, 3, 6)
+    history, starts_s = RigHistory(rig, START_S, has_past=False), START_S + 100 * np.arange(6)
+    for start_s, offset_s in zip(starts_s, offsets_s, strict=True):
+        history.add(rig.delayed(offset_s), {"c0": (start_s - offset_s, start_s + 100 - offset_s)})
+    io.write_rig(history.rig(), tmp_path / "rig.json")
+    stored = io.read_rig(tmp_path / "rig.json")["c0"]
+    assert [stored.clock_offset_s(at_s + 10) for at_s in starts_s] == pytest.approx(offsets_s, abs=0.03)

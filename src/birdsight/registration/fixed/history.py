@@ -19,6 +19,7 @@ from birdsight.registration.verdicts import Refusal
 
 SAME_CLOCK_S = 0.025  # under a frame
 STALE_CLOCK_S = 0.2  # a clock that is further off makes a poor start for the next window
+KNOTS_APART_S = 0.01
 BETWEEN_POSES_S = 1e-3  # a fixed camera has no pose for a moment, which tells its knocks from a path
 
 
@@ -127,8 +128,10 @@ def _past_knots(camera: Camera, end_s: float) -> list[tuple[float, float]]:
 def _with_clock(camera: Camera, knots: list[tuple[float, float]]) -> Camera:
     """`knots` are timestamps, each with what is added to it. The camera's own rate and offset stay."""
     own_s, by_s = np.reshape(knots, (-1, 2)).T
-    rising = np.diff(np.maximum.accumulate(own_s), prepend=-np.inf) > 0
-    own_s, by_s, steady = own_s[rising], by_s[rising], replace(camera, clock_corrections=())
+    # Where a clock steps between two windows, the later knots wait until time rises on both clocks.
+    apart_s = KNOTS_APART_S * np.arange(len(own_s))
+    passed_s = np.cumsum(np.maximum(-np.diff(by_s, prepend=by_s[:1]), 0)) + apart_s
+    own_s, steady = np.maximum.accumulate(own_s - passed_s) + passed_s, replace(camera, clock_corrections=())
     corrections_s = steady.own_time(own_s + by_s) - own_s
     if abs(corrections_s).max(initial=0) < SAME_CLOCK_S:
         return steady
