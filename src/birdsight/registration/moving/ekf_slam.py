@@ -212,8 +212,8 @@ class EkfSlam:
         label = int(self.map_of[camera])
         targets = {each for each in self.map_of.tolist() if each != NO_MAP and self._rank(each) > self._rank(label)}
         targets |= {label} if track.overlap < LEAST_OVERLAP else set()
-        if track.carried:  # single frames are too weak to overrule odometry, and without joints even to join it
-            targets = set() if seen.joints is None else targets - {label}
+        if track.carried:  # single frames are too weak to overrule odometry, and without joints to join a robot's map
+            targets = (targets & {FIXED} if seen.joints is None else targets) - {label}
         maps = {
             each: self.landmarks.seen_by((self.map_of == each) & ~self._only(camera), self.time_s)
             for each in sorted(
