@@ -10,6 +10,7 @@ wrong if it is off by 1 m or 10°, and held if both errors are within its camera
 import logging
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,9 +25,10 @@ from birdsight.simulation import simulate
 
 
 def trial(case, seed, scene, out):
-    source, options = scene / ("sightings.parquet" if case == "worn" else "detections.csv"), {"moving": "all"}
+    source, options = scene / "detections.csv", {"moving": "all"}
     if case.startswith("worn"):
-        save_scene(simulate("worn", seed), scene)
+        save_scene(worn := simulate("worn", seed), scene)
+        source = source if case == "worn" else replace(worn.sightings, picture_motion=None, person_id=None)
     else:
         rng = np.random.default_rng(seed)
         scenes.write_scene(scenes.robots(rng), rng, scene)

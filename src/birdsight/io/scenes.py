@@ -15,7 +15,7 @@ from birdsight.io.sightings import read_ids, write_sightings
 from birdsight.io.tables import open_table, write_table
 from birdsight.io.tracks import read_camera_paths, read_points, read_tracks, write_camera_paths, write_odometry
 
-TABLES = ("rig.json", "truth.csv", "headings.csv", "detections.csv", "cameras.csv", "odometry.csv", "sightings.parquet")
+TABLES = ("rig.json", "truth.csv", "headings.csv", "detections.csv", "cameras.csv", "odometry.csv")
 SHOP_FILES = ("sightings", "truth", "zones.geojson", "pins.csv", "plan.png")
 
 
@@ -65,7 +65,7 @@ def write_scene(
     check_writable([folder / "scene.json", *(folder / "videos" / f"{name}.mp4" for name in videos)])
     if not earlier and (taken := [name for name in TABLES if (folder / name).exists()]):
         raise InputError(f"{folder} holds a {taken[0]} that is no part of a simulated scene. Choose another --out.")
-    own = [*(folder / name for name in TABLES[-3:]), *filter(is_own, folder.glob("videos/*.mp4"))]
+    own = [folder / "cameras.csv", folder / "odometry.csv", *filter(is_own, folder.glob("videos/*.mp4"))]
     with atomic_files(folder) as staging:
         about = {"origin": SIGNATURE, "area_m": tuple(area_m), "score_from_s": 0.0}
         write_document(SceneFile.model_validate(about), staging / "scene.json")
@@ -78,8 +78,6 @@ def write_scene(
         if sightings.odometry is not None:
             write_odometry(sightings, staging / "odometry.csv")
         write_sightings(rounded if labelled else replace(rounded, person_id=None), staging / "detections.csv")
-        if sightings.picture_motion is not None:  # which a CSV file has no place for
-            write_sightings(replace(rounded, person_id=None), staging / "sightings.parquet")
         if any(camera.moves for camera in rig.cameras):
             write_camera_paths(rig, np.unique(truth.time_s), staging / "cameras.csv")
         for name, frames in videos.items():

@@ -136,7 +136,9 @@ def _priors(camera: Camera, own: Tracklets, scale: float, fixed: Sequence[Camera
     if alike and camera.lens is None:
         fits = single_view_fits(start, float(np.median(alike)) / start.long_side) + fits
     frames = seen.frame_camera == seen.cameras.index(camera.name)
-    if seen.odometry is None or np.isnan(seen.odometry[frames]).all():
+    # Without the background's motion, a worn camera loses its heading at each turn, and meetings are found by chance.
+    pictured = seen.picture_motion is not None and np.isfinite(seen.picture_motion[frames, 0]).mean() > 0.5
+    if pictured and (seen.odometry is None or np.isnan(seen.odometry[frames]).all()):
         fits = worn_priors(start) or fits
     offsets_s = [camera.time_offset_s + drift * own.middle_s]
     if seen.clock_hints_s is not None:
@@ -226,5 +228,5 @@ def _on_path(camera: Camera, prior: Estimate, path: Trajectory, sightings: Sight
         verdict = replace(verdict, position_m=round(metres, 3), heading_deg=round(degrees, 2))
     lens = camera.lens or (opencv_lens(prior.view[0]) if share else None)
     camera = replace(camera, lens=lens, time_offset_s=prior.offset_s - prior.drift * prior.tracklets.middle_s)
-    refusal = Refusal.WORN_APART if isinstance(prior, Worn) else Refusal.NEVER_FOUND
+    refusal = Refusal.WORN_APART if worn_priors(prior) else Refusal.NEVER_FOUND
     return with_path(camera, moves, verdict, refusal.verdict())
