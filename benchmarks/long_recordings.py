@@ -2,12 +2,14 @@
 
     python benchmarks/long_recordings.py FOLDER week|faults [SEED]
 
-week: `add` extends a run of all days but the last. It is timed beside a run of the last day alone, and its figures are
-compared with those of one run of all days. Memory is the peak of the command's processes together.
+week: one run takes all days. A copy of it is cut back to the end of the last day but one, and `add` extends that. It is
+timed beside a run of the last day alone, and that day's figures are compared with the whole run's. Memory is the peak
+of the command's processes together.
 
 faults: in three hours, one camera is turned, one is tilted and one has its clock set, each at a random time.
 """
 
+import json
 import shutil
 import subprocess
 import sys
@@ -21,10 +23,12 @@ from scipy.spatial.transform import Rotation
 
 import birdsight
 from birdsight import evaluation, io
+from birdsight.store.finished import digest
 
 FIGURES = {
     "lines": ("line", "left_to_right", "right_to_left"),
     "zones": ("zone", "visits", "total_dwell_s", "mean_present"),
+    "queues": ("zone", "served", "mean_wait_s"),
 }
 
 
@@ -43,34 +47,35 @@ def timed(label, *arguments):
     return took_s
 
 
-def pinned(run, shop):
-    timed("pin", "pin", run, shop / "pins.csv")
-    return birdsight.stats(run, shop / "zones.geojson")
+def cut_back(run, copy, end_s):
+    shutil.copytree(run, copy)
+    io.OrderedCsv(run / "tracks.csv").copy_before(end_s, copy / "tracks.csv")
+    about = json.loads((run / "run.json").read_text())
+    about["recorded"] = {name: [each for each in own if each[0] < end_s] for name, own in about["recorded"].items()}
+    about["digests"]["tracks.csv"] = digest(copy / "tracks.csv")
+    (copy / "run.json").write_text(json.dumps(about))
 
 
 def week(folder, seed="201", hours="84"):
     shop, whole, added, alone = (Path(folder, name) for name in ("shop", "whole", "added", "alone"))
     if not (shop / "scene.json").exists():
         timed("simulate", "simulate", "shop", "--seed", seed, "--hours", hours, "--out", shop)
-    *earlier, last = days = sorted(shop.glob("sightings/*.parquet"))
+    last, days = max(shop.glob("sightings/*.parquet")), shop / "sightings"
     for run in (whole, added, alone):
         shutil.rmtree(run, ignore_errors=True)
 
-    print(f"{3600 * float(hours) / timed('run of all days', 'run', *days, '--out', whole):.0f} times real time")
-    ours = pinned(whole, shop)
+    print(f"{3600 * float(hours) / timed('run of all days', 'run', days, '--out', whole):.0f} times real time")
+    cut_back(whole, added, morning_s := io.open_sightings(last).span_s[0] - 3600)
+    add_s = timed("add of the last day, given all", "add", added, days)
+    print(f"add takes {add_s / timed('run of the last day', 'run', last, '--out', alone):.2f} times the day alone")
+    for run in (whole, added):
+        timed("pin", "pin", run, shop / "pins.csv")
     timed("stats", "stats", whole, "--zones", shop / "zones.geojson")
     timed("convert", "convert", whole, Path(folder, "tracks.parquet"))
-
-    if not (Path(folder, "earlier") / "run.json").exists():
-        timed("run of the earlier days", "run", *earlier, "--out", Path(folder, "earlier"))
-    shutil.copytree(Path(folder, "earlier"), added)
-    add_s = timed("add of the last day, given all", "add", added, *days)
-    print(f"add takes {add_s / timed('run of the last day', 'run', last, '--out', alone):.2f} times the day alone")
-    theirs = pinned(added, shop)
+    ours, theirs = (birdsight.stats(run, shop / "zones.geojson", start=morning_s) for run in (whole, added))
     for table, (key, *columns) in FIGURES.items():
         for column in columns:
-            one, other = (getattr(each, table)[column] for each in (ours, theirs))
-            apart = np.abs(other / one - 1)
+            apart = np.abs(getattr(theirs, table)[column] / getattr(ours, table)[column] - 1)
             print(f"{table}.{column}: at most {apart.max():.2%} apart, in {getattr(ours, table)[key][apart.argmax()]}")
 
 

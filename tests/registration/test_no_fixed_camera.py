@@ -69,8 +69,9 @@ def test_head_worn_cameras_are_placed_with_no_lens_given():
     errors = path_errors(
         calibrate(scene.sightings, moving=scene.rig.names), scene.rig, scene.sightings.times_of("head0")
     )[:, 1:]
-    assert np.isfinite(errors).mean() > 0.4
+    assert np.isfinite(errors).mean() > 0.3
     assert (np.nanmean(errors, axis=(0, 1)) < (1, 5)).all()
+    assert (errors > (1, 10)).any(axis=2).sum() < 0.05 * np.isfinite(errors[..., 0]).sum()
 
 
 def walkers(seed, camera):

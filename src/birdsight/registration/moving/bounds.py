@@ -15,7 +15,6 @@ from birdsight.registration.moving.state import CARRIED_S, HEADING, PLACED
 
 # Boxes err alike for seconds on end, which the graph takes for many measurements. Tuned on simulated robots.
 UNDERSTATED = 1.5
-WORN_PLACED = 1.0, np.radians(9)  # a wearer who looks away for two seconds is that unsure
 SAME_TIME_S = 0.6
 
 
@@ -30,10 +29,9 @@ def placed_frames(graph: FactorGraph, adrift: Array) -> tuple[Array, Array]:
     partner = np.where(found < 0, -1, found + graph.starts[moving, None])
     spreads = np.array([_spreads(graph, each) for each in partner])
     is_other = (partner >= 0) & (partner != frames)
-    limits = np.where(graph.is_worn[:, None], WORN_PLACED, PLACED)
-    tied = (spreads < limits).all(axis=2) & is_other & graph.moves[graph.camera]
+    tied = (spreads < PLACED).all(axis=2) & is_other & graph.moves[graph.camera]
     absolute, has_fixed = _spreads(graph, None), not graph.moves.all()
-    placed = np.asarray((absolute < limits).all(axis=1) & has_fixed)
+    placed = np.asarray((absolute < PLACED).all(axis=1) & has_fixed)
 
     carried = _carried(graph, partner, tied, placed)
     placed |= carried | (tied & carried[partner]).any(axis=0)
