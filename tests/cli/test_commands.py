@@ -55,6 +55,7 @@ def test_calibrate_takes_a_known_height(birdsight, scene):
     assert io.read_rig("rig.json")["c1"].world_from_camera[2, 3] == pytest.approx(4)
 
 
+@pytest.mark.slow
 def test_the_demo_maps_the_videos_that_it_draws(birdsight, monkeypatch):
     monkeypatch.setattr(scenes, "DEMO_S", 3.0)
     monkeypatch.setattr(jit, "_in_background", len)  # it only fills a cache, which is full by now

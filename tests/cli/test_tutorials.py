@@ -34,6 +34,7 @@ def follow(page, birdsight, shorter):
     assert set(re.findall(r"`(.*?)`", looked_up)) - {"shop"} <= names
 
 
+@pytest.mark.slow
 def test_a_shops_week(birdsight):
     shorter = {
         "--hours 72": "--start 2026-03-24T09:10 --hours 0.04",

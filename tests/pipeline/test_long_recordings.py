@@ -68,6 +68,7 @@ def scores(tracks, truth):
     return evaluation.score_tracks(tracks, truth)
 
 
+@pytest.mark.slow
 def test_windows_give_the_ids_of_one_pass_on_any_number_of_cores(scene, tmp_path, monkeypatch):
     io.write_sightings(scene.sightings, tmp_path / "seen.parquet")
     result = birdsight.run(tmp_path / "seen.parquet", rig=scene.rig, out=tmp_path / "one")

@@ -55,6 +55,7 @@ def until(snapshots, condition):
     return next(filter(condition, takewhile(lambda _: monotonic() < end_s, snapshots)))
 
 
+@pytest.mark.slow
 def test_a_late_mapper_gets_rig_ids_and_sightings_from_its_peer_and_outlives_it(scene, start, tmp_path):
     keys = dict(zip(names := ["first", "late", "ab", "cd"], make_keys(tmp_path / "keys", names), strict=True))
     first_at, late_at = f":{free_port()}", f":{free_port()}"

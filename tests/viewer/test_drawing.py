@@ -41,6 +41,7 @@ def click_pairs(page, rig, plan):
         click(page, rig, (x_m, y_m))
 
 
+@pytest.mark.slow
 def test_two_tabs_a_double_click_and_undo(filmed, visit, second, run):
     rig = filmed.rig
     with birdsight.view(run) as address:

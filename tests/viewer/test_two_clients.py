@@ -104,6 +104,7 @@ class Site:
 
 @pytest.mark.parametrize("seed", range(SEEDS or 1))
 @pytest.mark.parametrize("kind", ["view", "live"][: 2 if SEEDS else 1])
+@pytest.mark.slow
 def test_no_shape_is_lost_or_moves_on_the_floor(kind, seed, filmed, window, run, tmp_path):
     """On odd seeds, the two are tabs of one browser."""
     rng, errors = np.random.default_rng(seed), []
