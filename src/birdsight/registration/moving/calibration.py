@@ -191,7 +191,9 @@ def _trajectories(
     if fixed and any(path.placed.any() for path in paths.values()) and paths.keys() - driven - worn:
         backwards = FilterPass(sightings, fixed, stature_m, -1).run(steady())
         paths = {name: path if name in worn else path.fused(backwards[name]) for name, path in paths.items()}
-    if paths:
+    # Beside fixed cameras and from bare boxes, the filter's two passes put people closer to the truth than the graph.
+    is_bare = sightings.odometry is None and sightings.joints is None and sightings.picture_motion is None
+    if paths and not (fixed and is_bare):
         forwards.smoothed(best, paths)
     return best, paths
 
