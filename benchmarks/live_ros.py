@@ -36,7 +36,8 @@ from birdsight.settings import RosSettings
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "tests"), str(ROOT.parent / "shared/cases")]
 import scenes  # noqa: E402
-from talking import OPTICAL, Talker, body, free_domain  # noqa: E402
+from bagging import OPTICAL, body  # noqa: E402
+from talking import Talker, free_domain  # noqa: E402
 
 SCORE = runpy.run_path(str(ROOT.parent / "shared/score.py"))["score_cameras"]
 ODOMETRY_HZ, FRAME_HZ, AHEAD_M = 8, 4, 0.2  # the camera is this far ahead of its robot's middle

@@ -9,6 +9,8 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from scipy.spatial.transform import Rotation
 
+from birdsight.core import pose_from_angles
+
 KINDS = ("ros1", "sqlite", "mcap")
 UNIX_S = 1_700_000_040  # a whole minute
 LATENCY_S = 0.03
@@ -101,3 +103,13 @@ class Recorder:
 
     def new(self, kind, *values, **fields):
         return self.store.types[kind](*values, **fields)
+
+
+OPTICAL = pose_from_angles((0, 0, 0), 0, 0, 0)
+
+
+def body(x_m=0, y_m=0, z_m=0, yaw_deg=0, pitch_deg=0):
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.from_euler("ZY", [yaw_deg, pitch_deg], degrees=True).as_matrix()
+    pose[:3, 3] = x_m, y_m, z_m
+    return pose

@@ -6,19 +6,8 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 from bagging import Recorder
-from scipy.spatial.transform import Rotation
 
-from birdsight.core import pose_from_angles
 from birdsight.io.streams.ros.messages import DETECTIONS, types
-
-OPTICAL = pose_from_angles((0, 0, 0), 0, 0, 0)
-
-
-def body(x_m=0, y_m=0, z_m=0, yaw_deg=0, pitch_deg=0):
-    pose = np.eye(4)
-    pose[:3, :3] = Rotation.from_euler("ZY", [yaw_deg, pitch_deg], degrees=True).as_matrix()
-    pose[:3, 3] = x_m, y_m, z_m
-    return pose
 
 
 def free_domain():

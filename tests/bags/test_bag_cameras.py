@@ -4,12 +4,11 @@ from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
-from bagging import bag
-from scipy.spatial.transform import Rotation
+from bagging import OPTICAL, bag, body
 
 from birdsight import io, simulation
 from birdsight.core import Camera, Lens, Mount, Rig
-from birdsight.core.geometry import pose_angles, pose_from_angles
+from birdsight.core.geometry import pose_angles
 from birdsight.inputs.rigs import with_described
 from birdsight.io.footage import find_footage
 from birdsight.io.tracks import poses_at
@@ -18,14 +17,6 @@ from birdsight.registration import Known, KnownLength
 PICTURE = np.zeros((48, 64, 3), np.uint8)
 K = [60, 0, 30, 0, 62, 25, 0, 0, 1]
 RAW = Lens("pinhole", 60, 62, 30, 25, (0,) * 5)
-OPTICAL = pose_from_angles((0, 0, 0), 0, 0, 0)
-
-
-def body(x_m=0, y_m=0, z_m=0, yaw_deg=0, pitch_deg=0):
-    pose = np.eye(4)
-    pose[:3, :3] = Rotation.from_euler("ZY", [yaw_deg, pitch_deg], degrees=True).as_matrix()
-    pose[:3, 3] = x_m, y_m, z_m
-    return pose
 
 
 def cameras(path):

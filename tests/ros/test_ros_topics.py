@@ -5,7 +5,8 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
-from talking import OPTICAL, Talker, body
+from bagging import OPTICAL, body
+from talking import Talker
 
 from birdsight.core import Lens, Sim2
 from birdsight.io.streams.ros import node as ros_node

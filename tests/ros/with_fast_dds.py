@@ -20,9 +20,10 @@ from urllib.request import urlopen
 import cv2
 import numpy as np
 import pytest
+from bagging import OPTICAL, body
 from scipy.spatial.transform import Rotation
 from staging import SIZE, circle, film, square
-from talking import OPTICAL, body, free_domain
+from talking import free_domain
 
 import birdsight
 from birdsight import io

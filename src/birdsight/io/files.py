@@ -236,9 +236,9 @@ def _has_undo_log(folder: Path) -> bool:
 
 
 @contextmanager
-def locked(folder: Path, name: str = LOCK) -> Iterator[None]:
+def locked(folder: Path, name: str = LOCK, *, waits: bool = True) -> Iterator[None]:
     """Against other threads and processes. It leaves no file behind."""
-    with FileLock(folder / name):
+    with FileLock(folder / name, blocking=waits):
         try:
             yield
         finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from birdsight import distillation, io
 from birdsight.core import UNIX_TIME_S, Array, Camera, Clock, InputError, Rig, TrackSource
@@ -16,7 +16,7 @@ from birdsight.inputs import Inputs, InputsLike, given_masks, given_rig, holds_s
 from birdsight.io import LazySightings
 from birdsight.methods import method_appearance
 from birdsight.pipeline.detect import open_inputs
-from birdsight.pipeline.following import Following, Past
+from birdsight.pipeline.following import Following, Past, cameras_by_name
 from birdsight.pipeline.site import Site, check_trackable
 from birdsight.pipeline.windows import LEAD_S
 from birdsight.settings import InputSettings, PathLike
@@ -72,7 +72,7 @@ def add(run: PathLike, inputs: InputsLike, *, progress: bool = False, **options:
         if not new.span_s:
             return Added(old.rig, None, finished, finished.clock)
 
-        cameras = {camera.name: camera for rig in site.rigs for camera in rig.cameras}
+        cameras = cameras_by_name(site.rigs)
         ends_s = np.concatenate([cameras[name].reference_time(new.stretches_s(name).ravel()) for name in new.cameras])
         start_s = float(ends_s.min())
         earliest_s = min(float(each.own_time(np.array(start_s - 2 * LEAD_S))) for each in cameras.values())
@@ -105,12 +105,8 @@ def add(run: PathLike, inputs: InputsLike, *, progress: bool = False, **options:
 @contextmanager
 def _alone(folder: Path) -> Iterator[None]:
     try:
-        with FileLock(folder / LOCK, timeout=0):
-            try:
-                yield
-            finally:
-                with suppress(OSError):
-                    (folder / LOCK).unlink()
+        with io.locked(folder, LOCK, waits=False):
+            yield
     except Timeout:
         raise InputError(f"Another `birdsight add` is at work on {folder}. Wait until it has ended.") from None
 

@@ -40,7 +40,7 @@ class Job:
     track: Callable[[Sightings, list[Rig]], tuple[list[Tracks], tracking.Visited | None]] | None
 
     def __call__(self) -> Found:
-        rigs, cameras = self.rigs, _cameras(self.rigs)
+        rigs, cameras = self.rigs, cameras_by_name(self.rigs)
         if self.sought is not None:
             sought = [[name for name in self.sought if cameras[name] in rig.cameras] for rig in rigs]
             rigs = list(map(partial(registration.checked, self.sightings), rigs, sought))
@@ -77,8 +77,8 @@ class Following:
     def __call__(self, seen: LazySightings, rigs: Sequence[Rig], past: Past | None = None) -> Followed:
         if not rigs[0].levels:
             return Followed(list(rigs), [Tracks.concatenate([]) for _ in rigs], 0)
-        plan = windows(seen, _cameras(rigs), past.start_s if past else -math.inf)
-        start_s = past.start_s if past else _first_s(seen, _cameras(rigs))
+        plan = windows(seen, cameras_by_name(rigs), past.start_s if past else -math.inf)
+        start_s = past.start_s if past else _first_s(seen, cameras_by_name(rigs))
         histories = (
             [] if self.tried is None else [registration.RigHistory(r, start_s, has_past=bool(past)) for r in rigs]
         )
@@ -111,7 +111,7 @@ class Following:
         waiting, sent = deque(plan), deque[tuple[Window, Any, dict[str, float]]]()
         tried = {
             camera.name: (self.tried or {}).get(camera.name, 0)
-            for camera in _cameras(rigs).values()
+            for camera in cameras_by_name(rigs).values()
             if not camera.stays()
         }
         by_visit = len(plan) > 1 or plan[0].start_s > -math.inf
@@ -119,7 +119,7 @@ class Following:
         with workers(self.cluster, len(plan)) as (submit, room):
             while waiting or sent:
                 latest = [each.latest for each in histories] or list(rigs)
-                cameras = _cameras(latest)
+                cameras = cameras_by_name(latest)
                 while waiting and len(sent) < room():
                     window, before = waiting.popleft(), dict(tried)
                     own = window.with_overlap(seen, cameras, is_causal=self.online)
@@ -127,7 +127,7 @@ class Following:
                     sent.append((window, submit(Job(own.whole().in_order(), latest, sought, track)), before))
                 window, future, _ = sent.popleft()
                 found, people, visited = future.result()
-                own = window.own(seen, _cameras(found))
+                own = window.own(seen, cameras_by_name(found))
                 spans_s = {name: (e[0, 0], e[-1, 1]) for name in own.cameras if len(e := own.stretches_s(name))}
                 if any([history.add(rig, spans_s) for history, rig in zip(histories, found, strict=False)]):
                     while sent:
@@ -145,7 +145,7 @@ def _sought(seen: LazySightings, cameras: Mapping[str, Camera], tried: dict[str,
     return sought
 
 
-def _cameras(rigs: Sequence[Rig]) -> dict[str, Camera]:
+def cameras_by_name(rigs: Sequence[Rig]) -> dict[str, Camera]:
     """The first rig has the groups' cameras too, but does not place them."""
     return {camera.name: camera for rig in rigs for camera in rig.cameras}
 
